@@ -1,0 +1,80 @@
+//! The messages between the gate and a worker, one JSON object a line. See `docs/protocol.md`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// Raised only by a change that an older reader cannot ignore.
+pub const VERSION: u32 = 1;
+
+/// Set by the gate to the newest version it speaks.
+pub const VERSION_VARIABLE: &str = "LATENCY_GATE_PROTOCOL";
+
+/// Precedes each of a worker's messages, which tells them from its other output.
+pub const MARKER: &str = "@latency-gate ";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum ToWorker {
+    Run(Run),
+    Step,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub prompt: Prompt,
+    pub output_tokens: usize,
+    pub batch_size: usize,
+    /// Wait for a `step` before each token, and leave the waits out of the timings.
+    pub paced: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Prompt {
+    Tokens(Vec<u32>),
+    Text(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum FromWorker {
+    Ready(Ready),
+    Waiting,
+    Done(Timings),
+    Error { message: String },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Ready {
+    pub protocol: u32,
+    pub load_ms: f64,
+    pub device: String,
+    #[serde(default)]
+    pub dtype: Option<String>,
+    #[serde(default)]
+    pub can_pace: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Timings {
+    pub input_tokens: usize,
+    pub ttft_ms: f64,
+    pub gaps_ms: Vec<f64>,
+    #[serde(default)]
+    pub tokens: Vec<u32>,
+    #[serde(default)]
+    pub phases: BTreeMap<String, PhaseTime>,
+}
+
+/// One phase's share of a request: before the first token, and summed over all later ones.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct PhaseTime {
+    pub ttft_ms: f64,
+    pub gaps_ms: f64,
+}
+
+pub(crate) fn millis(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e6
+}

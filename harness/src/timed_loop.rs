@@ -1,0 +1,48 @@
+//! The one timed loop, behind every local target written in Rust.
+
+use std::borrow::Cow;
+use std::time::Instant;
+
+use crate::decoder::{Decoder, Result};
+use crate::phases::{self, phase};
+use crate::protocol::{Prompt, Run, Timings, millis};
+
+/// Times one request. In a paced run `wait_for_turn` is called before each token, off the clock.
+pub fn time_request(
+    decoder: &mut impl Decoder,
+    run: &Run,
+    mut wait_for_turn: impl FnMut() -> Result<()>,
+) -> Result<Timings> {
+    // Sized and written here, so that nothing allocates or faults a page between tokens.
+    let mut tokens = vec![u32::MAX; run.output_tokens.max(1)];
+    let mut gaps_ms = vec![f64::NAN; tokens.len() - 1];
+    decoder.set_batch_size(run.batch_size)?;
+    decoder.reset()?;
+    phases::begin_request();
+
+    if run.paced {
+        wait_for_turn()?;
+    }
+    let start = Instant::now();
+    let prompt = match &run.prompt {
+        Prompt::Tokens(ids) => Cow::Borrowed(ids.as_slice()),
+        Prompt::Text(text) => Cow::Owned(phase("tokenize", || decoder.tokenize(text))?),
+    };
+    tokens[0] = decoder.prefill(&prompt)?;
+    let mut previous = Instant::now();
+    let ttft_ms = millis(previous - start);
+    phases::first_token_done();
+
+    for (position, gap) in gaps_ms.iter_mut().enumerate() {
+        if run.paced {
+            wait_for_turn()?;
+            previous = Instant::now();
+        }
+        tokens[position + 1] = decoder.step(tokens[position])?;
+        let now = Instant::now();
+        *gap = millis(now - previous);
+        previous = now;
+    }
+
+    Ok(Timings { input_tokens: prompt.len(), ttft_ms, gaps_ms, tokens, phases: phases::totals() })
+}

@@ -1,0 +1,204 @@
+//! The files under `baselines/`: one for each testbed, holding a recipe and its numbers.
+
+mod layout;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Plan, Requests, Target, TargetKind};
+use crate::error::{Error, Result};
+use crate::files;
+use crate::machine::Facts;
+use crate::machine::probe::Probe;
+use crate::metric::Check;
+use crate::record::Record;
+use crate::replay::is_commit_id;
+use crate::route::Graph;
+use crate::target::Pinned;
+
+pub const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct BaselineFile {
+    pub version: u32,
+    pub testbed: String,
+    /// Why a slowdown is intended, from `bless --reason`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    pub recipe: Recipe,
+    /// Oldest first, and never empty.
+    pub runs: Vec<Run>,
+}
+
+/// What it takes to run one side again.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Recipe {
+    /// `None` where no target needs the repository's files.
+    #[serde(default)]
+    pub commit: Option<String>,
+    /// Recognises the commit's sources after a squash or rebase.
+    #[serde(default)]
+    pub sources_hash: Option<String>,
+    pub targets: BTreeMap<String, Pinned>,
+    pub scenarios: BTreeMap<String, Requests>,
+    pub routes: BTreeMap<String, Graph>,
+    /// The fingerprint of each scenario's requests, in place of their text.
+    pub workloads: BTreeMap<String, String>,
+    /// The names of each subject's checks, so that one which vanishes is missed.
+    pub checks: BTreeMap<String, Vec<String>>,
+    #[serde(default)]
+    pub cores: Option<usize>,
+}
+
+impl Recipe {
+    /// What a config says, with nothing pinned yet.
+    pub fn of(plan: &Plan) -> Self {
+        let scenarios = plan.requests();
+        let used = plan.targets.iter().filter(|(name, _)| scenarios.values().any(|requests| requests.target == **name));
+        let names = |(subject, checks): (&str, &[Check])| {
+            (subject.to_owned(), checks.iter().map(|check| check.name.to_string()).collect())
+        };
+        Self {
+            commit: None,
+            sources_hash: None,
+            targets: used.map(|(name, target)| (name.clone(), with_manifest(target.clone(), plan).into())).collect(),
+            routes: plan.graphs(),
+            workloads: BTreeMap::new(),
+            checks: plan.subjects().map(names).collect(),
+            cores: plan.measure.cores,
+            scenarios,
+        }
+    }
+
+    pub fn runs_sources(&self) -> bool {
+        self.targets.values().any(|pinned| pinned.target.runs_sources())
+    }
+
+    /// Whether both recipes, as far as they show, run the same code through the same routes.
+    pub fn runs_the_same_as(&self, other: &Self) -> bool {
+        let by_scenario = |recipe: &Self| -> BTreeMap<_, _> {
+            let target = |requests: &Requests| recipe.targets.get(&requests.target).map(|pinned| pinned.target.clone());
+            recipe.scenarios.iter().map(|(name, requests)| (name.clone(), target(requests))).collect()
+        };
+        let same_sources = !self.runs_sources() || self.sources_hash == other.sources_hash;
+        same_sources && self.routes == other.routes && by_scenario(self) == by_scenario(other)
+    }
+}
+
+fn with_manifest(mut target: Target, plan: &Plan) -> Target {
+    if let TargetKind::Cargo(cargo) = &mut target.kind {
+        cargo.manifest_path = cargo.manifest_path.take().or(plan.manifest_path.clone());
+    }
+    target
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub time: String,
+    pub machine: Facts,
+    #[serde(default)]
+    pub probe: Option<Probe>,
+    /// The device that each scenario ran on.
+    pub devices: BTreeMap<String, String>,
+    pub records: Vec<Record>,
+}
+
+pub fn folder(plan: &Plan) -> PathBuf {
+    plan.folder().join("baselines")
+}
+
+pub fn path(plan: &Plan, testbed: &str) -> PathBuf {
+    folder(plan).join(format!("{testbed}.json"))
+}
+
+/// A baseline, and whether it was made on this testbed.
+pub struct Found {
+    pub path: PathBuf,
+    pub file: BaselineFile,
+    pub own: bool,
+}
+
+/// This testbed's baseline, or else the newest of another's.
+pub fn find(plan: &Plan, testbed: &str) -> Result<Option<Found>> {
+    let listed = folder(plan).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    choose(listed.collect(), &path(plan, testbed), files::read_text)
+}
+
+/// Like [`find`], among `paths` whose text `read` gives.
+pub fn choose(mut paths: Vec<PathBuf>, own: &Path, read: impl Fn(&Path) -> Result<String>) -> Result<Option<Found>> {
+    let open = |path: &PathBuf| {
+        Ok(Found { file: BaselineFile::parse(&read(path)?, path)?, own: path == own, path: path.clone() })
+    };
+    if let Some(path) = paths.iter().find(|path| *path == own) {
+        return open(path).map(Some);
+    }
+    paths.retain(|path| path.extension().is_some_and(|end| end == "json") && path.parent() == own.parent());
+    paths.sort();
+    let others = paths.iter().map(open).collect::<Result<Vec<_>>>()?;
+    Ok(others.into_iter().max_by(|a, b| a.file.newest().time.cmp(&b.file.newest().time)))
+}
+
+impl BaselineFile {
+    pub fn parse(text: &str, path: &Path) -> Result<Self> {
+        let refuse = |problem: String| Error::input(format!("{}{problem}", files::shown(path)));
+        let damaged = |problem: String| {
+            refuse(format!(": {problem}")).next("restore the file from git, or run `cargo latency-gate bless` again")
+        };
+        if let Some((line, _)) = files::numbered_lines(text).find(|(_, line)| line.starts_with("<<<<<<<")) {
+            return Err(refuse(format!(":{line}: the baseline has merge-conflict markers")).next(
+                "keep one side whole (`git checkout --ours` or `--theirs`), or run `cargo latency-gate bless` again",
+            ));
+        }
+        let version = files::format_version(text).map_err(|error| damaged(error.to_string()))?;
+        if version > VERSION {
+            return Err(refuse(format!(" has format version {version}, and this gate reads up to {VERSION}"))
+                .next("upgrade cargo-latency-gate"));
+        }
+        let file: Self = serde_json::from_str(text).map_err(|error| damaged(error.to_string()))?;
+        file.defect().map_or(Ok(file), |defect| Err(damaged(defect)))
+    }
+
+    fn defect(&self) -> Option<String> {
+        let Recipe { commit, targets, scenarios, routes, .. } = &self.recipe;
+        if self.runs.is_empty() {
+            return Some("it has no runs".into());
+        }
+        if let Some(commit) = commit.as_ref().filter(|commit| !is_commit_id(commit)) {
+            return Some(format!("`{commit}` is not a commit id"));
+        }
+        let unsound = |requests: &Requests| !targets.contains_key(&requests.target) || !requests.is_sound();
+        if let Some((name, _)) = scenarios.iter().find(|(_, requests)| unsound(requests)) {
+            return Some(format!("the scenario `{name}` has no target or no requests"));
+        }
+        let unsound = |graph: &Graph| {
+            graph.expanded_size() > Graph::MOST_NODES || graph.calls().keys().any(|name| !scenarios.contains_key(*name))
+        };
+        if let Some((name, _)) = routes.iter().find(|(_, graph)| unsound(graph)) {
+            return Some(format!("the route `{name}` is too large or calls a scenario that is not there"));
+        }
+        self.runs.iter().flat_map(|run| &run.records).find_map(Record::defect)
+    }
+
+    pub fn newest(&self) -> &Run {
+        &self.runs[self.runs.len() - 1]
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let value = serde_json::to_value(self).map_err(|error| Error::writing(path, error))?;
+        files::write_atomically(path, &layout::readable(&value))
+    }
+}
+
+/// A record as it is stored: to a tenth of a microsecond, and without what only a replay uses.
+pub fn compact(record: &Record) -> Record {
+    let rounded = |time: &f64| (time * 1e4).round() / 1e4;
+    Record {
+        ttft_ms: record.ttft_ms.as_ref().map(rounded),
+        gaps_ms: record.gaps_ms.iter().map(rounded).collect(),
+        phases: BTreeMap::new(),
+        output_hash: None,
+        ..record.clone()
+    }
+}

@@ -1,0 +1,26 @@
+use super::Global;
+use crate::error::Result;
+use crate::files;
+use crate::gate::bless;
+use crate::report::figures;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Add this run to the baseline's earlier ones, so that `--stored` knows how the machine varies over time
+    #[arg(long)]
+    append: bool,
+    /// Why a slowdown is intended; the pull request that carries this baseline then passes as accepted
+    #[arg(long, value_name = "TEXT", value_parser = reason)]
+    reason: Option<String>,
+}
+
+fn reason(text: &str) -> std::result::Result<String, &'static str> {
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or("say why the slowdown is worth it")
+}
+
+impl Args {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let (overview, path) = bless::bless(&global.gate(global.plan()?)?, self.append, self.reason)?;
+        global.show(&overview, &figures::of_bless(&overview, &files::shown(&path)))
+    }
+}

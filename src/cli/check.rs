@@ -1,0 +1,66 @@
+use std::path::PathBuf;
+
+use super::Global;
+use super::global::Judging;
+use crate::error::{Exit, Result};
+use crate::gate::check::{self, Options};
+use crate::gate::pull_request::PullRequest;
+use crate::github::Event;
+use crate::record::jsonl;
+use crate::verdict::Report;
+use crate::verdict::shard::Shard;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Compare with this branch, tag or commit, in place of the blessed one
+    #[arg(long, value_name = "REF", conflicts_with = "stored")]
+    base: Option<String>,
+    /// Compare with the baseline's stored numbers, without replaying it
+    #[arg(long)]
+    stored: bool,
+    /// Judge as a pull request into REF: by its thresholds and baselines, and not for what it already carries
+    /// [default: from the workflow's event]
+    #[arg(long, value_name = "REF")]
+    pull_request_base: Option<String>,
+    /// Whether drift of the machine fails a check [default: the config's `drift`]
+    #[arg(long, value_name = "ACTION", value_parser = ["warn", "fail"])]
+    drift: Option<String>,
+    /// Measure only this machine's share of the scenarios, for `merge` to judge
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+    /// Write baseline.jsonl and candidate.jsonl into this folder
+    #[arg(long, value_name = "FOLDER")]
+    records: Option<PathBuf>,
+    #[command(flatten)]
+    judging: Judging,
+}
+
+impl Args {
+    pub fn run(self, global: &Global) -> Result<Exit> {
+        self.judging.conclude(global, || self.check(global))
+    }
+
+    fn check(&self, global: &Global) -> Result<Report> {
+        let own = global.plan()?;
+        let base = match (&self.pull_request_base, Event::from_environment()?) {
+            (None, Some(event)) => event.base(own.folder())?,
+            (named, _) => named.clone(),
+        };
+        let pull_request = base.map(|base| PullRequest::open(&own, &base)).transpose()?;
+        let mut plan = pull_request.as_ref().map_or(own, PullRequest::plan);
+        plan.fail_on_drift = self.drift.as_ref().map_or(plan.fail_on_drift, |action| action == "fail");
+        let mut gate = global.gate(plan)?;
+        gate.shard = self.shard;
+
+        let options =
+            Options { base: self.base.clone(), pull_request, stored: self.stored, strict: self.judging.strict };
+        let (report, records) = check::check(&gate, &options)?;
+        for (folder, (name, records)) in
+            self.records.iter().cycle().zip(["baseline.jsonl", "candidate.jsonl"].into_iter().zip(records))
+        {
+            // The verdict stands whether or not its records could be kept.
+            jsonl::write(&folder.join(name), &records).unwrap_or_else(crate::console::warn);
+        }
+        Ok(report)
+    }
+}

@@ -1,0 +1,20 @@
+use super::Global;
+use crate::config::{self, Purpose};
+use crate::error::Result;
+use crate::gate;
+use crate::machine::Machine;
+use crate::machine::health::{self, Diagnosis};
+use crate::report::figures;
+
+pub fn run(global: &Global) -> Result<()> {
+    let path = global.config();
+    let plan = path.exists().then(|| config::load(&path, Purpose::Measure)).transpose()?;
+    let machine = Machine::inspect(plan.as_ref().map_or(Some(0), gate::gpu_ordinal));
+    let diagnosis = Diagnosis {
+        testbed: global.testbed.clone().or(plan.and_then(|plan| plan.testbed)).unwrap_or_else(|| machine.testbed()),
+        machine: machine.fingerprint(),
+        health: health::state(&machine),
+        concerns: health::concerns(&machine),
+    };
+    global.show(&diagnosis, &figures::of_diagnosis(&diagnosis))
+}

@@ -1,0 +1,120 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::error::Exit;
+
+const FULL: &str = "\
+version: 1
+targets:
+  smol:
+    candle: { model: HuggingFaceTB/SmolLM2-135M-Instruct, device: auto }
+  engine: { cargo: { package: my-engine, bench: latency, features: [cuda] } }
+  torch:  { command: [python, worker.py, 1.10, no] }
+scenarios:
+  chat:
+    target: smol
+    prompts: { tokens: [16, 64] }
+    output_tokens: 16
+    checks:
+      ttft.p50: { tolerance: 10% }
+      tpot.p50: { tolerance: 5%, budget: 150ms }
+routes:
+  answer:
+    graph:
+      sequence:
+        - call: chat
+        - parallel: [{ call: chat }, { call: chat }]
+        - repeat: { times: 3, each: { call: chat, output_tokens: 8 } }
+        - delay: 40ms
+    checks:
+      total.p95: { tolerance: 10%, budget: 60s }
+";
+
+fn read(source: &str) -> Result<Plan> {
+    parse(source, Path::new("thresholds.yaml"), Purpose::Measure)
+}
+
+#[test]
+fn a_full_config_is_read() {
+    let plan = read(FULL).unwrap();
+    let check = plan.scenarios[0].checks[1];
+    assert_eq!(
+        (check.name.to_string().as_str(), check.tolerance, check.budget_ms),
+        ("tpot.p50", Some(0.05), Some(150.0))
+    );
+    assert_eq!(plan.routes[0].graph.calls()["chat"], 6);
+    assert_eq!(plan.routes[0].checks[0].budget_ms, Some(60_000.0));
+    assert_eq!(
+        plan.targets["torch"].kind,
+        TargetKind::Command(["python", "worker.py", "1.10", "no"].map(String::from).into())
+    );
+    assert_eq!(read(&FULL.replace('\n', "\r\n")).unwrap().requests(), plan.requests());
+}
+
+#[test]
+fn a_revision_that_looks_like_a_number_stays_as_written() {
+    for revision in ["0123456", "12e45", "12e4567", "1234567890123456789012345678901234567890"] {
+        let plan = read(&FULL.replace("device: auto", &format!("revision: {revision}"))).unwrap();
+        let TargetKind::Candle(candle) = &plan.targets["smol"].kind else { panic!() };
+        assert_eq!(candle.revision.as_deref(), Some(revision));
+    }
+}
+
+#[test]
+fn judging_records_needs_only_checks() {
+    let source = "version: 1\nscenarios:\n  chat:\n    checks: { tpot.p50: { tolerance: 5% } }\n";
+    assert_eq!(parse(source, Path::new("t.yaml"), Purpose::JudgeRecords).unwrap().scenarios[0].checks.len(), 1);
+    assert!(read(source).unwrap_err().cause.contains("`target` is missing"));
+}
+
+#[test]
+fn a_mistake_is_shown_with_its_line_its_text_and_the_fix() {
+    for (from, to, line, fix) in [
+        ("tolerance: 5%", "tolerence: 5%", 14, "did you mean `tolerance`?"),
+        ("tolerance: 5%", "tolerance: 5", 14, "write `5%`"),
+        ("budget: 150ms", "budget: 150", 14, "`150ms` or `150s`"),
+        ("ttft.p50: { tolerance: 10% }", "ttft.p50: 10%", 13, "{ tolerance: ... }"),
+        ("ttft.p50: { tolerance: 10% }", "ttft.p50: {}", 13, "tolerance: 5%"),
+        ("ttft.p50", "ttft.median", 13, "`p50`"),
+        ("ttft.p50", "TPOT.p50", 14, "one entry"),
+        ("ttft.p50", "tpot.p50", 14, "each key once"),
+        ("target: smol", "target: smoll", 9, "did you mean `smol`?"),
+        ("output_tokens: 16", "output_tokens: 1", 14, "raise `output_tokens`"),
+        ("output_tokens: 16", "output_tokens: -3", 11, "whole number"),
+        ("output_tokens: 8", "output_tokens: 99", 21, "`output_tokens` to 99"),
+        ("[16, 64]", "[]", 10, "at least one"),
+        ("device: auto", "device: gpu", 4, "`cuda:N`"),
+        ("device: auto", "file: é.gguf, dtype: f16", 4, "remove this key"),
+        ("- call: chat", "- call: caht", 19, "did you mean `chat`?"),
+        ("  answer:", "  chat:", 16, "another name"),
+        ("times: 3", "times: 10000", 16, "lower its `times`"),
+        ("total.p95", "ttft.p95", 24, "`total`"),
+        ("version: 1", "version: 2", 1, "upgrade"),
+        ("    target: smol", "\ttarget: smol", 9, "spaces"),
+    ] {
+        let source = FULL.replace(from, to);
+        let error = read(&source).expect_err(to);
+        let shown = error.to_string();
+        assert_eq!(error.exit, Exit::WrongInput);
+        assert!(shown.contains(&format!("thresholds.yaml:{line}:")) && shown.contains(fix), "{shown}");
+        assert!(shown.contains(source.lines().nth(line - 1).unwrap().trim()), "{shown}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_damaged_config_is_read_or_refused_as_wrong_input(
+        start in 0..FULL.len(),
+        removed in 0..12_usize,
+        inserted in "[-:{}\\[\\],#&*!|>'\"%\\n\\r\\t é語0-9a-c]{0,4}",
+    ) {
+        let source = format!("{}{inserted}{}", &FULL[..start], &FULL[(start + removed).min(FULL.len())..]);
+        if let Err(error) = read(&source) {
+            prop_assert_eq!(error.exit, Exit::WrongInput);
+            prop_assert!(error.cause.contains("thresholds.yaml") && error.next_step.is_some(), "{}", error);
+        }
+    }
+}

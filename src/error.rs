@@ -1,0 +1,70 @@
+//! Errors and the exit codes they end in.
+
+use std::fmt::{self, Display};
+use std::path::Path;
+
+/// The process's exit status. Scripts rely on these numbers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Pass = 0,
+    Regression = 1,
+    WrongInput = 2,
+    CouldNotMeasure = 3,
+    Inconclusive = 4,
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What went wrong and what to do about it.
+#[derive(Debug, Clone)]
+pub struct Error {
+    pub exit: Exit,
+    pub cause: String,
+    pub next_step: Option<String>,
+    /// Sharing a device with the other side may be all that is wrong.
+    pub out_of_memory: bool,
+}
+
+impl Error {
+    /// The usage, the config or an input file is wrong.
+    pub fn input(cause: impl Display) -> Self {
+        Self { exit: Exit::WrongInput, cause: cause.to_string(), next_step: None, out_of_memory: false }
+    }
+
+    /// The input is fine, but the measurement could not be made.
+    pub fn measure(cause: impl Display) -> Self {
+        Self { exit: Exit::CouldNotMeasure, ..Self::input(cause) }
+    }
+
+    pub fn reading(path: &Path, cause: impl Display) -> Self {
+        Self::input(format!("cannot read {}: {cause}", path.display()))
+    }
+
+    pub fn writing(path: &Path, cause: impl Display) -> Self {
+        Self::measure(format!("cannot write {}: {cause}", path.display()))
+            .next("check the folder's permissions and the free space on its disk")
+    }
+
+    pub fn next(self, step: impl Display) -> Self {
+        Self { next_step: Some(step.to_string()), ..self }
+    }
+
+    /// Says what was being done, ahead of the cause.
+    pub fn during(self, activity: impl Display) -> Self {
+        Self { cause: format!("{activity}: {}", self.cause), ..self }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)?;
+        self.next_step.iter().try_for_each(|step| write!(f, "\nhelp: {step}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// The innermost cause, which is where HTTP clients keep the useful words.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().map(ToString::to_string).unwrap_or_default()
+}

@@ -1,0 +1,176 @@
+//! What a candidate is held against: a committed baseline, another commit, or nothing.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::Gate;
+use super::contender::{Contender, recipe_at};
+use super::decide::Stored;
+use crate::baseline::{self, Found, Recipe};
+use crate::error::{Error, Result};
+use crate::record::Record;
+use crate::replay::{self, Blessed};
+use crate::verdict::{Note, Runs};
+use crate::{files, machine};
+
+pub struct Reference {
+    pub recipe: Recipe,
+    /// `None` for `--base`.
+    pub found: Option<Found>,
+    pub notes: Vec<Note>,
+    /// Set where the replay may be the candidate against itself.
+    pub doubt: Option<String>,
+    /// The commit whose history brought the baseline file in.
+    tip: String,
+    /// Of this testbed, and only of scenarios that still do the blessed work.
+    stored_records: Vec<Vec<Record>>,
+}
+
+impl Reference {
+    pub fn at(gate: &Gate, name: &str) -> Result<Self> {
+        let commit = gate.require_repository()?.commit(name).ok_or_else(|| {
+            Error::measure(format!("`{name}` is not a commit in this clone or its remotes"))
+                .next("check the name, or fetch it")
+        })?;
+        Ok(Self {
+            recipe: recipe_at(gate, &commit)?,
+            found: None,
+            notes: Vec::new(),
+            doubt: None,
+            tip: commit,
+            stored_records: Vec::new(),
+        })
+    }
+
+    /// The working tree's baseline.
+    pub fn blessed(gate: &Gate) -> Result<Option<Self>> {
+        Ok(baseline::find(&gate.plan, &gate.testbed)?.map(|found| Self::from_file(gate, found, "HEAD")))
+    }
+
+    /// The baseline that a commit holds.
+    pub fn blessed_at(gate: &Gate, commit: &str) -> Result<Option<Self>> {
+        let repository = gate.require_repository()?;
+        let paths = repository.tree(commit)?.into_iter().map(|entry| repository.root.join(entry.path)).collect();
+        let read = |path: &Path| {
+            repository
+                .text_at(commit, path)
+                .ok_or_else(|| Error::reading(path, format!("it is not text at {commit:.12}")))
+        };
+        let found = baseline::choose(paths, &baseline::path(&gate.plan, &gate.testbed), read)?;
+        Ok(found.map(|found| Self::from_file(gate, found, commit)))
+    }
+
+    fn from_file(gate: &Gate, found: Found, tip: &str) -> Self {
+        let recipe = found.file.recipe.clone();
+        let changed: BTreeSet<&String> =
+            recipe.scenarios.keys().filter(|name| !gate.has_blessed_workload(name, &recipe)).collect();
+        let changed_note = |name: &&String| {
+            let message = format!(
+                "The workload of `{name}` is not the blessed one, so its stored numbers no longer apply; run `cargo latency-gate bless`."
+            );
+            Note::warning("workload_changed", message)
+        };
+        let mut notes: Vec<Note> = changed.iter().map(changed_note).collect();
+        let mut stored_records = Vec::new();
+        if found.own {
+            let unchanged = |run: &baseline::Run| {
+                run.records.iter().filter(|record| !changed.contains(&record.scenario)).cloned().collect()
+            };
+            stored_records = found.file.runs.iter().map(unchanged).collect();
+            let differences = machine::differences(&found.file.newest().machine, &gate.machine.fingerprint());
+            if !differences.is_empty() {
+                notes.push(Note::info(
+                    "environment_changed",
+                    format!("Changed since `bless`: {}.", differences.join("; ")),
+                ));
+            }
+        } else {
+            let message = format!(
+                "This testbed, `{}`, has no baseline; the recipe is from {}. There is no drift, and budgets only warn.",
+                gate.testbed,
+                files::shown(&found.path)
+            );
+            notes.push(Note::info("other_testbed", message));
+        }
+        Self { recipe, found: Some(found), notes, doubt: None, tip: tip.to_owned(), stored_records }
+    }
+
+    pub fn stored(&self, gate: &Gate) -> Option<Stored<'_>> {
+        let newest = self.found.as_ref().filter(|found| found.own)?.file.newest();
+        Some(Stored {
+            runs: Runs { records: &self.stored_records, graphs: &self.recipe.routes },
+            probe: newest.probe,
+            driver_changed: newest.machine.get("driver") != gate.machine.fingerprint().get("driver"),
+        })
+    }
+
+    /// Whether a subject has something to be compared with.
+    pub fn covers(&self, gate: &Gate, subject: &str, replay: bool) -> bool {
+        let has_scenario = |name: &str| match replay {
+            true => self.recipe.scenarios.contains_key(name),
+            false => self.stored_records.iter().flatten().any(|record| record.scenario == name),
+        };
+        match gate.plan.scenario(subject) {
+            Some(_) => has_scenario(subject),
+            None => self.recipe.routes.get(subject).is_some_and(|graph| graph.calls().into_keys().all(has_scenario)),
+        }
+    }
+
+    /// Budgets were set for the blessed testbeds, and only warn on others.
+    pub fn is_from_another_testbed(&self) -> bool {
+        self.found.as_ref().is_some_and(|found| !found.own)
+    }
+
+    pub fn replay(&mut self, gate: &Gate, candidate: &Contender) -> Result<Contender> {
+        let recipe = self.recipe.clone();
+        Contender::replayed(gate, &recipe, candidate, || self.commit(gate, candidate))
+    }
+
+    /// The commit to build, which after a squash merge or rebase is another than the blessed one.
+    fn commit(&mut self, gate: &Gate, candidate: &Contender) -> Result<String> {
+        let repository = gate.require_repository()?;
+        let Some(blessed) = self.recipe.commit.clone() else {
+            return Err(Error::measure("the baseline was blessed outside git, so it names no commit to replay")
+                .next("use `check --stored`, or commit the sources and `bless` again"));
+        };
+        let Some(found) = &self.found else { return Ok(blessed) };
+        let own_files = gate.own_files();
+        let Blessed::StandIn { commit, same_sources } = replay::blessed_commit(
+            repository,
+            &blessed,
+            self.recipe.sources_hash.as_deref(),
+            (&self.tip, &found.path),
+            &own_files,
+        )?
+        else {
+            return Ok(blessed);
+        };
+        let replaced = format!(
+            "The blessed commit {blessed:.12} is gone, so {commit:.12}, which brought the baseline in, was replayed."
+        );
+        if same_sources {
+            self.notes.push(Note::info("stand_in", format!("{replaced} Its sources are the same.")));
+            return Ok(commit);
+        }
+        let message =
+            format!("{replaced} Its sources differ from those blessed; `cargo latency-gate bless` settles that.");
+        self.notes.push(Note::warning("stand_in_differs", message));
+        let stand_in = repository.sources_hash(&commit, &own_files)?;
+        let unedited = repository.uncommitted(&[own_files.clone(), candidate.by_products()].concat())?.is_empty();
+        if unedited && repository.sources_hash("HEAD", &own_files)? == stand_in {
+            self.doubt = Some(
+                "the blessed sources are gone, and these were compared with themselves; `bless` would settle it".into(),
+            );
+        }
+        self.recipe.sources_hash = Some(stand_in);
+        Ok(commit)
+    }
+
+    /// Each subject's checks, by name.
+    pub fn checks(&self) -> impl Iterator<Item = (String, String)> {
+        self.recipe
+            .checks
+            .iter()
+            .flat_map(|(subject, checks)| checks.iter().map(move |check| (subject.clone(), check.clone())))
+    }
+}

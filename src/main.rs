@@ -1,0 +1,27 @@
+//! Fails the build when a language model's decode loop gets slower. `docs/architecture.md` has the map.
+
+mod baseline;
+mod cli;
+mod config;
+mod console;
+mod error;
+mod files;
+mod gate;
+mod github;
+mod machine;
+mod measure;
+mod metric;
+mod process;
+mod record;
+mod replay;
+mod report;
+mod route;
+mod scaffold;
+mod stats;
+mod target;
+mod verdict;
+mod workload;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

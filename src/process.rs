@@ -1,0 +1,112 @@
+//! Child processes that never outlive the gate and never see its tokens.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::console;
+use crate::error::Exit;
+
+/// The code that is built and run may be a stranger's.
+const SECRETS: [&str; 6] = [
+    "GITHUB_TOKEN",
+    "GH_TOKEN",
+    "GH_ENTERPRISE_TOKEN",
+    "GITHUB_ENTERPRISE_TOKEN",
+    "ACTIONS_RUNTIME_TOKEN",
+    "ACTIONS_ID_TOKEN_REQUEST_TOKEN",
+];
+
+/// Set by whatever started the gate, these would make both sides use one toolchain or one repository.
+const INHERITED_CONTEXT: [&str; 6] =
+    ["RUSTUP_TOOLCHAIN", "CARGO", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"];
+
+static LIVE_GROUPS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+
+fn live_groups() -> MutexGuard<'static, Vec<Pid>> {
+    LIVE_GROUPS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A command that runs in `folder` as it would if the user had started it there.
+pub fn command(program: impl AsRef<OsStr>, folder: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(folder).env("PWD", folder).stdin(Stdio::null());
+    for name in SECRETS.iter().chain(&INHERITED_CONTEXT) {
+        command.env_remove(name);
+    }
+    command
+}
+
+/// Makes Ctrl-C and its relatives end every group, then the gate.
+pub fn end_groups_on_signal() -> io::Result<()> {
+    let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    std::thread::spawn(move || {
+        signals.forever().next();
+        // The lock is kept, so that no new group can start.
+        let groups = live_groups();
+        for &group in groups.iter() {
+            let _ = killpg(group, Signal::SIGKILL);
+            let _ = nix::sys::wait::waitpid(group, None);
+        }
+        console::error("interrupted before a verdict");
+        std::process::exit(Exit::CouldNotMeasure as i32);
+    });
+    Ok(())
+}
+
+/// A child and everything it starts. Dropping it ends them all.
+pub struct Group {
+    pub leader: Child,
+}
+
+impl Group {
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        // Covers `kill -9` of the gate, which no handler sees.
+        #[cfg(target_os = "linux")]
+        // SAFETY: prctl is async-signal-safe, and the closure touches nothing else.
+        unsafe {
+            command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?));
+        }
+        let mut groups = live_groups();
+        let group = Self { leader: command.process_group(0).spawn()? };
+        groups.push(group.id());
+        Ok(group)
+    }
+
+    pub fn id(&self) -> Pid {
+        Pid::from_raw(self.leader.id().cast_signed())
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        // A group that is already gone shows when its output ends.
+        let _ = killpg(self.id(), signal);
+    }
+
+    /// The sum of the members' peak resident memory, where `/proc` tells it.
+    pub fn peak_memory_bytes(&self) -> Option<u64> {
+        let peak = |entry: std::fs::DirEntry| {
+            let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
+            nix::unistd::getpgid(Some(id)).ok().filter(|&group| group == self.id())?;
+            let status = std::fs::read_to_string(entry.path().join("status")).ok()?;
+            let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
+            kilobytes.parse::<u64>().ok().map(|kilobytes| kilobytes * 1024)
+        };
+        std::fs::read_dir("/proc").ok()?.flatten().filter_map(peak).reduce(|a, b| a + b)
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let mut groups = live_groups();
+        self.signal(Signal::SIGKILL);
+        let _ = self.leader.wait();
+        groups.retain(|&group| group != self.id());
+    }
+}

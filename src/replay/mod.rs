@@ -1,0 +1,11 @@
+//! Getting another commit's sources, without touching the user's tree, index or branches.
+
+mod cache;
+mod checkout;
+mod find;
+mod git;
+
+pub use cache::Cache;
+pub use checkout::Checkout;
+pub use find::{Blessed, blessed_commit};
+pub use git::{Repository, is_commit_id};

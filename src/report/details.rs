@@ -1,0 +1,103 @@
+//! What was measured: distributions, workers and the machine.
+
+use std::collections::BTreeMap;
+
+use super::document::{Block, Item};
+use super::text::{ABSENT, count, milliseconds};
+use crate::metric::Metric;
+use crate::verdict::summary::{Distribution, Percentile, Pools, STALL_FACTOR, Summary};
+use crate::verdict::{Details, WorkerFacts};
+
+/// What ran on each side, and the machine it ran on.
+pub fn targets(details: &Details) -> Vec<Item> {
+    let mut lines = Vec::new();
+    for (name, target) in &details.targets {
+        lines.extend(target.turns.map(|turns| format!("`{name}` took turns by {turns}.")));
+        lines.extend(target.sides.named().map(|(side, facts)| format!("`{name}`, {side}: {}.", worker(facts))));
+    }
+    let facts = |facts: &BTreeMap<String, String>| {
+        facts.iter().map(|(name, value)| format!("{name} {value}")).collect::<Vec<_>>()
+    };
+    let machine = [facts(&details.machine), facts(&details.health)].concat();
+    lines.extend((!machine.is_empty()).then(|| format!("Machine: {}.", machine.join(", "))));
+    lines.into_iter().map(Item::plain).collect()
+}
+
+fn worker(facts: &WorkerFacts) -> String {
+    let mut text = format!("`{}`", facts.description);
+    text.extend(facts.commit.as_ref().map(|commit| format!(" at {commit:.12}")));
+    text.extend(facts.binary_hash.as_ref().map(|hash| format!(", hash {hash}")));
+    text += &format!(", on {}", facts.device);
+    text.extend(facts.dtype.as_ref().map(|dtype| format!(" in {dtype}")));
+    let settled = if facts.warm_up.settled { "settled after" } else { "capped at" };
+    text + &format!(
+        "; loads in {}, warm-up {settled} {}",
+        milliseconds(facts.load_ms),
+        count(facts.warm_up.passes_ms.len(), "pass")
+    )
+}
+
+pub fn measurements(details: &Details) -> Vec<Block> {
+    let (mut rows, mut items, mut any_thin) = (Vec::new(), Vec::new(), false);
+    let two_sided = details.scenarios.values().any(|sides| sides.named().count() > 1);
+    for (name, sides) in &details.scenarios {
+        for (side, summary) in sides.named() {
+            let side = if two_sided { side } else { "" };
+            let lengths = summary.lengths.iter().map(|part| (part.length.to_string(), &part.pools));
+            let overall = if summary.lengths.is_empty() { "" } else { "all" };
+            for (prompts, pools) in [(overall.to_owned(), &summary.overall)].into_iter().chain(lengths) {
+                for (metric, found) in distributions(pools) {
+                    any_thin |= found.p95.thin || found.p99.thin;
+                    rows.push(
+                        [vec![format!("`{name}`"), side.into(), prompts.clone(), metric.name().into()], cells(found)]
+                            .concat(),
+                    );
+                }
+            }
+            items.push(Item::plain(format!(
+                "`{name}`{}{side}: {}.",
+                if two_sided { ", " } else { "" },
+                totals(summary)
+            )));
+        }
+    }
+    items.extend(
+        any_thin.then(|| Item::plain("~ marks a thin percentile, with under about 100 samples beyond it.".into())),
+    );
+    let titles = ["scenario", "side", "prompts", "metric", ">samples", ">mean", ">p50", ">p95", ">p99", ">p99/p50"];
+    vec![Block::table(&titles, rows), Block::List(items)]
+}
+
+fn distributions(pools: &Pools) -> impl Iterator<Item = (Metric, &Distribution)> {
+    Metric::ALL.into_iter().filter_map(|metric| Some((metric, pools.metrics.get(metric.name())?)))
+}
+
+fn cells(found: &Distribution) -> Vec<String> {
+    let percentile = |percentile: Percentile| match (percentile.ms, percentile.requests_needed) {
+        (Some(time), _) => format!("{}{}", if percentile.thin { "~" } else { "" }, milliseconds(time)),
+        (None, Some(needed)) => format!("needs {}", count(needed, "request")),
+        (None, None) => ABSENT.into(),
+    };
+    let mut cells = vec![found.samples.to_string(), milliseconds(found.mean_ms)];
+    cells.extend([found.p50, found.p95, found.p99].map(percentile));
+    cells.push(found.p99_over_p50.map_or(ABSENT.into(), |ratio| format!("{ratio:.2}")));
+    cells
+}
+
+fn totals(summary: &Summary) -> String {
+    let mut text = format!("{} in {}", count(summary.overall.requests, "request"), count(summary.rounds, "round"));
+    text.extend((summary.failed_requests > 0).then(|| format!(" and {} that failed", summary.failed_requests)));
+    text.extend(summary.tokens_per_second.map(|rate| format!(", {rate:.1} tokens a second")));
+    text += &format!(", {} (gaps over {STALL_FACTOR} times their request's median)", count(summary.stalls, "stall"));
+    for (index, stall) in summary.worst_stalls.iter().enumerate() {
+        let lead = if index == 0 { ": " } else { "; " };
+        text += &format!(
+            "{lead}{} before token {} of round {}, request {}",
+            milliseconds(stall.gap_ms),
+            stall.token,
+            stall.round,
+            stall.request
+        );
+    }
+    text
+}

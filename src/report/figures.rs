@@ -1,0 +1,133 @@
+//! What the commands without a verdict say: `profile`, `bless`, `calibrate` and `doctor`.
+
+use super::details;
+use super::document::{Block, Item, Row};
+use super::text::{self, ABSENT, change, count, milliseconds, percent};
+use crate::gate::calibrate::Calibrated;
+use crate::machine::health::Diagnosis;
+use crate::verdict::calibration::Calibration;
+use crate::verdict::{CheckedValue, Details, Note, Overview, Verdict};
+
+pub fn of_profile(overview: &Overview) -> Vec<Block> {
+    let text = format!("{}{}.", count(overview.details.scenarios.len(), "scenario"), circumstances(&overview.details));
+    let mut blocks = vec![Block::Headline { verdict: Verdict::Pass, word: "Profiled", text }];
+    blocks.extend(details::measurements(&overview.details));
+    blocks.extend([values(overview, ">value"), background(&overview.notes, &overview.details)]);
+    blocks
+}
+
+pub fn of_bless(overview: &Overview, path: &str) -> Vec<Block> {
+    vec![
+        Block::Headline {
+            verdict: Verdict::Pass,
+            word: "Blessed",
+            text: format!("wrote {path}{}.", circumstances(&overview.details)),
+        },
+        values(overview, ">new"),
+        background(&overview.notes, &overview.details),
+        Block::Folded { title: "Measurements".into(), blocks: details::measurements(&overview.details) },
+        Block::Paragraph(format!("Next: commit {path}.")),
+    ]
+}
+
+fn values(overview: &Overview, title: &str) -> Block {
+    let row = |CheckedValue { subject, check, budget_ms, figures }: &CheckedValue| {
+        vec![
+            format!("`{subject}`"),
+            check.clone(),
+            figures.baseline_ms.map(|time| text::value(Some(time), milliseconds)).unwrap_or_default(),
+            text::value(figures.candidate_ms, milliseconds),
+            text::interval(figures.candidate_ms.unwrap_or_default(), milliseconds),
+            figures.change.map(|found| text::value(Some(found), change)).unwrap_or_default(),
+            budget_ms.map(milliseconds).unwrap_or_default(),
+        ]
+    };
+    Block::table(
+        &["subject", "check", ">old", title, ">interval", ">change, with drift", ">budget"],
+        overview.values.iter().map(row),
+    )
+}
+
+pub fn of_calibration(Calibrated { checks, notes, details, .. }: &Calibrated) -> Vec<Block> {
+    let too_tight: Vec<&Calibration> =
+        checks.iter().filter(|check| check.holds_tolerance.is_none_or(|held| held > check.tolerance + 1e-9)).collect();
+    let rounds = count(checks.iter().map(|check| check.rounds).max().unwrap_or(0), "round");
+    let text = format!(
+        "{} of {} can hold their tolerance in {rounds}{}.",
+        checks.len() - too_tight.len(),
+        count(checks.len(), "check"),
+        circumstances(details)
+    );
+    let or_absent = |number: Option<f64>, show: fn(f64) -> String| number.map_or(ABSENT.into(), show);
+    let row = |check: &Calibration| {
+        let caught = check.injected.iter().find(|injected| injected.verdict == Verdict::Regression);
+        let cells = vec![
+            format!("`{}`", check.subject),
+            check.check.clone(),
+            percent(check.tolerance),
+            or_absent(check.noise, |noise| format!("{:.1}%", noise * 100.0)),
+            or_absent(check.detectable, change),
+            caught.map_or("none".into(), |injected| change(injected.slowdown)),
+            or_absent(check.holds_tolerance, percent),
+            format!("{} {}", text::value(check.change, change), text::verdict(check.verdict)),
+        ];
+        Row { cells, verdict: Some(check.verdict) }
+    };
+    let titles = [
+        "subject",
+        "check",
+        ">tolerance",
+        ">noise",
+        ">detectable",
+        ">injected, caught from",
+        ">can hold",
+        "unchanged code",
+    ];
+    let injected: Vec<String> = crate::verdict::calibration::INJECTED.into_iter().map(percent).collect();
+    let legend = format!(
+        "Noise is the standard deviation of one round's change. Detectable is the smallest slowdown caught 9 times in 10. \
+         Slowdowns of {} were multiplied into one side's timings.",
+        injected.join(", ")
+    );
+    let next =
+        "Next: widen the tolerances that are under what can be held, or see what more rounds give with `--rounds`.";
+    vec![
+        Block::Headline {
+            verdict: if too_tight.is_empty() { Verdict::Pass } else { Verdict::Inconclusive },
+            word: "Calibrated",
+            text,
+        },
+        Block::table(&titles, checks.iter().map(row)),
+        Block::Paragraph(legend),
+        background(notes, details),
+        Block::Paragraph(if too_tight.is_empty() { "" } else { next }.into()),
+    ]
+}
+
+pub fn of_diagnosis(Diagnosis { testbed, machine, health, concerns }: &Diagnosis) -> Vec<Block> {
+    let (verdict, word, text) = match concerns.len() {
+        0 => (Verdict::Pass, "Healthy", format!("nothing stands in the way of measuring on `{testbed}`.")),
+        number => (
+            Verdict::Inconclusive,
+            "Usable",
+            format!("{} would make `{testbed}` noisier than it need be.", count(number, "thing")),
+        ),
+    };
+    vec![
+        Block::Headline { verdict, word, text },
+        Block::table(
+            &["fact", "value"],
+            machine.iter().chain(health).map(|(name, value)| vec![name.clone(), value.clone()]),
+        ),
+        Block::List(concerns.iter().map(|concern| Item { warning: true, text: concern.clone() }).collect()),
+    ]
+}
+
+fn circumstances(details: &Details) -> String {
+    let time = details.seconds.map(|time| format!(" ({})", text::seconds(time)));
+    details.testbed.iter().map(|testbed| format!(" on `{testbed}`")).chain(time).collect()
+}
+
+fn background(notes: &[Note], details: &Details) -> Block {
+    Block::List(details::targets(details).into_iter().chain(notes.iter().map(Item::from)).collect())
+}

@@ -1,0 +1,199 @@
+//! A verdict: the answer, the table, and what to do next.
+
+use super::document::{Block, Item, Row};
+use super::text::{self, ABSENT, change, count, milliseconds, percent};
+use super::{details, findings};
+use crate::verdict::{CheckResult, Comparison, Note, Report, Verdict};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Audience {
+    /// Whoever ran the gate, and sees every check.
+    Developer,
+    /// Sees only the checks that matter, unless they ask.
+    Reviewer,
+}
+
+pub fn of_verdict(report: &Report, audience: Audience) -> Vec<Block> {
+    let (rule_changes, notes): (Vec<&Note>, Vec<&Note>) = report.notes.iter().partition(|note| note.changes_rules());
+    let mut by_weight: Vec<&CheckResult> = report.checks.iter().collect();
+    by_weight.sort_by_key(|check| std::cmp::Reverse((check.verdict, findings::finding(check).is_some())));
+    let mut blocks = vec![headline(report, &by_weight, !rule_changes.is_empty())];
+    blocks.push(Block::List(rule_changes.into_iter().map(Item::from).collect()));
+    if let Some(error) = &report.error {
+        blocks.push(Block::Verbatim(error.clone()));
+        return blocks;
+    }
+
+    let (matter, passed) = by_weight.split_at(by_weight.partition_point(|check| findings::finding(check).is_some()));
+    let explained = |(index, check): (usize, &&CheckResult)| match index == 0 && check.verdict == Verdict::Regression {
+        // The headline has its finding.
+        true => Some(findings::causes(check).join(" ")).filter(|causes| !causes.is_empty()),
+        false => findings::explained(check),
+    };
+    let mut items: Vec<Item> = matter.iter().enumerate().filter_map(explained).map(Item::plain).collect();
+    items.extend(notes.iter().filter(|note| note.warning).map(|&note| Item::from(note)));
+    let mut background = vec![Item::plain(method(report))];
+    background.extend(
+        details::targets(&report.details)
+            .into_iter()
+            .chain(notes.iter().filter(|note| !note.warning).map(|&note| note.into())),
+    );
+    let sensitivity = Block::Paragraph(sensitivity(report));
+    let measurements = Block::Folded { title: "Measurements".into(), blocks: details::measurements(&report.details) };
+    match audience {
+        Audience::Developer => blocks.extend([
+            table(&report.checks),
+            Block::List(items),
+            sensitivity,
+            Block::List(background),
+            measurements,
+        ]),
+        Audience::Reviewer => blocks.extend([
+            table(matter.iter().copied()),
+            Block::List(items),
+            Block::Folded {
+                title: format!("{} passed", count(passed.len(), "check")),
+                blocks: vec![table(passed.iter().copied())],
+            },
+            Block::Folded { title: "How it was measured".into(), blocks: vec![sensitivity, Block::List(background)] },
+            measurements,
+        ]),
+    }
+    blocks.extend(next_steps(report));
+    blocks
+}
+
+fn headline(report: &Report, by_weight: &[&CheckResult], changes_rules: bool) -> Block {
+    let with = |verdict| report.checks.iter().filter(|check| check.verdict == verdict).count();
+    let checks = count(report.checks.len(), "check");
+    let accepted = report.checks.iter().filter(|check| check.accepted.is_some()).count();
+    let (word, mut text) = match report.verdict {
+        Verdict::Error => ("Error", "latency could not be checked.".to_owned()),
+        Verdict::Regression => {
+            let first =
+                by_weight.first().and_then(|check| findings::finding(check)).unwrap_or("a check failed.".into());
+            let failed = with(Verdict::Regression);
+            ("Regression", if failed > 1 { format!("{first} {failed} of {checks} failed.") } else { first })
+        }
+        Verdict::Inconclusive if report.checks.is_empty() => ("Inconclusive", "nothing was checked.".into()),
+        Verdict::Inconclusive => (
+            "Inconclusive",
+            format!("no regression is shown, but {} of {checks} did not pass.", with(Verdict::Inconclusive)),
+        ),
+        Verdict::Pass if accepted > 0 => {
+            ("Accepted", format!("{accepted} of {checks} slowed down on purpose, and nothing else did."))
+        }
+        Verdict::Pass if report.checks.iter().all(|check| check.no_baseline) => {
+            ("Pass", format!("{checks} within budget, with no baseline."))
+        }
+        Verdict::Pass => ("Pass", format!("no slowdown beyond the limits in {checks}.")),
+    };
+    if changes_rules {
+        text += " This pull request also changes how it is judged:";
+    }
+    Block::Headline { verdict: report.verdict, word, text }
+}
+
+fn table<'a>(checks: impl IntoIterator<Item = &'a CheckResult>) -> Block {
+    let row = |check: &CheckResult| {
+        let figures = check.figures;
+        let interval = match figures.change {
+            Some(found) => text::interval(found, change),
+            None => figures.candidate_ms.map_or(ABSENT.into(), |time| text::interval(time, milliseconds)),
+        };
+        let limits: Vec<String> = check
+            .tolerance
+            .map(percent)
+            .into_iter()
+            .chain(check.budget.map(|budget| milliseconds(budget.limit_ms)))
+            .collect();
+        let cells = vec![
+            format!("`{}`", check.subject),
+            check.length.map_or(check.check.clone(), |length| format!("{} ({length})", check.check)),
+            if check.no_baseline { "no baseline".into() } else { text::value(figures.baseline_ms, milliseconds) },
+            text::value(figures.candidate_ms, milliseconds),
+            text::value(figures.change, change),
+            interval,
+            limits.join(", "),
+            check.drift.map(|drift| text::value(Some(drift), change)).unwrap_or_default(),
+            if check.accepted.is_some() { "accepted" } else { text::verdict(check.verdict) }.into(),
+        ];
+        Row { cells, verdict: Some(check.verdict) }
+    };
+    let titles = ["subject", "check", ">baseline", ">candidate", ">change", ">interval", ">limit", ">drift", "verdict"];
+    Block::table(&titles, checks.into_iter().map(row))
+}
+
+fn sensitivity(report: &Report) -> String {
+    const MOST_NAMED: usize = 6;
+    let compared: Vec<&CheckResult> =
+        report.checks.iter().filter(|check| check.tolerance.is_some() && check.figures.change.is_some()).collect();
+    let mut known: Vec<(f64, &CheckResult)> =
+        compared.iter().filter_map(|&check| Some((check.detectable?, check))).collect();
+    known.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let named =
+        |&(size, check): &(f64, &CheckResult)| format!("{} in `{}` {}", change(size), check.subject, check.check);
+    let sizes = match &known[..] {
+        [] if compared.is_empty() => return String::new(),
+        [] => return "This run was too short to say how small a slowdown it could have caught.".into(),
+        [first, .., last] if known.len() > MOST_NAMED => format!("from {} to {}", named(first), named(last)),
+        _ => known.iter().map(named).collect::<Vec<_>>().join(", "),
+    };
+    format!("Smallest slowdown that this run would catch 9 times in 10: {sizes}.")
+}
+
+fn method(report: &Report) -> String {
+    let mut text = match report.reference {
+        Some(Comparison::Replay) => "Compared with the baseline replayed beside the candidate",
+        Some(Comparison::Stored) => "Compared with the baseline's stored numbers",
+        Some(Comparison::Paired) => "Compared the two files request by request",
+        Some(Comparison::Unpaired) => "Compared the two files as runs from different times",
+        Some(Comparison::None) => "Held against budgets alone",
+        None => "Checked",
+    }
+    .to_owned();
+    text.extend(
+        report
+            .checks
+            .iter()
+            .map(|check| check.rounds)
+            .max()
+            .filter(|&rounds| rounds > 0)
+            .map(|rounds| format!(", in {}", count(rounds, "round"))),
+    );
+    text.extend(report.details.seconds.map(|time| format!(" ({})", text::seconds(time))));
+    text.extend(report.details.testbed.as_ref().map(|testbed| format!(" on `{testbed}`")));
+    let has_drift = report.checks.iter().any(|check| check.drift.is_some());
+    text + if has_drift { ". Drift is that replay against its stored numbers: the machine, not the code." } else { "." }
+}
+
+fn next_steps(report: &Report) -> Vec<Block> {
+    let say = |text: &str| Block::Paragraph(text.into());
+    let of_files = matches!(report.reference, Some(Comparison::Paired | Comparison::Unpaired));
+    let failed = || report.checks.iter().filter(|check| check.verdict == Verdict::Regression);
+    match report.verdict {
+        Verdict::Inconclusive if !report.checks.is_empty() => {
+            vec![say("Next: settle the checks named above. An inconclusive run fails only under `--strict`.")]
+        }
+        Verdict::Regression if of_files => {
+            vec![say("Next: make the candidate faster, or raise the limit in the config if the slowdown is intended.")]
+        }
+        Verdict::Regression => {
+            // The path may come from a stranger's report, and people paste these lines into a shell.
+            let is_plain = |path: &&String| path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+            let config = report.config.as_ref().filter(is_plain).filter(|path| *path != crate::config::DEFAULT_FILE);
+            let config = config.map(|path| format!(" --config {path}")).unwrap_or_default();
+            let stored = if report.reference == Some(Comparison::Stored) { " --stored" } else { "" };
+            let raise = if failed().any(CheckResult::breaks_budget) { "raise the budget, " } else { "" };
+            vec![
+                Block::Paragraph(format!(
+                    "Next: reproduce it and mend it. If it is intended, {raise}bless it on the same testbed and commit the baseline."
+                )),
+                Block::Verbatim(format!(
+                    "cargo latency-gate check{config}{stored}\ncargo latency-gate bless{config} --reason \"why it is worth it\""
+                )),
+            ]
+        }
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,82 @@
+//! One side's statistic in ms, with the interval that a budget is held against.
+
+use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Normal};
+
+use super::describe::{deviation, log_ms, samples_needed, sorted, statistic_of, student};
+use super::{Estimate, Risk};
+use crate::metric::Statistic;
+
+/// Found by simulation on recorded rounds, whose speeds are neither normal nor quite independent.
+const MARGIN: f64 = 1.5;
+
+/// From measured samples, one non-empty list a round. A statistic that they cannot support has no value.
+pub fn measured(rounds: &[Vec<f64>], statistic: Statistic, risk: Risk) -> Estimate {
+    let pool = sorted(&rounds.concat());
+    if pool.is_empty() {
+        return Estimate::default();
+    }
+    let mut estimate = spread_around(statistic_of(&pool, statistic), rounds, statistic, risk);
+    if let Statistic::Percentile(percent) = statistic {
+        // However steady the rounds, a percentile is known no better than its count of samples allows.
+        let (low, high) = order_bounds(&pool, percent / 100.0, risk);
+        estimate.low = estimate.low.zip(low).map(|(a, b)| a.min(b));
+        estimate.high = estimate.high.zip(high).map(|(a, b)| a.max(b));
+    }
+    if pool.len() < samples_needed(statistic) {
+        (estimate.value, estimate.high) = (None, None);
+    }
+    estimate
+}
+
+/// An interval around `value`, from how the statistic varies between rounds.
+pub fn spread_around(value: f64, rounds: &[Vec<f64>], statistic: Statistic, risk: Risk) -> Estimate {
+    if rounds.len() < 2 {
+        return Estimate::without_interval(value);
+    }
+    let logs: Vec<f64> = rounds.iter().map(|round| log_ms(statistic_of(round, statistic))).collect();
+    let z = match statistic {
+        Statistic::Mean => 0.0,
+        Statistic::Percentile(percent) => Normal::standard().inverse_cdf(percent / 100.0),
+        Statistic::Tail => Normal::standard().inverse_cdf(0.985),
+    };
+    let count = logs.len() as f64;
+    let error = MARGIN * deviation(&logs) * (1.0 / count + z * z / (2.0 * (count - 1.0))).sqrt();
+    let reach = |risk| student(risk, logs.len() - 1) * error;
+    Estimate::around(0.0, reach(risk.false_failure), reach(risk.false_pass)).map(|log| value * log.exp())
+}
+
+/// The order statistics that a binomial test would accept as the quantile.
+fn order_bounds(sorted: &[f64], share: f64, risk: Risk) -> (Option<f64>, Option<f64>) {
+    let Ok(below) = Binomial::new(share, sorted.len() as u64) else { return (None, None) };
+    let ranks: Vec<u64> = (0..sorted.len() as u64).collect();
+    let low = ranks.partition_point(|&rank| below.cdf(rank) <= risk.false_failure).checked_sub(1);
+    let high = ranks.partition_point(|&rank| below.sf(rank) > risk.false_pass);
+    (low.map(|rank| sorted[rank]), sorted.get(high).copied())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RISK: Risk = Risk { false_failure: 0.001, false_pass: 0.01 };
+    const P95: Statistic = Statistic::Percentile(95.0);
+
+    #[test]
+    fn a_p95_budget_needs_ninety_samples_to_pass() {
+        assert_eq!(measured(&vec![vec![10.0]; 89], P95, RISK).high, None);
+        assert!(measured(&vec![vec![10.0]; 90], P95, RISK).is_under(10.1));
+    }
+
+    #[test]
+    fn a_withheld_percentile_can_still_break_a_budget() {
+        let found = measured(&vec![vec![500.0, 510.0]; 10], P95, RISK);
+        assert_eq!(found.value, None);
+        assert!(found.is_over(100.0));
+    }
+
+    #[test]
+    fn many_gaps_do_not_hide_rounds_that_disagree() {
+        let rounds: Vec<_> = [20.0, 40.0, 25.0, 35.0, 30.0, 30.0].iter().map(|&ms| vec![ms; 5000]).collect();
+        assert!(!measured(&rounds, Statistic::MEDIAN, RISK).is_under(40.0));
+    }
+}

@@ -1,0 +1,80 @@
+//! The change of a pooled percentile, from counting which side the slowest samples belong to.
+//!
+//! Averaging each round's percentile would test another quantity, and errs badly when the tails differ.
+
+use super::describe::{interquartile_mean, log_ms, quantile, student};
+use super::paired::{Mean, Round};
+use super::{Estimate, Risk};
+
+/// In logs: a bound beyond a factor of about 3,000 counts as none.
+const FARTHEST: f64 = 8.0;
+const BISECTIONS: usize = 16;
+
+pub fn change(rounds: &[Round], share: f64, tolerance: f64, risk: Risk) -> Estimate {
+    if rounds.is_empty() {
+        return Estimate::default();
+    }
+    let centred: Vec<Round> = rounds.iter().map(centre).collect();
+    let pooled =
+        |side: fn(&Round) -> &Vec<f64>| quantile(&centred.iter().flat_map(side).copied().collect::<Vec<_>>(), share);
+    let value = pooled(|round| &round.candidate) - pooled(|round| &round.baseline);
+
+    let threshold = tolerance.ln_1p();
+    let Some((_, freedom)) = score(&centred, share, threshold) else {
+        return Estimate::without_interval(value).map(f64::exp_m1);
+    };
+    let score_at = |shift| score(&centred, share, shift).map_or(0.0, |(score, _)| score);
+    let (to_fail, to_pass) = (student(risk.false_failure, freedom), student(risk.false_pass, freedom));
+    let low = boundary(threshold, -FARTHEST, |shift| score_at(shift) > to_fail);
+    let high = boundary(threshold, FARTHEST, |shift| score_at(shift) < -to_pass);
+    let inside = value.max(low.unwrap_or(value)).min(high.unwrap_or(f64::INFINITY));
+    Estimate { value: Some(inside), low, high }.map(f64::exp_m1)
+}
+
+/// Logs, less the round's machine speed.
+fn centre(round: &Round) -> Round {
+    let logs = |times: &[f64]| times.iter().copied().map(log_ms).collect::<Vec<_>>();
+    let (baseline, candidate) = (logs(&round.baseline), logs(&round.candidate));
+    let speed = (interquartile_mean(&baseline) + interquartile_mean(&candidate)) / 2.0;
+    let centred = |logs: Vec<f64>| logs.into_iter().map(|log| log - speed).collect();
+    Round { baseline: centred(baseline), candidate: centred(candidate), candidate_first: round.candidate_first }
+}
+
+/// A t score, with its degrees of freedom, for "the candidate is slower by more than `shift`".
+fn score(rounds: &[Round], share: f64, shift: f64) -> Option<(f64, usize)> {
+    let mut pool: Vec<f64> = rounds.iter().flat_map(|round| &round.baseline).copied().collect();
+    pool.extend(rounds.iter().flat_map(|round| &round.candidate).map(|log| log - shift));
+    let slowest = (pool.len() as f64 * (1.0 - share) + 1e-9) as usize;
+    let cut = *pool.select_nth_unstable_by(slowest.checked_sub(1)?, |a, b| b.total_cmp(a)).1;
+
+    // Samples that tie at the cut share the places that are left.
+    let ties = |log: f64| (log - cut).abs() < 1e-9;
+    let beyond = pool.iter().filter(|&&log| log > cut && !ties(log)).count();
+    let tie_weight = (slowest - beyond) as f64 / pool.iter().filter(|&&log| ties(log)).count() as f64;
+    let weight = |log: f64| if ties(log) { tie_weight } else { f64::from(log > cut) };
+    let excess = |round: &Round| -> f64 {
+        round.candidate.iter().zip(&round.baseline).map(|(&b, &a)| weight(b - shift) - weight(a)).sum()
+    };
+
+    let mean = Mean::of(&rounds.iter().map(excess).collect::<Vec<_>>(), rounds)?;
+    let count = rounds.len() as f64;
+    // The 1 keeps a few counts that happen to agree from looking certain.
+    Some((count * mean.value / (count * mean.error).hypot(1.0), mean.degrees_of_freedom))
+}
+
+/// Where `rejected`, which holds towards `far`, stops holding.
+///
+/// The score need not be monotone, so the search starts from the threshold. The bound then lies on
+/// the same side of the threshold as the test there says.
+fn boundary(threshold: f64, far: f64, rejected: impl Fn(f64) -> bool) -> Option<f64> {
+    let (mut outside, mut inside) = match rejected(threshold) {
+        true => (threshold, -far),
+        false if rejected(far) => (far, threshold),
+        false => return None,
+    };
+    for _ in 0..BISECTIONS {
+        let middle = (outside + inside) / 2.0;
+        *(if rejected(middle) { &mut outside } else { &mut inside }) = middle;
+    }
+    Some((outside + inside) / 2.0)
+}

@@ -1,0 +1,122 @@
+//! The change between two sides that took turns. The round is the independent unit.
+
+use super::describe::{interquartile_mean, log_ms, mean, squared_deviations, statistic_of, student};
+use super::{Estimate, Risk, exceedance};
+use crate::metric::Statistic;
+
+/// One round's times in ms. The two lists are equally long, not empty, and matched by position.
+#[derive(Debug, Clone, Default)]
+pub struct Round {
+    pub baseline: Vec<f64>,
+    pub candidate: Vec<f64>,
+    pub candidate_first: Option<bool>,
+}
+
+impl Round {
+    /// The typical log ratio of matched samples.
+    pub fn shift(&self) -> f64 {
+        let ratios = self.baseline.iter().zip(&self.candidate).map(|(&a, &b)| log_ms(b) - log_ms(a));
+        interquartile_mean(&ratios.collect::<Vec<_>>())
+    }
+
+    pub fn log_ratio(&self, statistic: Statistic) -> f64 {
+        log_ms(statistic_of(&self.candidate, statistic)) - log_ms(statistic_of(&self.baseline, statistic))
+    }
+}
+
+/// The mean of one number a round, and how well that is known.
+#[derive(Debug, Clone, Copy)]
+pub struct Mean {
+    pub value: f64,
+    pub error: f64,
+    pub degrees_of_freedom: usize,
+}
+
+impl Mean {
+    /// Takes out the effect of load order where both orders were run at least twice. Needs two rounds.
+    pub fn of(values: &[f64], rounds: &[Round]) -> Option<Self> {
+        let in_order = |order| -> Vec<f64> {
+            let matching = values.iter().zip(rounds).filter(|(_, round)| round.candidate_first == Some(order));
+            matching.map(|(&value, _)| value).collect()
+        };
+        let (first, second) = (in_order(true), in_order(false));
+        let both_orders = first.len().min(second.len()) >= 2 && first.len() + second.len() == values.len();
+        let groups = if both_orders { vec![&first[..], &second[..]] } else { vec![values] };
+
+        let degrees_of_freedom = values.len().checked_sub(groups.len()).filter(|&left| left > 0)?;
+        let variance = groups.iter().map(|group| squared_deviations(group)).sum::<f64>() / degrees_of_freedom as f64;
+        let weight: f64 = groups.iter().map(|group| 1.0 / group.len() as f64).sum();
+        Some(Self {
+            value: mean(&groups.iter().map(|group| mean(group)).collect::<Vec<_>>()),
+            error: (variance * weight).sqrt() / groups.len() as f64,
+            degrees_of_freedom,
+        })
+    }
+
+    pub fn interval(self, risk: Risk) -> Estimate {
+        let reach = |risk| student(risk, self.degrees_of_freedom) * self.error;
+        Estimate::around(self.value, reach(risk.false_failure), reach(risk.false_pass))
+    }
+}
+
+/// The relative change of a statistic, such as 0.1 for a candidate that is 10% slower.
+pub fn change(rounds: &[Round], statistic: Statistic, tolerance: f64, risk: Risk) -> Estimate {
+    match statistic {
+        Statistic::MEDIAN => change_by_round(rounds, Round::shift, risk),
+        Statistic::Percentile(percent) => exceedance::change(rounds, percent / 100.0, tolerance, risk),
+        Statistic::Mean | Statistic::Tail => change_by_round(rounds, |round| round.log_ratio(statistic), risk),
+    }
+}
+
+/// The relative change from one log ratio a round.
+pub fn change_by_round(rounds: &[Round], log_ratio: impl Fn(&Round) -> f64, risk: Risk) -> Estimate {
+    let ratios: Vec<f64> = rounds.iter().map(log_ratio).collect();
+    let alone = || Estimate { value: ratios.first().copied(), ..Estimate::default() };
+    Mean::of(&ratios, rounds).map_or_else(alone, |mean| mean.interval(risk)).map(f64::exp_m1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RISK: Risk = Risk { false_failure: 0.001, false_pass: 0.01 };
+
+    fn round(ratio: f64, candidate_first: Option<bool>) -> Round {
+        Round { baseline: vec![10.0; 40], candidate: vec![10.0 * ratio; 40], candidate_first }
+    }
+
+    #[test]
+    fn the_interval_is_students() {
+        let rounds = [0.01, 0.03, 0.02, 0.06].map(|log: f64| round(log.exp(), None));
+        let logs = change(&rounds, Statistic::MEDIAN, 0.05, RISK).map(f64::ln_1p);
+        // Mean 0.03, standard error 0.0108; t with 3 degrees of freedom is 10.215 and 4.541.
+        assert!((logs.low.unwrap() - -0.080_33).abs() < 1e-4, "{logs:?}");
+        assert!((logs.high.unwrap() - 0.079_05).abs() < 1e-4, "{logs:?}");
+    }
+
+    #[test]
+    fn load_order_is_taken_out_even_when_unbalanced() {
+        let rounds =
+            [true, false, true, false, true].map(|first| round(if first { 1.03 } else { 1.0 / 1.03 }, Some(first)));
+        let found = change(&rounds, Statistic::MEDIAN, 0.01, RISK);
+        assert!(found.low.unwrap().abs() < 1e-9 && found.high.unwrap().abs() < 1e-9, "{found:?}");
+    }
+
+    #[test]
+    fn data_without_variance_is_decided_on_the_right_side() {
+        for statistic in [Statistic::MEDIAN, Statistic::Mean, Statistic::Tail, Statistic::Percentile(95.0)] {
+            let at = |ratio| change(&vec![round(ratio, None); 10], statistic, 0.05, RISK);
+            assert!(at(1.0).is_under(0.05) && at(1.06).is_over(0.05), "{statistic:?}");
+            assert!(!at(1.05).is_over(0.05), "{statistic:?}");
+        }
+    }
+
+    #[test]
+    fn one_round_or_none_gives_no_interval() {
+        for statistic in [Statistic::MEDIAN, Statistic::Percentile(95.0)] {
+            let one = change(&[round(2.0, None)], statistic, 0.05, RISK);
+            assert_eq!((one.value.map(f64::round), one.low, one.high), (Some(1.0), None, None));
+            assert_eq!(change(&[], statistic, 0.05, RISK), Estimate::default());
+        }
+    }
+}

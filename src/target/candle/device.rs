@@ -1,0 +1,54 @@
+//! What `device` and `dtype` mean on this machine, with this binary.
+
+use crate::config::{Device, Dtype};
+use crate::error::{Error, Result};
+
+const REBUILD: &str = "install the gate with `--features cuda`, or set `device: cpu`";
+
+/// The CUDA ordinal, or `None` for the CPU. Never a silent fallback.
+pub fn resolve(device: Device, built_for_cuda: bool, gpu_present: bool) -> Result<Option<usize>> {
+    match device {
+        Device::Cpu => Ok(None),
+        Device::Auto if !gpu_present => Ok(None),
+        Device::Auto if built_for_cuda => Ok(Some(0)),
+        Device::Auto => {
+            Err(Error::measure("this machine has a GPU, but this binary was built without CUDA").next(REBUILD))
+        }
+        Device::Cuda(ordinal) if built_for_cuda => Ok(Some(ordinal)),
+        Device::Cuda(_) => {
+            Err(Error::measure("the config asks for `cuda`, but this binary was built without it").next(REBUILD))
+        }
+    }
+}
+
+/// On the CPU Candle's bf16 is several times slower than f32, and GPUs before Ampere lack it.
+pub fn resolve_dtype(dtype: Dtype, on_cuda: bool, compute_capability: Option<i32>) -> Dtype {
+    match dtype {
+        Dtype::Auto if !on_cuda => Dtype::F32,
+        Dtype::Auto if compute_capability.is_some_and(|major| major < 8) => Dtype::F16,
+        Dtype::Auto => Dtype::Bf16,
+        chosen => chosen,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_is_never_skipped_silently() {
+        assert_eq!(resolve(Device::Auto, true, true).unwrap(), Some(0));
+        assert_eq!(resolve(Device::Auto, true, false).unwrap(), None);
+        assert_eq!(resolve(Device::Cuda(1), true, false).unwrap(), Some(1));
+        assert_eq!(resolve(Device::Cpu, false, true).unwrap(), None);
+        for (device, gpu_present) in [(Device::Auto, true), (Device::Cuda(0), false)] {
+            assert!(resolve(device, false, gpu_present).unwrap_err().to_string().contains("--features cuda"));
+        }
+    }
+
+    #[test]
+    fn the_automatic_dtype_is_one_that_the_device_runs_well() {
+        let auto = |on_cuda, major| resolve_dtype(Dtype::Auto, on_cuda, Some(major));
+        assert_eq!([auto(false, 9), auto(true, 7), auto(true, 9)], [Dtype::F32, Dtype::F16, Dtype::Bf16]);
+    }
+}

@@ -1,0 +1,78 @@
+//! Quantized models from GGUF files.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::path::Path;
+
+use candle_core::quantized::gguf_file::Content;
+use candle_core::{Device, Tensor};
+use candle_transformers::models::{
+    quantized_gemma3, quantized_llama, quantized_phi3, quantized_qwen2, quantized_qwen3,
+};
+use latency_gate_harness::Result;
+
+use super::families::{Model, models_with_own_cache};
+use super::model_config::unsupported;
+
+models_with_own_cache!(quantized_llama::ModelWeights, quantized_qwen2::ModelWeights, quantized_qwen3::ModelWeights);
+
+/// For models that offer no reset, and drop their cache when a request starts at position 0.
+macro_rules! models_that_reset_themselves {
+    ($($model:ty),*) => {
+        $(impl Model for $model {
+            fn logits(&mut self, ids: &Tensor, position: usize) -> candle_core::Result<Tensor> {
+                self.forward(ids, position)
+            }
+
+            fn forget(&mut self) {}
+        })*
+    };
+}
+
+models_that_reset_themselves!(quantized_gemma3::ModelWeights, quantized_phi3::ModelWeights);
+
+pub struct Loaded {
+    pub model: Box<dyn Model>,
+    pub vocabulary: usize,
+    pub context: usize,
+    /// The number format of most of the weights.
+    pub dtype: String,
+}
+
+pub fn load(path: &Path, device: &Device) -> Result<Loaded> {
+    let mut file = BufReader::new(File::open(path)?);
+    let content = Content::read(&mut file)
+        .map_err(|error| format!("{} is not a GGUF file that Candle can read: {error}", path.display()))?;
+    let architecture = content
+        .metadata
+        .get("general.architecture")
+        .and_then(|name| name.to_string().ok())
+        .cloned()
+        .unwrap_or_default();
+    let stated_context =
+        content.metadata.get(&format!("{architecture}.context_length")).and_then(|length| length.to_u32().ok());
+    let mut context = stated_context.map_or(usize::MAX, |length| length as usize);
+    let embeddings = content.tensor_infos.get("token_embd.weight").ok_or("the GGUF file has no `token_embd.weight`")?;
+    let vocabulary = embeddings.shape.dims2()?.0;
+    let typical = content.tensor_infos.get("blk.0.ffn_up.weight").unwrap_or(embeddings);
+    let dtype = format!("{:?}", typical.ggml_dtype).to_lowercase();
+
+    let model: Box<dyn Model> = match architecture.as_str() {
+        "llama" => {
+            context = context.min(quantized_llama::MAX_SEQ_LEN);
+            Box::new(quantized_llama::ModelWeights::from_gguf(content, &mut file, device)?)
+        }
+        "qwen2" => Box::new(quantized_qwen2::ModelWeights::from_gguf(content, &mut file, device)?),
+        "qwen3" => Box::new(quantized_qwen3::ModelWeights::from_gguf(content, &mut file, device)?),
+        "gemma3" => Box::new(quantized_gemma3::ModelWeights::from_gguf(content, &mut file, device)?),
+        "phi3" => Box::new(quantized_phi3::ModelWeights::from_gguf(false, content, &mut file, device)?),
+        other => {
+            return Err(unsupported(
+                &format!("GGUF files of `{other}`"),
+                &["llama", "qwen2", "qwen3", "gemma3", "phi3"],
+            )
+            .into());
+        }
+    };
+    Ok(Loaded { model, vocabulary, context, dtype })
+}

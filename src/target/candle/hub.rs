@@ -1,0 +1,154 @@
+//! Downloads from the Hugging Face hub into its usual cache, with a progress bar.
+
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+use std::sync::Once;
+use std::time::Duration;
+
+use hf_hub::progress::{DownloadEvent, Progress, ProgressEvent, ProgressHandler};
+use hf_hub::{HFClient, HFError};
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio::runtime::Runtime;
+
+use crate::console;
+use crate::error::{Error, Result, root_cause};
+
+pub struct Repository {
+    name: String,
+    revision: String,
+    /// Known from the first file on, so that a branch which moves cannot mix two versions.
+    pub commit: Option<String>,
+    client: HFClient,
+    runtime: Runtime,
+}
+
+impl Repository {
+    pub fn new(name: &str, revision: Option<&str>) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::measure)?;
+        let client = HFClient::builder().retry_max_attempts(2).build().map_err(|error| {
+            Error::measure(format!("cannot set up the hub's client: {}", root_cause(&error)))
+                .next("check HF_ENDPOINT and HF_TOKEN")
+        })?;
+        Ok(Self { name: name.into(), revision: revision.unwrap_or("main").into(), commit: None, client, runtime })
+    }
+
+    /// The file's place in the cache, or `None` if the repository has no such file.
+    pub fn download(&mut self, file: &str) -> Result<Option<PathBuf>> {
+        let (owner, name) = hf_hub::split_id(&self.name);
+        let repository = self.client.model(owner, name);
+        let offline = std::env::var("HF_HUB_OFFLINE")
+            .is_ok_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase()));
+        let bar = ProgressBar::no_length();
+        let download = repository
+            .download_file()
+            .filename(file)
+            .revision(self.commit.as_ref().unwrap_or(&self.revision))
+            .local_files_only(offline)
+            .progress(Progress::new(Bar {
+                bar: bar.clone(),
+                title: format!("{}/{file}", self.name),
+                shown: Once::new(),
+            }))
+            .send();
+        let outcome = self.runtime.block_on(unless_stalled(download, &bar));
+        bar.finish_and_clear();
+        match outcome {
+            Some(Ok(path)) => {
+                self.commit = self.commit.take().or_else(|| commit_of(&path));
+                Ok(Some(path))
+            }
+            Some(Err(HFError::EntryNotFound { .. })) => Ok(None),
+            // Of two possible files, the cache holds only the one that the model has.
+            Some(Err(HFError::LocalEntryNotFound { .. })) if self.commit.is_some() => Ok(None),
+            Some(Err(error)) => Err(self.explain(&error)),
+            None => Err(self.unreachable("the download stalled")),
+        }
+    }
+
+    fn explain(&self, error: &HFError) -> Error {
+        match error {
+            HFError::RepoNotFound { .. } | HFError::AuthRequired { .. } | HFError::Forbidden { .. } => {
+                Error::measure(format!("the hub does not have the model {self}, or does not give it to you"))
+                    .next("check the name; for a private or gated model, accept its terms and set HF_TOKEN")
+            }
+            HFError::RevisionNotFound { .. } => Error::measure(format!("the hub does not have {self}"))
+                .next("set `revision` to a branch, tag or commit of the model"),
+            HFError::LocalEntryNotFound { .. } => self.unreachable("it is not in the cache, and HF_HUB_OFFLINE is set"),
+            HFError::Io(error) => Error::writing(self.client.cache_dir(), error),
+            other => self.unreachable(&root_cause(other)),
+        }
+    }
+
+    fn unreachable(&self, why: &str) -> Error {
+        Error::measure(format!("cannot download {self} from {}: {why}", self.client.endpoint()))
+            .next("check the network and HTTPS_PROXY; to work offline, set `model` to a folder, with `weights: random` if it has only a config.json")
+    }
+}
+
+impl Display for Repository {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.name, self.revision)
+    }
+}
+
+/// The cache keeps a file under `snapshots/COMMIT/`.
+fn commit_of(path: &Path) -> Option<String> {
+    let snapshot =
+        path.ancestors().find(|folder| folder.parent().is_some_and(|parent| parent.ends_with("snapshots")))?;
+    Some(snapshot.file_name()?.to_str()?.to_owned())
+}
+
+/// The client has no timeouts, and a large model may rightly take hours, so only standing still is an error.
+async fn unless_stalled<T>(download: impl Future<Output = T>, bar: &ProgressBar) -> Option<T> {
+    let seconds = std::env::var("HF_HUB_DOWNLOAD_TIMEOUT").ok().and_then(|seconds| seconds.parse::<u32>().ok());
+    let patience = Duration::from_secs(seconds.unwrap_or(60).into());
+    let mut download = std::pin::pin!(download);
+    loop {
+        let before = bar.position();
+        match tokio::time::timeout(patience, &mut download).await {
+            Ok(outcome) => return Some(outcome),
+            Err(_) if bar.position() == before => return None,
+            Err(_) => {}
+        }
+    }
+}
+
+struct Bar {
+    bar: ProgressBar,
+    title: String,
+    shown: Once,
+}
+
+impl Bar {
+    fn advance(&self, done: u64, total: u64) {
+        // A file that is already cached reports itself complete at once, and needs no bar.
+        if done < total {
+            self.shown.call_once(|| {
+                console::status(
+                    "Downloading",
+                    format!("{} ({})", self.title, bytesize::ByteSize(total).display().si()),
+                );
+                let style = ProgressStyle::with_template(
+                    "{prefix:>12} [{bar:40}] {decimal_bytes}/{decimal_total_bytes}, {eta} left",
+                );
+                self.bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> "));
+                self.bar.set_length(total);
+            });
+            self.bar.set_position(done);
+        }
+    }
+}
+
+impl ProgressHandler for Bar {
+    fn on_progress(&self, event: &ProgressEvent) {
+        match event {
+            ProgressEvent::Download(DownloadEvent::Progress { files }) => {
+                files.iter().for_each(|file| self.advance(file.bytes_completed, file.total_bytes));
+            }
+            ProgressEvent::Download(DownloadEvent::AggregateProgress { bytes_completed, total_bytes, .. }) => {
+                self.advance(*bytes_completed, *total_bytes);
+            }
+            _ => {}
+        }
+    }
+}

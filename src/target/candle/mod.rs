@@ -1,0 +1,110 @@
+//! The built-in `candle` target: the gate's own binary, started again as a worker.
+
+mod by_hand;
+mod decoder;
+mod device;
+mod families;
+mod gguf;
+mod hub;
+mod model_config;
+mod random;
+mod source;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Prepared, Site};
+use crate::config::{CandleTarget, Device, Dtype};
+use crate::error::{Error, Result};
+use crate::machine::Gpu;
+use crate::verdict::Note;
+use source::Source;
+
+/// The hidden subcommand that runs the worker.
+pub const WORKER_COMMAND: &str = "candle-worker";
+
+/// All that the worker needs; nothing in it takes a download or a decision.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Spec {
+    weights: Weights,
+    tokenizer: Option<PathBuf>,
+    /// `None` for the CPU.
+    cuda: Option<usize>,
+    dtype: Dtype,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+enum Weights {
+    Safetensors { config: Value, files: Vec<PathBuf> },
+    Random { config: Value },
+    Gguf(PathBuf),
+}
+
+pub fn prepare(target: &CandleTarget, site: Site, prepared: &mut Prepared) -> Result<()> {
+    let gpu = Gpu::at(if let Device::Cuda(ordinal) = target.device { ordinal } else { 0 });
+    let cuda = device::resolve(target.device, cfg!(feature = "cuda"), gpu.is_some())?;
+    let dtype = device::resolve_dtype(target.dtype, cuda.is_some(), gpu.and_then(|gpu| gpu.compute_capability()));
+
+    let pinned = &mut prepared.pinned;
+    let revision = pinned.model_commit.as_deref().or(target.revision.as_deref());
+    let mut source = Source::open(&target.model, revision, site.folder)?;
+    let weights = match (&pinned.model_config, Source::gguf_name(target)) {
+        (Some(config), _) => Weights::Random { config: config.clone() },
+        (None, Some(file)) => Weights::Gguf(source.require(&file)?),
+        (None, None) => {
+            let config = source.json("config.json")?;
+            // Before the weights, which may be a long download.
+            model_config::family(&config)?;
+            match target.random_weights {
+                true => Weights::Random { config },
+                false => Weights::Safetensors { config, files: source.safetensors()? },
+            }
+        }
+    };
+    // Only text prompts need a tokenizer, and the worker says so if it is missing then.
+    let tokenizer = match &target.tokenizer {
+        Some(name) if name.ends_with(".json") => Some(site.folder.join(name)),
+        Some(name) => Some(Source::open(name, None, site.folder)?.require("tokenizer.json")?),
+        None => source.require("tokenizer.json").ok(),
+    };
+
+    pinned.model_commit = source.commit().or(pinned.model_commit.take());
+    if let Weights::Random { config } = &weights {
+        pinned.model_config = Some(config.clone());
+    }
+    let launch = &mut prepared.launch;
+    launch.description = describe(target, pinned.model_commit.as_deref(), &weights);
+    launch.program = std::env::current_exe()
+        .map_err(|error| Error::measure(format!("cannot find the gate's own binary: {error}")))?;
+    let spec = serde_json::to_string(&Spec { weights, tokenizer, cuda, dtype }).map_err(Error::measure)?;
+    launch.args = vec![WORKER_COMMAND.into(), spec];
+    if cfg!(debug_assertions) {
+        let message = "This is a debug build of the gate, so the built-in model runs many times too slowly; build with `--release`.";
+        prepared.notes.push(Note::warning("debug_build", message));
+    }
+    Ok(())
+}
+
+fn describe(target: &CandleTarget, commit: Option<&str>, weights: &Weights) -> String {
+    let mut text = target.model.clone();
+    text.extend(commit.map(|commit| format!("@{commit:.7}")));
+    text.extend(target.file.as_ref().map(|file| format!(" {file}")));
+    if let Weights::Random { config } = weights {
+        text += &format!(", random weights in {} layers", config["num_hidden_layers"]);
+    }
+    text
+}
+
+/// The worker's `main`.
+pub fn serve(spec: &str) -> ExitCode {
+    let load = || decoder::CandleDecoder::load(&serde_json::from_str(spec)?);
+    if std::env::var_os(by_hand::VARIABLE).is_some() {
+        return by_hand::serve(load);
+    }
+    latency_gate_harness::serve(load)
+}

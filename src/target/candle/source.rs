@@ -1,0 +1,87 @@
+//! A model's files, from a folder or from the hub.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::hub::Repository;
+use crate::config::CandleTarget;
+use crate::error::{Error, Result};
+use crate::files;
+
+pub enum Source {
+    Folder(PathBuf),
+    Hub(Box<Repository>),
+}
+
+impl Source {
+    pub fn open(model: &str, revision: Option<&str>, config_folder: &Path) -> Result<Self> {
+        if !crate::target::is_local(model, config_folder) {
+            return Ok(Self::Hub(Box::new(Repository::new(model, revision)?)));
+        }
+        let path = files::normalize(&config_folder.join(model));
+        Ok(Self::Folder(if model.ends_with(".gguf") { path.parent().unwrap_or(&path).to_owned() } else { path }))
+    }
+
+    pub fn gguf_name(target: &CandleTarget) -> Option<String> {
+        let named_by_model =
+            || target.model.rsplit('/').next().filter(|name| name.ends_with(".gguf")).map(str::to_owned);
+        target.file.clone().or_else(named_by_model)
+    }
+
+    /// The hub commit that the files came from.
+    pub fn commit(&self) -> Option<String> {
+        match self {
+            Self::Folder(_) => None,
+            Self::Hub(repository) => repository.commit.clone(),
+        }
+    }
+
+    fn find(&mut self, name: &str) -> Result<Option<PathBuf>> {
+        match self {
+            Self::Folder(folder) => Ok(Some(folder.join(name)).filter(|path| path.is_file())),
+            Self::Hub(repository) => repository.download(name),
+        }
+    }
+
+    pub fn require(&mut self, name: &str) -> Result<PathBuf> {
+        self.find(name)?.ok_or_else(|| self.lacks(name))
+    }
+
+    fn lacks(&self, name: &str) -> Error {
+        match self {
+            Self::Folder(folder) => Error::measure(format!("there is no {}", files::shown(&folder.join(name))))
+                .next("set `model` to a hub name such as `owner/name`, or to a path relative to the config"),
+            Self::Hub(repository) => Error::measure(format!("the hub has no {name} for the model {repository}"))
+                .next("check the model's name and `revision`; a GGUF repository needs `file: NAME.gguf`"),
+        }
+    }
+
+    pub fn json(&mut self, name: &str) -> Result<Value> {
+        let path = self.require(name)?;
+        serde_json::from_str(&files::read_text(&path)?).map_err(|error| {
+            Error::measure(format!("{} is not JSON: {error}", path.display())).next("fetch or write the file again")
+        })
+    }
+
+    /// One file, or every shard that the index names.
+    pub fn safetensors(&mut self) -> Result<Vec<PathBuf>> {
+        const INDEX: &str = "model.safetensors.index.json";
+        if let Some(single) = self.find("model.safetensors")? {
+            return Ok(vec![single]);
+        }
+        if self.find(INDEX)?.is_none() {
+            return Err(self
+                .lacks("model.safetensors")
+                .next("use a model with safetensors, name a GGUF `file`, or set `weights: random`"));
+        }
+        let index = self.json(INDEX)?;
+        let shards: BTreeSet<&str> =
+            index["weight_map"].as_object().into_iter().flatten().filter_map(|(_, shard)| shard.as_str()).collect();
+        if shards.is_empty() || shards.iter().any(|shard| shard.starts_with('/') || shard.contains("..")) {
+            return Err(Error::measure(format!("{INDEX} does not name shards beside it")).next("fetch the model again"));
+        }
+        shards.into_iter().map(|shard| self.require(shard)).collect()
+    }
+}

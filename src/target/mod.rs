@@ -1,0 +1,146 @@
+//! What is measured. Every kind of target is prepared into one thing: a way to start a worker.
+
+#[cfg(feature = "candle")]
+pub mod candle;
+pub mod cargo;
+mod command;
+mod seed;
+pub mod worker;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{CandleTarget, Target, TargetKind};
+use crate::error::{Error, Result};
+use crate::files;
+use crate::replay::Checkout;
+use crate::verdict::Note;
+
+/// A target as configured, with everything fixed that could move under it. Stored in baselines.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Pinned {
+    #[serde(flatten)]
+    pub target: Target,
+    /// The hub commit that the model's revision stood for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model_commit: Option<String>,
+    /// The `config.json` that random weights are made from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model_config: Option<serde_json::Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weights_hash: Option<String>,
+}
+
+impl From<Target> for Pinned {
+    fn from(target: Target) -> Self {
+        Self { target, model_commit: None, model_config: None, weights_hash: None }
+    }
+}
+
+impl Pinned {
+    /// The files and folders of weights that are read from disk, relative to the config.
+    pub fn local_weights(&self, folder: &Path) -> Vec<PathBuf> {
+        match &self.target.kind {
+            TargetKind::Candle(_) if self.model_config.is_some() || self.model_commit.is_some() => Vec::new(),
+            TargetKind::Candle(candle) if is_local(&candle.model, folder) => vec![model_path(candle)],
+            _ => self.target.weights.clone(),
+        }
+    }
+
+    /// `None` for a target without local weights.
+    pub fn hash_weights(&self, folder: &Path) -> Result<Option<String>> {
+        let hashes = self
+            .local_weights(folder)
+            .iter()
+            .map(|path| files::hash_path(&folder.join(path)))
+            .collect::<Result<Vec<_>>>();
+        let hashes = hashes.map_err(|error| error.next("put the weights there, or correct the path in the config"))?;
+        Ok((!hashes.is_empty()).then(|| files::hash_bytes(hashes.concat())))
+    }
+}
+
+/// Anything but the hub's `owner/name` is a path, and so is that when such a folder exists.
+fn is_local(model: &str, folder: &Path) -> bool {
+    model.starts_with(['.', '/'])
+        || model.ends_with(".gguf")
+        || model.matches('/').count() != 1
+        || folder.join(model).exists()
+}
+
+/// The one file or folder that holds a local model's weights.
+fn model_path(target: &CandleTarget) -> PathBuf {
+    let model = PathBuf::from(&target.model);
+    match &target.file {
+        Some(file) => model.join(file),
+        None if target.random_weights => model.join("config.json"),
+        None => model,
+    }
+}
+
+/// Where one side's files are.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    /// The config's folder on this side.
+    pub folder: &'a Path,
+    /// The user's repository, if there is one.
+    pub repository: Option<&'a Path>,
+    /// `None` for the working tree.
+    pub checkout: Option<&'a Checkout>,
+    /// The working tree's finished build of a like target.
+    pub working_build: Option<&'a cargo::Build>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Launch {
+    pub program: PathBuf,
+    pub args: Vec<String>,
+    pub folder: PathBuf,
+    pub env: BTreeMap<String, String>,
+    pub description: String,
+    pub commit: Option<String>,
+    pub binary_hash: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Prepared {
+    pub pinned: Pinned,
+    pub launch: Launch,
+    pub notes: Vec<Note>,
+    pub build: Option<cargo::Build>,
+}
+
+/// Downloads, builds and hashes whatever the target needs, so that starting it does nothing else.
+pub fn prepare(pinned: &Pinned, site: Site) -> Result<Prepared> {
+    let target = &pinned.target;
+    let launch = Launch { folder: site.folder.to_owned(), env: target.env.clone(), ..Launch::default() };
+    let mut prepared = Prepared { pinned: pinned.clone(), launch, notes: Vec::new(), build: None };
+    command::run_build(target, site)?;
+    match &target.kind {
+        TargetKind::Candle(model) => prepare_candle(model, site, &mut prepared)?,
+        TargetKind::Cargo(package) => cargo::prepare(package, site, &mut prepared)?,
+        TargetKind::Command(words) => command::prepare(words, site, &mut prepared)?,
+    }
+
+    let weights_hash = prepared.pinned.hash_weights(site.folder)?;
+    if pinned.weights_hash.is_some() && pinned.weights_hash != weights_hash {
+        return Err(Error::measure("the local weights are not the ones that were blessed, and git does not hold those")
+            .next("keep the old weights at their path and put the new ones beside them, or use `check --stored`, or `bless` again"));
+    }
+    if let Some(hash) = &weights_hash {
+        prepared.launch.description += &format!(", weights {hash}");
+    }
+    prepared.pinned.weights_hash = weights_hash;
+    prepared.launch.commit = site.checkout.map(|checkout| checkout.commit.clone());
+    Ok(prepared)
+}
+
+#[cfg(feature = "candle")]
+use candle::prepare as prepare_candle;
+
+#[cfg(not(feature = "candle"))]
+fn prepare_candle(_: &CandleTarget, _: Site, _: &mut Prepared) -> Result<()> {
+    Err(Error::measure("this binary was built without the built-in `candle` target")
+        .next("install it with its default features, or use a `cargo` or `command` target"))
+}

@@ -1,0 +1,267 @@
+//! The gate's side of the worker protocol, and the supervision of one worker process.
+
+use std::collections::VecDeque;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitStatus, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use latency_gate_harness::protocol::{self, FromWorker, Ready, Run, Timings, ToWorker};
+use nix::sys::signal::Signal;
+
+use super::Launch;
+use crate::error::{Error, Result};
+use crate::machine::Cores;
+use crate::process::{self, Group};
+
+const LOG_LINES: usize = 12;
+const LOG_LINE_CHARACTERS: usize = 300;
+const LONGEST_LINE: u64 = 256 << 20;
+const TIME_TO_EXIT: Duration = Duration::from_secs(2);
+/// How often a silent worker is checked for having died while a child of its own holds its pipes open.
+const PULSE: Duration = Duration::from_millis(500);
+
+/// The last lines that a worker printed, for when it fails.
+type Log = Arc<Mutex<VecDeque<String>>>;
+
+pub struct Worker {
+    pub ready: Ready,
+    link: Link,
+}
+
+impl Worker {
+    /// Starts the worker and waits until it has loaded. `label` opens its errors.
+    pub fn start(launch: &Launch, label: String, cores: Option<&Cores>, timeout: Duration) -> Result<Self> {
+        let mut link = Link::open(launch, label, cores, timeout)?;
+        match link.receive("loading")? {
+            FromWorker::Ready(ready) if (1..=protocol::VERSION).contains(&ready.protocol) => Ok(Self { ready, link }),
+            FromWorker::Ready(ready) => Err(link
+                .error(format!("speaks protocol {}, and this gate knows up to {}", ready.protocol, protocol::VERSION))
+                .next("upgrade cargo-latency-gate")),
+            _ => Err(link.broke_protocol("did not begin with `ready`")),
+        }
+    }
+
+    pub fn run(&mut self, run: &Run) -> Result<Timings> {
+        let mut answer = self.begin(run)?;
+        loop {
+            match answer {
+                Some(timings) => return Ok(timings),
+                None => answer = self.step(run)?,
+            }
+        }
+    }
+
+    /// Sends a request. `None` means that the worker waits for a [`Self::step`].
+    pub fn begin(&mut self, run: &Run) -> Result<Option<Timings>> {
+        self.link.steps_left = if run.paced { run.output_tokens } else { 0 };
+        self.exchange(&ToWorker::Run(run.clone()), run)
+    }
+
+    pub fn step(&mut self, run: &Run) -> Result<Option<Timings>> {
+        self.link.steps_left -= 1;
+        self.exchange(&ToWorker::Step, run)
+    }
+
+    fn exchange(&mut self, message: &ToWorker, run: &Run) -> Result<Option<Timings>> {
+        self.link.send(message);
+        self.link.group.signal(Signal::SIGCONT);
+        match self.link.receive("decoding")? {
+            FromWorker::Waiting if self.link.steps_left > 0 => Ok(None),
+            FromWorker::Done(timings) => self.accept(timings, run).map(Some),
+            _ => Err(self.link.broke_protocol("answered a request with something other than `done`")),
+        }
+    }
+
+    fn accept(&self, timings: Timings, run: &Run) -> Result<Timings> {
+        let tokens = timings.gaps_ms.len() + 1;
+        if tokens != run.output_tokens {
+            return Err(self
+                .link
+                .error(format!(
+                    "produced {tokens} tokens where {} were asked, so its times cannot be compared",
+                    run.output_tokens
+                ))
+                .next("make it decode exactly `output_tokens` tokens, ignoring end-of-sequence"));
+        }
+        if self.link.steps_left > 0 {
+            return Err(self.link.broke_protocol("did not wait for `step` before every token"));
+        }
+        let possible = |time: &f64| (0.0..=1e9).contains(time);
+        if !(timings.gaps_ms.iter().chain([&timings.ttft_ms]).all(possible) && timings.ttft_ms > 0.0) {
+            return Err(self.link.broke_protocol("reported a time that is not possible"));
+        }
+        Ok(timings)
+    }
+
+    /// Stops the worker until its next message, so that none of its threads takes the other side's time.
+    pub fn pause(&self) {
+        self.link.group.signal(Signal::SIGSTOP);
+    }
+
+    pub fn peak_memory_bytes(&self) -> Option<u64> {
+        self.link.group.peak_memory_bytes()
+    }
+}
+
+struct Link {
+    label: String,
+    group: Group,
+    timeout: Duration,
+    /// `None` once the worker has been told to leave.
+    outbox: Option<Sender<String>>,
+    inbox: Receiver<String>,
+    log: Log,
+    steps_left: usize,
+}
+
+impl Link {
+    fn open(launch: &Launch, label: String, cores: Option<&Cores>, timeout: Duration) -> Result<Self> {
+        let mut command = process::command(&launch.program, &launch.folder);
+        command.args(&launch.args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.env(protocol::VERSION_VARIABLE, protocol::VERSION.to_string()).env("RUST_BACKTRACE", "0");
+        if let Some(cores) = cores {
+            cores.confine(&mut command);
+        }
+        let mut group = Group::spawn(command.envs(&launch.env)).map_err(|error| {
+            Error::measure(format!("{label} could not be started: {}: {error}", launch.program.display()))
+                .next("install the program, commit it, or make it with the target's `build` command")
+        })?;
+
+        // Each pipe has a thread, so that a worker which neither reads nor writes cannot block the gate.
+        let (outbox, to_write) = mpsc::channel::<String>();
+        let (messages, inbox) = mpsc::channel();
+        let log = Log::default();
+        if let Some(mut stdin) = group.leader.stdin.take() {
+            std::thread::spawn(move || to_write.iter().try_for_each(|line| stdin.write_all(line.as_bytes())));
+        }
+        listen(group.leader.stdout.take(), messages.clone(), log.clone());
+        listen(group.leader.stderr.take(), messages, log.clone());
+        Ok(Self { label, group, timeout, outbox: Some(outbox), inbox, log, steps_left: 0 })
+    }
+
+    fn send(&self, message: &ToWorker) {
+        if let (Some(outbox), Ok(json)) = (&self.outbox, serde_json::to_string(message)) {
+            // A worker that is gone shows in the answer.
+            let _ = outbox.send(json + "\n");
+        }
+    }
+
+    fn receive(&mut self, activity: &str) -> Result<FromWorker> {
+        let start = Instant::now();
+        let line = loop {
+            match self.inbox.recv_timeout(PULSE.min(self.timeout)) {
+                Ok(line) => break line,
+                Err(RecvTimeoutError::Timeout) if self.exit_within(Duration::ZERO).is_none() => {}
+                Err(_) => return Err(self.died(activity)),
+            }
+            if start.elapsed() >= self.timeout {
+                self.group.signal(Signal::SIGKILL);
+                let cause = format!("gave no answer for {} while {activity}", humantime::format_duration(self.timeout));
+                return Err(self
+                    .error_with_log(&cause)
+                    .next("look for a hang, or raise `measure.timeout` if it is only slow"));
+            }
+        };
+        // Reads one value and ignores the rest, which can be another thread's print.
+        match serde_json::Deserializer::from_str(&line).into_iter().next() {
+            Some(Ok(FromWorker::Error { message })) => Err(self.reported(activity, &message)),
+            Some(Ok(message)) => Ok(message),
+            Some(Err(error)) => Err(self.broke_protocol(&format!("sent a message that cannot be read ({error})"))),
+            None => Err(self.broke_protocol("sent an empty message")),
+        }
+    }
+
+    fn exit_within(&mut self, time: Duration) -> Option<ExitStatus> {
+        let start = Instant::now();
+        loop {
+            match self.group.leader.try_wait() {
+                Ok(None) if start.elapsed() < time => std::thread::sleep(Duration::from_millis(2)),
+                status => return status.ok().flatten(),
+            }
+        }
+    }
+
+    fn died(&mut self, activity: &str) -> Error {
+        let status = self.exit_within(TIME_TO_EXIT);
+        let ending = status.map_or("closed its output".into(), |status| format!("ended ({status})"));
+        let error = self.error_with_log(&format!("{ending} while {activity}"));
+        // SIGKILL that is not ours is nearly always the kernel's answer to memory running out.
+        if status.and_then(|status| status.signal()) == Some(Signal::SIGKILL as i32) || mentions_memory(&error.cause) {
+            return out_of_memory(error);
+        }
+        match status {
+            Some(status) if status.success() => error.next("it must call `latency_gate_harness::serve` or speak the worker protocol; a bench needs `harness = false`"),
+            _ => error.next("mend the crash; `env: { RUST_BACKTRACE: 1 }` on the target shows where a Rust worker panicked"),
+        }
+    }
+
+    fn reported(&self, activity: &str, message: &str) -> Error {
+        let error = self.error(format!("failed while {activity}: {message}"));
+        match mentions_memory(message) {
+            true => out_of_memory(error),
+            false if message.contains("\nhelp: ") => error,
+            false => error.next("mend that in the worker or in the target's settings"),
+        }
+    }
+
+    fn broke_protocol(&self, how: &str) -> Error {
+        self.error(how).next("see docs/protocol.md for what a worker must send")
+    }
+
+    fn error(&self, what: impl std::fmt::Display) -> Error {
+        Error::measure(format!("{} {what}", self.label))
+    }
+
+    fn error_with_log(&self, what: &str) -> Error {
+        let log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
+        let lines = log.iter().fold(String::new(), |text, line| text + "\n  | " + line);
+        self.error(format!("{what}{}{lines}", if lines.is_empty() { "" } else { "; its last output:" }))
+    }
+}
+
+impl Drop for Link {
+    /// Closing stdin lets a wrapper such as `docker run` clean up before the group is killed.
+    fn drop(&mut self) {
+        self.outbox = None;
+        self.group.signal(Signal::SIGCONT);
+        self.exit_within(TIME_TO_EXIT);
+    }
+}
+
+/// Sorts a pipe's lines into protocol messages and the log.
+fn listen(pipe: Option<impl Read + Send + 'static>, messages: Sender<String>, log: Log) {
+    let Some(mut pipe) = pipe.map(BufReader::new) else { return };
+    std::thread::spawn(move || {
+        let mut bytes = Vec::new();
+        while pipe.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes).is_ok_and(|count| count > 0) {
+            let line = String::from_utf8_lossy(&bytes);
+            // Anywhere in the line, because the user's last print may have had no newline.
+            if let Some((_, message)) = line.rsplit_once(protocol::MARKER) {
+                let _ = messages.send(message.to_owned());
+            } else if !line.trim().is_empty() && !line.contains("RUST_BACKTRACE=1") {
+                let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
+                log.push_back(line.trim_end().chars().take(LOG_LINE_CHARACTERS).collect());
+                if log.len() > LOG_LINES {
+                    log.pop_front();
+                }
+            }
+            bytes.clear();
+        }
+    });
+}
+
+fn mentions_memory(text: &str) -> bool {
+    let text = text.to_lowercase().replace('_', " ");
+    ["out of memory", "memory allocation of", "allocate memory", "memoryerror", "alloc failed"]
+        .iter()
+        .any(|sign| text.contains(sign))
+}
+
+fn out_of_memory(error: Error) -> Error {
+    let next_step =
+        "it seems to have run out of memory; use a smaller model, dtype, batch or prompt, or free some memory";
+    Error { out_of_memory: true, ..error.next(next_step) }
+}

@@ -1,0 +1,53 @@
+//! Token turns against requests run straight through.
+//!
+//! Turns stop the clock between tokens, so they can hide a cost that lives there: a background
+//! thread, overlapped GPU work, a sleep to a deadline.
+
+use super::series::{Side, Subject, Way, paired_rounds};
+use super::{Baseline, Trial};
+use crate::metric::{Metric, Statistic};
+use crate::stats::Risk;
+use crate::stats::describe::{interquartile_mean, mean};
+use crate::stats::paired::{self, Round};
+
+/// At each look. A needless move to request turns costs time, and no verdict.
+const RISK: Risk = Risk { false_failure: 0.0025, false_pass: 0.0025 };
+
+/// A steady difference under this is no reason to give up the sharper method.
+const NEGLIGIBLE: f64 = 0.005;
+
+/// The change of a scenario's TPOT, as each way of measuring sees it.
+#[derive(Debug, Clone, Copy)]
+pub struct Disagreement {
+    pub paced: f64,
+    pub straight: f64,
+}
+
+/// `Some` when the interval of the difference between the two ways excludes zero.
+pub fn disagreement(baseline: Side, candidate: Side, scenario: &str) -> Option<Disagreement> {
+    let rounds = |way| paired_rounds(baseline, candidate, Subject::scenario(scenario), Metric::Tpot, way);
+    let (paced, straight) = (rounds(Way::Matched), rounds(Way::Straight));
+    let ratio = |round: &Round| round.log_ratio(Statistic::Mean);
+    let both: Vec<(&Round, &Round)> =
+        paced.iter().filter_map(|(number, round)| Some((round, straight.get(number)?))).collect();
+    let differences: Vec<f64> = both.iter().map(|(paced, straight)| ratio(straight) - ratio(paced)).collect();
+    // Both ways share a round's processes, so load order has already cancelled.
+    let interval = paired::Mean::of(&differences, &[])?.interval(RISK);
+    (interval.is_over(NEGLIGIBLE) || interval.is_under(-NEGLIGIBLE)).then(|| {
+        let paced = mean(&both.iter().map(|(paced, _)| ratio(paced)).collect::<Vec<_>>());
+        Disagreement { paced: paced.exp_m1(), straight: (paced + mean(&differences)).exp_m1() }
+    })
+}
+
+/// Whether the requests run straight through, though too noisy to judge by, look over the tolerance.
+/// Without this, an early pass could come before a disagreement had the rounds to show.
+pub fn casts_doubt(trial: &Trial, subject: Subject, metric: Metric, tolerance: f64) -> bool {
+    let Baseline::Paired(baseline) = trial.baseline else { return false };
+    let paced = |scenario: &&str| trial.candidate.all_of(scenario).any(|record| record.paced);
+    if metric == Metric::Ttft || !trial.candidate.scenarios_in(subject).iter().any(paced) {
+        return false;
+    }
+    let rounds = paired_rounds(baseline, trial.candidate, subject, metric, Way::Straight);
+    let ratios: Vec<f64> = rounds.values().map(|round| round.log_ratio(Statistic::Mean)).collect();
+    !ratios.is_empty() && interquartile_mean(&ratios) > tolerance.ln_1p() + 1e-9
+}

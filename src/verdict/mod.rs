@@ -1,0 +1,177 @@
+//! Records and checks in, one [`Report`] out. Pure: no files, clock or printing.
+
+pub mod blame;
+pub mod calibration;
+mod change;
+mod check;
+mod compare;
+pub mod cross_check;
+mod driver;
+pub mod feasibility;
+mod model;
+mod phases;
+pub mod sequence;
+mod series;
+pub mod shard;
+#[cfg(test)]
+mod simulation;
+pub mod summary;
+#[cfg(test)]
+mod tests;
+mod validity;
+
+use std::collections::BTreeMap;
+
+pub use compare::compare;
+pub use model::*;
+pub use series::Side;
+use series::{Subject, Way};
+pub use validity::require_budget;
+
+use crate::config::{Plan, Prompts};
+use crate::error::Result;
+use crate::metric::Check;
+use crate::record::{Length, Record};
+use crate::route::Graph;
+use crate::stats::Risk;
+use crate::stats::looks::Looks;
+
+/// Everything that a verdict rests on.
+#[derive(Clone, Copy)]
+pub struct Trial<'a> {
+    pub plan: &'a Plan,
+    pub candidate: Side<'a>,
+    pub baseline: Baseline<'a>,
+    /// The stored numbers that a replayed baseline's drift is taken from.
+    pub stored: Option<Runs<'a>>,
+    pub looks: &'a Looks,
+    pub enforce_budgets: bool,
+    pub seed: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Baseline<'a> {
+    None,
+    /// Measured in turns with the candidate.
+    Paired(Side<'a>),
+    /// Measured at other times. `machine_change` is how much slower the machine may be now, as a fraction.
+    Unpaired {
+        runs: Runs<'a>,
+        machine_change: f64,
+    },
+}
+
+/// Runs of one recipe from different times, oldest first.
+#[derive(Clone, Copy)]
+pub struct Runs<'a> {
+    pub records: &'a [Vec<Record>],
+    pub graphs: &'a BTreeMap<String, Graph>,
+}
+
+impl<'a> Runs<'a> {
+    fn sides(self) -> impl Iterator<Item = Side<'a>> {
+        self.records.iter().map(move |records| Side { records, graphs: self.graphs })
+    }
+}
+
+impl<'a> Trial<'a> {
+    /// The results of the checks of every subject that `wanted` accepts, in the config's order.
+    pub fn judge(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<CheckResult>> {
+        let risk = self.risk();
+        let judge = |(name, check)| {
+            let subject = self.subject(name);
+            validity::require_measured(self, subject, check)?;
+            Ok(check::judge(self, subject, check, risk))
+        };
+        self.plan.checks().filter(|(name, _)| wanted(name)).map(judge).collect()
+    }
+
+    /// Puts judged checks into a report, with summaries and with what the records give cause to say.
+    pub fn report(&self, checks: Vec<CheckResult>, mut notes: Vec<Note>) -> Report {
+        notes.extend(validity::notes(self));
+        Report { details: self.summaries(), ..Report::new(checks, notes) }
+    }
+
+    /// The figures of every check, with no verdict and so with no need for a baseline.
+    pub fn overview(&self, notes: Vec<Note>) -> Overview {
+        let risk = self.risk();
+        let value = |(name, check): (&str, &Check)| {
+            let result = check::judge(self, self.subject(name), check, risk);
+            CheckedValue {
+                subject: result.subject,
+                check: result.check,
+                budget_ms: check.budget_ms,
+                figures: result.figures,
+            }
+        };
+        Overview {
+            version: REPORT_VERSION,
+            values: self.plan.checks().map(value).collect(),
+            notes,
+            details: self.summaries(),
+        }
+    }
+
+    fn summaries(&self) -> Details {
+        let mut details = Details::default();
+        for scenario in &self.plan.scenarios {
+            let batch_size = scenario.requests.as_ref().map_or(1, |requests| requests.batch_size);
+            let summary = |side: Side| summary::summarize(side.all_of(&scenario.name), batch_size);
+            let sides = Sides { baseline: self.baseline_side().and_then(summary), candidate: summary(self.candidate) };
+            if sides.candidate.is_some() {
+                details.scenarios.insert(scenario.name.clone(), sides);
+            }
+        }
+        details
+    }
+
+    /// The replayed side, or the newest stored run.
+    fn baseline_side(&self) -> Option<Side<'a>> {
+        match self.baseline {
+            Baseline::None => None,
+            Baseline::Paired(side) => Some(side),
+            Baseline::Unpaired { runs, .. } => runs.sides().last(),
+        }
+    }
+
+    fn subject<'s>(&self, name: &'s str) -> Subject<'s> {
+        Subject { name, is_route: self.plan.scenario(name).is_none(), length: None, seed: self.seed }
+    }
+
+    /// The prompt lengths to test one by one; none where there is only the whole.
+    fn lengths(&self, subject: Subject) -> Vec<Length> {
+        let classes = |side: Side| Length::classes(side.requests(subject.name, Way::Matched));
+        let lengths = classes(self.candidate);
+        // Without pairing, only equal lengths tell that two requests were alike.
+        let comparable = match self.baseline {
+            Baseline::Unpaired { runs, .. } => {
+                runs.sides().map(classes).all(|theirs| theirs.is_empty() || theirs == lengths)
+            }
+            _ => true,
+        };
+        if comparable && lengths.len() > 1 { lengths } else { Vec::new() }
+    }
+
+    /// Shares the risk of a false failure among everything that can fail.
+    fn risk(&self) -> Risk {
+        self.looks.risk(self.tests(|_| true))
+    }
+
+    fn tests(&self, counted: impl Fn(&str) -> bool) -> usize {
+        let mut tests = 0;
+        for (name, checks) in self.plan.subjects().filter(|(name, _)| counted(name)) {
+            // Of another shard's scenario, only the config is known.
+            let elsewhere = self.plan.scenario(name).filter(|_| !self.candidate.has(self.subject(name)));
+            let lengths =
+                match elsewhere.and_then(|scenario| scenario.requests.as_ref()).map(|requests| &requests.prompts) {
+                    Some(Prompts::Tokens(lengths)) => lengths.len(),
+                    Some(Prompts::File(_)) => Length::MOST_CLASSES,
+                    None => self.lengths(self.subject(name)).len().max(1),
+                };
+            let for_tolerance = lengths + usize::from(self.plan.fail_on_drift);
+            tests += checks.iter().filter(|check| check.tolerance.is_some()).count() * for_tolerance;
+            tests += checks.iter().filter(|check| check.budget_ms.is_some()).count();
+        }
+        tests
+    }
+}

@@ -1,0 +1,32 @@
+# A fork's run has a read-only token, so its report is posted from here.
+# This workflow can write: never check out or run the pull request's code in it.
+name: "Latency gate: comment"
+
+on:
+  workflow_run:
+    workflows: [Latency gate]
+    types: [completed]
+
+permissions:
+  actions: read
+  contents: read
+  pull-requests: write
+
+jobs:
+  comment:
+    if: >-
+      github.event.workflow_run.event == 'pull_request' &&
+      github.event.workflow_run.head_repository.full_name != github.repository &&
+      contains(fromJSON('["success", "failure"]'), github.event.workflow_run.conclusion)
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          name: latency-report
+          path: ${{ runner.temp }}/untrusted
+          run-id: ${{ github.event.workflow_run.id }}
+          github-token: ${{ github.token }}
+      - uses: __ACTION__
+        with:
+          command: comment
+          reports: ${{ runner.temp }}/untrusted

@@ -1,0 +1,24 @@
+# Fails when the blessed code itself has become slower on the runner, as after a driver update.
+name: "Latency gate: drift"
+
+on:
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  drift:
+    runs-on: __RUNNER__
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+          clean: false
+      - uses: __ACTION__
+        with:
+          config: __CONFIG__
+          drift: fail
