@@ -16,13 +16,16 @@ pub fn finding(check: &CheckResult) -> Option<String> {
         check.figures.change.zip(check.tolerance).filter(|_| check.is_over_tolerance()).map(|(found, tolerance)| {
             format!("changed by {}, over its tolerance of {}", text::estimate(found, change), percent(tolerance))
         });
-    let over_budget = check.budget.filter(|_| check.breaks_budget()).map(|budget| {
-        format!(
-            "is {}, over its budget of {}",
-            text::estimate(budget.candidate_ms, milliseconds),
-            milliseconds(budget.limit_ms)
-        )
-    });
+    let over_budget = check
+        .budget
+        .filter(|budget| check.breaks_budget() || !budget.enforced && budget.candidate_ms.is_over(budget.limit_ms))
+        .map(|budget| {
+            format!(
+                "is {}, over its budget of {}",
+                text::estimate(budget.candidate_ms, milliseconds),
+                milliseconds(budget.limit_ms)
+            )
+        });
     let over =
         Some(slower.into_iter().chain(over_budget).collect::<Vec<_>>().join(", and ")).filter(|over| !over.is_empty());
     Some(match (check.verdict, over, &check.reason) {

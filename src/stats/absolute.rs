@@ -2,7 +2,7 @@
 
 use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Normal};
 
-use super::describe::{deviation, log_ms, samples_needed, sorted, statistic_of, student};
+use super::describe::{deviation, log_ms, mean, samples_needed, sorted, squared_deviations, statistic_of, student};
 use super::{Estimate, Risk};
 use crate::metric::Statistic;
 
@@ -40,9 +40,19 @@ pub fn spread_around(value: f64, rounds: &[Vec<f64>], statistic: Statistic, risk
         Statistic::Tail => Normal::standard().inverse_cdf(0.985),
     };
     let count = logs.len() as f64;
-    let error = MARGIN * deviation(&logs) * (1.0 / count + z * z / (2.0 * (count - 1.0))).sqrt();
+    let error = MARGIN * deviation(&logs) * (1.0 / independent_rounds(&logs) + z * z / (2.0 * (count - 1.0))).sqrt();
     let reach = |risk| student(risk, logs.len() - 1) * error;
     Estimate::around(0.0, reach(risk.false_failure), reach(risk.false_pass)).map(|log| value * log.exp())
+}
+
+/// How many independent rounds these are worth, given that a drifting machine makes neighbours alike.
+fn independent_rounds(logs: &[f64]) -> f64 {
+    let (count, centre) = (logs.len() as f64, mean(logs));
+    let alike =
+        logs.windows(2).map(|pair| (pair[0] - centre) * (pair[1] - centre)).sum::<f64>() / squared_deviations(logs);
+    // A short series understates its own correlation, and this is only an estimate, so one standard error is added.
+    let memory = (alike + (1.0 + 3.0 * alike) / count + count.sqrt().recip()).clamp(0.0, 1.0);
+    (count * (1.0 - memory) / (1.0 + memory)).max(1.0)
 }
 
 /// The order statistics that a binomial test would accept as the quantile.

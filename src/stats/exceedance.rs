@@ -14,10 +14,8 @@ pub fn change(rounds: &[Round], share: f64, tolerance: f64, risk: Risk) -> Estim
     if rounds.is_empty() {
         return Estimate::default();
     }
-    let centred: Vec<Round> = rounds.iter().map(centre).collect();
-    let pooled =
-        |side: fn(&Round) -> &Vec<f64>| quantile(&centred.iter().flat_map(side).copied().collect::<Vec<_>>(), share);
-    let value = pooled(|round| &round.candidate) - pooled(|round| &round.baseline);
+    let centred: Vec<Round> = rounds.iter().map(|round| centre(round, f64::midpoint)).collect();
+    let value = pooled_shift(&centred, share);
 
     let threshold = tolerance.ln_1p();
     let Some((_, freedom)) = score(&centred, share, threshold) else {
@@ -31,11 +29,23 @@ pub fn change(rounds: &[Round], share: f64, tolerance: f64, risk: Risk) -> Estim
     Estimate { value: Some(inside), low, high }.map(f64::exp_m1)
 }
 
-/// Logs, less the round's machine speed.
-fn centre(round: &Round) -> Round {
+/// The change of the pooled percentile, with no interval.
+pub fn pooled_change(rounds: &[Round], share: f64) -> f64 {
+    // The faster side tells the machine's speed, so that a round which is slow on one side stays so in full.
+    pooled_shift(&rounds.iter().map(|round| centre(round, f64::min)).collect::<Vec<_>>(), share).exp_m1()
+}
+
+fn pooled_shift(centred: &[Round], share: f64) -> f64 {
+    let pooled =
+        |side: fn(&Round) -> &Vec<f64>| quantile(&centred.iter().flat_map(side).copied().collect::<Vec<_>>(), share);
+    pooled(|round| &round.candidate) - pooled(|round| &round.baseline)
+}
+
+/// Logs, less the round's machine speed, which `speed` takes from the two sides'.
+fn centre(round: &Round, speed: fn(f64, f64) -> f64) -> Round {
     let logs = |times: &[f64]| times.iter().copied().map(log_ms).collect::<Vec<_>>();
     let (baseline, candidate) = (logs(&round.baseline), logs(&round.candidate));
-    let speed = (interquartile_mean(&baseline) + interquartile_mean(&candidate)) / 2.0;
+    let speed = speed(interquartile_mean(&baseline), interquartile_mean(&candidate));
     let centred = |logs: Vec<f64>| logs.into_iter().map(|log| log - speed).collect();
     Round { baseline: centred(baseline), candidate: centred(candidate), candidate_first: round.candidate_first }
 }
@@ -56,7 +66,7 @@ fn score(rounds: &[Round], share: f64, shift: f64) -> Option<(f64, usize)> {
         round.candidate.iter().zip(&round.baseline).map(|(&b, &a)| weight(b - shift) - weight(a)).sum()
     };
 
-    let mean = Mean::of(&rounds.iter().map(excess).collect::<Vec<_>>(), rounds)?;
+    let mean = Mean::of(&rounds.iter().map(excess).collect::<Vec<_>>(), rounds, f64::INFINITY)?;
     let count = rounds.len() as f64;
     // The 1 keeps a few counts that happen to agree from looking certain.
     Some((count * mean.value / (count * mean.error).hypot(1.0), mean.degrees_of_freedom))

@@ -4,6 +4,9 @@ use super::describe::{interquartile_mean, log_ms, mean, squared_deviations, stat
 use super::{Estimate, Risk, exceedance};
 use crate::metric::Statistic;
 
+/// In logs. Being loaded second was worth up to 2% in recordings.
+const LARGEST_ORDER_EFFECT: f64 = 0.05;
+
 /// One round's times in ms. The two lists are equally long, not empty, and matched by position.
 #[derive(Debug, Clone, Default)]
 pub struct Round {
@@ -34,7 +37,10 @@ pub struct Mean {
 
 impl Mean {
     /// Takes out the effect of load order where both orders were run at least twice. Needs two rounds.
-    pub fn of(values: &[f64], rounds: &[Round]) -> Option<Self> {
+    ///
+    /// What the orders differ by beyond `order_effect` each way counts as noise. Rare stalls can
+    /// all fall into one order's rounds by luck, and would otherwise look like a steady slowdown.
+    pub fn of(values: &[f64], rounds: &[Round], order_effect: f64) -> Option<Self> {
         let in_order = |order| -> Vec<f64> {
             let matching = values.iter().zip(rounds).filter(|(_, round)| round.candidate_first == Some(order));
             matching.map(|(&value, _)| value).collect()
@@ -44,13 +50,14 @@ impl Mean {
         let groups = if both_orders { vec![&first[..], &second[..]] } else { vec![values] };
 
         let degrees_of_freedom = values.len().checked_sub(groups.len()).filter(|&left| left > 0)?;
-        let variance = groups.iter().map(|group| squared_deviations(group)).sum::<f64>() / degrees_of_freedom as f64;
+        let value = mean(&groups.iter().map(|group| mean(group)).collect::<Vec<_>>());
+        let unexplained = |group: &[f64]| {
+            let beyond = ((mean(group) - value).abs() - order_effect).max(0.0);
+            squared_deviations(group) + group.len() as f64 * beyond * beyond
+        };
+        let variance = groups.iter().map(|group| unexplained(group)).sum::<f64>() / degrees_of_freedom as f64;
         let weight: f64 = groups.iter().map(|group| 1.0 / group.len() as f64).sum();
-        Some(Self {
-            value: mean(&groups.iter().map(|group| mean(group)).collect::<Vec<_>>()),
-            error: (variance * weight).sqrt() / groups.len() as f64,
-            degrees_of_freedom,
-        })
+        Some(Self { value, error: (variance * weight).sqrt() / groups.len() as f64, degrees_of_freedom })
     }
 
     pub fn interval(self, risk: Risk) -> Estimate {
@@ -72,7 +79,7 @@ pub fn change(rounds: &[Round], statistic: Statistic, tolerance: f64, risk: Risk
 pub fn change_by_round(rounds: &[Round], log_ratio: impl Fn(&Round) -> f64, risk: Risk) -> Estimate {
     let ratios: Vec<f64> = rounds.iter().map(log_ratio).collect();
     let alone = || Estimate { value: ratios.first().copied(), ..Estimate::default() };
-    Mean::of(&ratios, rounds).map_or_else(alone, |mean| mean.interval(risk)).map(f64::exp_m1)
+    Mean::of(&ratios, rounds, LARGEST_ORDER_EFFECT).map_or_else(alone, |mean| mean.interval(risk)).map(f64::exp_m1)
 }
 
 #[cfg(test)]
@@ -100,6 +107,12 @@ mod tests {
             [true, false, true, false, true].map(|first| round(if first { 1.03 } else { 1.0 / 1.03 }, Some(first)));
         let found = change(&rounds, Statistic::MEDIAN, 0.01, RISK);
         assert!(found.low.unwrap().abs() < 1e-9 && found.high.unwrap().abs() < 1e-9, "{found:?}");
+    }
+
+    #[test]
+    fn stalls_that_fall_into_one_load_order_are_noise() {
+        let rounds = [true, false].repeat(3).into_iter().map(|first| round(if first { 3.0 } else { 1.0 }, Some(first)));
+        assert!(!change(&rounds.collect::<Vec<_>>(), Statistic::Tail, 0.05, RISK).is_over(0.0));
     }
 
     #[test]

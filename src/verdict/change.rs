@@ -5,7 +5,7 @@ use super::{Baseline, Runs, Trial, Verdict};
 use crate::metric::{CheckName, Statistic};
 use crate::stats::describe::{samples_needed, student};
 use crate::stats::looks::ROUNDS_TO_FAIL;
-use crate::stats::{Estimate, Risk, paired, unpaired};
+use crate::stats::{Estimate, Risk, exceedance, paired, unpaired};
 
 /// With too few rounds to fail, a side must be over its limit by more than a slow core could explain.
 const GROSS_FACTOR: f64 = 1.5;
@@ -20,6 +20,9 @@ pub struct Change {
     pub samples: usize,
     /// Whether more rounds narrow the interval.
     pub paired: bool,
+    /// For a route, the change of its percentile over all rounds together. Rare stalls move this
+    /// far more than the rounds' own percentiles, which the interval is made from.
+    pub pooled: Option<f64>,
 }
 
 impl Change {
@@ -35,7 +38,13 @@ impl Change {
                     false => paired::change(&rounds, check.statistic, tolerance, risk),
                 };
                 let samples = rounds.iter().map(|round| round.candidate.len()).sum();
-                Some(Self { estimate, rounds: rounds.len(), samples, paired: true })
+                let pooled = match check.statistic {
+                    Statistic::Percentile(percent) if subject.is_route && samples > 0 => {
+                        Some(exceedance::pooled_change(&rounds, percent / 100.0))
+                    }
+                    _ => None,
+                };
+                Some(Self { estimate, rounds: rounds.len(), samples, paired: true, pooled })
             }
             Baseline::Unpaired { runs, machine_change } => {
                 let change = Self::unpaired(runs, trial.candidate, subject, check, risk)?;
@@ -55,6 +64,7 @@ impl Change {
             rounds: after.len(),
             samples: samples(&after).min(before.iter().map(samples).sum()),
             paired: false,
+            pooled: None,
         })
     }
 

@@ -103,6 +103,12 @@ fn hold_to_tolerance(
         let unsupported = overall.samples < samples_needed(check.name.statistic);
         result.open = overall.paired || unsupported || overall.rounds < ROUNDS_TO_FAIL;
         result.reason = Some(what_would_settle(check, tolerance, overall, deciding));
+    } else if let Some(pooled) = overall.pooled.filter(|&pooled| pooled > tolerance + 1e-9) {
+        result.open = true;
+        result.withhold_pass(&format!(
+            "it passes round by round, but rare slow requests put it {:.0}% higher over all rounds; more rounds would settle it",
+            pooled * 100.0
+        ));
     } else if result.verdict == Verdict::Pass && cross_check::casts_doubt(trial, subject, check.name.metric, tolerance)
     {
         result.open = true;

@@ -32,7 +32,7 @@ pub fn disagreement(baseline: Side, candidate: Side, scenario: &str) -> Option<D
         paced.iter().filter_map(|(number, round)| Some((round, straight.get(number)?))).collect();
     let differences: Vec<f64> = both.iter().map(|(paced, straight)| ratio(straight) - ratio(paced)).collect();
     // Both ways share a round's processes, so load order has already cancelled.
-    let interval = paired::Mean::of(&differences, &[])?.interval(RISK);
+    let interval = paired::Mean::of(&differences, &[], 0.0)?.interval(RISK);
     (interval.is_over(NEGLIGIBLE) || interval.is_under(-NEGLIGIBLE)).then(|| {
         let paced = mean(&both.iter().map(|(paced, _)| ratio(paced)).collect::<Vec<_>>());
         Disagreement { paced: paced.exp_m1(), straight: (paced + mean(&differences)).exp_m1() }

@@ -16,8 +16,6 @@ pub mod shard;
 #[cfg(test)]
 mod simulation;
 pub mod summary;
-#[cfg(test)]
-mod tests;
 mod validity;
 
 use std::collections::BTreeMap;

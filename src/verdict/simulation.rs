@@ -1,1 +1,263 @@
+//! Error rates of the whole decision, looks included, counted on seeded noise.
+//!
+//! The tests run a few hundred reports each. `SIMULATED_REPORTS=4000` gives the figures in `docs/verdict.md`.
 
+use std::path::Path;
+
+use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::calibration::slow_down;
+use super::sequence::Sequence;
+use super::{Baseline, Side, Trial, Verdict, worst};
+use crate::config::{self, Plan, Purpose};
+use crate::record::{self, Record, jsonl, sample_record};
+use crate::stats::looks::Looks;
+
+const ROUNDS: usize = 40;
+
+/// Baseline and candidate, each in the order of rounds.
+type Run = [Vec<Record>; 2];
+
+fn plan(scenario_checks: &str, route_checks: &str) -> Plan {
+    let route = "graph: { sequence: [{ call: chat }, { parallel: [{ call: chat }, { call: chat }] }] }";
+    let source = format!(
+        "version: 1\nscenarios: {{ chat: {{ checks: {{ {scenario_checks} }} }} }}\nroutes: {{ answer: {{ {route}, checks: {{ {route_checks} }} }} }}"
+    );
+    config::parse(&source, Path::new("thresholds.yaml"), Purpose::JudgeRecords).unwrap()
+}
+
+fn every_kind_of_check() -> Plan {
+    let checks =
+        ["ttft.p50", "tpot.p50", "tpot.mean", "tbt.p95", "tbt.tail"].map(|name| format!("{name}: {{ tolerance: 5% }}"));
+    plan(&checks.join(", "), "total.p95: { tolerance: 5% }")
+}
+
+fn decide(plan: &Plan, run: &Run) -> Verdict {
+    let (looks, graphs) = (Looks::up_to(ROUNDS), plan.graphs());
+    let mut sequence = Sequence::new(&looks, true);
+    for rounds in (1..=ROUNDS).filter(|&rounds| looks.includes(rounds)) {
+        let [baseline, candidate] = run
+            .each_ref()
+            .map(|all| Side { records: &all[..all.partition_point(|record| record.round < rounds)], graphs: &graphs });
+        let trial = Trial {
+            plan,
+            candidate,
+            baseline: Baseline::Paired(baseline),
+            stored: None,
+            looks: &looks,
+            enforce_budgets: true,
+            seed: 0,
+        };
+        let judged =
+            trial.judge(|subject| sequence.results.is_empty() || sequence.open_subjects().contains(subject)).unwrap();
+        if sequence.look(judged, rounds, false) {
+            break;
+        }
+    }
+    worst(&sequence.results)
+}
+
+#[derive(Debug)]
+struct Rates {
+    failed: f64,
+    passed: f64,
+}
+
+fn rates(name: &str, plan: &Plan, mut run: impl FnMut(&mut ChaCha8Rng) -> Run) -> Rates {
+    let reports: u64 = std::env::var("SIMULATED_REPORTS").map_or(400, |count| count.parse().unwrap());
+    let verdicts: Vec<Verdict> =
+        (0..reports).map(|seed| decide(plan, &run(&mut ChaCha8Rng::seed_from_u64(seed)))).collect();
+    let share = |verdict| verdicts.iter().filter(|&&found| found == verdict).count() as f64 / reports as f64;
+    let rates = Rates { failed: share(Verdict::Regression), passed: share(Verdict::Pass) };
+    println!("{name}: of {reports}, {:.2}% failed and {:.2}% passed", rates.failed * 100.0, rates.passed * 100.0);
+    rates
+}
+
+fn normal(random: &mut ChaCha8Rng) -> f64 {
+    (-2.0 * (1.0 - random.random::<f64>()).ln()).sqrt() * (std::f64::consts::TAU * random.random::<f64>()).cos()
+}
+
+/// Standard deviations of log times, and chances.
+#[derive(Clone, Copy)]
+struct Noise {
+    token: f64,
+    heavy_tails: bool,
+    process: f64,
+    load_order: f64,
+    /// The machine's speed, shared by both sides, and how much of it one round hands to the next.
+    drift: f64,
+    drift_memory: f64,
+    /// For each side, the chance that a time is three times as long.
+    stalls: [f64; 2],
+}
+
+const PLAIN: Noise = Noise {
+    token: 0.04,
+    heavy_tails: false,
+    process: 0.005,
+    load_order: 0.01,
+    drift: 0.02,
+    drift_memory: 0.0,
+    stalls: [0.0; 2],
+};
+
+impl Noise {
+    fn time(self, ms: f64, side: usize, random: &mut ChaCha8Rng) -> f64 {
+        let student_3 =
+            if self.heavy_tails { ((0..3).map(|_| normal(random).powi(2)).sum::<f64>() / 3.0).sqrt() } else { 1.0 };
+        let stall = if random.random_bool(self.stalls[side]) { 3.0 } else { 1.0 };
+        ms * (self.token * normal(random) / student_3).min(4.0).exp() * stall
+    }
+
+    fn run(self, random: &mut ChaCha8Rng) -> Run {
+        let (mut run, mut machine) = (Run::default(), normal(random));
+        for round in 0..ROUNDS {
+            machine = self.drift_memory * machine + (1.0 - self.drift_memory.powi(2)).sqrt() * normal(random);
+            for (side, records) in run.iter_mut().enumerate() {
+                let loaded_first = round % 2 == side;
+                let speed =
+                    (self.drift * machine + self.process * normal(random) + self.load_order * f64::from(loaded_first))
+                        .exp();
+                for request in 0..4 {
+                    let gaps: Vec<f64> = (0..8).map(|_| self.time(30.0 * speed, side, random)).collect();
+                    let record = sample_record(self.time(150.0 * speed, side, random), &gaps);
+                    records.push(Record { round, request, loaded_first: Some(loaded_first), ..record });
+                }
+            }
+        }
+        run
+    }
+}
+
+/// Draws rounds of a recording of unchanged code without replacement, with either side as the baseline.
+fn recording(name: &str) -> impl Fn(&mut ChaCha8Rng) -> Run {
+    let read = |side| {
+        jsonl::read(
+            &Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/recordings/{name}-{side}.jsonl")),
+        )
+        .unwrap()
+    };
+    let sides = ["a", "b"].map(read);
+    move |random| {
+        let rounds = sides.each_ref().map(record::by_round);
+        let mut order: Vec<usize> = rounds[0].keys().copied().collect();
+        order.shuffle(random);
+        let mut run = Run::default();
+        for (round, recorded) in order.into_iter().take(ROUNDS).enumerate() {
+            let swap = usize::from(random.random_bool(0.5));
+            for (side, records) in run.iter_mut().enumerate() {
+                records.extend(rounds[side ^ swap][&recorded].iter().map(|&record| Record { round, ..record.clone() }));
+            }
+        }
+        run
+    }
+}
+
+fn slowed([baseline, candidate]: Run, slowdown: f64) -> Run {
+    [baseline, candidate.iter().map(|record| slow_down(record, slowdown)).collect()]
+}
+
+fn assert_few_false_failures(name: &str, run: impl Fn(&mut ChaCha8Rng) -> Run) {
+    let found = rates(&format!("at the tolerance, {name}"), &every_kind_of_check(), |random| slowed(run(random), 0.05));
+    assert!(found.failed <= 0.01 && found.passed <= 0.05, "{found:?}");
+}
+
+#[test]
+fn heavy_tails_raise_few_false_failures() {
+    assert_few_false_failures("heavy tails", |random| Noise { heavy_tails: true, ..PLAIN }.run(random));
+}
+
+#[test]
+fn drift_raises_few_false_failures() {
+    assert_few_false_failures("drift", |random| Noise { drift: 0.15, drift_memory: 0.9, ..PLAIN }.run(random));
+}
+
+#[test]
+fn stalls_raise_few_false_failures() {
+    assert_few_false_failures("stalls", |random| Noise { stalls: [0.01; 2], ..PLAIN }.run(random));
+}
+
+#[test]
+fn offsets_of_whole_processes_raise_few_false_failures() {
+    assert_few_false_failures("process offsets", |random| {
+        Noise { process: 0.04, load_order: 0.02, ..PLAIN }.run(random)
+    });
+}
+
+#[test]
+fn recordings_raise_few_false_failures() {
+    for name in ["same-core-token-turns", "same-core-request-turns", "free-cores-token-turns"] {
+        assert_few_false_failures(name, recording(name));
+    }
+}
+
+#[test]
+fn on_recorded_token_turns_unchanged_code_passes_and_real_slowdowns_fail() {
+    let run = recording("same-core-token-turns");
+    let at = |tolerance: &str| plan(&format!("tpot.p50: {{ tolerance: {tolerance} }}"), "");
+    assert!(rates("unchanged at 5%", &at("5%"), &run).passed >= 0.9);
+    assert!(rates("+10% at 5%", &at("5%"), |random| slowed(run(random), 0.1)).failed >= 0.95);
+    assert!(rates("+4% at 2%", &at("2%"), |random| slowed(run(random), 0.04)).failed >= 0.9);
+}
+
+#[test]
+fn rare_long_gaps_never_pass_although_the_median_stands() {
+    let run = recording("same-core-token-turns");
+    let found = rates(
+        "2% of gaps three times as long",
+        &plan("tpot.p50: { tolerance: 5% }, tbt.tail: { tolerance: 10% }", ""),
+        |random| {
+            let mut run = run(random);
+            run[1]
+                .iter_mut()
+                .flat_map(|record| &mut record.gaps_ms)
+                .filter(|_| random.random_bool(0.02))
+                .for_each(|gap| *gap *= 3.0);
+            run
+        },
+    );
+    assert!(found.passed == 0.0 && found.failed >= 0.75, "{found:?}");
+}
+
+/// A mean's interval cannot cover stalls that the sample has not met, which `docs/verdict.md` states as a limit.
+#[test]
+fn a_mean_errs_only_near_its_tolerance_when_one_side_stalls() {
+    let plan = plan("ttft.mean: { tolerance: 5% }", "");
+    let stalling =
+        |stalls, slowdown| move |random: &mut ChaCha8Rng| slowed(Noise { stalls, ..PLAIN }.run(random), slowdown);
+    // Stalls on 2% of a side's times make its true mean 4% longer.
+    assert_eq!(rates("mean, only the baseline stalls", &plan, stalling([0.02, 0.0], 0.0)).failed, 0.0);
+    assert!(
+        rates("mean at the tolerance, baseline stalls", &plan, stalling([0.02, 0.0], 1.05 * 1.04 - 1.0)).failed < 0.5
+    );
+    assert!(
+        rates("mean at the tolerance, candidate stalls", &plan, stalling([0.0, 0.02], 1.05 / 1.04 - 1.0)).passed < 0.6
+    );
+    assert!(rates("mean +20% through stalls alone", &plan, stalling([0.0, 0.1], 0.0)).passed < 0.1);
+}
+
+#[test]
+fn rare_stalls_neither_fail_an_unchanged_route_nor_mostly_slip_through_one() {
+    let plan = plan("", "total.p95: { tolerance: 5% }");
+    let both = |random: &mut ChaCha8Rng| slowed(Noise { stalls: [0.01; 2], ..PLAIN }.run(random), 0.05);
+    assert!(rates("route at the tolerance, both sides stall", &plan, both).failed <= 0.01);
+    assert!(
+        rates("route, only the candidate stalls", &plan, |random| Noise { stalls: [0.0, 0.01], ..PLAIN }.run(random))
+            .passed
+            < 0.3
+    );
+}
+
+#[test]
+fn a_budget_holds_its_error_rate_unless_the_machine_drifts_slowly() {
+    let plan = plan("tpot.p50: { budget: 30ms }", "");
+    for (drift_memory, most_failed) in [(0.0, 0.01), (0.5, 0.01), (0.9, 0.1)] {
+        let noise = Noise { drift: 0.1, drift_memory, load_order: 0.0, ..PLAIN };
+        let found = rates(&format!("budget at the true median, drift memory {drift_memory}"), &plan, |random| {
+            noise.run(random)
+        });
+        assert!(found.failed <= most_failed, "{found:?}");
+    }
+}

@@ -1,1 +1,169 @@
+//! Every family on a tiny shape.
 
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use candle_core::quantized::{GgmlDType, QTensor, gguf_file};
+use candle_core::{DType, Device, Shape, Tensor};
+use candle_nn::var_builder::SimpleBackend;
+use candle_nn::{Init, VarBuilder};
+use latency_gate_harness::protocol::{Prompt, Run};
+use latency_gate_harness::{Decoder, time_request};
+use serde_json::{Value, json};
+
+use super::decoder::CandleDecoder;
+use super::model_config::{FAMILIES, Family, normalize};
+use super::random::RandomWeights;
+use super::source::Source;
+use super::{Spec, Weights, families};
+use crate::config::Dtype;
+
+fn config(model_type: &str) -> Value {
+    json!({
+        "model_type": model_type, "hidden_size": 32, "intermediate_size": 32, "vocab_size": 64, "head_dim": 8,
+        "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 32,
+        "sliding_window": if model_type == "gemma3_text" { json!(16) } else { json!(null) }, "eos_token_id": [1, 2],
+    })
+}
+
+fn load(weights: Weights) -> CandleDecoder {
+    CandleDecoder::load(&Spec { weights, tokenizer: None, cuda: None, dtype: Dtype::F32 }).unwrap()
+}
+
+fn decode(decoder: &mut CandleDecoder, batch_size: usize) -> Vec<u32> {
+    let run = Run { prompt: Prompt::Tokens(vec![5, 900, 17]), output_tokens: 6, batch_size, paced: false };
+    time_request(decoder, &run, || Ok(())).unwrap().tokens
+}
+
+/// Tokens alone could agree by luck, since tiny random models repeat themselves.
+fn first_logits(decoder: &mut CandleDecoder) -> Vec<f32> {
+    decoder.reset().unwrap();
+    let ids = Tensor::new(&[[5_u32]], &Device::Cpu).unwrap();
+    decoder.model.logits(&ids, 0).unwrap().flatten_all().unwrap().to_vec1().unwrap()
+}
+
+fn assert_requests_start_fresh(decoder: &mut CandleDecoder, name: &str) -> Vec<u32> {
+    let fresh = first_logits(decoder);
+    assert!(fresh.iter().all(|logit| logit.is_finite()), "{name}");
+    let tokens = decode(decoder, 1);
+    assert_eq!(decode(decoder, 1), tokens, "{name}");
+    assert_eq!(first_logits(decoder), fresh, "{name}");
+    tokens
+}
+
+#[test]
+fn every_family_starts_each_request_fresh_and_decodes_batches() {
+    for (name, _) in FAMILIES {
+        let mut decoder = load(Weights::Random { config: config(name) });
+        let tokens = assert_requests_start_fresh(&mut decoder, name);
+        assert_eq!(decode(&mut decoder, 3), tokens, "{name}");
+    }
+}
+
+/// Random weights that remember what was asked of them.
+struct Remembering(Arc<Mutex<HashMap<String, Tensor>>>);
+
+impl SimpleBackend for Remembering {
+    fn get(&self, shape: Shape, name: &str, init: Init, dtype: DType, device: &Device) -> candle_core::Result<Tensor> {
+        let tensor = RandomWeights { tied_embeddings: false }.get(shape, name, init, dtype, device)?;
+        self.0.lock().unwrap().insert(name.to_owned(), tensor.clone());
+        Ok(tensor)
+    }
+
+    fn get_unchecked(&self, name: &str, _: DType, _: &Device) -> candle_core::Result<Tensor> {
+        candle_core::bail!("no shape for {name}")
+    }
+
+    fn contains_tensor(&self, _: &str) -> bool {
+        true
+    }
+}
+
+#[test]
+fn sharded_safetensors_give_the_model_that_was_saved() {
+    let tensors = Arc::default();
+    let weights = VarBuilder::from_backend(Box::new(Remembering(Arc::clone(&tensors))), DType::F32, Device::Cpu);
+    families::load(Family::Llama, &normalize(&config("llama"), Family::Llama), weights).unwrap();
+    let (folder, tensors) = (tempfile::tempdir().unwrap(), tensors.lock().unwrap());
+    let shard = |name: &str| if name.contains("layers.1") { "second.safetensors" } else { "first.safetensors" };
+    for file in ["first.safetensors", "second.safetensors"] {
+        let part: HashMap<_, _> = tensors.clone().into_iter().filter(|(name, _)| shard(name) == file).collect();
+        candle_core::safetensors::save(&part, folder.path().join(file)).unwrap();
+    }
+    let index = json!({ "weight_map": tensors.keys().map(|name| (name, shard(name))).collect::<HashMap<_, _>>() });
+    std::fs::write(folder.path().join("model.safetensors.index.json"), index.to_string()).unwrap();
+
+    let files = Source::open(".", None, folder.path()).unwrap().safetensors().unwrap();
+    let mut saved = load(Weights::Safetensors { config: config("llama"), files });
+    assert_eq!(first_logits(&mut saved), first_logits(&mut load(Weights::Random { config: config("llama") })));
+}
+
+/// One layer, with every tensor that any of the architectures asks for.
+fn write_gguf(architecture: &str, path: &Path) {
+    use gguf_file::Value::{F32, String as Text, U32};
+    let sizes = [
+        ("attention.head_count", 4),
+        ("attention.head_count_kv", 4),
+        ("attention.key_length", 8),
+        ("attention.value_length", 8),
+        ("attention.sliding_window", 16),
+        ("block_count", 1),
+        ("context_length", 32),
+        ("embedding_length", 32),
+        ("feed_forward_length", 32),
+        ("rope.dimension_count", 8),
+    ];
+    let numbers = sizes
+        .map(|(key, size)| (key, U32(size)))
+        .into_iter()
+        .chain([("attention.layer_norm_rms_epsilon", F32(1e-6)), ("rope.freq_base", F32(1e4))]);
+    let mut metadata: Vec<_> = numbers.map(|(key, value)| (format!("{architecture}.{key}"), value)).collect();
+    metadata.push(("general.architecture".into(), Text(architecture.into())));
+
+    let mut shapes = vec![
+        ("token_embd.weight".to_owned(), vec![64, 32]),
+        ("output.weight".into(), vec![64, 32]),
+        ("output_norm.weight".into(), vec![32]),
+    ];
+    let mut add = |names: &str, end: &str, shape: &[usize]| {
+        shapes.extend(names.split(' ').map(|name| (format!("blk.0.{name}.{end}"), shape.to_vec())))
+    };
+    add("attn_q attn_k attn_v attn_output ffn_gate ffn_down", "weight", &[32, 32]);
+    add("ffn_up", "weight", &[if architecture == "phi3" { 64 } else { 32 }, 32]);
+    add("attn_qkv", "weight", &[96, 32]);
+    add("attn_norm ffn_norm post_attention_norm post_ffw_norm", "weight", &[32]);
+    add("attn_q_norm attn_k_norm", "weight", &[8]);
+    if architecture == "qwen2" {
+        add("attn_q attn_k attn_v", "bias", &[32]);
+    }
+    let quantized = |(name, shape): (String, Vec<usize>)| {
+        let format = if shape.len() == 2 { GgmlDType::Q8_0 } else { GgmlDType::F32 };
+        let tensor = RandomWeights { tied_embeddings: false }
+            .get(shape.into(), &name, Init::Const(0.0), DType::F32, &Device::Cpu)
+            .unwrap();
+        (name, QTensor::quantize(&tensor, format).unwrap())
+    };
+    let tensors: Vec<_> = shapes.into_iter().map(quantized).collect();
+    let metadata: Vec<_> = metadata.iter().map(|(key, value)| (key.as_str(), value)).collect();
+    let tensors: Vec<_> = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
+    gguf_file::write(&mut std::fs::File::create(path).unwrap(), &metadata, &tensors).unwrap();
+}
+
+#[test]
+fn every_gguf_architecture_starts_each_request_fresh() {
+    for architecture in ["llama", "qwen2", "qwen3", "gemma3", "phi3"] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        write_gguf(architecture, file.path());
+        let mut decoder = load(Weights::Gguf(file.path().into()));
+        assert_requests_start_fresh(&mut decoder, architecture);
+        assert_eq!(decoder.dtype().as_deref(), Some("q8_0"));
+    }
+}
+
+#[test]
+fn nested_rope_parameters_are_not_lost() {
+    let mut newer = config("llama");
+    newer["rope_parameters"] = json!({ "rope_type": "default", "rope_theta": 100_000.0 });
+    assert_eq!(normalize(&newer, Family::Llama)["rope_theta"], 100_000.0);
+}

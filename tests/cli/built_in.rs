@@ -1,0 +1,59 @@
+//! The built-in target on a tiny model with random weights. Its timings are real, so none is asserted.
+
+use crate::project::{Project, Run};
+
+const MODEL: &str = r#"{"model_type":"llama","hidden_size":8,"intermediate_size":8,"vocab_size":32,
+    "num_hidden_layers":1,"num_attention_heads":2,"max_position_embeddings":64}"#;
+
+fn tiny() -> Project {
+    let project = Project::empty();
+    project.write("tiny/config.json", MODEL);
+    project.gate("init --model ./tiny --check tpot.p50=100000%").exits(0);
+    project.edit("thresholds.yaml", "device: auto", "device: cpu, weights: random");
+    project.edit("thresholds.yaml", "total.p95: { tolerance: 10% }", "total.p95: { tolerance: 100000% }");
+    project.edit("thresholds.yaml", "time_limit: 10m", "probe: false");
+    project
+}
+
+#[test]
+fn the_config_that_init_writes_is_blessed_and_checked_outside_git() {
+    let project = tiny();
+    project.gate("bless --testbed lab").exits(0);
+    assert!(project.read("baselines/lab.json").len() < 200_000);
+    let run = project.json("check --testbed lab").exits(0);
+    assert!(run.has_note("no_repository_code") && !run.has_note("outputs_differ"));
+
+    project.edit("tiny/config.json", "\"num_hidden_layers\":1", "\"num_hidden_layers\":2");
+    let run = project.json("check --testbed lab").exits(0).says("in 1 layers").says("in 2 layers");
+    assert!(!run.has_note("no_repository_code"));
+}
+
+#[test]
+fn what_cannot_be_measured_is_exit_3_with_the_next_step() {
+    for (file, from, to, message) in [
+        ("tiny/config.json", "llama", "gpt2", "does not support the architecture `gpt2`"),
+        ("thresholds.yaml", "[16, 32]", "[60]", "the model's context is 64"),
+        ("thresholds.yaml", ", weights: random", "", "set `weights: random`"),
+        ("thresholds.yaml", "./tiny", "./absent", "there is no absent/config.json"),
+        ("thresholds.yaml", "./tiny", "nobody/nothing", "HF_HUB_OFFLINE"),
+        ("thresholds.yaml", "device: cpu", "device: cuda", "set `device: cpu`"),
+        ("thresholds.yaml", "tokens: [16, 32]", "file: tiny/config.json.txt", "need a tokenizer.json"),
+    ] {
+        let project = tiny();
+        project.write("tiny/config.json.txt", "a prompt");
+        project.edit(file, from, to);
+        project.gate("profile").exits(3).says(message).says("\nhelp: ");
+    }
+}
+
+#[test]
+fn a_hub_that_cannot_be_reached_or_lacks_the_model_is_told_apart() {
+    let project = tiny();
+    project.edit("thresholds.yaml", "./tiny", "nobody/nothing");
+    let profile = |url: &str| {
+        Run::of(project.gate_command("profile").env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", url)).exits(3)
+    };
+    profile(&crate::github_mock::GitHub::start().url).says("the hub has no config.json for the model nobody/nothing");
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    profile(&format!("http://{closed}")).says("cannot download nobody/nothing").says("check the network");
+}

@@ -1,0 +1,133 @@
+//! A pull request is judged by its base's rules, and for its own share.
+
+use serde_json::{Value, json};
+
+use crate::project::{BASELINE, CONFIG, Project, Run, percent};
+
+const CHECK: &str = "check --pull-request-base main";
+
+/// A branch off a main that has `on_main` committed on top of what was blessed.
+fn branch(config: &str, on_main: &str) -> Project {
+    let project = Project::blessed(config);
+    project.set(on_main);
+    project.commit();
+    project.git("switch --quiet --create feature");
+    project
+}
+
+fn in_workflow(project: &Project, name: &str, event: &Value) -> Run {
+    project.write("../event.json", &event.to_string());
+    let mut command = project.gate_command("check --message-format json");
+    Run::of(command.env("GITHUB_EVENT_NAME", name).env("GITHUB_EVENT_PATH", project.outside("event.json")))
+}
+
+#[test]
+fn it_fails_for_its_own_share_or_for_crossing_and_not_for_what_main_carries() {
+    for (main, own, verdict, shares) in [
+        ("GAP=12", "GAP=12.12", "inconclusive", (1.0, 20.0)),
+        ("GAP=12", "GAP=13.2", "regression", (10.0, 20.0)),
+        ("GAP=10.45", "GAP=10.5545", "regression", (1.0, 4.5)),
+    ] {
+        let project = branch(CONFIG, main);
+        project.set(own);
+        let blame = &project.json(CHECK).verdict(verdict).check("chat", "tpot.p50")["blame"];
+        assert_eq!((percent(&blame["own"]), percent(&blame["inherited"])), shares);
+    }
+    let project = branch(CONFIG, "GAP=12");
+    project.gate(CHECK).exits(0).says("This change +0.0%, already on the base branch +20.0%");
+    project.gate("check").exits(1);
+}
+
+#[test]
+fn loosening_its_own_rules_does_not_help_it_and_heads_the_report() {
+    for (from, to, told) in [
+        ("tolerance: 5%", "tolerance: 50%", "tolerance raised from 5% to 50%"),
+        ("      tpot.p50: { tolerance: 5% }\n", "", "tpot.p50 is removed"),
+        ("testbed: lab", "testbed: other", "`testbed` is changed"),
+    ] {
+        let project = branch(CONFIG, "");
+        project.set("GAP=12");
+        project.edit("thresholds.yaml", from, to);
+        let shown = project.gate(CHECK).exits(1).stdout;
+        assert!(shown.lines().nth(2).unwrap().contains(told), "{shown}");
+    }
+}
+
+#[test]
+fn blessing_itself_takes_a_reason_which_covers_only_what_was_blessed() {
+    let project = branch(&CONFIG.replace("tolerance: 5%", "tolerance: 5%, budget: 11ms"), "");
+    project.set("GAP=12");
+    project.edit("thresholds.yaml", "11ms", "13ms");
+    project.commit();
+    project.bless();
+    project.gate(CHECK).exits(1).says("with no reason given");
+
+    project.gate("bless --reason better-answers").exits(0);
+    let run = project.json(CHECK).verdict("pass");
+    assert_eq!(
+        (&run.check("chat", "tpot.p50")["accepted"], run.change("chat", "tpot.p50")),
+        (&json!("better-answers"), 20.0)
+    );
+    assert!(project.gate(CHECK).stdout.starts_with("Accepted"));
+    project.set("GAP=12.9");
+    project.gate(CHECK).exits(1).says("also fails against the pull request's own baseline");
+}
+
+#[test]
+fn a_reason_that_is_already_on_main_accepts_nothing() {
+    let project = Project::with(CONFIG);
+    project.gate("bless --reason once").exits(0);
+    project.commit();
+    project.set("GAP=12");
+    project.json(CHECK).verdict("regression");
+    std::fs::remove_file(project.root.join(BASELINE)).unwrap();
+    project.gate(CHECK).exits(1).says("`baselines/lab.json` is removed");
+}
+
+#[test]
+fn it_can_bring_the_first_baseline_or_a_new_scenario_with_its_baseline() {
+    let project = Project::with(CONFIG);
+    project.git("switch --quiet --create first");
+    project.bless();
+    assert!(project.json(CHECK).verdict("pass").has_note("new_baseline"));
+
+    let project = branch(CONFIG, "");
+    let added = "  new: { target: engine, prompts: { tokens: [8] }, output_tokens: 2, checks: { ttft.p50: { tolerance: 5% } } }\n";
+    project.write("thresholds.yaml", &format!("{CONFIG}{added}"));
+    project.gate(CHECK).exits(2).says("bless");
+    project.bless();
+    assert_eq!(project.json(CHECK).verdict("inconclusive").check("new", "ttft.p50")["no_baseline"], true);
+}
+
+#[test]
+fn in_a_shallow_test_merge_the_base_is_the_first_parent_and_not_the_events() {
+    let origin = branch(CONFIG, "");
+    let stale_base = origin.git("rev-parse main");
+    origin.write("notes.txt", "harmless");
+    let head = origin.commit();
+    origin.git("switch --quiet main");
+    origin.set("GAP=12");
+    let base = origin.commit();
+    origin.git("switch --quiet --create merge");
+    origin.git("merge --quiet --no-edit feature");
+    let runner = origin.clone("runner", "--depth=1 --branch=merge");
+
+    let event = json!({ "pull_request": { "base": { "sha": stale_base }, "head": { "sha": head } } });
+    in_workflow(&runner, "pull_request", &event).verdict("inconclusive").says("base branch already carries");
+    in_workflow(&runner, "merge_group", &json!({ "merge_group": { "base_sha": base } })).verdict("inconclusive");
+    for name in ["push", "schedule"] {
+        in_workflow(&runner, name, &json!({})).verdict("regression");
+    }
+    in_workflow(&runner, "merge_group", &json!({ "merge_group": { "base_sha": "1".repeat(40) } })).exits(3);
+}
+
+#[test]
+fn nothing_is_built_or_run_under_an_event_that_has_secrets() {
+    let project = branch(CONFIG, "");
+    project.take_log();
+    let fork = json!({ "repository": { "full_name": "acme/demo" }, "workflow_run": { "head_repository": { "full_name": "fork/demo" } } });
+    for name in ["pull_request_target", "workflow_run"] {
+        in_workflow(&project, name, &fork).exits(2).says("secrets");
+    }
+    assert_eq!(project.take_log(), [""; 0]);
+}

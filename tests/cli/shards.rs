@@ -1,0 +1,60 @@
+//! One gate over several machines.
+
+use crate::project::{CONFIG, Project, ROUTE, Run};
+
+/// `search` has no checks of its own and runs on the second shard, so only the route can catch its slowdown.
+fn two_scenarios() -> Project {
+    let search = "  search: { target: engine, prompts: { tokens: [4] }, output_tokens: 4 }\n";
+    Project::blessed(&format!("{CONFIG}{search}{}", ROUTE.replace("call: chat }]", "call: search }]")))
+}
+
+fn merged(project: &Project, options: &str) -> Run {
+    for index in 1..=3 {
+        project.gate(&format!("check --shard {index}/3 --out ../{index}.json {options}")).exits(0);
+    }
+    project.json("merge ../3.json ../1.json ../2.json")
+}
+
+#[test]
+fn a_route_across_shards_gets_the_verdict_of_one_machine() {
+    let project = two_scenarios();
+    assert_eq!(merged(&project, "").verdict("pass").report()["checks"].as_array().unwrap().len(), 3);
+    project.set("SHORT_TTFT=152");
+    for options in ["", "--stored"] {
+        let whole = project.json(&format!("check {options}")).verdict("regression");
+        let sharded = merged(&project, options).verdict("regression");
+        assert_eq!([&whole, &sharded].map(|run| run.change("answer", "total.p95")), [20.0; 2]);
+        assert_eq!(sharded.check("answer", "total.p95")["driver"]["scenario"], "search");
+    }
+    let second: serde_json::Value = serde_json::from_str(&project.read("../2.json")).unwrap();
+    assert_eq!(second["scenarios"].as_object().unwrap().keys().collect::<Vec<_>>(), ["search"]);
+}
+
+#[test]
+fn a_routes_slowdown_can_be_accepted_across_shards() {
+    let project = two_scenarios();
+    project.git("switch --quiet --create feature");
+    project.set("SHORT_TTFT=152");
+    project.commit();
+    project.gate("bless --reason reranking").exits(0);
+    assert_eq!(
+        merged(&project, "--pull-request-base main").verdict("pass").check("answer", "total.p95")["accepted"],
+        "reranking"
+    );
+}
+
+#[test]
+fn a_missing_repeated_failed_or_foreign_shard_is_an_error() {
+    let project = two_scenarios();
+    merged(&project, "").verdict("pass");
+    project.gate("merge ../1.json ../3.json").exits(3).says("shard 2/3 is missing");
+    project.gate("merge").exits(3).says("every shard is missing");
+    project.gate("merge ../1.json ../1.json ../3.json").exits(2).says("twice");
+    project.commit();
+    project.gate("check --shard 2/3 --out ../2.json").exits(0);
+    project.gate("merge ../1.json ../2.json ../3.json").exits(2).says("not of one commit");
+    project.set("FAULT=crash");
+    project.gate("check --shard 2/3 --out ../2.json").exits(3);
+    project.gate("merge ../1.json ../2.json ../3.json").exits(3).says("index out of bounds");
+    project.gate("check --shard 0/3").exits(2);
+}

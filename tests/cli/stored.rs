@@ -1,0 +1,43 @@
+//! Comparing with stored numbers.
+
+use serde_json::Value;
+
+use crate::project::{BASELINE, CONFIG, Project, Run};
+
+#[test]
+fn stored_numbers_need_no_git_and_run_one_side() {
+    let project = Project::with(&format!("{CONFIG}reference: stored\n"));
+    std::fs::remove_dir_all(project.root.join(".git")).unwrap();
+    project.gate("bless").exits(0);
+    assert_eq!(project.json("check").verdict("pass").report()["reference"], "stored");
+    project.set("GAP=12");
+    assert!(project.json("check").verdict("regression").report()["targets"]["engine"]["baseline"].is_null());
+    project.gate("check --testbed laptop").exits(2).says("no baseline");
+}
+
+#[test]
+fn appended_runs_widen_the_interval_by_the_machines_variation() {
+    let project = Project::blessed(CONFIG);
+    let with_gap = |words, gap| Run::of(project.gate_command(words).env("GAP", gap));
+    with_gap("check --stored", "12").exits(1);
+    for gap in ["12", "9", "11", "10"] {
+        with_gap("bless --append", gap).exits(0);
+    }
+    with_gap("check --stored --message-format json", "12").verdict("inconclusive");
+    with_gap("check --stored", "40").exits(1);
+    project.set("TTFT=99");
+    project.commit();
+    project.gate("bless --append").exits(2).says("other sources");
+}
+
+#[test]
+fn a_machine_that_the_probe_finds_slower_is_inconclusive_and_not_red() {
+    let project = Project::blessed(CONFIG);
+    let mut baseline: Value = serde_json::from_str(&project.read(BASELINE)).unwrap();
+    // No real machine is this fast, so the probe now must come out slower.
+    baseline["runs"][0]["probe"] = serde_json::json!({ "compute_ms": 0.001, "memory_ms": 0.001 });
+    project.write(BASELINE, &baseline.to_string());
+    project.edit("thresholds.yaml", "probe: false", "time_limit: 1us");
+    project.set("GAP=13");
+    assert!(project.json("check --stored").verdict("inconclusive").has_note("machine_changed"));
+}

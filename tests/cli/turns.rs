@@ -1,0 +1,103 @@
+//! How the two sides alternate, read from the workers' own log.
+
+use crate::project::{CONFIG, Project};
+
+/// The baseline's worker calls itself `a`, and the candidate's `b`.
+fn named_sides(config: &str, both: &str, candidate: &str) -> Project {
+    let project = Project::with(config);
+    project.set(&format!("NAME=a {both}"));
+    project.commit();
+    project.bless();
+    project.set(&format!("NAME=b {both} {candidate}"));
+    project.take_log();
+    project
+}
+
+fn sides_of(log: &[String], event: &str) -> String {
+    log.iter().filter_map(|line| line.strip_prefix(event)?.split_whitespace().next()).collect()
+}
+
+#[test]
+fn on_a_cpu_the_sides_alternate_by_token_and_in_load_order() {
+    let project = named_sides(CONFIG, "", "");
+    assert_eq!(project.json("check").verdict("pass").report()["targets"]["engine"]["turns"], "token");
+    let log = project.take_log();
+    assert!(sides_of(&log, "start").starts_with("abbaabba"));
+    assert!(sides_of(&log, "token").starts_with("ababababbabababa"));
+}
+
+#[test]
+fn on_a_gpu_or_without_pacing_they_alternate_by_request() {
+    for settings in ["DEVICE=cuda:0", "CAN_PACE=false"] {
+        let project = named_sides(CONFIG, settings, "");
+        assert_eq!(project.json("check").verdict("pass").report()["targets"]["engine"]["turns"], "request");
+        // Two passes of warm-up each, then the two requests.
+        assert!(sides_of(&project.take_log(), "request").starts_with("aabbabba"));
+    }
+}
+
+#[test]
+fn a_cost_that_token_turns_hide_moves_the_gate_to_request_turns_and_fails() {
+    let project = named_sides(CONFIG, "", "STRAIGHT_GAP=12");
+    let run = project.json("check").verdict("regression").says("+0.0% in token turns and by +20.0% straight through");
+    assert_eq!(
+        (run.change("chat", "tpot.p50"), run.report()["targets"]["engine"]["turns"].as_str()),
+        (20.0, Some("request"))
+    );
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn sides_that_do_not_fit_together_run_one_at_a_time_in_abba_order() {
+    let project = named_sides(&CONFIG.replace("probe: false", "probe: false, memory: 1kB"), "", "");
+    project.json("check").verdict("pass").says("do not fit in memory together");
+    let mut lives = project.take_log();
+    lives.retain(|line| !line.starts_with("request"));
+    assert!(lives.chunks(2).all(|life| life[0].starts_with("start") && life[1].starts_with("end")), "{lives:?}");
+    assert!(sides_of(&lives, "start").starts_with("abbaabba"));
+}
+
+#[test]
+fn a_side_that_runs_out_of_memory_is_tried_alone_before_it_is_blamed() {
+    let project = named_sides(CONFIG, "FAULT=crowded", "");
+    assert_eq!(project.json("check").verdict("pass").report()["targets"]["engine"]["turns"], "process");
+    project.set("FAULT=killed");
+    project.gate("check").exits(3).says("tried again alone").says("run out of memory");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn both_sides_get_the_same_core_and_the_waiting_one_is_stopped() {
+    let look_around = r#"; grep Cpus_allowed_list /proc/$$/status >>"$LOG"
+        other=$(sed -n 's/^start a //p' "$LOG" | tail -n 1)
+        if [ $NAME = b ] && [ -d "/proc/${other:-none}" ]; then
+          until grep -q 'State:.T' /proc/$other/status; do :; done; echo stopped a >>"$LOG"
+        fi"#;
+    let project = named_sides(&CONFIG.replace("probe: false", "probe: false, cores: 1, timeout: 60s"), look_around, "");
+    project.json("check").verdict("pass");
+    let log = project.take_log();
+    let mut cores: Vec<&str> = log.iter().filter_map(|line| line.strip_prefix("Cpus_allowed_list:\t")).collect();
+    cores.dedup();
+    assert!(matches!(cores[..], [core] if core.parse::<usize>().is_ok()), "{cores:?}");
+    assert!(sides_of(&log, "stopped").starts_with("aaa"));
+}
+
+#[test]
+fn a_decided_scenario_stops_using_time() {
+    let slow = "  stalls: { target: engine, prompts: { tokens: [8] }, output_tokens: 9, checks: { tbt.tail: { tolerance: 10% } } }\n";
+    let run = Project::blessed(&format!("{CONFIG}{slow}")).json("check").verdict("pass");
+    let rounds = |name: &str| run.report()["scenarios"][name]["candidate"]["rounds"].as_u64();
+    assert_eq!((rounds("chat"), rounds("stalls")), (Some(6), Some(10)));
+}
+
+#[test]
+fn out_of_time_the_gate_says_what_would_settle_a_check_and_still_fails_a_slowdown() {
+    let project = Project::with(&format!(
+        "{}      tbt.tail: {{ tolerance: 50% }}\n",
+        CONFIG.replace("probe: false", "probe: false, time_limit: 1us")
+    ));
+    project.gate("bless").exits(0).says("`measure.time_limit` allows 0");
+    project.gate("check").exits(0).says("Inconclusive").says("it needs 300 samples and has 12");
+    project.set("GAP=11");
+    assert_eq!(project.json("check").verdict("regression").check("chat", "tpot.p50")["rounds"], 10);
+}
