@@ -24,6 +24,9 @@ const SECRETS: [&str; 6] = [
     "ACTIONS_ID_TOKEN_REQUEST_TOKEN",
 ];
 
+/// Through these files a build could steer the workflow's later steps, which do have a token.
+const WORKFLOW_FILES: [&str; 5] = ["GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT", "GITHUB_STATE", "GITHUB_STEP_SUMMARY"];
+
 /// Set by whatever started the gate, these would make both sides use one toolchain or one repository.
 const INHERITED_CONTEXT: [&str; 6] =
     ["RUSTUP_TOOLCHAIN", "CARGO", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"];
@@ -38,7 +41,7 @@ fn live_groups() -> MutexGuard<'static, Vec<Pid>> {
 pub fn command(program: impl AsRef<OsStr>, folder: &Path) -> Command {
     let mut command = Command::new(program);
     command.current_dir(folder).env("PWD", folder).stdin(Stdio::null());
-    for name in SECRETS.iter().chain(&INHERITED_CONTEXT) {
+    for name in SECRETS.iter().chain(&WORKFLOW_FILES).chain(&INHERITED_CONTEXT) {
         command.env_remove(name);
     }
     command

@@ -96,8 +96,11 @@ impl<'a> Session<'a> {
     pub fn run_for(&mut self, rounds: usize) -> Result<()> {
         while self.rounds < rounds {
             self.round(None)?;
-            let left = self.time_for(rounds - self.rounds);
-            self.show_progress(format!("of {rounds}, about {} left", report::text::seconds(left.as_secs_f64())));
+            let left = report::text::seconds(self.time_for(rounds - self.rounds).as_secs_f64());
+            self.show_progress(format!(
+                "of {rounds}{}",
+                if self.rounds < rounds { format!(", about {left} left") } else { String::new() }
+            ));
         }
         Ok(())
     }

@@ -10,10 +10,10 @@ use crate::error::{Error, Result};
 use crate::machine::{self, Gpu};
 use crate::record::Record;
 use crate::stats::describe::median;
-use crate::target::worker::Worker;
+use crate::target::worker::{Loading, Worker};
 use crate::verdict::{Note, Sides, TargetFacts, WorkerFacts};
 
-/// The candidate may need a little more than the side that was measured.
+/// A later round may need a little more than the first.
 const MEMORY_MARGIN: f64 = 1.1;
 
 pub struct Pair<'a> {
@@ -75,30 +75,58 @@ impl<'a> Pair<'a> {
         if jobs.is_empty() {
             return Ok(());
         }
-        // The side that loads second can run a percent or two faster, so each does so equally often.
-        let order = if round.is_multiple_of(2) { [BASELINE, CANDIDATE] } else { [CANDIDATE, BASELINE] };
-        let mut runners = Vec::new();
-        for side in order {
-            let Some(entrant) = self.targets[side] else { continue };
-            let gpu_free_before = conditions.machine.gpu.as_ref().and_then(Gpu::free_memory_bytes);
-            let worker = self.start(side, entrant, &jobs, conditions)?;
-            let loaded_first = self.has_both_sides().then_some(side == order[0]);
-            if self.turns.is_none() && loaded_first == Some(true) && !fits_twice(&worker, gpu_free_before, conditions) {
-                self.move_to(Turns::Process, "the two sides do not fit in memory together");
-            }
-            let mut runner = Runner { worker, side, round, loaded_first };
-            if self.shares_memory() {
-                runner.worker.pause();
-                runners.push(runner);
-            } else {
-                jobs.iter().try_for_each(|job| turns::by_request(std::slice::from_mut(&mut runner), job, records))?;
-            }
+        if self.shares_memory() && self.facts.iter().any(Option::is_none) {
+            self.try_each_alone(&jobs, conditions)?;
         }
-        if runners.is_empty() {
+        let order = if round.is_multiple_of(2) { [BASELINE, CANDIDATE] } else { [CANDIDATE, BASELINE] };
+        let has_both_sides = self.has_both_sides();
+        let runner =
+            |side, worker| Runner { worker, side, round, loaded_first: has_both_sides.then_some(side == order[0]) };
+        if !self.shares_memory() {
+            for side in order {
+                let Some(worker) = self.start_alone(side, &jobs, conditions)? else { continue };
+                let mut alone = [runner(side, worker)];
+                jobs.iter().try_for_each(|job| turns::by_request(&mut alone, job, records))?;
+            }
             return Ok(());
+        }
+
+        // Both load at once. In turn, the first would get the system's scattered free pages and the second
+        // whole blocks, which has made the same code 9% faster.
+        let loading = order.map(|side| self.load(side, conditions));
+        let mut runners = Vec::new();
+        for (side, loading) in order.into_iter().zip(loading) {
+            runners.extend(
+                loading.map(|loading| self.finish_loading(loading?)).transpose()?.map(|worker| runner(side, worker)),
+            );
+        }
+        runners.iter().for_each(|runner| runner.worker.pause());
+        for Runner { worker, .. } in &mut runners {
+            self.repeat_warm_up(worker, &jobs)?;
+            worker.pause();
         }
         let take_turns = if self.settle_turns(&runners) == Turns::Token { turns::by_token } else { turns::by_request };
         jobs.iter().try_for_each(|job| take_turns(&mut runners, job, records))
+    }
+
+    /// Finds each side's load time, warm-up and memory, undisturbed by the other.
+    fn try_each_alone(&mut self, jobs: &[Job], conditions: &Conditions) -> Result<()> {
+        let gpu_free = || conditions.machine.gpu.as_ref().and_then(Gpu::free_memory_bytes).unwrap_or(u64::MAX);
+        let (mut host_needed, mut gpu_needed) = (0, 0);
+        for side in [BASELINE, CANDIDATE] {
+            let before = gpu_free();
+            let worker = self.start_alone(side, jobs, conditions);
+            // It had the memory to itself, so there is nothing to try again.
+            let worker = worker.map_err(|error| Error { out_of_memory: false, ..error })?;
+            host_needed += worker.as_ref().and_then(Worker::peak_memory_bytes).unwrap_or(0);
+            gpu_needed = before.saturating_sub(gpu_free()).saturating_add(gpu_needed);
+        }
+        let fits = |needed: u64, free: u64| needed as f64 * MEMORY_MARGIN <= free as f64;
+        let host_free = machine::available_memory_bytes().min(conditions.settings.memory_bytes.unwrap_or(u64::MAX));
+        if self.turns.is_none() && !(fits(host_needed, host_free) && fits(gpu_needed, gpu_free())) {
+            self.move_to(Turns::Process, "the two sides do not fit in memory together");
+        }
+        Ok(())
     }
 
     fn settle_turns(&mut self, runners: &[Runner]) -> Turns {
@@ -111,19 +139,36 @@ impl<'a> Pair<'a> {
         *self.turns.get_or_insert(if can_pace && on_cpu { Turns::Token } else { Turns::Request })
     }
 
-    /// A loaded and warm worker.
-    fn start(&mut self, side: usize, entrant: Entrant, jobs: &[Job], conditions: &Conditions) -> Result<Worker> {
-        let Entrant { name, launch } = entrant;
+    /// `None` if this pair has no such side.
+    fn load(&self, side: usize, conditions: &Conditions) -> Option<Result<Loading>> {
+        let Entrant { name, launch } = self.targets[side]?;
         let label = format!("the {} `{name}`", if side == BASELINE { "baseline's target" } else { "target" });
-        let mut worker = Worker::start(launch, label, conditions.cores.as_ref(), conditions.settings.timeout)?;
-        self.require_same_device(&worker.ready.device)?;
-        self.loads_ms[side].push(worker.ready.load_ms);
+        Some(Loading::start(launch, label, conditions.cores.as_ref(), conditions.settings.timeout))
+    }
 
+    fn finish_loading(&self, loading: Loading) -> Result<Worker> {
+        let worker = loading.finish()?;
+        match self.facts.iter().flatten().find(|facts| facts.device != worker.ready.device) {
+            Some(other) => Err(devices_differ(&self.name(), &other.device, &worker.ready.device)),
+            None => Ok(worker),
+        }
+    }
+
+    /// As many passes on both sides, or one would be the warmer.
+    fn repeat_warm_up(&self, worker: &mut Worker, jobs: &[Job]) -> Result<()> {
+        let passes = self.facts.iter().flatten().map(|facts| warm_up::passes_needed(&facts.warm_up)).max();
+        (0..passes.unwrap_or(1)).try_for_each(|_| warm_up::pass(worker, jobs).map(drop))
+    }
+
+    /// A loaded and warm worker, if this pair has such a side.
+    fn start_alone(&mut self, side: usize, jobs: &[Job], conditions: &Conditions) -> Result<Option<Worker>> {
+        let Some((Entrant { name, launch }, loading)) = self.targets[side].zip(self.load(side, conditions)) else {
+            return Ok(None);
+        };
+        let mut worker = self.finish_loading(loading?)?;
+        self.loads_ms[side].push(worker.ready.load_ms);
         if self.facts[side].is_some() {
-            // As many on both sides, or one would be the warmer.
-            let passes = self.facts.iter().flatten().map(|facts| warm_up::passes_needed(&facts.warm_up)).max();
-            (0..passes.unwrap_or(1)).try_for_each(|_| warm_up::pass(&mut worker, jobs).map(drop))?;
-            return Ok(worker);
+            return self.repeat_warm_up(&mut worker, jobs).map(|()| Some(worker));
         }
         let most = conditions.settings.max_warm_up;
         let warm_up = warm_up::until_settled(most, || warm_up::pass(&mut worker, jobs))?;
@@ -142,26 +187,11 @@ impl<'a> Pair<'a> {
             warm_up,
             peak_memory_bytes: worker.peak_memory_bytes(),
         });
-        Ok(worker)
-    }
-
-    fn require_same_device(&self, device: &str) -> Result<()> {
-        let other = self.facts.iter().flatten().find(|facts| facts.device != device);
-        other.map_or(Ok(()), |other| Err(devices_differ(&self.name(), &other.device, device)))
+        Ok(Some(worker))
     }
 }
 
 pub fn devices_differ(name: &str, before: &str, now: &str) -> Error {
     Error::measure(format!("`{name}` ran on {before} and then on {now}, so its timings say nothing about the code"))
         .next("give both sides one device; if the move is intended, run `cargo latency-gate bless`")
-}
-
-/// Whether a second worker like this warm one has room.
-fn fits_twice(worker: &Worker, gpu_free_before: Option<u64>, conditions: &Conditions) -> bool {
-    let fits = |needed: u64, free: u64| needed as f64 * MEMORY_MARGIN <= free as f64;
-    let peak = worker.peak_memory_bytes().unwrap_or(0);
-    let allowed = conditions.settings.memory_bytes.map_or(u64::MAX, |limit| limit.saturating_sub(peak));
-    let gpu_free = conditions.machine.gpu.as_ref().and_then(Gpu::free_memory_bytes);
-    fits(peak, machine::available_memory_bytes().min(allowed))
-        && gpu_free_before.zip(gpu_free).is_none_or(|(before, now)| fits(before.saturating_sub(now), now))
 }

@@ -24,9 +24,9 @@ pub fn until_settled(most: usize, mut pass: impl FnMut() -> Result<f64>) -> Resu
     Ok(warm_up)
 }
 
-/// What later rounds repeat: the passes that the first round found to be cold, and at least one.
-pub fn passes_needed(first_round: &WarmUp) -> usize {
-    first_round.passes_ms.len().saturating_sub(if first_round.settled { 2 } else { 0 }).max(1)
+/// What later starts repeat: the passes that the first found to be cold, and at least one.
+pub fn passes_needed(first: &WarmUp) -> usize {
+    first.passes_ms.len().saturating_sub(if first.settled { 2 } else { 0 }).max(1)
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ pub fn finding(check: &CheckResult) -> Option<String> {
         });
     let over_budget = check
         .budget
-        .filter(|budget| check.breaks_budget() || !budget.enforced && budget.candidate_ms.is_over(budget.limit_ms))
+        .filter(|budget| check.breaks_budget() || !budget.enforced && budget.candidate_ms.value > Some(budget.limit_ms))
         .map(|budget| {
             format!(
                 "is {}, over its budget of {}",

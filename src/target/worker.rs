@@ -31,19 +31,28 @@ pub struct Worker {
     link: Link,
 }
 
-impl Worker {
-    /// Starts the worker and waits until it has loaded. `label` opens its errors.
+/// A worker that has been started and has not yet said that it is ready.
+pub struct Loading(Link);
+
+impl Loading {
+    /// `label` opens the worker's errors.
     pub fn start(launch: &Launch, label: String, cores: Option<&Cores>, timeout: Duration) -> Result<Self> {
-        let mut link = Link::open(launch, label, cores, timeout)?;
+        Link::open(launch, label, cores, timeout).map(Self)
+    }
+
+    pub fn finish(self) -> Result<Worker> {
+        let Self(mut link) = self;
         match link.receive("loading")? {
-            FromWorker::Ready(ready) if (1..=protocol::VERSION).contains(&ready.protocol) => Ok(Self { ready, link }),
+            FromWorker::Ready(ready) if (1..=protocol::VERSION).contains(&ready.protocol) => Ok(Worker { ready, link }),
             FromWorker::Ready(ready) => Err(link
                 .error(format!("speaks protocol {}, and this gate knows up to {}", ready.protocol, protocol::VERSION))
                 .next("upgrade cargo-latency-gate")),
             _ => Err(link.broke_protocol("did not begin with `ready`")),
         }
     }
+}
 
+impl Worker {
     pub fn run(&mut self, run: &Run) -> Result<Timings> {
         let mut answer = self.begin(run)?;
         loop {

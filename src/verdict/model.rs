@@ -289,7 +289,7 @@ pub struct WorkerFacts {
     pub binary_hash: Option<String>,
     pub device: String,
     pub dtype: Option<String>,
-    /// The median over rounds.
+    /// The median of the times that it loaded alone.
     pub load_ms: f64,
     pub warm_up: WarmUp,
     pub peak_memory_bytes: Option<u64>,
@@ -298,7 +298,7 @@ pub struct WorkerFacts {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct WarmUp {
-    /// The first round's passes over every prompt shape.
+    /// The first start's passes over every prompt shape.
     pub passes_ms: Vec<f64>,
     pub settled: bool,
 }

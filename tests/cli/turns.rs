@@ -20,10 +20,12 @@ fn sides_of(log: &[String], event: &str) -> String {
 #[test]
 fn on_a_cpu_the_sides_alternate_by_token_and_in_load_order() {
     let project = named_sides(CONFIG, "", "");
-    assert_eq!(project.json("check").verdict("pass").report()["targets"]["engine"]["turns"], "token");
-    let log = project.take_log();
-    assert!(sides_of(&log, "start").starts_with("abbaabba"));
-    assert!(sides_of(&log, "token").starts_with("ababababbabababa"));
+    assert_eq!(project.json("check --records ..").verdict("pass").report()["targets"]["engine"]["turns"], "token");
+    assert!(sides_of(&project.take_log(), "token").starts_with("ababababbabababa"));
+    for line in project.read("../candidate.jsonl").lines() {
+        let record: serde_json::Value = serde_json::from_str(line).unwrap();
+        assert_eq!(record["loaded_first"], record["round"].as_u64().unwrap() % 2 == 1);
+    }
 }
 
 #[test]
@@ -31,8 +33,8 @@ fn on_a_gpu_or_without_pacing_they_alternate_by_request() {
     for settings in ["DEVICE=cuda:0", "CAN_PACE=false"] {
         let project = named_sides(CONFIG, settings, "");
         assert_eq!(project.json("check").verdict("pass").report()["targets"]["engine"]["turns"], "request");
-        // Two passes of warm-up each, then the two requests.
-        assert!(sides_of(&project.take_log(), "request").starts_with("aabbabba"));
+        // Two passes each alone, one each in the first round, then the two requests.
+        assert!(sides_of(&project.take_log(), "request").starts_with("aabbababba"));
     }
 }
 
@@ -54,25 +56,26 @@ fn sides_that_do_not_fit_together_run_one_at_a_time_in_abba_order() {
     let mut lives = project.take_log();
     lives.retain(|line| !line.starts_with("request"));
     assert!(lives.chunks(2).all(|life| life[0].starts_with("start") && life[1].starts_with("end")), "{lives:?}");
-    assert!(sides_of(&lives, "start").starts_with("abbaabba"));
+    assert!(sides_of(&lives, "start").strip_prefix("ab").unwrap().starts_with("abbaabba"));
 }
 
 #[test]
 fn a_side_that_runs_out_of_memory_is_tried_alone_before_it_is_blamed() {
     let project = named_sides(CONFIG, "FAULT=crowded", "");
-    assert_eq!(project.json("check").verdict("pass").report()["targets"]["engine"]["turns"], "process");
+    let run = project.json("check").verdict("pass").says("tried again alone");
+    assert_eq!(run.report()["targets"]["engine"]["turns"], "process");
     project.set("FAULT=killed");
-    project.gate("check").exits(3).says("tried again alone").says("run out of memory");
+    project.gate("check").exits(3).says("run out of memory");
 }
 
 #[cfg(target_os = "linux")]
 #[test]
 fn both_sides_get_the_same_core_and_the_waiting_one_is_stopped() {
-    let look_around = r#"; grep Cpus_allowed_list /proc/$$/status >>"$LOG"
-        other=$(sed -n 's/^start a //p' "$LOG" | tail -n 1)
+    let look_around = r#"ON_REQUEST='grep Cpus_allowed_list /proc/$$/status >>"$LOG"
+        other=$(sed -n "s/^start a //p" "$LOG" | tail -n 1)
         if [ $NAME = b ] && [ -d "/proc/${other:-none}" ]; then
-          until grep -q 'State:.T' /proc/$other/status; do :; done; echo stopped a >>"$LOG"
-        fi"#;
+          until grep -q State:.T /proc/$other/status; do :; done; echo stopped a >>"$LOG"
+        fi'"#;
     let project = named_sides(&CONFIG.replace("probe: false", "probe: false, cores: 1, timeout: 60s"), look_around, "");
     project.json("check").verdict("pass");
     let log = project.take_log();

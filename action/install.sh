@@ -1,0 +1,80 @@
+#!/usr/bin/env bash
+# Gets exactly this action's version of the gate: its release binary, or else a cached build of this folder.
+set -euo pipefail
+
+fail() {
+  echo "::error title=latency gate::$1"
+  exit 3
+}
+
+sha256() {
+  if command -v sha256sum >/dev/null; then sha256sum; else shasum -a 256; fi | cut -d' ' -f1
+}
+
+# Fails where there is no release binary that runs here. A wrong checksum ends the job.
+download() {
+  local target archive url
+  [[ ${GATE_REF:-} == "v$version" && -n ${GATE_REPOSITORY:-} ]] || return 1
+  case "$(uname -sm)" in
+    "Linux x86_64") target=x86_64-unknown-linux-gnu ;;
+    "Linux aarch64") target=aarch64-unknown-linux-gnu ;;
+    "Darwin arm64") target=aarch64-apple-darwin ;;
+    *) return 1 ;;
+  esac
+  archive=cargo-latency-gate-$target$([[ $flavour != cuda ]] || echo -cuda).tar.gz
+  url=$GITHUB_SERVER_URL/$GATE_REPOSITORY/releases/download/v$version
+  for file in SHA256SUMS "$archive"; do
+    curl --fail --silent --location --retry 3 --max-time 600 --output "$scratch/$file" "$url/$file" || return 1
+  done
+  grep --quiet --fixed-strings --line-regexp "$(sha256 <"$scratch/$archive")  $archive" "$scratch/SHA256SUMS" ||
+    fail "$archive does not match its checksum; run the job again, or pin the action to a commit to build it from source"
+  tar -xzf "$scratch/$archive" -C "$scratch" cargo-latency-gate || return 1
+  # It may need a newer C library or other CUDA libraries than this runner has.
+  [[ $("$scratch/cargo-latency-gate" --version 2>/dev/null) == "cargo-latency-gate $version" ]]
+}
+
+build() {
+  command -v cargo >/dev/null || fail "no release binary fits this runner, and it has no Rust to build one; install Rust, or set the input 'binary'"
+  local options=(--release --locked --target-dir "$cache/target-$flavour") features=()
+  [[ $flavour == cuda ]] && features=(--features cuda)
+  [[ $flavour == slim ]] && features=(--no-default-features)
+  # Cargo goes by file times, and would take another version's build for this one's.
+  cargo clean --quiet "${options[@]}" --package cargo-latency-gate --package latency-gate-harness
+  cargo build "${options[@]}" --package cargo-latency-gate ${features[@]+"${features[@]}"} ||
+    fail "the gate did not build; with CUDA it needs nvcc on PATH, and the input 'cuda: false' builds it without"
+  cp "$cache/target-$flavour/release/cargo-latency-gate" "$scratch/"
+}
+
+if [[ -n ${GATE_BINARY:-} ]]; then
+  binary=$(command -v -- "$GATE_BINARY") || fail "the input 'binary' names no program"
+  echo "binary=$(cd "$(dirname "$binary")" && pwd)/$(basename "$binary")" >>"$GITHUB_OUTPUT"
+  exit
+fi
+
+case ${GATE_COMMAND:-check}/${GATE_CUDA:-auto} in
+  merge/* | comment/*) flavour=slim ;;
+  */true) flavour=cuda ;;
+  */false) flavour=cpu ;;
+  */auto) if nvidia-smi --list-gpus >/dev/null 2>&1; then flavour=cuda; else flavour=cpu; fi ;;
+  *) fail "the input 'cuda' must be auto, true or false" ;;
+esac
+
+cache=${GATE_CACHE_DIR:-${RUNNER_TOOL_CACHE:-$HOME/.cache}/cargo-latency-gate}
+mkdir -p "$cache"
+cache=$(cd "$cache" && pwd)
+cd "$(dirname "$0")/.."
+version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml | head -n 1)
+sources=$(find Cargo.toml Cargo.lock src templates harness/Cargo.toml harness/src -type f -exec cksum {} + | LC_ALL=C sort | sha256)
+binary=$cache/$version-$flavour-${sources:0:16}/cargo-latency-gate
+
+# Runners on one machine may share the cache.
+exec 9>>"$cache/lock"
+if command -v flock >/dev/null; then flock 9; fi
+if [[ ! -x $binary ]]; then
+  scratch=$(mktemp -d "$cache/incomplete.XXXXXX")
+  trap 'rm -rf "$scratch"' EXIT
+  download || build
+  mkdir -p "$(dirname "$binary")"
+  mv "$scratch/cargo-latency-gate" "$binary"
+fi
+echo "binary=$binary" >>"$GITHUB_OUTPUT"

@@ -1,0 +1,122 @@
+"""Counts false alarms, misses and seconds, of the gate and its peers, on the real model.
+
+docs/benchmarks.md has the method.
+It takes over an hour. Stop it at any time: it goes on from its results file. Build nothing while it runs.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from cases import CASES, PEER_RUNS, RELINKED, UNCHANGED, Case
+from tools import PEERS, TOOLS, Outcome, Trial
+
+ROOT = Path(__file__).resolve().parents[2]
+
+Job = tuple[str, Case, int]
+
+
+def prepare(work: Path) -> None:
+    """Builds everything first, and keeps copies, so that a resumed run measures the same programs."""
+    programs, built = work / "bin", ROOT / "target/release"
+    programs.mkdir(parents=True, exist_ok=True)
+    subprocess.run([ROOT / "examples/engine/fetch-model", work / "model"], check=True)
+    for package in ["cargo-latency-gate", "live-benchmark"]:
+        subprocess.run(["cargo", "build", "--release", "--locked", "--package", package], cwd=ROOT, check=True)
+    for name in ["cargo-latency-gate", "for-gate", "for-commands", "for-criterion"]:
+        shutil.copy(built / name, programs)
+    # A rebuild of the same source could come out alike, so each gets its code laid out in another order.
+    for index in range(RELINKED.runs):
+        shuffle = f"-Clink-arg=-Wl,--shuffle-sections=.text*={index + 1}"
+        relink = "cargo rustc --release --locked --package live-benchmark --bin for-gate --"
+        subprocess.run([*relink.split(), shuffle], cwd=ROOT, check=True)
+        shutil.copy(built / "for-gate", programs / f"for-gate-{index}")
+
+    trial = Trial(UNCHANGED, 0, min(os.sched_getaffinity(0)), work, work, 0, 0)
+    start = time.monotonic()
+    shares = [float(trial.run(trial.program("for-commands")).stdout) for _ in range(3)]
+    (work / "command.json").write_text(json.dumps([(time.monotonic() - start) / 3, statistics.mean(shares)]))
+
+
+def results(work: Path) -> list[Outcome]:
+    file = work / "results.jsonl"
+    return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+
+
+def jobs_left(work: Path, only: str) -> list[Job]:
+    """Spread so that every tool and case meets the same hours of the machine."""
+    done = {(result["tool"], result["case"], result["index"]) for result in results(work)}
+    planned = [("latency-gate", case, case.runs) for case in CASES]
+    planned += [(tool, case, PEER_RUNS) for tool in PEERS for case in CASES if case.with_peers]
+    spread = [((index + 0.5) / runs, (tool, case, index)) for tool, case, runs in planned for index in range(runs)]
+    jobs = [job for _, job in sorted(spread, key=lambda entry: entry[0])]
+    return [
+        (tool, case, n) for tool, case, n in jobs if (tool, case.name, n) not in done and only in f"{tool} {case.name}"
+    ]
+
+
+def work_through(jobs: Iterator[Job], core: int, work: Path) -> None:
+    for tool, case, index in jobs:
+        with tempfile.TemporaryDirectory() as folder:
+            scratch = Path(folder) / "run"
+            scratch.mkdir()
+            start = time.monotonic()
+            outcome = TOOLS[tool](
+                Trial(case, index, core, work, scratch, *json.loads((work / "command.json").read_text()))
+            )
+        seconds = time.monotonic() - start
+        with (work / "results.jsonl").open("a") as file:
+            file.write(
+                json.dumps({"tool": tool, "case": case.name, "index": index, "seconds": seconds, **outcome}) + "\n"
+            )
+        print(f"{tool}, {case.name}, run {index + 1}: {outcome['verdict']} in {seconds:.0f} s", flush=True)
+
+
+def print_table(work: Path) -> None:
+    print("| Case | Tool | Runs | Failed | Passed | Inconclusive | Median time | Longest |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    for case in CASES:
+        for tool in TOOLS:
+            runs = [result for result in results(work) if (result["tool"], result["case"]) == (tool, case.name)]
+            if runs:
+                counts = [
+                    sum(run["verdict"] == word for run in runs) for word in ("regression", "pass", "inconclusive")
+                ]
+                times = [f"{pick([run['seconds'] for run in runs]):.0f} s" for pick in (statistics.median, max)]
+                print("|", " | ".join(map(str, [case.name, tool, len(runs), *counts, *times])), "|")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--work", type=Path, default=Path.home() / ".cache/latency-gate-live", help="for programs and results"
+    )
+    parser.add_argument("--only", default="", help="run only the tools and cases whose names hold this text")
+    parser.add_argument("--table", action="store_true", help="run nothing, and print the results so far")
+    arguments = parser.parse_args()
+    work = arguments.work.resolve()
+
+    if not arguments.table:
+        cores = sorted(os.sched_getaffinity(0))[-2:]
+        if len(cores) < 2 or not all(map(shutil.which, ["hyperfine", "perfgate", "taskset"])):
+            parser.error("this needs two cores, and hyperfine, perfgate and taskset on PATH")
+        if not (work / "command.json").exists():
+            prepare(work)
+        jobs = jobs_left(work, arguments.only)
+        work_through(iter([job for job in jobs if job[1].quiet]), cores[-1], work)
+        shared = iter([job for job in jobs if not job[1].quiet])
+        with ThreadPoolExecutor() as lanes:
+            list(lanes.map(lambda core: work_through(shared, core, work), cores))
+    print_table(work)
+
+
+if __name__ == "__main__":
+    main()

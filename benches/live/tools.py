@@ -1,0 +1,159 @@
+"""One run of each tool on one case, held to one core."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cases import BARE_LOOP, BUILT_IN, RELINKED, SHARED_CORE, STALLS, Case
+
+# What each peer is given. It is more than the gate takes to pass, and about what it takes to fail.
+PEER_SECONDS = 45
+
+BURSTS = """
+import random, time
+while True:
+    time.sleep(random.uniform(0.2, 2))
+    end = time.monotonic() + random.uniform(0.1, 1)
+    while time.monotonic() < end: pass
+"""
+
+Outcome = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Trial:
+    case: Case
+    index: int
+    core: int
+    work: Path
+    scratch: Path
+    # Of one run of the workload as a whole command.
+    command_seconds: float
+    decoding_share: float
+
+    def run(self, *words: object, **variables: str) -> subprocess.CompletedProcess[str]:
+        env = {name: value for name, value in os.environ.items() if not name.startswith("GITHUB_")}
+        env |= {"MODEL": str(self.work / "model"), "RAYON_NUM_THREADS": "1", "CANDLE_NUM_THREADS": "1", **variables}
+        pinned = ["taskset", "--cpu-list", str(self.core), *map(str, words)]
+        return subprocess.run(pinned, cwd=self.scratch, env=env, capture_output=True, text=True)
+
+    def program(self, name: str) -> Path:
+        return self.work / "bin" / name
+
+    def commands(self) -> list[str]:
+        return [
+            f"env SLOWDOWN={slowdown} {self.program('for-commands')}" for slowdown in ("work:0", self.case.slowdown)
+        ]
+
+    def repeats(self) -> int:
+        return max(2, round(PEER_SECONDS / 2 / self.command_seconds))
+
+    def command_tolerance(self) -> float:
+        """A whole command also loads and prefills, so the same limit on TPOT is a smaller one on it."""
+        return self.case.tolerance * self.decoding_share
+
+
+def gate_config(trial: Trial, candidate: bool) -> str:
+    case = trial.case
+    worker = f"for-gate-{trial.index}" if case == RELINKED and candidate else "for-gate"
+    target: Outcome = {"command": [str(trial.program(worker))], "env": {"SLOWDOWN": case.slowdown} if candidate else {}}
+    checks = {"ttft.p50": {"tolerance": "10%"}, "tpot.p50": {"tolerance": f"{case.tolerance:.0%}"}}
+    scenario = {"target": "engine", "prompts": {"tokens": [16]}, "output_tokens": 9, "requests": 2, "checks": checks}
+    measure: Outcome = {"cores": 1, "time_limit": "3m"}
+    if case in (BUILT_IN, BARE_LOOP):
+        target = {"candle": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "device": "cpu"}}
+    if case == STALLS:
+        checks["tbt.tail"] = {"tolerance": "10%"}
+        scenario["requests"] = 6
+    if case == BARE_LOOP:
+        # Short requests, since the bare loop can only take turns by request. A tolerance of 0 keeps the run going.
+        target["env"] = {} if candidate else {"LATENCY_GATE_TIME_BY_HAND": "1"}
+        scenario |= {"prompts": {"tokens": [2]}, "output_tokens": 4, "requests": 24}
+        measure["time_limit"] = "5m"
+    return json.dumps(
+        {"version": 1, "targets": {"engine": target}, "scenarios": {"chat": scenario}, "measure": measure}
+    )
+
+
+def gate(trial: Trial) -> Outcome:
+    config = trial.scratch / "thresholds.yaml"
+    config.write_text(gate_config(trial, candidate=False))
+    for words in ["init", "add .", "-c user.name=benchmark -c user.email=benchmark@example.com commit --message=base"]:
+        trial.run("git", *words.split()).check_returncode()
+    config.write_text(gate_config(trial, candidate=True))
+
+    bursts = ["taskset", "--cpu-list", str(trial.core), sys.executable, "-c", BURSTS]
+    neighbour = subprocess.Popen(bursts) if trial.case == SHARED_CORE else None
+    try:
+        records = trial.work / "records" / f"{trial.case.name}-{trial.index}"
+        done = trial.run(
+            *(
+                trial.program("cargo-latency-gate"),
+                "check",
+                "--base=HEAD",
+                "--message-format=json",
+                "--records",
+                records,
+            ),
+            LATENCY_GATE_LOCK_DIR=str(trial.scratch),
+            LATENCY_GATE_CACHE=f"{trial.scratch}-cache",
+        )
+    finally:
+        if neighbour:
+            neighbour.kill()
+            neighbour.wait()
+    report = json.loads(done.stdout)
+    if report["verdict"] == "error":
+        raise RuntimeError(report["error"])
+    tpot = next(check for check in report["checks"] if check["check"] == "tpot.p50")
+    rounds = max(check["rounds"] for check in report["checks"])
+    return {
+        "verdict": report["verdict"],
+        "change": tpot["change"],
+        "rounds": rounds,
+        "facts": report["targets"]["engine"],
+    }
+
+
+def verdict(failed: bool) -> str:
+    return "regression" if failed else "pass"
+
+
+def hyperfine(trial: Trial) -> Outcome:
+    """It gives no verdict, so the ratio of its two means is held to the tolerance."""
+    options = ["--shell=none", f"--runs={trial.repeats()}", "--export-json=out.json"]
+    trial.run("hyperfine", *options, *trial.commands()).check_returncode()
+    before, after = (result["mean"] for result in json.loads((trial.scratch / "out.json").read_text())["results"])
+    return {"verdict": verdict(after / before - 1 > trial.command_tolerance()), "change": {"value": after / before - 1}}
+
+
+def criterion(trial: Trial) -> Outcome:
+    options = f"--bench --noplot --sample-size=10 --warm-up-time=1 --measurement-time={PEER_SECONDS / 2 * 0.6}".split()
+    program = trial.program("for-criterion")
+    trial.run(program, *options, "--save-baseline=base", CRITERION_HOME=".").check_returncode()
+    compare = ["--baseline=base", f"--noise-threshold={trial.case.tolerance}"]
+    done = trial.run(program, *options, *compare, CRITERION_HOME=".", SLOWDOWN=trial.case.slowdown)
+    done.check_returncode()
+    change = json.loads((trial.scratch / "chat/decoding/change/estimates.json").read_text())["mean"]["point_estimate"]
+    return {"verdict": verdict("has regressed" in done.stdout), "change": {"value": change}}
+
+
+def perfgate(trial: Trial) -> Outcome:
+    before, after = trial.commands()
+    options = [
+        f"--repeat={trial.repeats()}",
+        f"--fail-on-regression={trial.command_tolerance() * 100}",
+        "--out=out.json",
+    ]
+    done = trial.run("perfgate", "paired", "--name=chat", "--baseline", before, "--current", after, *options)
+    stats = json.loads((trial.scratch / "out.json").read_text())["stats"]
+    change = stats["wall_diff_ms"]["mean"] / stats["baseline_wall_ms"]["mean"]
+    return {"verdict": verdict(done.returncode != 0), "change": {"value": change}, "said": done.stderr}
+
+
+PEERS = {"hyperfine": hyperfine, "criterion": criterion, "perfgate": perfgate}
+TOOLS = {"latency-gate": gate, **PEERS}

@@ -1,0 +1,31 @@
+# This repository's own gate: a stock model, small enough for any machine.
+version: 1
+
+targets:
+  smol:
+    candle: { model: HuggingFaceTB/SmolLM2-135M-Instruct, device: auto }
+
+scenarios:
+  chat:
+    target: smol
+    prompts: { tokens: [16, 32] }
+    output_tokens: 9
+    checks:
+      ttft.p50: { tolerance: 10% }
+      tpot.p50: { tolerance: 5%, budget: 150ms }
+      tbt.tail: { tolerance: 25% }
+
+routes:
+  answer:
+    graph:
+      sequence:
+        - call: chat
+        - parallel: [{ call: chat }, { call: chat }]
+        - repeat: { times: 3, each: { call: chat, output_tokens: 4 } }
+        - delay: 40ms
+    checks:
+      total.p95: { tolerance: 10%, budget: 60s }
+
+measure:
+  cores: 1
+  time_limit: 3m
