@@ -15,7 +15,8 @@ use crate::console;
 use crate::error::Exit;
 
 /// The code that is built and run may be a stranger's.
-const SECRETS: [&str; 6] = [
+const SECRETS: [&str; 7] = [
+    "INPUT_TOKEN",
     "GITHUB_TOKEN",
     "GH_TOKEN",
     "GH_ENTERPRISE_TOKEN",

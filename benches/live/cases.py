@@ -17,8 +17,8 @@ class Case:
 UNCHANGED = Case("unchanged", 20, with_peers=True)
 BUILT_IN = Case("unchanged, quiet machine", 10, quiet=True)
 RELINKED = Case("unchanged, quiet machine, separately built", 10, quiet=True)
-SHARED_CORE = Case("unchanged, bursts of work on the same core", 4)
-STALLS = Case("2% of gaps three times as long", 8, "stalls:0.02")
+SHARED_CORE = Case("unchanged, bursts of work on the same core", 2)
+STALLS = Case("2% of gaps three times as long", 4, "stalls:0.02")
 BARE_LOOP = Case("a bare loop against ours", 1, tolerance=0)
 
 CASES = [
