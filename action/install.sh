@@ -21,6 +21,10 @@ download() {
     "Darwin arm64") target=aarch64-apple-darwin ;;
     *) return 1 ;;
   esac
+  # The release's kernels are for Ampere and later, and only loading one would show that they do not fit.
+  if [[ $flavour == cuda && $(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null) == [0-7].* ]]; then
+    return 1
+  fi
   archive=cargo-latency-gate-$target$([[ $flavour != cuda ]] || echo -cuda).tar.gz
   url=$GITHUB_SERVER_URL/$GATE_REPOSITORY/releases/download/v$version
   for file in SHA256SUMS "$archive"; do

@@ -48,6 +48,11 @@ pub fn command(program: impl AsRef<OsStr>, folder: &Path) -> Command {
     command
 }
 
+/// For the user's own commands, which may run cargo: a shared target directory would give both sides one binary.
+pub fn without_shared_builds(command: &mut Command) -> &mut Command {
+    command.env_remove("CARGO_TARGET_DIR").env_remove("CARGO_BUILD_TARGET_DIR").env_remove("CARGO_BUILD_BUILD_DIR")
+}
+
 /// Makes Ctrl-C and its relatives end every group, then the gate.
 pub fn end_groups_on_signal() -> io::Result<()> {
     let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP])?;

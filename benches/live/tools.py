@@ -10,7 +10,7 @@ from typing import Any
 
 from cases import BARE_LOOP, BUILT_IN, RELINKED, SHARED_CORE, STALLS, Case
 
-# What each peer is given. It is more than the gate takes to pass, and about what it takes to fail.
+# What each peer is given: more than the gate takes to pass, and about what it takes to fail.
 PEER_SECONDS = 45
 
 BURSTS = """

@@ -46,15 +46,21 @@ impl Args {
             (None, Some(event)) => event.base(own.folder())?,
             (named, _) => named.clone(),
         };
-        let pull_request = base.map(|base| PullRequest::open(&own, &base)).transpose()?;
+        let pull_request = base.map(|base| PullRequest::open(&own, &base, global.config.is_some())).transpose()?;
         let mut plan = pull_request.as_ref().map_or(own, PullRequest::plan);
         plan.fail_on_drift = self.drift.as_ref().map_or(plan.fail_on_drift, |action| action == "fail");
-        let mut gate = global.gate(plan)?;
-        gate.shard = self.shard;
+        let require_drift = self.drift.is_some() && plan.fail_on_drift;
+        let options = Options {
+            base: self.base.clone(),
+            pull_request,
+            stored: self.stored,
+            strict: self.judging.strict,
+            require_drift,
+        };
 
-        let options =
-            Options { base: self.base.clone(), pull_request, stored: self.stored, strict: self.judging.strict };
-        let (report, records) = check::check(&gate, &options)?;
+        let outcome = global.gate(plan).and_then(|gate| check::check(&gate.on_shard(self.shard), &options));
+        let (report, records) =
+            outcome.map_err(|error| options.pull_request.iter().fold(error, |error, found| found.explain(error)))?;
         for (folder, (name, records)) in
             self.records.iter().cycle().zip(["baseline.jsonl", "candidate.jsonl"].into_iter().zip(records))
         {

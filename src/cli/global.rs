@@ -19,7 +19,7 @@ use crate::{console, files};
 pub struct Global {
     /// The config [default: the nearest thresholds.yaml, here or above]
     #[arg(long, global = true, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     /// The Cargo project to gate, if it is not the one around the config
     #[arg(long, global = true, value_name = "FILE")]
     pub manifest_path: Option<PathBuf>,

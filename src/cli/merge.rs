@@ -19,6 +19,6 @@ impl Args {
         // Read first, because `--out` may be one of them.
         let read = |path: &PathBuf| Ok((path.display().to_string(), saved::read(path)?));
         let reports = self.reports.iter().map(read).collect::<Result<_>>();
-        self.judging.conclude(global, || shard::merge(reports?))
+        self.judging.conclude(global, || shard::merge(reports?, self.judging.strict))
     }
 }

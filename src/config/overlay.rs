@@ -1,6 +1,6 @@
 //! A pull request's config under its base's rules, so that it cannot judge itself.
 
-use super::{Plan, Reference};
+use super::{Plan, Reference, Route, Scenario};
 use crate::metric::Check;
 use crate::report::text::{milliseconds, percent};
 
@@ -24,6 +24,30 @@ pub fn under_rules_of(base: &Plan, own: &Plan) -> Plan {
             }
         }
     }
+    plan
+}
+
+/// `own` with the checked scenarios and routes of `base` that it lacks, and whatever those need.
+/// Their checks come with [`under_rules_of`].
+pub fn with_subjects_of(base: &Plan, own: &Plan) -> Plan {
+    let is_lost = |name: &str| own.subjects().all(|(kept, _)| kept != name);
+    let is_checked_and_lost = |name: &str| is_lost(name) && base.checks().any(|(subject, _)| subject == name);
+    let can_call = |name: &str| own.scenario(name).is_some() || is_lost(name);
+    let routes = base
+        .routes
+        .iter()
+        .filter(|route| is_checked_and_lost(&route.name) && route.graph.calls().into_keys().all(can_call));
+    let mut plan = own.clone();
+    plan.routes.extend(routes.map(|route| Route { checks: Vec::new(), ..route.clone() }));
+    let is_called = |name: &str| plan.routes.iter().any(|route| route.graph.calls().contains_key(name));
+    let lost = base
+        .scenarios
+        .iter()
+        .filter(|Scenario { name, .. }| is_checked_and_lost(name) || is_lost(name) && is_called(name));
+    let lost: Vec<Scenario> = lost.map(|scenario| Scenario { checks: Vec::new(), ..scenario.clone() }).collect();
+    plan.scenarios.extend(lost);
+    // A target that no scenario uses is never built.
+    plan.targets = base.targets.clone().into_iter().chain(own.targets.clone()).collect();
     plan
 }
 
@@ -56,6 +80,10 @@ pub fn loosened(base: &Plan, own: &Plan) -> Vec<String> {
         compare("tolerance", rule.tolerance, check.tolerance, percent);
         compare("budget", rule.budget_ms, check.budget_ms, milliseconds);
     }
+    let requests = own.requests();
+    let changed =
+        base.requests().into_iter().filter(|(name, before)| requests.get(name).is_some_and(|now| now != before));
+    found.extend(changed.map(|(name, _)| format!("`{name}` has another target or workload.")));
     let settings = [
         (base.fail_on_drift && !own.fail_on_drift, "`drift: fail` is removed."),
         (

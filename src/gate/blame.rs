@@ -8,12 +8,23 @@ use super::decide::Contest;
 use crate::baseline::Recipe;
 use crate::console;
 use crate::error::{Error, Result};
+use crate::target::Pinned;
 use crate::verdict::{self, CheckResult, Note, Report, Verdict};
 
 /// The base's recipe, unless the base runs what was blessed.
-pub fn base_to_measure(gate: &Gate, commit: &str, blessed: &Recipe, notes: &mut Vec<Note>) -> Option<Recipe> {
+pub fn base_to_measure(
+    gate: &Gate,
+    commit: &str,
+    blessed: &Recipe,
+    candidate: &Contender,
+    notes: &mut Vec<Note>,
+) -> Option<Recipe> {
     let recipe = recipe_at(gate, commit).map_err(|error| notes.push(not_measured(&error)));
-    recipe.ok().filter(|recipe| !recipe.runs_the_same_as(blessed))
+    // The same settings can stand for other weights, which only preparing the target shows.
+    let moved = |(name, now): (&String, &Pinned)| {
+        blessed.targets.get(name).is_some_and(|then| then.target == now.target && then != now)
+    };
+    recipe.ok().filter(|recipe| !recipe.runs_the_same_as(blessed) || candidate.recipe.targets.iter().any(moved))
 }
 
 /// Revises the report's failures. If the base cannot be measured, they stand.

@@ -113,7 +113,7 @@ fn committed_recipe(gate: &Gate, candidate: &Contender) -> Result<Recipe> {
     let Some((repository, commit)) = head else {
         return if needs_commit(&gate.plan, &recipe) { Err(no_commit()) } else { Ok(recipe) };
     };
-    let uncommitted = repository.uncommitted(&[gate.own_files(), candidate.by_products()].concat())?;
+    let uncommitted = repository.uncommitted(&gate.own_files(), &candidate.by_products())?;
     if recipe.runs_sources() && !uncommitted.is_empty() {
         let mut named: Vec<String> =
             uncommitted.iter().take(FILES_NAMED).map(|path| path.display().to_string()).collect();

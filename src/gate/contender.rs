@@ -46,12 +46,18 @@ impl Contender {
         let recipe = still_in_use(gate, recipe);
         let folder = gate.plan.folder();
         let needs_checkout = |pinned: &Pinned| {
-            let same_weights = || {
-                pinned.weights_hash.is_some()
-                    && pinned.hash_weights(folder).is_ok_and(|hash| hash == pinned.weights_hash)
+            // A folder that has since been moved looks like a hub name.
+            let was_local = |commit: &str| match (&pinned.target.kind, &gate.repository) {
+                (TargetKind::Candle(candle), Some(repository)) => {
+                    repository.holds(commit, &files::normalize(&folder.join(&candle.model)))
+                }
+                _ => false,
+            };
+            let reads_files = |commit: &str| {
+                !pinned.local_weights(folder).is_empty() || pinned.model_config.is_none() && was_local(commit)
             };
             pinned.target.runs_sources()
-                || recipe.commit.is_some() && !pinned.local_weights(folder).is_empty() && !same_weights()
+                || recipe.commit.as_deref().is_some_and(reads_files) && !pinned.has_its_weights_in(folder)
         };
         let from_commit: BTreeSet<&String> =
             recipe.targets.iter().filter(|(_, pinned)| needs_checkout(pinned)).map(|(name, _)| name).collect();
@@ -63,7 +69,12 @@ impl Contender {
             let mut site = working_site(gate);
             if let Some(checkout) = checkout.as_deref().filter(|_| from_commit.contains(name)) {
                 std::fs::create_dir_all(&own_folder).map_err(|error| Error::writing(&own_folder, error))?;
-                for path in untracked_inputs(gate, &recipe, pinned) {
+                let mut inputs = untracked_inputs(gate, &recipe, pinned);
+                // Where git holds all the blessed weights, newer files beside them must stay out.
+                if pinned.has_its_weights_in(&own_folder) {
+                    inputs.retain(|path| !pinned.local_weights(&own_folder).contains(path));
+                }
+                for path in inputs {
                     checkout.link_missing(&files::normalize(&folder.join(path)))?;
                 }
                 let like = candidate.targets.get(name).into_iter().chain(candidate.targets.values());
@@ -109,10 +120,8 @@ impl Contender {
             let pinned = side.targets.get(&side.recipe.scenarios.get(scenario)?.target)?.pinned.clone();
             matches!(pinned.target.kind, TargetKind::Candle(_)).then_some(pinned)
         };
-        self.recipe
-            .scenarios
-            .keys()
-            .all(|name| stock(self, name).is_some_and(|pinned| Some(pinned) == stock(other, name)))
+        let is_same = |name: &String| stock(self, name).is_some_and(|pinned| Some(pinned) == stock(other, name));
+        !self.recipe.scenarios.is_empty() && self.recipe.scenarios.keys().all(is_same)
     }
 }
 

@@ -11,7 +11,7 @@ use crate::measure::{BASELINE, CANDIDATE, Session};
 use crate::report::text::seconds;
 use crate::stats::looks::{Looks, ROUNDS_TO_FAIL};
 use crate::verdict::sequence::Sequence;
-use crate::verdict::{Baseline, CheckResult, Runs, Side, Trial};
+use crate::verdict::{Baseline, CheckResult, Runs, Side, Trial, UNKNOWN_MACHINE_CHANGE};
 
 /// Two sides, or one side and stored numbers, and the rules between them.
 pub struct Contest<'a> {
@@ -40,7 +40,7 @@ impl Stored<'_> {
     /// How much slower the machine is than when it was blessed, as a fraction.
     pub fn machine_change(&self, session: &Session) -> f64 {
         let probed = session.probe().zip(self.probe).map_or(0.0, |(now, then)| now.change_since(then));
-        if self.driver_changed { f64::INFINITY } else { probed }
+        if self.driver_changed { UNKNOWN_MACHINE_CHANGE } else { probed }
     }
 }
 

@@ -8,6 +8,7 @@ mod contender;
 mod decide;
 pub mod pull_request;
 mod reference;
+mod terms;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -35,7 +36,7 @@ pub struct Gate {
     pub testbed: String,
     pub repository: Option<Repository>,
     /// Set where other machines run some of the scenarios.
-    pub shard: Option<Shard>,
+    shard: Option<Shard>,
     seed: u64,
     workloads: BTreeMap<String, Workload>,
     /// Each holds a lock, so a commit is opened only once.
@@ -58,6 +59,10 @@ impl Gate {
             seed,
             workloads,
         })
+    }
+
+    pub fn on_shard(self, shard: Option<Shard>) -> Self {
+        Self { shard, ..self }
     }
 
     /// Measures the working tree alone.

@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::Gate;
-use super::reference::Reference;
 use crate::config::{self, Plan, Purpose, overlay};
 use crate::error::{Error, Result};
 use crate::replay::Repository;
@@ -21,10 +19,13 @@ pub struct PullRequest {
     /// The pull request's config as it wrote it.
     pub own_plan: Plan,
     pub notes: Vec<Note>,
+    /// Whether it blessed with a reason, which is what it takes to remove a scenario or route.
+    gives_reason: bool,
 }
 
 impl PullRequest {
-    pub fn open(own_plan: &Plan, base: &str) -> Result<Self> {
+    /// `config_was_named` is false where the config was found by searching upward.
+    pub fn open(own_plan: &Plan, base: &str, config_was_named: bool) -> Result<Self> {
         let cannot_read = |why: &str| Error::measure(format!("the pull request's base `{base}` cannot be read: {why}"));
         let repository = Repository::around(own_plan.folder())
             .map_err(|error| cannot_read(&error.cause).next("check the repository out with git"))?;
@@ -38,42 +39,59 @@ impl PullRequest {
         let parsed = repository
             .text_at(&base, &own_plan.file)
             .map(|text| config::parse(&text, &own_plan.file, Purpose::Measure));
+        let folders_above =
+            own_plan.folder().ancestors().skip(1).take_while(|folder| folder.starts_with(&repository.root));
+        let shadowed =
+            folders_above.map(|folder| folder.join(config::DEFAULT_FILE)).find(|path| repository.holds(&base, path));
+        if let Some(path) = shadowed.filter(|_| parsed.is_none() && !config_was_named) {
+            let [new, old] = [&own_plan.file, &path].map(|path| repository.inside(path).display().to_string());
+            return Err(Error::input(format!("the new {new} would take the place of the base's {old}"))
+                .next("name the config with `--config`"));
+        }
         let mut loosened = match &parsed {
             Some(Ok(base_plan)) => overlay::loosened(base_plan, own_plan),
             Some(Err(_)) => vec!["The base's config cannot be read, so the pull request's own applies.".into()],
             None => vec!["The base has no such config, so the pull request's own applies.".into()],
         };
-        if let (Some(Ok(_)), Some(last)) = (&parsed, loosened.last_mut()) {
-            *last += " The base's rules still apply to this run.";
+        let baselines = changed_baselines(&repository, own_plan, &base)?;
+        let gives_reason = baselines.iter().any(|(_, has_reason)| *has_reason);
+        if let (Some(Ok(_)), Some(last), false) = (&parsed, loosened.last_mut(), gives_reason) {
+            *last += " The base's limits still apply to this run.";
         }
         let mut notes: Vec<Note> =
             loosened.into_iter().map(|sentence| Note::warning(Note::LOOSENED, sentence)).collect();
-        notes.extend(changed_baselines(&repository, own_plan, &base)?);
-        Ok(Self { base, built_on, base_plan: parsed.and_then(Result::ok), own_plan: own_plan.clone(), notes })
+        notes.extend(baselines.into_iter().map(|(note, _)| note));
+        Ok(Self {
+            base,
+            built_on,
+            base_plan: parsed.and_then(Result::ok),
+            own_plan: own_plan.clone(),
+            notes,
+            gives_reason,
+        })
     }
 
     /// What this run measures and how it is judged.
     pub fn plan(&self) -> Plan {
-        self.base_plan
-            .as_ref()
-            .map_or_else(|| self.own_plan.clone(), |base| overlay::under_rules_of(base, &self.own_plan))
+        let Some(base) = &self.base_plan else { return self.own_plan.clone() };
+        let measured =
+            if self.gives_reason { self.own_plan.clone() } else { overlay::with_subjects_of(base, &self.own_plan) };
+        overlay::under_rules_of(base, &measured)
     }
 
-    /// The base's baseline. Only the very first one can come from a pull request.
-    pub(super) fn reference(&self, gate: &Gate) -> Result<Option<Reference>> {
-        Reference::blessed_at(gate, &self.base)?.map_or_else(|| Reference::blessed(gate), |found| Ok(Some(found)))
+    /// Adds to an error that it may come from something which the pull request removed.
+    pub fn explain(&self, error: Error) -> Error {
+        if self.plan().subjects().count() == self.own_plan.subjects().count() {
+            return error;
+        }
+        let also = "the base's scenarios and routes are measured even where the pull request removes them, unless it has a `bless --reason`";
+        let step = error.next_step.as_ref().map_or(also.into(), |step| format!("{step}\nhelp: {also}"));
+        error.next(step)
     }
 }
 
-/// The baseline that will apply after the merge, and its reason, if the pull request blessed it with one.
-pub(super) fn acceptance(gate: &Gate, judged_by: Option<&Reference>) -> Result<Option<(String, Reference)>> {
-    let Some(own) = Reference::blessed(gate)? else { return Ok(None) };
-    let file = |reference: &Reference| reference.found.as_ref().map(|found| found.file.clone());
-    let reason = file(&own).filter(|new| Some(new) != judged_by.and_then(file).as_ref()).and_then(|new| new.reason);
-    Ok(reason.map(|reason| (reason, own)))
-}
-
-fn changed_baselines(repository: &Repository, plan: &Plan, base: &str) -> Result<Vec<Note>> {
+/// A note for each baseline file that differs from the base's, and whether it gives a reason.
+fn changed_baselines(repository: &Repository, plan: &Plan, base: &str) -> Result<Vec<(Note, bool)>> {
     let folder = baseline::folder(plan);
     let before = repository.tree(base)?.into_iter().map(|entry| repository.root.join(entry.path));
     let after = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
@@ -85,12 +103,14 @@ fn changed_baselines(repository: &Repository, plan: &Plan, base: &str) -> Result
         if unix_lines(&now) == unix_lines(&repository.text_at(base, &path)) {
             return None;
         }
-        let what = match now.map(|text| baseline::BaselineFile::parse(&text, &path).ok().and_then(|file| file.reason)) {
+        let reason = now.map(|text| baseline::BaselineFile::parse(&text, &path).ok().and_then(|file| file.reason));
+        let what = match &reason {
             None => "is removed".into(),
             Some(None) => "is blessed anew, with no reason given".into(),
             Some(Some(reason)) => format!("is blessed anew: `{reason}`"),
         };
-        Some(Note::warning(Note::NEW_BASELINE, format!("`{}` {what}.", repository.inside(&path).display())))
+        let message = format!("`{}` {what}.", repository.inside(&path).display());
+        Some((Note::warning(Note::NEW_BASELINE, message), reason.flatten().is_some()))
     };
     Ok(before.chain(after).filter(is_baseline).collect::<BTreeSet<_>>().into_iter().filter_map(note).collect())
 }

@@ -20,6 +20,8 @@ pub struct Reference {
     pub notes: Vec<Note>,
     /// Set where the replay may be the candidate against itself.
     pub doubt: Option<String>,
+    /// The commit that was replayed is not quite the one that was blessed.
+    pub has_other_sources: bool,
     /// The commit whose history brought the baseline file in.
     tip: String,
     /// Of this testbed, and only of scenarios that still do the blessed work.
@@ -37,6 +39,7 @@ impl Reference {
             found: None,
             notes: Vec::new(),
             doubt: None,
+            has_other_sources: false,
             tip: commit,
             stored_records: Vec::new(),
         })
@@ -92,7 +95,15 @@ impl Reference {
             );
             notes.push(Note::info("other_testbed", message));
         }
-        Self { recipe, found: Some(found), notes, doubt: None, tip: tip.to_owned(), stored_records }
+        Self {
+            recipe,
+            found: Some(found),
+            notes,
+            doubt: None,
+            has_other_sources: false,
+            tip: tip.to_owned(),
+            stored_records,
+        }
     }
 
     pub fn stored(&self, gate: &Gate) -> Option<Stored<'_>> {
@@ -119,6 +130,13 @@ impl Reference {
     /// Budgets were set for the blessed testbeds, and only warn on others.
     pub fn is_from_another_testbed(&self) -> bool {
         self.found.as_ref().is_some_and(|found| !found.own)
+    }
+
+    /// The reason that this baseline was blessed for, unless `earlier` is the same file.
+    pub fn new_reason(&self, earlier: Option<&Self>) -> Option<String> {
+        let earlier = earlier.and_then(|earlier| earlier.found.as_ref());
+        let found = self.found.as_ref().filter(|found| earlier.is_none_or(|earlier| earlier.file != found.file))?;
+        found.file.reason.clone()
     }
 
     pub fn replay(&mut self, gate: &Gate, candidate: &Contender) -> Result<Contender> {
@@ -155,8 +173,9 @@ impl Reference {
         let message =
             format!("{replaced} Its sources differ from those blessed; `cargo latency-gate bless` settles that.");
         self.notes.push(Note::warning("stand_in_differs", message));
+        self.has_other_sources = true;
         let stand_in = repository.sources_hash(&commit, &own_files)?;
-        let unedited = repository.uncommitted(&[own_files.clone(), candidate.by_products()].concat())?.is_empty();
+        let unedited = repository.uncommitted(&own_files, &candidate.by_products())?.is_empty();
         if unedited && repository.sources_hash("HEAD", &own_files)? == stand_in {
             self.doubt = Some(
                 "the blessed sources are gone, and these were compared with themselves; `bless` would settle it".into(),

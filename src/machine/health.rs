@@ -81,7 +81,11 @@ pub fn state(machine: &Machine) -> Facts {
 pub fn concerns(machine: &Machine) -> Vec<String> {
     let mut concerns = Vec::new();
     let load = System::load_average().one;
-    if load > 0.75 * Cores::available() as f64 {
+    // The average also remembers the gate's own builds, so something else must be running now.
+    let running = std::fs::read_to_string("/proc/loadavg")
+        .ok()
+        .and_then(|text| text.split([' ', '/']).nth(3)?.parse::<usize>().ok());
+    if load > 0.75 * Cores::available() as f64 && running.is_none_or(|count| count > 1) {
         concerns.push(format!(
             "The load is {load:.1} on {} cores; stop other work for a quicker verdict.",
             Cores::available()

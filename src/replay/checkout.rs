@@ -1,7 +1,9 @@
 //! One commit's files, with its submodules, in a folder that has never held another commit.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -12,6 +14,8 @@ use crate::{console, files};
 
 /// Written last, and again at each use.
 const COMPLETE: &str = "complete";
+/// Lists the links that were made into the working tree, each ended by a zero byte.
+const LINKS: &str = "links";
 const SUBMODULE_MODE: &str = "160000";
 
 /// The repository stands at its own absolute path under the entry's `tree/`, so that a relative
@@ -42,6 +46,7 @@ impl Checkout {
             Self::remove(&checkout.entry)?;
             export(repository, commit, &checkout.root)?;
         }
+        checkout.remove_links();
         checkout.link_settings_above()?;
         fs::write(&marker, commit).map_err(|error| Error::writing(&marker, error))?;
         Ok(checkout)
@@ -90,14 +95,32 @@ impl Checkout {
         let here = self.mirrored(path);
         match here.symlink_metadata() {
             Err(_) if path.exists() => {
-                let link = here.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| symlink(path, &here));
-                link.map_err(|error| Error::writing(&here, error))
+                let link = || -> io::Result<()> {
+                    let mut list = File::options().append(true).create(true).open(self.entry.join(LINKS))?;
+                    list.write_all(&[here.as_os_str().as_bytes(), b"\0"].concat())?;
+                    here.parent().map_or(Ok(()), fs::create_dir_all)?;
+                    symlink(path, &here)
+                };
+                link().map_err(|error| Error::writing(&here, error))
             }
             Ok(found) if found.is_dir() => {
                 path.read_dir().into_iter().flatten().flatten().try_for_each(|entry| self.link_missing(&entry.path()))
             }
             _ => Ok(()),
         }
+    }
+
+    /// An earlier run's links lead to files that may be gone, or may no longer belong here.
+    fn remove_links(&self) {
+        let list = self.entry.join(LINKS);
+        for link in
+            fs::read(&list).unwrap_or_default().split(|&byte| byte == 0).map(|path| Path::new(OsStr::from_bytes(path)))
+        {
+            if link.starts_with(&self.entry) && link.is_symlink() {
+                let _ = fs::remove_file(link);
+            }
+        }
+        let _ = fs::remove_file(list);
     }
 
     /// Cargo and rustup settings above the repository apply to the candidate, so they must here too.

@@ -128,11 +128,30 @@ impl Repository {
         output(&mut self.git(&["merge-base", "HEAD", other])).ok()
     }
 
-    /// A file's text at a commit, or `None` if it was not there.
+    /// Whether a commit has a file or folder there.
+    pub fn holds(&self, commit: &str, path: &Path) -> bool {
+        self.mode_at(commit, path).is_some()
+    }
+
+    fn mode_at(&self, commit: &str, path: &Path) -> Option<String> {
+        let entry = output(self.git(&["ls-tree", commit, "--"]).arg(self.inside(path))).ok()?;
+        entry.split_whitespace().next().map(str::to_owned)
+    }
+
+    /// A file's text at a commit, through links, or `None` if it was not there.
     pub fn text_at(&self, commit: &str, path: &Path) -> Option<String> {
-        let object = format!("{commit}:{}", self.inside(path).display());
-        let text = String::from_utf8(output_bytes(&mut self.git(&["cat-file", "blob", &object])).ok()?).ok()?;
-        Some(text.trim_start_matches('\u{feff}').to_owned())
+        const LINK_MODE: &str = "120000";
+        const MOST_LINKS: usize = 8;
+        let mut path = path.to_owned();
+        for _ in 0..MOST_LINKS {
+            let object = format!("{commit}:{}", self.inside(&path).display());
+            let text = String::from_utf8(output_bytes(&mut self.git(&["cat-file", "blob", &object])).ok()?).ok()?;
+            if self.mode_at(commit, &path)? != LINK_MODE {
+                return Some(text.trim_start_matches('\u{feff}').to_owned());
+            }
+            path = files::normalize(&path.with_file_name(text));
+        }
+        None
     }
 
     pub fn tree(&self, commit: &str) -> Result<Vec<TreeEntry>> {
@@ -153,8 +172,8 @@ impl Repository {
         Ok(files::hash_bytes(lines.join("\n")))
     }
 
-    /// Changed and untracked files outside `except`.
-    pub fn uncommitted(&self, except: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    /// Changed and untracked files outside `except`, less the untracked ones under `may_be_untracked`.
+    pub fn uncommitted(&self, except: &[PathBuf], may_be_untracked: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let status = output_bytes(&mut self.git(&[
             "status",
             "--porcelain",
@@ -163,11 +182,13 @@ impl Repository {
             "--untracked-files=all",
             "--ignore-submodules=none",
         ]))?;
-        let paths = status
-            .split(|&byte| byte == 0)
-            .filter_map(|line| line.get(3..))
-            .map(|path| PathBuf::from(OsStr::from_bytes(path)));
-        Ok(paths.filter(|path| !self.is_under(path, except)).collect())
+        let path = |line: &[u8]| {
+            let path = PathBuf::from(OsStr::from_bytes(line.get(3..)?));
+            let excused =
+                self.is_under(&path, except) || line.starts_with(b"??") && self.is_under(&path, may_be_untracked);
+            (!excused).then_some(path)
+        };
+        Ok(status.split(|&byte| byte == 0).filter_map(path).collect())
     }
 
     fn is_under(&self, inside: &Path, absolute: &[PathBuf]) -> bool {

@@ -29,7 +29,7 @@ pub fn finding(check: &CheckResult) -> Option<String> {
     let over =
         Some(slower.into_iter().chain(over_budget).collect::<Vec<_>>().join(", and ")).filter(|over| !over.is_empty());
     Some(match (check.verdict, over, &check.reason) {
-        (Verdict::Pass, None, _) => return None,
+        (Verdict::Pass, None, _) => format!("{name} is removed. Accepted: `{}`.", check.accepted.as_ref()?),
         (Verdict::Pass, Some(over), _) => match &check.accepted {
             Some(reason) => format!("{name} {over}. Accepted: `{reason}`."),
             None => format!("{name} {over}, which only warns on a testbed without its own baseline."),

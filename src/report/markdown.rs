@@ -7,6 +7,8 @@ use crate::verdict::Verdict;
 /// GitHub refuses a comment past 65,536 characters; this leaves room for its marker and footer.
 pub const MOST_BYTES: usize = 64_000;
 
+const ZERO_WIDTH_SPACE: &str = "&#8203;";
+
 const LONGEST_CELL: usize = 120;
 const LONGEST_SENTENCE: usize = 600;
 const LONGEST_VERBATIM: usize = 4_000;
@@ -89,15 +91,16 @@ fn sentence(text: &str) -> String {
 /// What stands between backticks becomes code, and the rest is escaped.
 fn inline(text: &str) -> String {
     let part = |(index, part): (usize, &str)| match index % 2 {
+        // Left out, an empty span would let the text on its two sides join into a link.
+        1 if part.is_empty() => ZERO_WIDTH_SPACE.into(),
         // A bar ends a table's cell even inside code.
-        1 if !part.is_empty() => format!("`{}`", part.replace('|', "¦")),
+        1 => format!("`{}`", part.replace('|', "¦")),
         _ => escaped(part),
     };
     printable(text).split('`').enumerate().map(part).collect()
 }
 
 fn escaped(text: &str) -> String {
-    const ZERO_WIDTH_SPACE: &str = "&#8203;";
     let mut safe = String::new();
     for c in text.chars() {
         match c {

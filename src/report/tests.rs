@@ -2,8 +2,7 @@ use super::*;
 use crate::stats::Estimate;
 use crate::verdict::{CheckResult, Figures, Note, Report, Verdict};
 
-const HOSTILE: &str =
-    "a`|b\n::error::x ##[group] @octocat #12 <img src=x> [link](https://example.com) **bold** \x1b[2J ```";
+const HOSTILE: &str = "a`|b\n::error::x ##[group] @octocat #12 <img src=x> [link](https://example.com) **bold** https:``//a.example http:``//b.example \x1b[2J ```";
 
 fn failed(subject: &str) -> CheckResult {
     let figures = Figures { change: Some(Estimate::around(0.12, 0.02, 0.02)), ..Figures::default() };

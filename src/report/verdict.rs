@@ -81,7 +81,7 @@ fn headline(report: &Report, by_weight: &[&CheckResult], changes_rules: bool) ->
             format!("no regression is shown, but {} of {checks} did not pass.", with(Verdict::Inconclusive)),
         ),
         Verdict::Pass if accepted > 0 => {
-            ("Accepted", format!("{accepted} of {checks} slowed down on purpose, and nothing else did."))
+            ("Accepted", format!("{accepted} of {checks} changed on purpose, and nothing else got slower."))
         }
         Verdict::Pass if report.checks.iter().all(|check| check.no_baseline) => {
             ("Pass", format!("{checks} within budget, with no baseline."))
@@ -184,10 +184,15 @@ fn next_steps(report: &Report) -> Vec<Block> {
             let config = report.config.as_ref().filter(is_plain).filter(|path| *path != crate::config::DEFAULT_FILE);
             let config = config.map(|path| format!(" --config {path}")).unwrap_or_default();
             let stored = if report.reference == Some(Comparison::Stored) { " --stored" } else { "" };
+            let testbed = report
+                .details
+                .testbed
+                .as_ref()
+                .map_or("the same testbed".into(), |name| format!("the testbed `{name}`"));
             let raise = if failed().any(CheckResult::breaks_budget) { "raise the budget, " } else { "" };
             vec![
                 Block::Paragraph(format!(
-                    "Next: reproduce it and mend it. If it is intended, {raise}bless it on the same testbed and commit the baseline."
+                    "Next: reproduce it and mend it. If it is intended, {raise}bless it on {testbed} and commit the baseline."
                 )),
                 Block::Verbatim(format!(
                     "cargo latency-gate check{config}{stored}\ncargo latency-gate bless{config} --reason \"why it is worth it\""

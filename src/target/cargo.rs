@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use cargo_metadata::{Artifact, Message, Metadata, MetadataCommand, Package};
 
-use super::{Prepared, Site, seed};
+use super::{Prepared, Site, localize, seed};
 use crate::config::{CargoTarget, ProgramKind, Target};
 use crate::error::{Error, Result};
 use crate::process::{self, Group};
@@ -36,7 +36,9 @@ struct Job<'a> {
 }
 
 pub fn prepare(target: &CargoTarget, site: Site, prepared: &mut Prepared) -> Result<()> {
-    let manifest = target.manifest_path.as_ref().map(|path| files::normalize(&site.folder.join(path)));
+    let manifest =
+        target.manifest_path.as_ref().map(|path| localize::text(&path.to_string_lossy(), site, &mut prepared.notes));
+    let manifest = manifest.map(|path| files::normalize(&site.folder.join(path)));
     // Cargo and rustup look for their settings from the current folder, not from the manifest's.
     let folder = manifest.as_ref().and_then(|manifest| manifest.parent()).unwrap_or(site.folder);
     let env = prepared.launch.env.clone();
@@ -101,10 +103,10 @@ pub fn prepare(target: &CargoTarget, site: Site, prepared: &mut Prepared) -> Res
         "CARGO_MANIFEST_DIR".into(),
         package.manifest_path.parent().map(ToString::to_string).unwrap_or_default(),
     );
-    launch.description = format!("{} `{name}` of {}", kind.name(), package.name);
+    launch.description = format!("{} {name} of {}", kind.name(), package.name);
     launch.binary_hash = Some(files::hash_path(&executable)?);
     launch.program.clone_from(&executable);
-    launch.args.clone_from(&target.args);
+    launch.args = localize::words(&target.args, site, &mut prepared.notes);
     prepared.build = Some(Build { target_dir, executable, folder: folder.to_owned(), outside });
     Ok(())
 }

@@ -1,18 +1,16 @@
 //! The `command` target: any program that speaks the worker protocol.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::{Prepared, Site};
+use super::{Prepared, Site, localize};
 use crate::config::Target;
 use crate::error::{Error, Result};
 use crate::process::{self, Group};
-use crate::verdict::Note;
 use crate::{console, files};
 
 pub fn prepare(words: &[String], site: Site, prepared: &mut Prepared) -> Result<()> {
-    let mut localize = |word: &String| localize(word, site, &mut prepared.notes);
-    let localized: Vec<String> = words.iter().map(&mut localize).collect();
-    prepared.launch.env.values_mut().for_each(|value| *value = localize(value));
+    let localized = localize::words(words, site, &mut prepared.notes);
     let Some((program, args)) = localized.split_first() else { return Err(Error::input("the `command` is empty")) };
 
     // The program or script that the repository supplies stands in for a binary.
@@ -27,19 +25,14 @@ pub fn prepare(words: &[String], site: Site, prepared: &mut Prepared) -> Result<
 }
 
 /// Runs the target's `build` command, if it has one.
-pub fn run_build(target: &Target, site: Site) -> Result<()> {
-    let localize = |word: &String| localize(word, site, &mut Vec::new());
-    let words: Vec<String> = target.build.iter().map(localize).collect();
+pub fn run_build(target: &Target, site: Site, env: &BTreeMap<String, String>) -> Result<()> {
+    let words = localize::words(&target.build, site, &mut Vec::new());
     let Some((program, args)) = words.split_first() else { return Ok(()) };
     let shown = target.build.join(" ");
     console::status("Building", format!("`{shown}`"));
 
     let mut command = process::command(program_path(program, site.folder), site.folder);
-    // A target directory shared through the environment would give both sides one binary.
-    for name in ["CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR", "CARGO_BUILD_BUILD_DIR"] {
-        command.env_remove(name);
-    }
-    command.args(args).envs(target.env.iter().map(|(name, value)| (name, localize(value)))).stdout(std::io::stderr());
+    process::without_shared_builds(&mut command).args(args).envs(env).stdout(std::io::stderr());
     match Group::spawn(&mut command).and_then(|mut group| group.leader.wait()) {
         Ok(status) if status.success() => Ok(()),
         Ok(status) => Err(Error::measure(format!("`{shown}` failed ({status})")).next("mend the errors above")),
@@ -52,22 +45,4 @@ pub fn run_build(target: &Target, site: Site) -> Result<()> {
 /// A bare name is looked up on PATH; anything with a slash is relative to the config.
 fn program_path(program: &str, folder: &Path) -> PathBuf {
     if program.contains('/') { folder.join(program) } else { program.into() }
-}
-
-/// Points an absolute path into the working tree at the checkout instead, or both sides would run one file.
-fn localize(word: &str, site: Site, notes: &mut Vec<Note>) -> String {
-    let (Some(checkout), Some(repository)) = (site.checkout, site.repository) else { return word.to_owned() };
-    let Ok(inside) = Path::new(word).strip_prefix(repository) else {
-        // A path may also be part of a word, as in a shell's command line.
-        let prefix = |root: &Path| format!("{}/", root.display());
-        return word.replace(&prefix(repository), &prefix(&checkout.root));
-    };
-    let own = checkout.root.join(inside);
-    if own.exists() || !Path::new(word).exists() {
-        return own.display().to_string();
-    }
-    let message =
-        format!("{} is not in the baseline's commit, so both sides use the working tree's.", inside.display());
-    notes.push(Note::warning("shared_path", message));
-    word.to_owned()
 }

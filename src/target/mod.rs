@@ -4,6 +4,7 @@
 pub mod candle;
 pub mod cargo;
 mod command;
+mod localize;
 mod seed;
 pub mod worker;
 
@@ -26,6 +27,9 @@ pub struct Pinned {
     /// The hub commit that the model's revision stood for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model_commit: Option<String>,
+    /// The hub commit of a tokenizer that comes from another repository.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tokenizer_commit: Option<String>,
     /// The `config.json` that random weights are made from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model_config: Option<serde_json::Value>,
@@ -35,18 +39,29 @@ pub struct Pinned {
 
 impl From<Target> for Pinned {
     fn from(target: Target) -> Self {
-        Self { target, model_commit: None, model_config: None, weights_hash: None }
+        Self { target, model_commit: None, tokenizer_commit: None, model_config: None, weights_hash: None }
     }
 }
 
 impl Pinned {
     /// The files and folders of weights that are read from disk, relative to the config.
     pub fn local_weights(&self, folder: &Path) -> Vec<PathBuf> {
-        match &self.target.kind {
-            TargetKind::Candle(_) if self.model_config.is_some() || self.model_commit.is_some() => Vec::new(),
-            TargetKind::Candle(candle) if is_local(&candle.model, folder) => vec![model_path(candle)],
-            _ => self.target.weights.clone(),
-        }
+        let TargetKind::Candle(candle) = &self.target.kind else { return self.target.weights.clone() };
+        let is_pinned = self.model_config.is_some() || self.model_commit.is_some();
+        let model = (!is_pinned && (self.weights_hash.is_some() || is_local(&candle.model, folder)))
+            .then(|| model_path(candle));
+        let tokenizer = candle.tokenizer.as_deref().filter(|_| self.tokenizer_commit.is_none()).and_then(|name| {
+            match name.ends_with(".json") {
+                true => Some(PathBuf::from(name)),
+                false => is_local(name, folder).then(|| Path::new(name).join("tokenizer.json")),
+            }
+        });
+        model.into_iter().chain(tokenizer).collect()
+    }
+
+    /// Whether weights were hashed, and are unchanged there.
+    pub fn has_its_weights_in(&self, folder: &Path) -> bool {
+        self.weights_hash.is_some() && self.hash_weights(folder).is_ok_and(|hash| hash == self.weights_hash)
     }
 
     /// `None` for a target without local weights.
@@ -114,9 +129,14 @@ pub struct Prepared {
 /// Downloads, builds and hashes whatever the target needs, so that starting it does nothing else.
 pub fn prepare(pinned: &Pinned, site: Site) -> Result<Prepared> {
     let target = &pinned.target;
-    let launch = Launch { folder: site.folder.to_owned(), env: target.env.clone(), ..Launch::default() };
-    let mut prepared = Prepared { pinned: pinned.clone(), launch, notes: Vec::new(), build: None };
-    command::run_build(target, site)?;
+    let mut notes = Vec::new();
+    let launch = Launch {
+        folder: site.folder.to_owned(),
+        env: localize::environment(&target.env, site, &mut notes),
+        ..Launch::default()
+    };
+    let mut prepared = Prepared { pinned: pinned.clone(), launch, notes, build: None };
+    command::run_build(target, site, &prepared.launch.env)?;
     match &target.kind {
         TargetKind::Candle(model) => prepare_candle(model, site, &mut prepared)?,
         TargetKind::Cargo(package) => cargo::prepare(package, site, &mut prepared)?,

@@ -129,7 +129,11 @@ struct Link {
 impl Link {
     fn open(launch: &Launch, label: String, cores: Option<&Cores>, timeout: Duration) -> Result<Self> {
         let mut command = process::command(&launch.program, &launch.folder);
-        command.args(&launch.args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        process::without_shared_builds(&mut command)
+            .args(&launch.args)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command.env(protocol::VERSION_VARIABLE, protocol::VERSION.to_string()).env("RUST_BACKTRACE", "0");
         if let Some(cores) = cores {
             cores.confine(&mut command);

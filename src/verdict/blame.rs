@@ -27,10 +27,16 @@ pub fn apportion(failed: &mut CheckResult, inherited: &CheckResult, own: &CheckR
         now.enforced && now.verdict == Verdict::Regression && at_fault
     });
 
+    let base_explains_it = failed.tolerance.is_some_and(|tolerance| {
+        inherited_change.is_over(tolerance) || inherited_change.is_over(0.0) && own_change.value <= Some(tolerance)
+    });
+
     if own.verdict == Verdict::Regression && own.is_over_tolerance() {
         failed.phase.clone_from(&own.phase);
     } else if crosses_tolerance || crosses_budget {
         failed.reason = Some("this change is the one that crosses the limit".into());
+    } else if failed.is_over_tolerance() && !base_explains_it {
+        failed.reason = Some("the base branch was not shown to account for it".into());
     } else {
         failed.verdict = Verdict::Inconclusive;
         failed.reason =
@@ -83,6 +89,7 @@ mod tests {
             (0.20, 0.01, 0.002, Verdict::Inconclusive),
             (0.20, 0.0, 0.002, Verdict::Inconclusive),
             (0.049, 0.005, 0.01, Verdict::Inconclusive),
+            (0.0, 0.12, 0.13, Verdict::Regression),
         ] {
             let mut failed = result(inherited + own, 0.001);
             apportion(&mut failed, &result(inherited, reach), &result(own, reach));

@@ -1,7 +1,7 @@
 //! The change of one subject against whatever kind of baseline there is.
 
 use super::series::{self, Side, Subject, Way};
-use super::{Baseline, Runs, Trial, Verdict};
+use super::{Baseline, Runs, Trial, UNKNOWN_MACHINE_CHANGE, Verdict};
 use crate::metric::{CheckName, Statistic};
 use crate::stats::describe::{samples_needed, student};
 use crate::stats::looks::ROUNDS_TO_FAIL;
@@ -113,6 +113,9 @@ pub fn against_limit(estimate: Estimate, limit: f64, rounds: usize) -> Verdict {
 
 /// Stretches the interval to cover what the change would be without the machine's own.
 fn allow_for_machine(change: Estimate, machine_change: f64) -> Estimate {
+    if machine_change >= UNKNOWN_MACHINE_CHANGE {
+        return Estimate { value: change.value, ..Estimate::default() };
+    }
     let without = change.map(|change| (change.ln_1p() - PROBE_MARGIN * machine_change.ln_1p()).exp_m1());
     match machine_change > 0.0 {
         true => Estimate { low: without.low, ..change },

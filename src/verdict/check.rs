@@ -5,7 +5,7 @@ use super::series::Subject;
 use super::{
     Baseline, Budget, CheckResult, Figures, LengthResult, Trial, Verdict, cross_check, driver, phases, validity,
 };
-use crate::metric::Check;
+use crate::metric::{Check, Statistic};
 use crate::stats::describe::samples_needed;
 use crate::stats::looks::ROUNDS_TO_FAIL;
 use crate::stats::{Estimate, Risk};
@@ -104,14 +104,18 @@ fn hold_to_tolerance(
         result.open = overall.paired || unsupported || overall.rounds < ROUNDS_TO_FAIL;
         result.reason = Some(what_would_settle(check, tolerance, overall, deciding));
     } else if let Some(pooled) = overall.pooled.filter(|&pooled| pooled > tolerance + 1e-9) {
-        result.open = true;
+        (result.open, result.suspect) = (true, true);
         result.withhold_pass(&format!(
             "it passes round by round, but rare slow requests put it {:.0}% higher over all rounds; more rounds would settle it",
             pooled * 100.0
         ));
-    } else if result.verdict == Verdict::Pass && cross_check::casts_doubt(trial, subject, check.name.metric, tolerance)
-    {
+    } else if overall.pooled.is_some() && check.name.statistic != Statistic::MEDIAN && overall.rounds < ROUNDS_TO_FAIL {
         result.open = true;
+        result.withhold_pass(&format!(
+            "a route's tail comes from rare slow requests; {ROUNDS_TO_FAIL} rounds would settle it"
+        ));
+    } else if result.verdict == Verdict::Pass && cross_check::casts_doubt(trial, subject, check.name, tolerance) {
+        (result.open, result.suspect) = (true, true);
         result.withhold_pass(
             "it passes in token turns, but requests run straight through were slower; \
              more rounds, or `measure: { turns: request }`, would settle it",

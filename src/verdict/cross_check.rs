@@ -5,7 +5,7 @@
 
 use super::series::{Side, Subject, Way, paired_rounds};
 use super::{Baseline, Trial};
-use crate::metric::{Metric, Statistic};
+use crate::metric::{CheckName, Metric, Statistic};
 use crate::stats::Risk;
 use crate::stats::describe::{interquartile_mean, mean};
 use crate::stats::paired::{self, Round};
@@ -41,13 +41,21 @@ pub fn disagreement(baseline: Side, candidate: Side, scenario: &str) -> Option<D
 
 /// Whether the requests run straight through, though too noisy to judge by, look over the tolerance.
 /// Without this, an early pass could come before a disagreement had the rounds to show.
-pub fn casts_doubt(trial: &Trial, subject: Subject, metric: Metric, tolerance: f64) -> bool {
+pub fn casts_doubt(trial: &Trial, subject: Subject, check: CheckName, tolerance: f64) -> bool {
+    let CheckName { metric, statistic } = check;
     let Baseline::Paired(baseline) = trial.baseline else { return false };
     let paced = |scenario: &&str| trial.candidate.all_of(scenario).any(|record| record.paced);
+    // The first token is one turn, with nothing between.
     if metric == Metric::Ttft || !trial.candidate.scenarios_in(subject).iter().any(paced) {
         return false;
     }
     let rounds = paired_rounds(baseline, trial.candidate, subject, metric, Way::Straight);
-    let ratios: Vec<f64> = rounds.values().map(|round| round.log_ratio(Statistic::Mean)).collect();
-    !ratios.is_empty() && interquartile_mean(&ratios) > tolerance.ln_1p() + 1e-9
+    // Few rounds hold a stall, so the middle of the rounds would not show what a tail is about.
+    let (of_round, of_all): (Statistic, fn(&[f64]) -> f64) = match statistic {
+        Statistic::Mean | Statistic::MEDIAN => (Statistic::Mean, interquartile_mean),
+        _ if subject.is_route => (Statistic::Mean, interquartile_mean),
+        far => (far, mean),
+    };
+    let ratios: Vec<f64> = rounds.values().map(|round| round.log_ratio(of_round)).collect();
+    !ratios.is_empty() && of_all(&ratios) > tolerance.ln_1p() + 1e-9
 }

@@ -34,6 +34,9 @@ use crate::route::Graph;
 use crate::stats::Risk;
 use crate::stats::looks::Looks;
 
+/// The machine may have become any amount slower or faster. Finite, because shards carry it in JSON.
+pub const UNKNOWN_MACHINE_CHANGE: f64 = f64::MAX;
+
 /// Everything that a verdict rests on.
 #[derive(Clone, Copy)]
 pub struct Trial<'a> {

@@ -87,6 +87,13 @@ impl Report {
     }
 }
 
+/// Takes back the passes of the tolerances of each subject in `doubts`, for the reason given there.
+pub fn withhold_passes(checks: &mut [CheckResult], doubts: &BTreeMap<String, String>) {
+    for check in checks.iter_mut().filter(|check| check.tolerance.is_some()) {
+        doubts.get(&check.subject).into_iter().for_each(|doubt| check.withhold_pass(doubt));
+    }
+}
+
 /// No checks are no pass.
 pub fn worst(checks: &[CheckResult]) -> Verdict {
     checks.iter().map(|check| check.verdict).max().unwrap_or_default()
@@ -167,6 +174,9 @@ pub struct CheckResult {
     /// Whether more rounds could still decide it.
     #[serde(skip)]
     pub open: bool,
+    /// Its interval would pass, and other evidence says that it is slower.
+    #[serde(skip)]
+    pub suspect: bool,
 }
 
 impl CheckResult {
@@ -181,7 +191,10 @@ impl CheckResult {
     /// Whether the best guess is over a limit, whatever the interval.
     pub fn leans_over_a_limit(&self) -> bool {
         let over = |found: Estimate, limit| found.value.or(found.low).is_some_and(|value| value > limit);
-        self.figures.change.zip(self.tolerance).is_some_and(|(change, tolerance)| over(change, tolerance))
+        let mut changes =
+            self.lengths.iter().map(|part| part.figures).chain([self.figures]).filter_map(|figures| figures.change);
+        self.suspect
+            || self.tolerance.is_some_and(|tolerance| changes.any(|change| over(change, tolerance)))
             || self.budget.is_some_and(|budget| budget.enforced && over(budget.candidate_ms, budget.limit_ms))
     }
 

@@ -59,6 +59,9 @@ pub struct Part {
     /// The reason of the pull request's own `bless`, and the routes against that baseline.
     #[serde(default)]
     pub acceptance: Option<(String, Evidence)>,
+    /// For each subject whose tolerances may not pass, why.
+    #[serde(default)]
+    pub doubts: BTreeMap<String, String>,
 }
 
 /// A [`Trial`] of the routes, with one shard's records.
@@ -98,9 +101,8 @@ impl Evidence {
                 None
             },
             stored: stored.map(|runs| runs.records.iter().map(|run| called(run, usize::MAX)).collect()),
-            // JSON has no infinity.
             machine_change: if let Baseline::Unpaired { machine_change, .. } = trial.baseline {
-                machine_change.min(f64::MAX)
+                machine_change
             } else {
                 0.0
             },
@@ -112,7 +114,13 @@ impl Evidence {
         }
     }
 
+    pub fn retain(&mut self, is_judged: impl Fn(&str) -> bool) {
+        self.routes.retain(|route| is_judged(&route.name));
+    }
+
     fn join(mut self, other: Self) -> Self {
+        // Shards of different testbeds have no drift in common.
+        self.stored = self.stored.filter(|stored| Some(stored) == other.stored.as_ref());
         self.candidate.extend(other.candidate);
         self.replayed.iter_mut().zip(other.replayed).for_each(|(all, more)| all.extend(more));
         if other.machine_change.abs() > self.machine_change.abs() {
@@ -123,7 +131,7 @@ impl Evidence {
         self
     }
 
-    fn judge(&self) -> Result<Vec<CheckResult>> {
+    fn judge(&self, strict: bool) -> Result<Vec<CheckResult>> {
         let all_records =
             self.candidate.iter().chain(self.replayed.iter().flatten()).chain(self.stored.iter().flatten().flatten());
         let mut graphs = self.routes.iter().map(|route| &route.graph).chain(self.baseline_graphs.values());
@@ -147,7 +155,7 @@ impl Evidence {
             baseline,
             stored,
             looks: &looks,
-            enforce_budgets: self.enforce_budgets,
+            enforce_budgets: self.enforce_budgets || strict,
             seed: self.seed,
         }
         .judge(|_| true)
@@ -155,7 +163,7 @@ impl Evidence {
 }
 
 /// One report from every shard's. Each comes with the name of its file.
-pub fn merge(reports: Vec<(String, Report)>) -> Result<Report> {
+pub fn merge(reports: Vec<(String, Report)>, strict: bool) -> Result<Report> {
     let mut parts = Vec::new();
     for (file, mut report) in reports {
         if let Some(error) = report.error {
@@ -172,13 +180,18 @@ pub fn merge(reports: Vec<(String, Report)>) -> Result<Report> {
     let (parts, reports): (Vec<Part>, Vec<Report>) = parts.into_iter().unzip();
     let mut merged = reports.into_iter().reduce(join).unwrap_or_default();
     let acceptances = parts.iter().map(|part| part.acceptance.clone()).collect::<Option<Vec<_>>>().unwrap_or_default();
-    let mut routes =
-        parts.into_iter().map(|part| part.routes).reduce(Evidence::join).map_or(Ok(Vec::new()), |all| all.judge())?;
+    let doubts = parts.iter().flat_map(|part| part.doubts.clone()).collect();
+    let mut routes = parts
+        .into_iter()
+        .map(|part| part.routes)
+        .reduce(Evidence::join)
+        .map_or(Ok(Vec::new()), |all| all.judge(strict))?;
     if let Some((reason, evidence)) =
         acceptances.into_iter().reduce(|(reason, all), (_, more)| (reason, all.join(more)))
     {
-        blame::accept(&mut routes, &evidence.judge()?, &reason);
+        blame::accept(&mut routes, &evidence.judge(strict)?, &reason);
     }
+    super::withhold_passes(&mut routes, &doubts);
     merged.checks.extend(routes);
     merged.notes.retain(|note| note.kind != PARTIAL);
     merged.verdict = super::worst(&merged.checks);
@@ -206,7 +219,8 @@ fn require_each_once(sorted: &[&Part]) -> Result<()> {
         .iter()
         .any(|part| (&part.run, part.shard.count) != (&first.run, count) || !(1..=count).contains(&part.shard.index))
     {
-        return Err(Error::input("the shards are not of one commit, config and count").next("run them all again"));
+        return Err(Error::input("the shards are not of one commit, config, baseline and count")
+            .next("run them all again, on one testbed"));
     }
     if let Some(pair) = sorted.windows(2).find(|pair| pair[0].shard == pair[1].shard) {
         return Err(

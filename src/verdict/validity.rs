@@ -5,7 +5,7 @@ use super::{Baseline, Note, Trial};
 use crate::config::Plan;
 use crate::error::{Error, Result};
 use crate::metric::{Check, Metric};
-use crate::record::Record;
+use crate::record::{Length, Record};
 
 /// Under this share of the baseline's tokens, even the speed of each token is no fair comparison.
 const COMPARABLE_LENGTH: f64 = 0.9;
@@ -98,6 +98,13 @@ fn mean_counts(trial: &Trial, scenario: &str, count: impl Fn(&Record) -> usize) 
 
 /// Why this check may not pass, although its timings would.
 pub fn doubt(trial: &Trial, subject: Subject, check: &Check) -> Option<String> {
+    if let Some(length) =
+        trial.candidate.scenarios_in(subject).into_iter().find_map(|scenario| missing_length(trial, scenario))
+    {
+        return Some(format!(
+            "the baseline has {length} and the candidate has none like them; the same prompts would settle it"
+        ));
+    }
     let least_share = match check.name.metric {
         Metric::Ttft => return None,
         Metric::Tpot | Metric::Tbt => COMPARABLE_LENGTH,
@@ -109,6 +116,18 @@ pub fn doubt(trial: &Trial, subject: Subject, check: &Check) -> Option<String> {
             format!("the candidate gave {after:.1} tokens a request against {before:.1}, which is less work; equal lengths would settle it")
         })
     })
+}
+
+/// Without pairing, nothing else shows that the candidate left its long prompts out.
+fn missing_length(trial: &Trial, scenario: &str) -> Option<Length> {
+    let baseline = trial.baseline_side().filter(|_| matches!(trial.baseline, Baseline::Unpaired { .. }))?;
+    let lengths: Vec<usize> = trial.candidate.all_of(scenario).filter_map(|record| record.input_tokens).collect();
+    // Another tokenizer gives the same prompts other lengths.
+    let is_matched =
+        |class: &Length| lengths.iter().any(|length| (class.min / 2..=class.max.saturating_mul(2)).contains(length));
+    Length::classes(baseline.all_of(scenario))
+        .into_iter()
+        .find(|class| class.max > 0 && !lengths.is_empty() && !is_matched(class))
 }
 
 pub fn notes(trial: &Trial) -> Vec<Note> {

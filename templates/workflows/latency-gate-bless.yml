@@ -28,6 +28,11 @@ jobs:
         with:
           name: baselines
           path: __BASELINES__
+      - name: Leave no unmerged baseline for the runner's next job to find
+        if: always()
+        env:
+          BASELINES: __BASELINES__
+        run: git clean --force -d -- "$BASELINES"
 
   # A job of its own, so that the token which can push never meets the code that is measured.
   propose:

@@ -31,7 +31,8 @@ jobs:
         with:
           config: __CONFIG__
       - name: Keep the report, which a fork's comment is posted from
-        if: ${{ !cancelled() && steps.gate.outputs.report != '' }}
+        if: ${{ !cancelled() && steps.gate.outputs.report != '' && github.event.pull_request.head.repo.fork }}
+        continue-on-error: true
         uses: actions/upload-artifact@v4
         with:
           name: latency-report

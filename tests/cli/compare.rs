@@ -67,3 +67,12 @@ fn failed_or_missing_requests_are_never_faster() {
     renamed.gate("compare a.jsonl b.jsonl").exits(3).says("no records of `chat`");
     recordings(|_| false).gate("compare a.jsonl b.jsonl").exits(2).says("holds no records");
 }
+
+#[test]
+fn leaving_the_long_prompts_out_is_never_faster() {
+    let project = recordings(|record| {
+        record["input_tokens"] = json!(4);
+        scale_gaps(record, 0.1)
+    });
+    project.json("compare a.jsonl b.jsonl").verdict("inconclusive").says("16-token prompts and the candidate has none");
+}

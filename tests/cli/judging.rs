@@ -48,6 +48,7 @@ fn a_slower_machine_is_drift_and_fails_only_when_asked() {
     let check = on_slow_machine("check --message-format json").verdict("pass").check("chat", "tpot.p50");
     assert_eq!((percent(&check["change"]), percent(&check["drift"])), (0.0, 30.0));
     on_slow_machine("check --drift fail").exits(1).says("the blessed code itself now runs slower");
+    project.gate("check --drift fail --testbed gpu-not-found").exits(3).says("stored numbers");
 }
 
 #[test]
@@ -59,6 +60,7 @@ fn budgets_are_enforced_except_on_a_testbed_that_was_not_blessed() {
     let elsewhere = project.json("check --testbed laptop").verdict("pass");
     assert!(elsewhere.has_note("other_testbed") && elsewhere.check("chat", "tpot.p50")["drift"].is_null());
     project.gate("check --testbed laptop").says("only warns");
+    project.gate("check --testbed laptop --base HEAD").exits(0);
     project.gate("check --testbed laptop --strict").exits(1);
 }
 

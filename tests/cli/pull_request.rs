@@ -43,6 +43,7 @@ fn loosening_its_own_rules_does_not_help_it_and_heads_the_report() {
     for (from, to, told) in [
         ("tolerance: 5%", "tolerance: 50%", "tolerance raised from 5% to 50%"),
         ("      tpot.p50: { tolerance: 5% }\n", "", "tpot.p50 is removed"),
+        ("tokens: [8]", "tokens: [2]", "`chat` has another target or workload"),
         ("testbed: lab", "testbed: other", "`testbed` is changed"),
     ] {
         let project = branch(CONFIG, "");
@@ -130,4 +131,69 @@ fn nothing_is_built_or_run_under_an_event_that_has_secrets() {
         in_workflow(&project, name, &fork).exits(2).says("secrets");
     }
     assert_eq!(project.take_log(), [""; 0]);
+}
+
+#[test]
+fn renaming_a_scenario_does_not_escape_its_checks_and_removing_one_takes_a_reason() {
+    let project = branch(CONFIG, "");
+    project.write("thresholds.yaml", &CONFIG.replace("chat", "renamed").replace("engine", "other"));
+    project.set("GAP=12");
+    project.commit();
+    project.bless();
+    assert_eq!(project.json(CHECK).verdict("regression").change("chat", "tpot.p50"), 20.0);
+    project.gate("bless --reason renaming").exits(0);
+    assert_eq!(project.json(CHECK).exits(0).check("chat", "tpot.p50")["accepted"], "renaming");
+}
+
+#[test]
+fn a_first_baseline_neither_judges_its_own_pull_request_nor_switches_budgets_off() {
+    for (limits, told) in [("tolerance: 5%", "over its tolerance"), ("tolerance: 50%, budget: 11ms", "over its budget")]
+    {
+        let project = Project::with(&CONFIG.replace("tolerance: 5%", limits));
+        project.git("switch --quiet --create feature");
+        project.set("GAP=12");
+        project.commit();
+        project.gate("bless --testbed laptop").exits(0);
+        project.gate(CHECK).exits(1).says(told);
+    }
+}
+
+#[test]
+fn a_reason_does_not_cover_what_was_squashed_in_after_it() {
+    let project = branch(CONFIG, "");
+    project.set("GAP=12");
+    project.commit();
+    project.gate("bless --reason small-cost").exits(0);
+    project.set("GAP=30");
+    for words in
+        ["add --all", "commit --quiet --amend --no-edit", "reflog expire --expire=now --all", "gc --quiet --prune=now"]
+    {
+        project.git(words);
+    }
+    project.gate(CHECK).exits(1).says("its reason covers nothing");
+}
+
+#[test]
+fn a_baseline_that_cannot_be_compared_with_can_be_replaced_with_a_reason() {
+    let project = branch(CONFIG, "");
+    project.set("DEVICE=cuda:0");
+    project.commit();
+    project.bless();
+    project.gate(CHECK).exits(3);
+    project.gate("bless --reason moved-to-the-gpu").exits(0);
+    project.gate(CHECK).exits(0).says("this run is against the new one");
+}
+
+#[test]
+fn the_bases_config_is_read_through_a_link_and_cannot_be_shadowed() {
+    let project = Project::with(CONFIG);
+    project.git("mv thresholds.yaml real.yaml");
+    std::os::unix::fs::symlink("real.yaml", project.root.join("thresholds.yaml")).unwrap();
+    project.commit();
+    project.bless();
+    project.set("GAP=12");
+    project.edit("real.yaml", "5%", "50%");
+    project.gate(CHECK).exits(1);
+    project.write("engine/thresholds.yaml", CONFIG);
+    Run::of(project.gate_command(CHECK).current_dir(project.root.join("engine"))).exits(2).says("would take the place");
 }

@@ -161,3 +161,34 @@ fn the_cache_stays_outside_the_repository_and_under_its_limit() {
     );
     assert_eq!(entries(), 1);
 }
+
+#[test]
+fn paths_into_the_working_tree_lead_to_the_baselines_files_wherever_they_stand() {
+    let project = Project::with(CONFIG);
+    let root = project.root.display();
+    project.edit("thresholds.yaml", "[sh, worker.sh]", &format!("[sh, -c, 'cd {root} && exec sh worker.sh']"));
+    project.set(r#"TTFT=$(cat "${SEARCH_PATH#*:}/ttft")"#);
+    project.write("data/ttft", "100");
+    project.commit();
+    project.write("data/ttft", "150");
+    project.write("settings.sh", &(project.read("settings.sh") + " GAP=12"));
+    let mut check = project.gate_command("check --base HEAD --message-format json");
+    let run = Run::of(check.env("SEARCH_PATH", format!("{root}:{root}/data"))).verdict("regression");
+    assert_eq!([run.change("chat", "ttft.p50"), run.change("chat", "tpot.p50")], [50.0, 20.0]);
+}
+
+#[test]
+fn tracked_weights_are_replayed_as_they_were_whatever_came_and_went_beside_them() {
+    let project = Project::with(&CONFIG.replace("worker.sh]", "worker.sh], weights: [model]"));
+    project.write("model/weights", "GAP=10");
+    project.set(". ./model/weights");
+    project.commit();
+    project.bless();
+    project.write("model/newer", "");
+    project.json("check").verdict("pass");
+    project.json("check --base HEAD~1").verdict("pass");
+    std::fs::remove_file(project.root.join("model/newer")).unwrap();
+    project.write("model/weights", "GAP=12");
+    project.json("check").verdict("regression");
+    project.gate("bless").exits(2).says("model/weights");
+}

@@ -58,3 +58,15 @@ fn a_missing_repeated_failed_or_foreign_shard_is_an_error() {
     project.gate("merge ../1.json ../2.json ../3.json").exits(3).says("index out of bounds");
     project.gate("check --shard 0/3").exits(2);
 }
+
+#[test]
+fn a_route_that_a_pull_request_adds_and_blesses_is_no_error() {
+    let project = Project::blessed(CONFIG);
+    project.git("switch --quiet --create feature");
+    project.write("thresholds.yaml", &format!("{CONFIG}{ROUTE}"));
+    project.bless();
+    assert_eq!(
+        merged(&project, "--pull-request-base main").verdict("inconclusive").check("answer", "total.p95")["no_baseline"],
+        true
+    );
+}

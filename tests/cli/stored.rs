@@ -41,3 +41,25 @@ fn a_machine_that_the_probe_finds_slower_is_inconclusive_and_not_red() {
     project.set("GAP=13");
     assert!(project.json("check --stored").verdict("inconclusive").has_note("machine_changed"));
 }
+
+#[test]
+fn a_tolerance_whose_stored_numbers_no_longer_apply_does_not_pass_on_its_budget() {
+    let project = Project::blessed(
+        &CONFIG
+            .replace("tolerance: 5%", "tolerance: 5%, budget: 1s")
+            .replace("      ttft.p50: { tolerance: 10% }\n", ""),
+    );
+    project.edit("thresholds.yaml", "output_tokens: 4", "output_tokens: 5");
+    project.set("GAP=30");
+    project.json("check --stored").verdict("inconclusive").says("only its budget was checked");
+}
+
+#[test]
+fn after_a_change_of_driver_stored_numbers_neither_fail_nor_pass() {
+    let project = Project::blessed(CONFIG);
+    project.edit(BASELINE, "\"machine\": {", "\"machine\": { \"driver\": \"1.0\",");
+    for settings in ["", "GAP=20"] {
+        project.set(settings);
+        project.json("check --stored").verdict("inconclusive").says("driver changed");
+    }
+}

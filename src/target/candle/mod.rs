@@ -69,7 +69,12 @@ pub fn prepare(target: &CandleTarget, site: Site, prepared: &mut Prepared) -> Re
     // Only text prompts need a tokenizer, and the worker says so if it is missing then.
     let tokenizer = match &target.tokenizer {
         Some(name) if name.ends_with(".json") => Some(site.folder.join(name)),
-        Some(name) => Some(Source::open(name, None, site.folder)?.require("tokenizer.json")?),
+        Some(name) => {
+            let mut source = Source::open(name, pinned.tokenizer_commit.as_deref(), site.folder)?;
+            let file = source.require("tokenizer.json")?;
+            pinned.tokenizer_commit = source.commit();
+            Some(file)
+        }
         None => source.require("tokenizer.json").ok(),
     };
 
