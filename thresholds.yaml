@@ -9,7 +9,7 @@ scenarios:
   chat:
     target: smol
     prompts: { tokens: [16, 32] }
-    output_tokens: 9
+    output_tokens: 14
     checks:
       ttft.p50: { tolerance: 10% }
       tpot.p50: { tolerance: 5%, budget: 150ms }

@@ -17,6 +17,8 @@ pub fn read_text(path: &Path) -> Result<String> {
         let line = valid.iter().filter(|&&byte| byte == b'\n').count() + 1;
         Error::input(format!("{}:{line}: this is not UTF-8 text", path.display())).next("save the file as UTF-8")
     })?;
+    // Old Mac line ends would otherwise make the whole file one line.
+    let text = if text.contains('\n') { text } else { text.replace('\r', "\n") };
     Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
 }
 

@@ -15,7 +15,7 @@ scenarios:
   chat:
     target: model__ADVICE__
     prompts: { tokens: [16, 32] }  # or { file: prompts.jsonl }
-    output_tokens: 9
+    output_tokens: 14
     # A check fails when the whole interval of its change is over the tolerance.
     # Metrics: ttft, tpot, tbt, total. Statistics: mean, tail, any percentile.
     checks:

@@ -68,7 +68,7 @@ def gate_config(trial: Trial, candidate: bool) -> str:
         target = {"candle": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "device": "cpu"}}
     if case == STALLS:
         checks["tbt.tail"] = {"tolerance": "10%"}
-        scenario["requests"] = 6
+        scenario["requests"] = 7
     if case == BARE_LOOP:
         # Short requests, since the bare loop can only take turns by request. A tolerance of 0 keeps the run going.
         target["env"] = {} if candidate else {"LATENCY_GATE_TIME_BY_HAND": "1"}

@@ -65,8 +65,8 @@ pub fn samples_needed(statistic: Statistic) -> usize {
         Statistic::Mean => 1,
         // With fewer, all samples fall on one side of the true percentile more than 1 time in 20.
         Statistic::Percentile(percent) => (0.05_f64.ln() / (percent.max(100.0 - percent) / 100.0).ln()).ceil() as usize,
-        // With fewer, a stall on 2% of tokens goes unseen more than 1 time in 400.
-        Statistic::Tail => 300,
+        // With fewer, a stall on 2% of tokens goes unseen more than 1 time in 25,000.
+        Statistic::Tail => 500,
     }
 }
 

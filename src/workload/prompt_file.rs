@@ -59,6 +59,15 @@ mod tests {
     }
 
     #[test]
+    fn a_byte_order_mark_and_any_line_ends_are_not_part_of_a_prompt() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for text in ["\u{feff}one\r\ntwo", "one\rtwo\r"] {
+            std::fs::write(&file, text).unwrap();
+            assert_eq!(read(file.path()).unwrap(), ["one", "two"]);
+        }
+    }
+
+    #[test]
     fn a_broken_line_is_never_taken_for_a_prompt() {
         assert_eq!(parse("\"one\"\n{\"prompt\":\"tw", true).unwrap_err(), (2, "the line is cut short".into()));
         assert_eq!(parse("{\"question\":\"one\"}", true).unwrap_err().0, 1);

@@ -90,7 +90,7 @@ fn a_decided_scenario_stops_using_time() {
     let slow = "  stalls: { target: engine, prompts: { tokens: [8] }, output_tokens: 9, checks: { tbt.tail: { tolerance: 10% } } }\n";
     let run = Project::blessed(&format!("{CONFIG}{slow}")).json("check").verdict("pass");
     let rounds = |name: &str| run.report()["scenarios"][name]["candidate"]["rounds"].as_u64();
-    assert_eq!((rounds("chat"), rounds("stalls")), (Some(6), Some(10)));
+    assert_eq!((rounds("chat"), rounds("stalls")), (Some(6), Some(16)));
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn out_of_time_the_gate_says_what_would_settle_a_check_and_still_fails_a_slowdow
         CONFIG.replace("probe: false", "probe: false, time_limit: 1us")
     ));
     project.gate("bless").exits(0).says("`measure.time_limit` allows 0");
-    project.gate("check").exits(0).says("Inconclusive").says("it needs 300 samples and has 12");
+    project.gate("check").exits(0).says("Inconclusive").says("it needs 500 samples and has 12");
     project.set("GAP=11");
     assert_eq!(project.json("check").verdict("regression").check("chat", "tpot.p50")["rounds"], 10);
 }
