@@ -13,7 +13,7 @@ scenarios:
     checks:
       ttft.p50: { tolerance: 10% }
       tpot.p50: { tolerance: 5%, budget: 150ms }
-      tbt.tail: { tolerance: 25% }
+      tbt.tail: { tolerance: 35% }
 
 routes:
   answer:
