@@ -9,6 +9,7 @@ use crate::report::{self, Audience, annotations, junit, markdown, saved, text};
 pub struct Args {
     /// A JSON report, as `check --out` writes it
     report: PathBuf,
+    /// How to show it
     #[arg(long, default_value = "terminal")]
     format: Format,
 }
