@@ -63,7 +63,7 @@ def gate_config(trial: Trial, candidate: bool) -> str:
     target: Outcome = {"command": [str(trial.program(worker))], "env": {"SLOWDOWN": case.slowdown} if candidate else {}}
     checks = {"ttft.p50": {"tolerance": "10%"}, "tpot.p50": {"tolerance": f"{case.tolerance:.0%}"}}
     scenario = {"target": "engine", "prompts": {"tokens": [16]}, "output_tokens": 9, "requests": 2, "checks": checks}
-    measure: Outcome = {"cores": 1, "time_limit": "3m"}
+    measure = {"cores": 1, "time_limit": "3m"}
     if case in (BUILT_IN, BARE_LOOP):
         target = {"candle": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "device": "cpu"}}
     if case == STALLS:
@@ -73,7 +73,6 @@ def gate_config(trial: Trial, candidate: bool) -> str:
         # Short requests, since the bare loop can only take turns by request. A tolerance of 0 keeps the run going.
         target["env"] = {} if candidate else {"LATENCY_GATE_TIME_BY_HAND": "1"}
         scenario |= {"prompts": {"tokens": [2]}, "output_tokens": 4, "requests": 24}
-        measure["time_limit"] = "4m"
     return json.dumps(
         {"version": 1, "targets": {"engine": target}, "scenarios": {"chat": scenario}, "measure": measure}
     )
