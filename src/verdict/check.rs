@@ -6,6 +6,7 @@ use super::{
     Baseline, Budget, CheckResult, Figures, LengthResult, Trial, Verdict, cross_check, driver, phases, validity,
 };
 use crate::metric::{Check, Statistic};
+use crate::record::Length;
 use crate::stats::describe::samples_needed;
 use crate::stats::looks::ROUNDS_TO_FAIL;
 use crate::stats::{Estimate, Risk};
@@ -189,8 +190,15 @@ fn what_would_settle_budget(candidate_ms: Estimate) -> String {
 
 fn add_drift(result: &mut CheckResult, trial: &Trial, subject: Subject, check: &Check, risk: Risk) {
     let (Baseline::Paired(replayed), Some(stored)) = (trial.baseline, trial.stored) else { return };
-    let Some(drift) = Change::unpaired(stored, replayed, subject, check.name, risk) else { return };
-    let drift = drift.within_support(drift.samples, check.name.statistic);
+    let drift_of = |length| Change::unpaired(stored, replayed, Subject { length, ..subject }, check.name, risk);
+    let Some(overall) = drift_of(None) else { return };
+    // A median over several prompt lengths can lie between two of them, and jump from one to the other.
+    let lengths =
+        Length::classes(replayed.all_of(subject.name)).into_iter().filter_map(|length| drift_of(Some(length)));
+    let supported = |drift: Change| drift.within_support(overall.samples, check.name.statistic);
+    let badness = |drift: &Change| (check.tolerance.map(|tolerance| drift.verdict(tolerance)), drift.estimate.value);
+    let worse = |a: Change, b: Change| if badness(&b) > badness(&a) { b } else { a };
+    let drift = lengths.map(supported).reduce(worse).unwrap_or(supported(overall));
     result.drift = Some(drift.estimate);
 
     let Some(tolerance) = check.tolerance.filter(|_| trial.plan.fail_on_drift) else { return };

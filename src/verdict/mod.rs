@@ -169,7 +169,7 @@ impl<'a> Trial<'a> {
                     Some(Prompts::File(_)) => Length::MOST_CLASSES,
                     None => self.lengths(self.subject(name)).len().max(1),
                 };
-            let for_tolerance = lengths + usize::from(self.plan.fail_on_drift);
+            let for_tolerance = lengths * (1 + usize::from(self.plan.fail_on_drift));
             tests += checks.iter().filter(|check| check.tolerance.is_some()).count() * for_tolerance;
             tests += checks.iter().filter(|check| check.budget_ms.is_some()).count();
         }

@@ -172,3 +172,14 @@ fn the_config_is_found_from_a_folder_below_it() {
     project.write("src/lib.rs", "");
     Run::of(project.gate_command("check").current_dir(project.root.join("src"))).exits(0);
 }
+
+#[test]
+fn one_slow_request_does_not_make_drift_jump_between_prompt_lengths() {
+    let project = Project::with(&CONFIG.replace("[8]", "[4, 8]").replace("rounds: 6", "rounds: 10"));
+    project.set("SHORT_TTFT=50");
+    project.commit();
+    project.bless();
+    // Half of the requests are short, so the median over both lengths is the slowest short one.
+    project.write(BASELINE, &project.read(BASELINE).replacen("\"ttft_ms\":50.0", "\"ttft_ms\":99.0", 1));
+    assert_eq!(percent(&project.json("check").verdict("pass").check("chat", "ttft.p50")["drift"]), 0.0);
+}
