@@ -33,17 +33,19 @@ def prepare(work: Path) -> None:
         subprocess.run(["cargo", "build", "--release", "--locked", "--package", package], cwd=ROOT, check=True)
     for name in ["cargo-latency-gate", "for-gate", "for-commands", "for-criterion"]:
         shutil.copy(built / name, programs)
-    # A rebuild of the same source could come out alike, so each gets its code laid out in another order.
-    for index in range(RELINKED.runs):
-        shuffle = f"-Clink-arg=-Wl,--shuffle-sections=.text*={index + 1}"
-        relink = "cargo rustc --release --locked --package live-benchmark --bin for-gate --"
-        subprocess.run([*relink.split(), shuffle], cwd=ROOT, check=True)
-        shutil.copy(built / "for-gate", programs / f"for-gate-{index}")
 
     trial = Trial(UNCHANGED, 0, min(os.sched_getaffinity(0)), work, work, 0, 0)
     start = time.monotonic()
     shares = [float(trial.run(trial.program("for-commands")).stdout) for _ in range(3)]
     (work / "command.json").write_text(json.dumps([(time.monotonic() - start) / 3, statistics.mean(shares)]))
+
+
+def relink(work: Path, index: int) -> None:
+    """A rebuild of the same source could come out alike, so each gets its code laid out in another order."""
+    shuffle = f"-Clink-arg=-Wl,--shuffle-sections=.text*={index + 1}"
+    command = "cargo rustc --release --locked --package live-benchmark --bin for-gate --"
+    subprocess.run([*command.split(), shuffle], cwd=ROOT, check=True)
+    shutil.copy(ROOT / "target/release/for-gate", work / f"bin/for-gate-{index}")
 
 
 def results(work: Path) -> list[Outcome]:
@@ -111,6 +113,9 @@ def main() -> None:
         if not (work / "command.json").exists():
             prepare(work)
         jobs = jobs_left(work, arguments.only)
+        for _, case, index in jobs:
+            if case == RELINKED and not (work / f"bin/for-gate-{index}").exists():
+                relink(work, index)
         work_through(iter([job for job in jobs if job[1].quiet]), cores[-1], work)
         shared = iter([job for job in jobs if not job[1].quiet])
         with ThreadPoolExecutor() as lanes:

@@ -73,6 +73,7 @@ def gate_config(trial: Trial, candidate: bool) -> str:
         # Short requests, since the bare loop can only take turns by request. A tolerance of 0 keeps the run going.
         target["env"] = {} if candidate else {"LATENCY_GATE_TIME_BY_HAND": "1"}
         scenario |= {"prompts": {"tokens": [2]}, "output_tokens": 4, "requests": 24}
+        measure["time_limit"] = "5m"
     return json.dumps(
         {"version": 1, "targets": {"engine": target}, "scenarios": {"chat": scenario}, "measure": measure}
     )
