@@ -1,5 +1,7 @@
 //! Makes a decode loop measurable by `cargo latency-gate`.
 //!
+//! [`SlaMonitor`] holds the same limits inside a running service.
+//!
 //! Implement [`Decoder`] in a bin, example or bench (`harness = false`) and hand it to [`serve`]:
 //!
 //! ```no_run
@@ -44,6 +46,7 @@
 #![warn(missing_docs)]
 
 mod decoder;
+mod monitor;
 mod phases;
 mod serve;
 mod timed_loop;
@@ -53,6 +56,7 @@ mod timed_loop;
 pub mod protocol;
 
 pub use decoder::{Closures, Decoder, Error, Result};
+pub use monitor::{Sla, SlaMonitor, SlaRecord, SlaReport, SlaRequest, SlaWindow};
 pub use phases::phase;
 pub use serve::serve;
 
