@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=thresholds.schema.json
 # This repository's own gate: a stock model, small enough for any machine.
 version: 1
 

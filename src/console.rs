@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Write};
 
 use anstyle::{AnsiColor, Style};
 
-use crate::report::text::printable;
+use crate::text::printable;
 
 /// A line in cargo's style, with its verb right-aligned.
 pub fn status(verb: &str, message: impl Display) {

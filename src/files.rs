@@ -1,7 +1,7 @@
 //! Reading, writing and hashing files, the same way everywhere.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Component, Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
@@ -9,39 +9,69 @@ use sha2::{Digest, Sha256};
 
 use crate::error::{Error, Result};
 
-/// A text file that a person may have saved: without its byte-order mark, and UTF-8 or refused.
+/// For what is held in memory whole. Logs are streamed, and may be of any size.
+pub const LARGEST_FILE: u64 = 512 << 20;
+/// For what people write by hand.
+pub const LARGEST_CONFIG: u64 = 2 << 20;
+
+/// A text file that a person may have saved: UTF-8 or UTF-16, without its byte-order mark.
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(path).map_err(|error| Error::reading(path, error))?;
-    let text = String::from_utf8(bytes).map_err(|error| {
-        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        let line = valid.iter().filter(|&&byte| byte == b'\n').count() + 1;
-        Error::input(format!("{}:{line}: this is not UTF-8 text", path.display())).next("save the file as UTF-8")
-    })?;
-    // Old Mac line ends would otherwise make the whole file one line.
-    let text = if text.contains('\n') { text } else { text.replace('\r', "\n") };
-    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+    read_text_up_to(path, LARGEST_FILE)
 }
 
-/// The lines of `text` that hold something, numbered from 1.
-pub fn numbered_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty())
+pub fn read_text_up_to(path: &Path, most_bytes: u64) -> Result<String> {
+    require_size(path, most_bytes)?;
+    decode(File::open(path).map_err(|error| Error::reading(path, error))?, path, most_bytes)
 }
 
-/// serde_json's message for one line of a file, less its "at line 1", which would mislead.
-pub fn json_line_problem(error: &serde_json::Error) -> String {
-    if error.is_eof() {
-        return "the line is cut short".into();
+pub fn require_size(path: &Path, most_bytes: u64) -> Result<()> {
+    if path.metadata().is_ok_and(|found| found.len() > most_bytes) { Err(too_large(path, most_bytes)) } else { Ok(()) }
+}
+
+fn too_large(path: &Path, most_bytes: u64) -> Error {
+    Error::input(format!("{} is larger than the limit of {} MiB", path.display(), most_bytes >> 20))
+        .next("check that it is the right file, or give a part of it")
+}
+
+pub fn not_utf8() -> Error {
+    Error::input("this is not UTF-8 text").next("save the file as UTF-8")
+}
+
+/// Whether a file that starts so is UTF-16 or has old Mac line ends.
+pub fn needs_recoding(start: &[u8]) -> bool {
+    start.starts_with(&[0xff, 0xfe])
+        || start.starts_with(&[0xfe, 0xff])
+        || start.contains(&b'\r') && !start.contains(&b'\n')
+}
+
+pub fn decode(reader: impl Read, path: &Path, most_bytes: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    if reader.take(most_bytes + 1).read_to_end(&mut bytes).map_err(|error| Error::reading(path, error))? as u64
+        > most_bytes
+    {
+        return Err(too_large(path, most_bytes));
     }
-    error.to_string().replace(" at line 1 column", " at column")
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).map_err(|_| not_utf8().during(path.display()))
+    };
+    let mut text = match bytes[..] {
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes).map_err(|error| {
+            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            not_utf8().during(format!("{}:{}", path.display(), valid.iter().filter(|&&byte| byte == b'\n').count() + 1))
+        })?,
+    };
+    if text.starts_with('\u{feff}') {
+        text.remove(0);
+    }
+    Ok(if text.contains('\n') { text } else { text.replace('\r', "\n") })
 }
 
-/// A JSON file's `version`, read before the rest, which a newer version may have changed.
-pub fn format_version(json: &str) -> serde_json::Result<u32> {
-    #[derive(serde::Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-    serde_json::from_str(json).map(|Versioned { version }| version)
+/// The line of the first merge-conflict marker.
+pub fn conflict_line(text: &str) -> Option<usize> {
+    (1..).zip(text.lines()).find(|(_, line)| line.starts_with("<<<<<<<")).map(|(number, _)| number)
 }
 
 /// Devices and pipes such as /dev/stdout must be written to, not replaced.
@@ -49,18 +79,47 @@ pub fn is_stream(path: &Path) -> bool {
     path.starts_with("/dev") && path.is_symlink() || path.metadata().is_ok_and(|found| !found.is_file())
 }
 
+/// Refuses to write over what is being read.
+pub fn require_apart(output: &Path, inputs: &[&Path]) -> Result<()> {
+    let is_same = |input: &&Path| {
+        !is_stream(output)
+            && output.canonicalize().is_ok_and(|output| input.canonicalize().is_ok_and(|input| input == output))
+    };
+    match inputs.iter().any(is_same) {
+        true => Err(Error::input(format!("{} would be replaced by what is made from it", output.display()))
+            .next("write to another file")),
+        false => Ok(()),
+    }
+}
+
 /// Leaves either the old file or the whole new one, whatever happens.
 pub fn write_atomically(path: &Path, contents: &str) -> Result<()> {
+    stream_atomically(path, |file| file.write_all(contents.as_bytes()))
+}
+
+/// Like [`write_atomically`], for contents that are made as they are written.
+pub fn stream_atomically(
+    path: &Path,
+    fill: impl FnOnce(&mut BufWriter<&mut dyn Write>) -> io::Result<()>,
+) -> Result<()> {
+    let buffered = |file: &mut dyn Write| {
+        let mut buffer = BufWriter::with_capacity(1 << 16, file);
+        fill(&mut buffer).and_then(|()| buffer.flush())
+    };
     let write = || -> io::Result<()> {
         if is_stream(path) {
-            return std::fs::write(path, contents);
+            return buffered(&mut File::create(path)?);
         }
         path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
         let mut file = AtomicWriteFile::open(path)?;
-        file.write_all(contents.as_bytes())?;
+        buffered(&mut file)?;
         file.commit()
     };
-    write().map_err(|error| Error::writing(path, error))
+    match write() {
+        // A reader that has seen enough and closed the pipe is no error.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::writing(path, error)),
+        _ => Ok(()),
+    }
 }
 
 pub fn hash_bytes(bytes: impl AsRef<[u8]>) -> String {

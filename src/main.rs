@@ -1,6 +1,7 @@
 //! Fails the build when a language model's decode loop gets slower. `docs/architecture.md` has the map.
 
 mod baseline;
+mod batching;
 mod cli;
 mod config;
 mod console;
@@ -8,6 +9,7 @@ mod error;
 mod files;
 mod gate;
 mod github;
+mod input;
 mod machine;
 mod measure;
 mod metric;
@@ -19,6 +21,8 @@ mod route;
 mod scaffold;
 mod stats;
 mod target;
+mod text;
+mod units;
 mod verdict;
 mod workload;
 

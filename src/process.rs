@@ -4,9 +4,11 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -15,7 +17,7 @@ use crate::console;
 use crate::error::Exit;
 
 /// The code that is built and run may be a stranger's.
-const SECRETS: [&str; 7] = [
+pub const SECRETS: [&str; 7] = [
     "INPUT_TOKEN",
     "GITHUB_TOKEN",
     "GH_TOKEN",
@@ -51,6 +53,15 @@ pub fn command(program: impl AsRef<OsStr>, folder: &Path) -> Command {
 /// For the user's own commands, which may run cargo: a shared target directory would give both sides one binary.
 pub fn without_shared_builds(command: &mut Command) -> &mut Command {
     command.env_remove("CARGO_TARGET_DIR").env_remove("CARGO_BUILD_TARGET_DIR").env_remove("CARGO_BUILD_BUILD_DIR")
+}
+
+/// The usual soft limit of 1,024 files would cap the load.
+pub fn allow_many_files() {
+    const WANTED: u64 = 65_536;
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        // If this fails, running out is reported when it happens.
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(WANTED)), hard);
+    }
 }
 
 /// Makes Ctrl-C and its relatives end every group, then the gate.
@@ -96,6 +107,24 @@ impl Group {
     pub fn signal(&self, signal: Signal) {
         // A group that is already gone shows when its output ends.
         let _ = killpg(self.id(), signal);
+    }
+
+    pub fn pause(&self) {
+        self.signal(Signal::SIGSTOP);
+    }
+
+    pub fn resume(&self) {
+        self.signal(Signal::SIGCONT);
+    }
+
+    pub fn exit_within(&mut self, time: Duration) -> Option<ExitStatus> {
+        let start = Instant::now();
+        loop {
+            match self.leader.try_wait() {
+                Ok(None) if start.elapsed() < time => std::thread::sleep(Duration::from_millis(2)),
+                status => return status.ok().flatten(),
+            }
+        }
     }
 
     /// The sum of the members' peak resident memory, where `/proc` tells it.

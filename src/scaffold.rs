@@ -2,13 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::units;
 use crate::machine::Gpu;
 use crate::metric::CheckName;
-use crate::report::text::percent;
 use crate::target::cargo;
+use crate::text::percent;
+use crate::units;
 use crate::{files, process};
 
+/// Its name and text. It stands beside the config, so that editors have the one of the installed version.
+pub const SCHEMA: (&str, &str) = ("thresholds.schema.json", include_str!("../thresholds.schema.json"));
 pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 pub const ACTION_PLACEHOLDER: &str = concat!("OWNER/cargo-latency-gate@v", env!("CARGO_PKG_VERSION"));
 

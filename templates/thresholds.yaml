@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=thresholds.schema.json
 # What `cargo latency-gate` measures, and how much slower it may get. Paths are relative to this file.
 version: 1
 
@@ -9,6 +10,7 @@ targets:
   # Your own code, built at the blessed commit and at the one under test:
   __ENGINE__
   # torch: { command: [python3, worker.py] }
+  # remote: { endpoint: { url: "https://llm.example.com/v1", api: openai-chat, model: my-model } }
 
 # A target under a fixed set of requests.
 scenarios:
@@ -16,6 +18,7 @@ scenarios:
     target: model__ADVICE__
     prompts: { tokens: [16, 32] }  # or { file: prompts.jsonl }
     output_tokens: 14
+    capacity: 1  # it serves one request at a time, so a route's parallel calls queue
     # A check fails when the whole interval of its change is over the tolerance.
     # Metrics: ttft, tpot, tbt, total. Statistics: mean, tail, any percentile.
     checks:

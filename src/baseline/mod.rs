@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::batching;
 use crate::config::{Plan, Requests, Target, TargetKind};
 use crate::error::{Error, Result};
 use crate::files;
@@ -44,6 +45,9 @@ pub struct Recipe {
     pub targets: BTreeMap<String, Pinned>,
     pub scenarios: BTreeMap<String, Requests>,
     pub routes: BTreeMap<String, Graph>,
+    /// What each scenario's `batching` file said.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub batchers: BTreeMap<String, batching::Settings>,
     /// The fingerprint of each scenario's requests, in place of their text.
     pub workloads: BTreeMap<String, String>,
     /// The names of each subject's checks, so that one which vanishes is missed.
@@ -65,11 +69,20 @@ impl Recipe {
             sources_hash: None,
             targets: used.map(|(name, target)| (name.clone(), with_manifest(target.clone(), plan).into())).collect(),
             routes: plan.graphs(),
+            batchers: BTreeMap::new(),
             workloads: BTreeMap::new(),
             checks: plan.subjects().map(names).collect(),
             cores: plan.measure.cores,
             scenarios,
         }
+    }
+
+    /// By scenario.
+    pub fn batching_files(&self, folder: &Path) -> Vec<(String, PathBuf)> {
+        let file = |(name, requests): (&String, &Requests)| {
+            Some((name.clone(), files::normalize(&folder.join(requests.batching.as_ref()?))))
+        };
+        self.scenarios.iter().filter_map(file).collect()
     }
 
     pub fn runs_sources(&self) -> bool {
@@ -83,7 +96,9 @@ impl Recipe {
             recipe.scenarios.iter().map(|(name, requests)| (name.clone(), target(requests))).collect()
         };
         let same_sources = !self.runs_sources() || self.sources_hash == other.sources_hash;
-        same_sources && self.routes == other.routes && by_scenario(self) == by_scenario(other)
+        same_sources
+            && (&self.routes, &self.batchers) == (&other.routes, &other.batchers)
+            && by_scenario(self) == by_scenario(other)
     }
 }
 
@@ -146,12 +161,12 @@ impl BaselineFile {
         let damaged = |problem: String| {
             refuse(format!(": {problem}")).next("restore the file from git, or run `cargo latency-gate bless` again")
         };
-        if let Some((line, _)) = files::numbered_lines(text).find(|(_, line)| line.starts_with("<<<<<<<")) {
+        if let Some(line) = files::conflict_line(text) {
             return Err(refuse(format!(":{line}: the baseline has merge-conflict markers")).next(
                 "keep one side whole (`git checkout --ours` or `--theirs`), or run `cargo latency-gate bless` again",
             ));
         }
-        let version = files::format_version(text).map_err(|error| damaged(error.to_string()))?;
+        let version = crate::input::json::format_version(text).map_err(|error| damaged(error.to_string()))?;
         if version > VERSION {
             return Err(refuse(format!(" has format version {version}, and this gate reads up to {VERSION}"))
                 .next("upgrade cargo-latency-gate"));
@@ -172,11 +187,13 @@ impl BaselineFile {
         if let Some((name, _)) = scenarios.iter().find(|(_, requests)| unsound(requests)) {
             return Some(format!("the scenario `{name}` has no target or no requests"));
         }
-        let unsound = |graph: &Graph| {
-            graph.expanded_size() > Graph::MOST_NODES || graph.calls().keys().any(|name| !scenarios.contains_key(*name))
-        };
+        let unsound =
+            |graph: &Graph| !graph.is_sound() || graph.calls().keys().any(|name| !scenarios.contains_key(*name));
         if let Some((name, _)) = routes.iter().find(|(_, graph)| unsound(graph)) {
             return Some(format!("the route `{name}` is too large or calls a scenario that is not there"));
+        }
+        if let Some((name, _)) = self.recipe.batchers.iter().find(|(_, settings)| !settings.is_sound()) {
+            return Some(format!("the batching of `{name}` is not possible"));
         }
         self.runs.iter().flat_map(|run| &run.records).find_map(Record::defect)
     }
@@ -199,6 +216,11 @@ pub fn compact(record: &Record) -> Record {
         gaps_ms: record.gaps_ms.iter().map(rounded).collect(),
         phases: BTreeMap::new(),
         output_hash: None,
+        connect_ms: None,
+        // Throughput is computed from it.
+        start_ms: record.send_lag_ms.and(record.start_ms.as_ref()).map(rounded),
+        queue_ms: record.queue_ms.as_ref().map(rounded),
+        send_lag_ms: record.send_lag_ms.as_ref().map(rounded),
         ..record.clone()
     }
 }

@@ -1,12 +1,12 @@
 use std::path::PathBuf;
 
 use super::Global;
-use super::global::Judging;
+use super::global::{Judging, keep_records};
 use crate::error::{Exit, Result};
 use crate::gate::check::{self, Options};
 use crate::gate::pull_request::PullRequest;
 use crate::github::Event;
-use crate::record::jsonl;
+
 use crate::verdict::Report;
 use crate::verdict::shard::Shard;
 
@@ -61,12 +61,7 @@ impl Args {
         let outcome = global.gate(plan).and_then(|gate| check::check(&gate.on_shard(self.shard), &options));
         let (report, records) =
             outcome.map_err(|error| options.pull_request.iter().fold(error, |error, found| found.explain(error)))?;
-        for (folder, (name, records)) in
-            self.records.iter().cycle().zip(["baseline.jsonl", "candidate.jsonl"].into_iter().zip(records))
-        {
-            // The verdict stands whether or not its records could be kept.
-            jsonl::write(&folder.join(name), &records).unwrap_or_else(crate::console::warn);
-        }
+        keep_records(self.records.as_deref(), &records);
         Ok(report)
     }
 }

@@ -1,17 +1,17 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::config::units;
 use crate::console;
 use crate::error::{Error, Result};
 use crate::github::comment::{Comment, Outcome, When};
 use crate::github::{Api, Event, Thread};
 use crate::report::saved;
+use crate::units;
+
+pub const ABOUT_THE_TOKEN: &str =
+    "\n\nThe token is read from GITHUB_TOKEN or GH_TOKEN. A fault of GitHub's is a warning, with exit code 0.";
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "The token is read from GITHUB_TOKEN or GH_TOKEN. A fault of GitHub's is a warning, with exit code 0."
-)]
 pub struct Args {
     /// A JSON report, as `check --out` writes it
     report: PathBuf,

@@ -2,32 +2,35 @@ use std::path::PathBuf;
 
 use super::Global;
 use super::global::Judging;
-use crate::config::{self, Purpose};
+use crate::config::Purpose;
 use crate::error::{Exit, Result};
-use crate::record::jsonl;
-use crate::verdict::{self, Report};
+use crate::gate::recorded;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The baseline's records, as `profile --out` writes them
+    /// The baseline's records, or results of vllm bench serve, AIPerf, GuideLLM or llama-bench
     baseline: PathBuf,
-    /// The candidate's records
+
+    /// The candidate's
     candidate: PathBuf,
+
     /// The two sides took turns: match their records by scenario, round and request
     #[arg(long)]
     paired: bool,
+
+    /// Judge only this scenario, and take another tool's file to be of it
+    #[arg(long, value_name = "NAME")]
+    scenario: Option<String>,
+
     #[command(flatten)]
     judging: Judging,
 }
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<Exit> {
-        self.judging.conclude(global, || self.compare(global))
-    }
-
-    fn compare(&self, global: &Global) -> Result<Report> {
-        let plan = config::load(&global.config(), Purpose::JudgeRecords)?;
-        plan.require_checks()?;
-        verdict::compare(&plan, jsonl::read(&self.baseline)?, &jsonl::read(&self.candidate)?, self.paired, global.seed)
+        self.judging.conclude(global, || {
+            let plan = global.plan_for(Purpose::JudgeRecords)?.narrowed_to(self.scenario.as_deref())?;
+            recorded::compare(plan, [&self.baseline, &self.candidate], self.paired, global.seed)
+        })
     }
 }

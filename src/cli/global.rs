@@ -10,6 +10,7 @@ use crate::config::{self, Plan, Purpose};
 use crate::error::{Error, Exit, Result};
 use crate::gate::Gate;
 use crate::github::Event;
+use crate::record::{Record, jsonl};
 use crate::report::{self, Audience, Block, terminal};
 use crate::verdict::{Report, Verdict};
 use crate::{console, files};
@@ -32,10 +33,10 @@ pub struct Global {
     /// What goes to stdout
     #[arg(long, global = true, value_name = "FORMAT", default_value = "human")]
     message_format: MessageFormat,
-    /// Sets the synthetic prompts and the draws that compose routes
+    /// Sets the synthetic prompts, arrivals, samples and the draws that compose routes
     #[arg(long, global = true, default_value_t = 0)]
     pub seed: u64,
-    /// Also show each side's distributions and stalls
+    /// Also show each side's distributions and stalls, and what routes are made of
     #[arg(long, short, global = true)]
     verbose: bool,
 }
@@ -77,10 +78,14 @@ impl Global {
         here
     }
 
+    pub fn plan_for(&self, purpose: Purpose) -> Result<Plan> {
+        config::load(&self.config(), purpose)
+    }
+
     /// The config, for a command that will build and run what it names.
     pub fn plan(&self) -> Result<Plan> {
         Event::from_environment()?.map_or(Ok(()), |event| event.require_unprivileged())?;
-        let mut plan = config::load(&self.config(), Purpose::Measure)?;
+        let mut plan = self.plan_for(Purpose::Measure)?;
         if let Some(path) = &self.manifest_path {
             let manifest = path
                 .canonicalize()
@@ -148,6 +153,14 @@ impl Judging {
                 Exit::Pass
             }
         })
+    }
+}
+
+/// Writes both sides' records into a folder. The verdict stands whether or not they could be kept.
+pub fn keep_records(folder: Option<&Path>, records: &[Vec<Record>; 2]) {
+    let Some(folder) = folder else { return };
+    for (name, records) in ["baseline.jsonl", "candidate.jsonl"].into_iter().zip(records) {
+        jsonl::write(&folder.join(name), records).unwrap_or_else(console::warn);
     }
 }
 

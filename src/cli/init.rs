@@ -51,6 +51,8 @@ impl Args {
             let plan = config::parse(&text, &config, Purpose::Measure)?;
             bless::undecidable(&global.gate(plan)?, None).into_iter().for_each(console::warn);
             new_files.push((absolute.clone(), text));
+            let schema = folder.join(scaffold::SCHEMA.0);
+            new_files.extend((self.force || !schema.exists()).then(|| (schema, scaffold::SCHEMA.1.to_owned())));
             new_files.extend(project.as_ref().and_then(CandleCrate::worker));
             next_steps.extend(project.iter().flat_map(CandleCrate::next_steps));
         }

@@ -3,15 +3,23 @@ use std::path::PathBuf;
 use super::Global;
 use super::global::{json, print};
 use crate::error::Result;
-use crate::report::{self, Audience, annotations, junit, markdown, saved, text};
+use crate::gate::history;
+use crate::report::{self, Audience, annotations, csv, html, junit, markdown, saved};
+use crate::verdict::Report;
+use crate::{baseline, console, files};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A JSON report, as `check --out` writes it
+    /// A JSON report, as `--out` writes it
     report: PathBuf,
+
     /// How to show it
     #[arg(long, default_value = "terminal")]
     format: Format,
+
+    /// Write one self-contained page with pictures, in place of showing it
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "latency-report.html", conflicts_with = "format")]
+    html: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -22,6 +30,8 @@ enum Format {
     Markdown,
     /// JUnit XML, with a test case for each check
     Junit,
+    /// A row for each check
+    Csv,
     /// Workflow commands that mark the config's failed lines
     Annotations,
     /// One word: pass, inconclusive, regression or error
@@ -31,13 +41,27 @@ enum Format {
 impl Args {
     pub fn run(self, global: &Global) -> Result<()> {
         let report = saved::read(&self.report)?;
+        if let Some(path) = &self.html {
+            files::require_apart(path, &[&self.report])?;
+            let past = baseline_file(&report, global).map(|file| history::history(&file)).unwrap_or_default();
+            return files::write_atomically(path, &html::render(&report, &past))
+                .map(|()| console::status("Wrote", path.display()));
+        }
         print(&match self.format {
             Format::Terminal => return global.show(&report, &report::of_verdict(&report, Audience::Developer)),
             Format::Json => json(&report)?,
             Format::Markdown => markdown::render(&report::of_verdict(&report, Audience::Reviewer)),
             Format::Junit => junit::render(&report),
+            Format::Csv => csv::render(&report),
             Format::Annotations => annotations::render(&report),
-            Format::Verdict => format!("{}\n", text::verdict(report.verdict)),
+            Format::Verdict => format!("{}\n", report.verdict.name()),
         })
     }
+}
+
+/// Of the report's testbed, beside the config.
+fn baseline_file(report: &Report, global: &Global) -> Option<PathBuf> {
+    let testbed = crate::config::testbed_name(global.testbed.as_ref().or(report.details.testbed.as_ref())?).ok()?;
+    let plan = crate::config::Plan { file: global.config().canonicalize().ok()?, ..Default::default() };
+    Some(baseline::path(&plan, &testbed))
 }

@@ -1,23 +1,27 @@
 //! `thresholds.yaml` into a validated [`Plan`].
 
+mod endpoint;
+mod load;
 pub mod overlay;
 mod plan;
+mod routes;
 mod subjects;
 mod targets;
 #[cfg(test)]
 mod tests;
-pub mod units;
 mod yaml;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
+pub use endpoint::{Api, EndpointTarget, Header, PORT};
+pub use load::{Arrivals, Load};
 pub use plan::*;
 use yaml::{Node, Parsed};
 
 use crate::error::{Error, Result};
-use crate::files;
 use crate::stats::looks::ROUNDS_TO_FAIL;
+use crate::{files, units};
 
 pub const DEFAULT_FILE: &str = "thresholds.yaml";
 
@@ -33,11 +37,15 @@ pub fn load(path: &Path, purpose: Purpose) -> Result<Plan> {
         return Err(Error::input(format!("there is no {}", path.display()))
             .next("run `cargo latency-gate init` to write one, or name yours with `--config`"));
     }
-    parse(&files::read_text(path)?, path, purpose)
+    parse(&files::read_text_up_to(path, files::LARGEST_CONFIG)?, path, purpose)
 }
 
 /// Reads `source` as if it were the file at `path`.
 pub fn parse(source: &str, path: &Path, purpose: Purpose) -> Result<Plan> {
+    if let Some(line) = files::conflict_line(source) {
+        return Err(Error::input(format!("{}:{line}: the config has merge-conflict markers", path.display()))
+            .next("finish the merge"));
+    }
     let absolute = std::path::absolute(path).map_err(|error| Error::reading(path, error))?;
     // Only the folder is resolved: a config that is a link still has its paths relative to where it stands.
     let folder = absolute.parent().and_then(|folder| folder.canonicalize().ok());
@@ -64,9 +72,11 @@ fn plan(root: &Node, file: &Path, purpose: Purpose) -> Parsed<Plan> {
     if scenarios.is_empty() {
         return Err(listed.problem("there are no scenarios", "add one; `cargo latency-gate init` writes an example"));
     }
-    let route = |(name, node): &(Node, Node)| subjects::route(name, node, &scenarios);
-    let routes = fields.named("routes")?.iter().map(route).collect::<Parsed<_>>()?;
-
+    let routes = routes::routes(fields.named("routes")?, &scenarios)?;
+    // A remote service has no old self to replay.
+    let target = |scenario: &Scenario| targets.get(&scenario.requests.as_ref()?.target);
+    let all_remote = scenarios.iter().all(|scenario| target(scenario).is_some_and(Target::is_remote));
+    let usual_reference = if all_remote { Reference::Stored } else { Reference::Replay };
     let references = [("replay", Reference::Replay), ("stored", Reference::Stored)];
     Ok(Plan {
         file: file.to_owned(),
@@ -74,7 +84,7 @@ fn plan(root: &Node, file: &Path, purpose: Purpose) -> Parsed<Plan> {
         targets,
         scenarios,
         routes,
-        reference: fields.optional("reference", |node| node.choice(&references))?.unwrap_or_default(),
+        reference: fields.optional("reference", |node| node.choice(&references))?.unwrap_or(usual_reference),
         fail_on_drift: fields
             .optional("drift", |node| node.choice(&[("warn", false), ("fail", true)]))?
             .unwrap_or(false),

@@ -1,8 +1,8 @@
 //! A pull request's config under its base's rules, so that it cannot judge itself.
 
 use super::{Plan, Reference, Route, Scenario};
-use crate::metric::Check;
-use crate::report::text::{milliseconds, percent};
+use crate::metric::{Check, Metric, Unit};
+use crate::text::{in_unit, milliseconds, percent};
 
 /// What the pull request measures, judged as the base would judge it. Checks that it adds apply too.
 pub fn under_rules_of(base: &Plan, own: &Plan) -> Plan {
@@ -13,12 +13,19 @@ pub fn under_rules_of(base: &Plan, own: &Plan) -> Plan {
         measure: base.measure.clone(),
         ..own.clone()
     };
+    for scenario in &mut plan.scenarios {
+        // Unlike any other check, a new one of this kind allows what was not allowed.
+        if base.scenario(&scenario.name).is_some() {
+            let allowance = scenario.checks.iter_mut().filter(|check| !check.is_of_speed());
+            allowance.for_each(|check| check.budget = check.budget.map(|share| share.min(Check::USUAL_ERROR_RATE)));
+        }
+        scenario.sla = base.scenario(&scenario.name).and_then(|rules| rules.sla.clone()).or(scenario.sla.take());
+    }
     for (subject, checks) in plan.subjects_mut() {
         for (_, rule) in base.checks().filter(|(name, _)| *name == subject) {
             match checks.iter_mut().find(|check| check.name == rule.name) {
                 Some(check) => {
-                    (check.tolerance, check.budget_ms) =
-                        (rule.tolerance.or(check.tolerance), rule.budget_ms.or(check.budget_ms))
+                    (check.tolerance, check.budget) = (rule.tolerance.or(check.tolerance), rule.budget.or(check.budget))
                 }
                 None => checks.push(Check { line: None, ..*rule }),
             }
@@ -46,6 +53,10 @@ pub fn with_subjects_of(base: &Plan, own: &Plan) -> Plan {
         .filter(|Scenario { name, .. }| is_checked_and_lost(name) || is_lost(name) && is_called(name));
     let lost: Vec<Scenario> = lost.map(|scenario| Scenario { checks: Vec::new(), ..scenario.clone() }).collect();
     plan.scenarios.extend(lost);
+    // A larger capacity is only a claim, which would make a route look faster.
+    plan.routes
+        .iter_mut()
+        .for_each(|route| route.graph.limit_capacities(&|scenario| base.scenario(scenario)?.capacity));
     // A target that no scenario uses is never built.
     plan.targets = base.targets.clone().into_iter().chain(own.targets.clone()).collect();
     plan
@@ -54,8 +65,11 @@ pub fn with_subjects_of(base: &Plan, own: &Plan) -> Plan {
 /// `judged` with the budgets of `own`, which an accepted slowdown is held to.
 pub fn with_budgets_of(own: &Plan, judged: &Plan) -> Plan {
     let mut plan = judged.clone();
+    for scenario in &mut plan.scenarios {
+        scenario.sla = own.scenario(&scenario.name).and_then(|own| own.sla.clone()).or(scenario.sla.take());
+    }
     for (subject, checks) in plan.subjects_mut() {
-        checks.iter_mut().for_each(|check| check.budget_ms = own.check(subject, check).and_then(|own| own.budget_ms));
+        checks.iter_mut().for_each(|check| check.budget = own.check(subject, check).and_then(|own| own.budget));
     }
     plan
 }
@@ -69,21 +83,44 @@ pub fn loosened(base: &Plan, own: &Plan) -> Vec<String> {
             found.push(format!("{name} is removed."));
             continue;
         };
-        let mut compare =
-            |limit, before: Option<f64>, after: Option<f64>, show: fn(f64) -> String| match (before, after) {
+        let unit = rule.name.metric.unit();
+        let mut compare = |limit: &str, before: Option<f64>, after: Option<f64>, show: fn(f64) -> String| {
+            let is_floor = limit == "budget" && unit == Unit::PerSecond;
+            match (before, after) {
                 (Some(before), None) => found.push(format!("{name} loses its {limit} of {}.", show(before))),
-                (Some(before), Some(after)) if after > before => {
-                    found.push(format!("{name} has its {limit} raised from {} to {}.", show(before), show(after)))
+                (Some(before), Some(after)) if after != before && (after < before) == is_floor => {
+                    let way = if is_floor { "lowered" } else { "raised" };
+                    found.push(format!("{name} has its {limit} {way} from {} to {}.", show(before), show(after)))
                 }
                 _ => {}
-            };
+            }
+        };
         compare("tolerance", rule.tolerance, check.tolerance, percent);
-        compare("budget", rule.budget_ms, check.budget_ms, milliseconds);
+        compare("budget", rule.budget, check.budget, in_unit(unit));
+        for metric in Metric::TIMES.into_iter().filter(|_| rule.name.metric == Metric::Sla) {
+            let [before, after] = [base, own].map(|plan| plan.scenario(subject)?.sla.as_ref()?.limit(metric));
+            compare(&format!("limit on {}", metric.name()), before, after, milliseconds);
+        }
     }
     let requests = own.requests();
     let changed =
         base.requests().into_iter().filter(|(name, before)| requests.get(name).is_some_and(|now| now != before));
     found.extend(changed.map(|(name, _)| format!("`{name}` has another target or workload.")));
+    let graphs = own.graphs();
+    let redrawn = base
+        .routes
+        .iter()
+        .filter(|route| !route.checks.is_empty() && graphs.get(&route.name).is_some_and(|now| *now != route.graph));
+    found.extend(redrawn.map(|route| format!("`{}` has another graph or capacity.", route.name)));
+    let allows_more = |(subject, check): &(&str, &Check)| {
+        !check.is_of_speed()
+            && check.budget > Some(Check::USUAL_ERROR_RATE)
+            && base.scenario(subject).is_some()
+            && base.check(subject, check).is_none()
+    };
+    found.extend(
+        own.checks().filter(allows_more).map(|(subject, _)| format!("`{subject}` newly allows failed requests.")),
+    );
     let settings = [
         (base.fail_on_drift && !own.fail_on_drift, "`drift: fail` is removed."),
         (

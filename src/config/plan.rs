@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::{EndpointTarget, Load};
 use crate::error::{Error, Result};
 use crate::files;
-use crate::metric::Check;
+use crate::metric::{Check, Sla};
 use crate::route::Graph;
 
 #[derive(Debug, Clone, Default)]
@@ -43,7 +44,7 @@ impl Plan {
         scenarios.chain(self.routes.iter().map(|route| (route.name.as_str(), &route.checks[..])))
     }
 
-    pub(super) fn subjects_mut(&mut self) -> impl Iterator<Item = (&str, &mut Vec<Check>)> {
+    pub fn subjects_mut(&mut self) -> impl Iterator<Item = (&str, &mut Vec<Check>)> {
         let scenarios = self.scenarios.iter_mut().map(|scenario| (scenario.name.as_str(), &mut scenario.checks));
         scenarios.chain(self.routes.iter_mut().map(|route| (route.name.as_str(), &mut route.checks)))
     }
@@ -60,7 +61,7 @@ impl Plan {
 
     /// Refuses a config with which a gate could only pass.
     pub fn require_checks(&self) -> Result<()> {
-        self.checks().next().map(drop).ok_or_else(|| {
+        self.checks().find(|(_, check)| check.is_of_speed() || check.line.is_some()).map(drop).ok_or_else(|| {
             Error::input(format!("{} has no checks, so there is nothing to pass or fail", files::shown(&self.file)))
                 .next("add `checks: { tpot.p50: { tolerance: 5% } }` to a scenario")
         })
@@ -69,6 +70,42 @@ impl Plan {
     /// The scenarios that can be measured: all of them, in a config loaded for measuring.
     pub fn requests(&self) -> BTreeMap<String, Requests> {
         self.scenarios.iter().filter_map(|scenario| Some((scenario.name.clone(), scenario.requests.clone()?))).collect()
+    }
+
+    /// The scenario that a command is about: the one that was named, or else the only one.
+    pub fn scenario_meant(&self, named: Option<&str>) -> Result<&Scenario> {
+        let names = self.scenarios.iter().map(|scenario| scenario.name.as_str());
+        match (named, &self.scenarios[..]) {
+            (None, [only]) => Ok(only),
+            (None, _) => Err(Error::input("the config has several scenarios")
+                .next(format!("give `--scenario` one of {}", crate::text::quoted(names)))),
+            (Some(name), _) => self.scenario(name).ok_or_else(|| {
+                Error::input(format!("the config has no scenario `{name}`")).next(crate::text::suggest(name, names))
+            }),
+        }
+    }
+
+    /// With only that scenario, if one is named, and the routes that call nothing else.
+    pub fn narrowed_to(mut self, scenario: Option<&str>) -> Result<Self> {
+        let Some(scenario) = scenario else { return Ok(self) };
+        self.scenarios = vec![self.scenario_meant(Some(scenario))?.clone()];
+        self.routes.retain(|route| route.graph.calls().into_keys().all(|called| called == scenario));
+        Ok(self)
+    }
+
+    /// With only that route, or all if none is named, and the scenarios that they call.
+    pub fn narrowed_to_route(mut self, name: Option<&str>) -> Result<Self> {
+        if let Some(name) = name.filter(|name| self.routes.iter().all(|route| route.name != *name)) {
+            let known = self.routes.iter().map(|route| route.name.as_str());
+            return Err(
+                Error::input(format!("the config has no route `{name}`")).next(crate::text::suggest(name, known))
+            );
+        }
+        self.routes.retain(|route| name.is_none_or(|name| name == route.name));
+        self.scenarios.retain(|scenario| {
+            self.routes.iter().any(|route| route.graph.calls().contains_key(scenario.name.as_str()))
+        });
+        Ok(self)
     }
 
     pub fn graphs(&self) -> BTreeMap<String, Graph> {
@@ -149,7 +186,15 @@ pub struct Target {
 impl Target {
     /// Whether the repository's own code is what runs.
     pub fn runs_sources(&self) -> bool {
-        !matches!(self.kind, TargetKind::Candle(_))
+        !matches!(self.kind, TargetKind::Candle(_)) && !self.is_remote()
+    }
+
+    pub fn endpoint(&self) -> Option<&EndpointTarget> {
+        if let TargetKind::Endpoint(endpoint) = &self.kind { Some(endpoint) } else { None }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.endpoint().is_some_and(EndpointTarget::is_remote)
     }
 }
 
@@ -159,6 +204,7 @@ pub enum TargetKind {
     Candle(CandleTarget),
     Cargo(CargoTarget),
     Command(Vec<String>),
+    Endpoint(EndpointTarget),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -238,10 +284,15 @@ pub struct Scenario {
     /// `None` in a config that only judges records.
     pub requests: Option<Requests>,
     pub checks: Vec<Check>,
+    /// Its share of violations is among the checks.
+    pub sla: Option<Sla>,
+    /// The calls of a route that it serves at once.
+    pub capacity: Option<usize>,
 }
 
-pub(super) const MOST_TOKENS: usize = 10_000_000;
-pub(super) const MOST_REQUESTS: usize = 10_000;
+pub const MOST_TOKENS: usize = 10_000_000;
+pub const MOST_REQUESTS: usize = 10_000;
+const MOST_TOKENS_A_ROUND: usize = 100_000_000;
 
 /// What a scenario sends to its target in each round.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -252,6 +303,11 @@ pub struct Requests {
     pub batch_size: usize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub count: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load: Option<Load>,
+    /// A Triton `config.pbtxt`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batching: Option<PathBuf>,
 }
 
 impl Requests {
@@ -259,10 +315,15 @@ impl Requests {
     pub fn is_sound(&self) -> bool {
         let tokens = |count: &usize| (1..=MOST_TOKENS).contains(count);
         let prompts = match &self.prompts {
-            Prompts::Tokens(lengths) => !lengths.is_empty() && lengths.iter().all(tokens),
-            Prompts::File(_) => true,
+            Prompts::Tokens(lengths) => {
+                let passes = self.count.unwrap_or(1).div_ceil(lengths.len().max(1));
+                let in_a_round = || lengths.iter().sum::<usize>().saturating_mul(passes);
+                !lengths.is_empty() && lengths.iter().all(tokens) && in_a_round() <= MOST_TOKENS_A_ROUND
+            }
+            Prompts::File(_) | Prompts::FromTrace => true,
         };
         prompts
+            && self.load.as_ref().is_none_or(Load::is_sound)
             && tokens(&self.output_tokens)
             && self.batch_size > 0
             && self.count.is_none_or(|count| (1..=MOST_REQUESTS).contains(&count))
@@ -274,6 +335,8 @@ impl Requests {
 pub enum Prompts {
     Tokens(Vec<usize>),
     File(PathBuf),
+    /// Synthetic, with the lengths that the load's trace gives.
+    FromTrace,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

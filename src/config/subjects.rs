@@ -1,130 +1,165 @@
-//! The `scenarios` and `routes` sections, and their checks.
+//! The `scenarios` section, and the checks that routes have too.
 
 use std::collections::BTreeMap;
 
-use super::plan::{MOST_REQUESTS, MOST_TOKENS, Prompts, Requests, Route, Scenario, Target, TargetKind};
-use super::yaml::{Fields, Node, Parsed, suggest};
-use super::{Purpose, targets, units};
-use crate::metric::{Check, CheckName, Metric};
-use crate::route::Graph;
+use super::plan::{MOST_REQUESTS, MOST_TOKENS, Prompts, Requests, Scenario, Target, TargetKind};
+use super::yaml::{Fields, Node, Parsed};
+use super::{Api, Arrivals, Load, Purpose, load, targets};
+use crate::metric::{Check, CheckName, Metric, Sla, Statistic, Unit};
+use crate::text::suggest;
+use crate::units;
+
+const KEYS: [&str; 10] =
+    ["target", "prompts", "output_tokens", "batch_size", "requests", "load", "batching", "capacity", "sla", "checks"];
 
 pub fn scenario(name: &Node, node: &Node, targets: &BTreeMap<String, Target>, purpose: Purpose) -> Parsed<Scenario> {
-    let fields = node.fields(&["target", "prompts", "output_tokens", "batch_size", "requests", "checks"])?;
+    let fields = node.fields(&KEYS)?;
     let requests = match purpose {
         Purpose::Measure => Some(requests(&fields, targets)?),
         Purpose::JudgeRecords => None,
     };
-    let one_token = requests.as_ref().is_some_and(|requests| requests.output_tokens < 2);
-    let objection = |metric: Metric| {
-        (one_token && metric.needs_two_tokens()).then_some("it needs two tokens or more; raise `output_tokens`")
+    let endpoint = requests.as_ref().and_then(|requests| targets.get(&requests.target)?.endpoint());
+    let has_sla = fields.get("sla").is_some();
+    let objection = |metric: Metric| match (&requests, metric) {
+        (_, Metric::Goodput) if !has_sla => Some("it counts the requests that meet an `sla`; add one"),
+        (None, _) => None,
+        _ if metric.needs_two_tokens() && endpoint.is_some_and(|endpoint| endpoint.api == Api::Kserve) => {
+            Some("a `kserve` answer comes in one piece; check `total`")
+        }
+        (Some(Requests { output_tokens: 1, .. }), _) if metric.needs_two_tokens() => {
+            Some("it needs two tokens or more; raise `output_tokens`")
+        }
+        (Some(Requests { load: None, batching: None, .. }), _) if metric.needs_load() => {
+            Some("give the scenario a `load`")
+        }
+        (Some(Requests { load: Some(load), .. }), Metric::Queue) if endpoint.is_some() && !load.can_queue() => {
+            Some("a server's own queue is inside `ttft`; the gate has one only with both a schedule and `concurrency`")
+        }
+        _ => None,
     };
-    Ok(Scenario { name: name.string()?, requests, checks: checks(&fields, objection)? })
+    let mut checks = checks(&fields, objection)?;
+    let sla = fields.optional("sla", |node| sla(node, objection))?;
+    checks.extend(sla.iter().map(|(_, check)| *check));
+    if (endpoint.is_some() || requests.as_ref().is_some_and(|requests| requests.batching.is_some()))
+        && checks.iter().all(Check::is_of_speed)
+    {
+        checks.push(Check::usual_error_rate());
+    }
+    Ok(Scenario {
+        name: name.string()?,
+        requests,
+        checks,
+        sla: sla.map(|(limits, _)| limits),
+        capacity: fields.optional("capacity", |node| node.count(1, MOST_REQUESTS))?,
+    })
 }
 
 fn requests(fields: &Fields, targets: &BTreeMap<String, Target>) -> Parsed<Requests> {
     let (name, target) = fields.required("target", "NAME")?.read("a target in this file", |name| {
         targets.get_key_value(name).ok_or_else(|| suggest(name, targets.keys().map(String::as_str)))
     })?;
-    let prompts = match fields
-        .required("prompts", "{ tokens: [16, 64] }")?
-        .fields(&["tokens", "file"])?
-        .one_of(&["tokens", "file"])?
-    {
-        ("tokens", lengths) => Prompts::Tokens(lengths.list(|length| length.count(1, MOST_TOKENS))?),
-        (_, file) => Prompts::File(file.text()?.into()),
+    let load = fields.optional("load", load::load)?;
+    let has_no_tokens = target.endpoint().is_some_and(|endpoint| endpoint.api == Api::Kserve);
+    let prompts = match (fields.get("prompts"), &load) {
+        (None, _) if has_no_tokens => Prompts::Tokens(vec![1]),
+        (None, Some(Load { arrivals: Some(Arrivals::Trace { .. }), .. })) => Prompts::FromTrace,
+        _ => match fields
+            .required("prompts", "{ tokens: [16, 64] }")?
+            .fields(&["tokens", "file"])?
+            .one_of(&["tokens", "file"])?
+        {
+            ("tokens", lengths) => Prompts::Tokens(lengths.list(|length| length.count(1, MOST_TOKENS))?),
+            (_, file) => Prompts::File(file.text()?.into()),
+        },
     };
-    let batch_size =
-        fields.optional("batch_size", |node| {
-            let size = node.count(1, 65_536)?;
-            match &target.kind {
-                TargetKind::Candle(candle) if size > 1 && targets::is_gguf(candle) => Err(node
-                    .problem("Candle's GGUF models cannot decode a batch", "remove `batch_size`, or use safetensors")),
-                _ => Ok(size),
+    let batch_size = fields.optional("batch_size", |node| node.count(1, 65_536))?.unwrap_or(1);
+    if let Some(node) = fields.get("batching").or(fields.get("batch_size").filter(|_| batch_size > 1)) {
+        match &target.kind {
+            TargetKind::Candle(candle) if targets::is_gguf(candle) => {
+                return Err(
+                    node.problem("Candle's GGUF models cannot decode a batch", "remove this key, or use safetensors")
+                );
             }
-        })?;
-    Ok(Requests {
+            TargetKind::Endpoint(_) => {
+                return Err(
+                    node.problem("a server forms its own batches", "remove this key, and give the scenario a `load`")
+                );
+            }
+            _ => {}
+        }
+    }
+    let requests = Requests {
         target: name.clone(),
         prompts,
-        output_tokens: fields.required("output_tokens", "16")?.count(1, MOST_TOKENS)?,
-        batch_size: batch_size.unwrap_or(1),
+        output_tokens: if has_no_tokens { 1 } else { fields.required("output_tokens", "16")?.count(1, MOST_TOKENS)? },
+        batch_size,
         count: fields.optional("requests", |node| node.count(1, MOST_REQUESTS))?,
-    })
+        load,
+        batching: fields.optional("batching", |node| node.text().map(Into::into))?,
+    };
+    match fields.get("prompts").filter(|_| !requests.is_sound()) {
+        Some(node) => {
+            Err(node.problem("a round would have over 100 million prompt tokens", "use fewer or shorter prompts"))
+        }
+        None => Ok(requests),
+    }
 }
 
-/// `objection` says why a metric cannot be checked here, and what to do.
-fn checks(fields: &Fields, objection: impl Fn(Metric) -> Option<&'static str>) -> Parsed<Vec<Check>> {
+/// Says why a metric cannot be checked here, and what to do.
+pub trait Objection: Fn(Metric) -> Option<&'static str> {
+    fn raise(&self, metric: Metric, key: &Node) -> Parsed<()> {
+        let refuse = |fix| Err(key.problem(format!("`{}` cannot be checked here", metric.name()), fix));
+        self(metric).map_or(Ok(()), refuse)
+    }
+}
+
+impl<F: Fn(Metric) -> Option<&'static str>> Objection for F {}
+
+pub fn checks(fields: &Fields, objection: impl Objection) -> Parsed<Vec<Check>> {
     let mut checks = Vec::<Check>::new();
     for (key, node) in fields.named("checks")? {
         let name: CheckName = key.read("a check", str::parse)?;
-        if let Some(fix) = objection(name.metric) {
-            return Err(key.problem(format!("`{name}` cannot be checked here"), fix));
-        }
+        objection.raise(name.metric, key)?;
         if checks.iter().any(|check| check.name == name) {
             return Err(key.problem(format!("`{name}` is given twice"), "put `tolerance` and `budget` in one entry"));
         }
-        let limits = node.fields(&["tolerance", "budget"])?;
-        let tolerance = limits.optional("tolerance", |node| node.read("a percentage", units::percentage))?;
-        let budget_ms = limits.optional("budget", |node| node.read("a time", units::milliseconds))?;
-        if tolerance.is_none() && budget_ms.is_none() {
-            return Err(
-                key.problem(format!("`{name}` has no limit"), "add `{ tolerance: 5% }`, `{ budget: 150ms }` or both")
-            );
+        let unit = name.metric.unit();
+        let limits = node.fields(if unit == Unit::Share { &["budget"] } else { &["tolerance", "budget"] })?;
+        let tolerance = limits.optional("tolerance", |node| match unit {
+            Unit::PerSecond => node.read("a percentage", units::share),
+            _ => node.read("a percentage", units::percentage),
+        })?;
+        let budget = limits.optional("budget", |node| match unit {
+            Unit::Milliseconds => node.read("a time", units::milliseconds),
+            Unit::Share => node.read("a percentage", units::share),
+            Unit::PerSecond => node.read("a rate", units::per_second),
+        })?;
+        if tolerance.is_none() && budget.is_none() {
+            let fix = if unit == Unit::Share {
+                "add `{ budget: 1% }`"
+            } else {
+                "add `{ tolerance: 5% }`, a `budget` or both"
+            };
+            return Err(key.problem(format!("`{name}` has no limit"), fix));
         }
-        checks.push(Check { name, tolerance, budget_ms, line: Some(key.line()) });
+        checks.push(Check { name, tolerance, budget, line: Some(key.line()) });
     }
     Ok(checks)
 }
 
-pub fn route(name: &Node, node: &Node, scenarios: &[Scenario]) -> Parsed<Route> {
-    let text = name.string()?;
-    if scenarios.iter().any(|scenario| scenario.name == text) {
-        return Err(name.problem(format!("`{text}` is already a scenario"), "give the route another name"));
-    }
-    let fields = node.fields(&["graph", "checks"])?;
-    let graph = graph(fields.required("graph", "{ call: SCENARIO }")?, scenarios)?;
-    if graph.calls().is_empty() {
-        return Err(name.problem(format!("the route `{text}` calls nothing"), "add a `call` to its graph"));
-    }
-    if graph.expanded_size() > Graph::MOST_NODES {
-        let what = format!("the route `{text}` has more than {} steps", Graph::MOST_NODES);
-        return Err(name.problem(what, "lower its `times`"));
-    }
-    let objection = |metric| (metric != Metric::Total).then_some("a route's metric is `total`, as in `total.p95`");
-    Ok(Route { name: text, graph, checks: checks(&fields, objection)? })
-}
-
-fn graph(node: &Node, scenarios: &[Scenario]) -> Parsed<Graph> {
-    let fields = node.fields(&["call", "sequence", "parallel", "repeat", "delay", "output_tokens"])?;
-    let (kind, value) = fields.one_of(&["call", "sequence", "parallel", "repeat", "delay"])?;
-    let length = fields.get("output_tokens");
-    if let Some(length) = length.filter(|_| kind != "call") {
-        return Err(length.problem("`output_tokens` belongs to a `call`", "write `{ call: NAME, output_tokens: 8 }`"));
-    }
-    Ok(match kind {
-        "call" => call(value, length, scenarios)?,
-        "sequence" => Graph::Sequence(value.list(|part| graph(part, scenarios))?),
-        "parallel" => Graph::Parallel(value.list(|part| graph(part, scenarios))?),
-        "repeat" => {
-            let fields = value.fields(&["times", "each"])?;
-            let times = fields.required("times", "3")?.count(1, Graph::MOST_NODES)?;
-            Graph::Repeat { times, each: Box::new(graph(fields.required("each", "{ call: SCENARIO }")?, scenarios)?) }
+/// The limits, and the check of the share of requests that break them.
+fn sla(node: &Node, objection: impl Objection) -> Parsed<(Sla, Check)> {
+    let fields = node.fields(&["ttft", "tpot", "total", "violations"])?;
+    let mut limits = Vec::new();
+    for metric in [Metric::Ttft, Metric::Tpot, Metric::Total] {
+        if let Some(limit) = fields.get(metric.name()) {
+            objection.raise(metric, limit)?;
+            limits.push((metric, limit.read("a time", units::milliseconds)?));
         }
-        _ => Graph::DelayMs(value.read("a time", units::milliseconds)?),
-    })
-}
-
-fn call(name: &Node, length: Option<&Node>, scenarios: &[Scenario]) -> Parsed<Graph> {
-    let scenario = name.read("a scenario in this file", |name| {
-        let found = scenarios.iter().find(|scenario| scenario.name == name);
-        found.ok_or_else(|| suggest(name, scenarios.iter().map(|scenario| scenario.name.as_str())))
-    })?;
-    let measured = scenario.requests.as_ref().map_or(MOST_TOKENS, |requests| requests.output_tokens);
-    let within_measured = |node: &Node| match node.count(1, MOST_TOKENS)? {
-        tokens if tokens <= measured => Ok(tokens),
-        tokens => Err(node.problem(
-            format!("`{}` measures {measured} output tokens, and later ones are slower", scenario.name),
-            format!("raise the scenario's `output_tokens` to {tokens}, or lower this"),
-        )),
-    };
-    Ok(Graph::Call { scenario: scenario.name.clone(), output_tokens: length.map(within_measured).transpose()? })
+    }
+    if limits.is_empty() {
+        return Err(node.problem("the `sla` has no limit", "add `ttft: 500ms`, `tpot: 50ms` or both"));
+    }
+    let budget = Some(fields.required("violations", "1%")?.read("a percentage", units::share)?);
+    Ok((Sla(limits), Check { name: Metric::Sla.at(Statistic::Mean), tolerance: None, budget, line: Some(node.line()) }))
 }

@@ -6,15 +6,21 @@ use super::plan::{CandleTarget, CargoTarget, Device, Dtype, ProgramKind, Target,
 use super::yaml::{Node, Parsed};
 
 pub fn target(node: &Node) -> Parsed<Target> {
-    let fields = node.fields(&["candle", "cargo", "command", "env", "build", "weights"])?;
-    let kind = match fields.one_of(&["candle", "cargo", "command"])? {
+    let fields = node.fields(&["candle", "cargo", "command", "endpoint", "env", "build", "weights"])?;
+    let kind = match fields.one_of(&["candle", "cargo", "command", "endpoint"])? {
+        ("endpoint", node) => TargetKind::Endpoint(super::endpoint::endpoint(node)?),
         ("candle", node) => TargetKind::Candle(candle(node)?),
         ("cargo", node) => TargetKind::Cargo(cargo(node)?),
         (_, node) => TargetKind::Command(node.list(Node::string)?),
     };
     if let (TargetKind::Candle(_), Some(node)) = (&kind, fields.get("build").or(fields.get("weights"))) {
         let fix = "remove it; `weights: random` belongs inside `candle`";
-        return Err(node.problem("this key is for `cargo` and `command` targets", fix));
+        return Err(node.problem("this key is not for the built-in target", fix));
+    }
+    let local_only = ["env", "build", "weights"].iter().find_map(|key| fields.get(key));
+    if let Some(node) = local_only.filter(|_| matches!(&kind, TargetKind::Endpoint(endpoint) if endpoint.is_remote())) {
+        return Err(node
+            .problem("this key is for a server that the gate starts", "add `start` to the endpoint, or remove this"));
     }
     let variable = |(name, value): &(Node, Node)| Ok((name.string()?, value.string()?));
     Ok(Target {

@@ -39,12 +39,9 @@ fn read(source: &str) -> Result<Plan> {
 fn a_full_config_is_read() {
     let plan = read(FULL).unwrap();
     let check = plan.scenarios[0].checks[1];
-    assert_eq!(
-        (check.name.to_string().as_str(), check.tolerance, check.budget_ms),
-        ("tpot.p50", Some(0.05), Some(150.0))
-    );
+    assert_eq!((check.name.to_string().as_str(), check.tolerance, check.budget), ("tpot.p50", Some(0.05), Some(150.0)));
     assert_eq!(plan.routes[0].graph.calls()["chat"], 6);
-    assert_eq!(plan.routes[0].checks[0].budget_ms, Some(60_000.0));
+    assert_eq!(plan.routes[0].checks[0].budget, Some(60_000.0));
     assert_eq!(
         plan.targets["torch"].kind,
         TargetKind::Command(["python", "worker.py", "1.10", "no"].map(String::from).into())
@@ -89,7 +86,20 @@ fn a_mistake_is_shown_with_its_line_its_text_and_the_fix() {
         ("- call: chat", "- call: caht", 19, "did you mean `chat`?"),
         ("  answer:", "  chat:", 16, "another name"),
         ("times: 3", "times: 10000", 16, "lower its `times`"),
-        ("total.p95", "ttft.p95", 24, "`total`"),
+        ("total.p95", "tpot.p95", 24, "`total` and `ttft`"),
+        ("- call: chat", "- route: answer", 19, "cycle: answer -> answer"),
+        ("- call: chat", "- route: anser", 19, "did you mean `answer`?"),
+        ("times: 3", "times: { 1: 50%, 2: 30% }", 21, "add up to 100%"),
+        ("output_tokens: 8", "output_tokens: { 8: 1, 99: 1 }", 21, "`output_tokens` to 99"),
+        ("ttft.p50", "throughput", 13, "a `load`"),
+        ("ttft.p50", "error_rate", 13, "`budget`"),
+        ("output_tokens: 16", "load: { rate: 5 }", 11, "`5/s` or `5/min`"),
+        (
+            "command: [python, worker.py, 1.10, no]",
+            "endpoint: { url: localhost, api: kserve, model: m }",
+            6,
+            "`http://`",
+        ),
         ("version: 1", "version: 2", 1, "upgrade"),
         ("    target: smol", "\ttarget: smol", 9, "spaces"),
     ] {
@@ -99,6 +109,56 @@ fn a_mistake_is_shown_with_its_line_its_text_and_the_fix() {
         assert_eq!(error.exit, Exit::WrongInput);
         assert!(shown.contains(&format!("thresholds.yaml:{line}:")) && shown.contains(fix), "{shown}");
         assert!(shown.contains(source.lines().nth(line - 1).unwrap().trim()), "{shown}");
+    }
+}
+
+fn endpoint(keys: &str) -> Result<Plan> {
+    let target = format!("endpoint: {{ api: openai-chat, model: m, {keys} }}");
+    read(&FULL.replace("candle: { model: HuggingFaceTB/SmolLM2-135M-Instruct, device: auto }", &target))
+}
+
+#[test]
+fn a_remote_endpoint_is_stored_and_has_an_error_rate_and_a_typed_body() {
+    let plan = endpoint("url: 'http://h/v1', body: { a: 1, b: '1', c: [true, 0.50, ~], d: { e: no } }").unwrap();
+    assert_eq!((plan.reference, plan.scenarios[0].checks[2].budget), (Reference::Stored, Some(0.01)));
+    let body = serde_json::to_string(&plan.targets["smol"].endpoint().unwrap().body).unwrap();
+    assert_eq!(body, r#"{"a":1,"b":"1","c":[true,0.5,null],"d":{"e":"no"}}"#);
+}
+
+#[test]
+fn a_key_in_the_config_is_refused_without_being_shown() {
+    for keys in [
+        "'http://me:hunter2@h'",
+        "'http://h?api_key=hunter2'",
+        "'http://h', key_env: hunter2",
+        "'http://h', body: { api_key: hunter2 }",
+        "'http://h', headers: { X-Api-Key: hunter2 }",
+    ] {
+        let shown = endpoint(&format!("url: {keys}")).unwrap_err().to_string();
+        assert!(shown.starts_with("thresholds.yaml:4: ") && !shown.contains("hunter2"), "{shown}");
+    }
+}
+
+#[test]
+fn what_would_expand_without_end_is_refused_at_once() {
+    let doubling: String = (0..25)
+        .map(|n| format!("  r{n}: {{ graph: {{ parallel: [{{ call: r{0} }}, {{ call: r{0} }}] }} }}\n", n + 1))
+        .collect();
+    let chain: String =
+        (0..40).map(|n| format!("  r{n}: {{ graph: {{ sequence: [{{ call: r{} }}] }} }}\n", n + 1)).collect();
+    let aliases: String =
+        (0..12).map(|n| format!("a{0}: &a{0} [{1}]\n", n + 1, vec![format!("*a{n}"); 9].join(","))).collect();
+    let wide =
+        "  r: { graph: { parallel: { times: 9999, each: { parallel: { times: 9999, each: { call: chat } } } } } }\n";
+    for (more, message) in [
+        (doubling.replace("r14 ", "chat "), "more than 10000 steps"),
+        (wide.into(), "more than 10000 steps"),
+        (chain.replace("r40", "chat"), "more than 32 nodes deep"),
+        (format!("a0: &a0 x\n{aliases}"), "aliases expand too far"),
+        (format!("x: {}", "[".repeat(50_000)), "nested too deeply"),
+    ] {
+        let shown = read(&format!("{FULL}{more}")).unwrap_err().to_string();
+        assert!(shown.contains(message), "{shown}");
     }
 }
 

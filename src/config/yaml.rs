@@ -8,6 +8,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
 use serde_saphyr::{Location, Spanned};
 
 use crate::error::Error;
+use crate::text::{quoted, suggest};
 
 pub type Parsed<T> = Result<T, Problem>;
 
@@ -17,13 +18,19 @@ pub struct Problem {
     at: Option<Location>,
     what: String,
     fix: String,
+    /// The text around it may not be shown.
+    secret: bool,
 }
 
 impl Problem {
     /// The mistake with its file, line and text, in the style of a compiler.
     pub fn render(self, file: &str, source: &str) -> Error {
-        let Some(span) = self.at.and_then(|at| byte_span(source, at)) else {
-            return Error::input(format!("{file}: {}", self.what)).next(self.fix);
+        let lines = line_starts(source);
+        let is_shown =
+            |at: &Location| !self.secret && line_at(source, &lines, *at).is_some_and(|(_, line)| line.len() < 2_000);
+        let Some(span) = self.at.filter(is_shown).and_then(|at| byte_span(source, &lines, at)) else {
+            let line = self.at.filter(|at| at.line() > 0).map(|at| format!(":{}", at.line())).unwrap_or_default();
+            return Error::input(format!("{file}{line}: {}", self.what)).next(self.fix);
         };
         let snippet = Snippet::source(source).path(file).annotation(AnnotationKind::Primary.span(span));
         let text = Renderer::plain().render(&[Level::ERROR.no_name().primary_title(&self.what).element(snippet)]);
@@ -31,10 +38,23 @@ impl Problem {
     }
 }
 
+fn line_starts(source: &str) -> Vec<usize> {
+    std::iter::once(0).chain(source.match_indices('\n').map(|(at, _)| at + 1)).collect()
+}
+
+/// A location's line, and the byte at which that starts.
+fn line_at<'a>(source: &'a str, line_starts: &[usize], at: Location) -> Option<(usize, &'a str)> {
+    let number = at.line() as usize;
+    let start = *line_starts.get(number.checked_sub(1)?)?;
+    Some((
+        start,
+        source[start..line_starts.get(number).copied().unwrap_or(source.len())].trim_end_matches(['\r', '\n']),
+    ))
+}
+
 /// The bytes that a location covers on its first line.
-fn byte_span(source: &str, at: Location) -> Option<Range<usize>> {
-    let skipped: usize = source.split_inclusive('\n').take((at.line() as usize).checked_sub(1)?).map(str::len).sum();
-    let line = source[skipped..].lines().next().unwrap_or_default();
+fn byte_span(source: &str, line_starts: &[usize], at: Location) -> Option<Range<usize>> {
+    let (skipped, line) = line_at(source, line_starts, at)?;
     let byte = |characters| line.char_indices().nth(characters).map_or(line.len(), |(byte, _)| byte);
     let first = (at.column() as usize).saturating_sub(1);
     Some(skipped + byte(first)..skipped + byte(first + at.span().len().max(1) as usize))
@@ -43,7 +63,9 @@ fn byte_span(source: &str, at: Location) -> Option<Range<usize>> {
 #[derive(Debug)]
 enum Value {
     Null,
-    Scalar(String),
+    Text(String),
+    /// A number or a boolean, as it was written.
+    Literal(String),
     List(Vec<Node>),
     Map(Vec<(Node, Node)>),
 }
@@ -64,26 +86,59 @@ pub fn parse(source: &str) -> Parsed<Node> {
         let message = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
         let what = message.split(" at line ").next().unwrap_or(&message).to_owned();
         let fix = "mend the YAML: indent with spaces, give each key once, and quote text that holds `:`, `{` or `#`";
-        Problem { at: error.location(), what, fix: fix.into() }
+        let is_limit = ["budget", "limit"].iter().any(|word| what.contains(word));
+        let fix = if is_limit {
+            "the config is nested too deeply or its aliases expand too far; write it more plainly"
+        } else {
+            fix
+        };
+        Problem { at: error.location(), what, fix: fix.into(), secret: false }
     })?;
-    root.restore_numbers(source);
+    root.restore_numbers(source, &line_starts(source));
     Ok(root)
 }
 
 impl Node {
     /// YAML reads `1.10` and a revision such as `12e4567` as numbers; this puts back what was written.
-    fn restore_numbers(&mut self, source: &str) {
+    fn restore_numbers(&mut self, source: &str, lines: &[usize]) {
         match &mut self.value {
-            Value::Scalar(text) if text.parse::<f64>().is_ok() => {
-                let written = byte_span(source, self.at).map(|span| &source[span]);
+            Value::Text(text) | Value::Literal(text) if text.parse::<f64>().is_ok() => {
+                // Finding a column walks its line, which only a number that may have changed is worth.
+                let may_differ =
+                    text.len() as u64 != self.at.span().len() || text.contains(['.', 'e', 'n']) || text.ends_with('0');
+                let written = may_differ.then(|| byte_span(source, lines, self.at)).flatten().map(|span| &source[span]);
                 if let Some(written) = written.filter(|written| written.parse::<f64>().is_ok()) {
                     *text = written.to_owned();
                 }
             }
-            Value::List(items) => items.iter_mut().for_each(|item| item.restore_numbers(source)),
-            Value::Map(entries) => entries.iter_mut().for_each(|(_, value)| value.restore_numbers(source)),
-            Value::Null | Value::Scalar(_) => {}
+            Value::List(items) => items.iter_mut().for_each(|item| item.restore_numbers(source, lines)),
+            Value::Map(entries) => entries.iter_mut().for_each(|(_, value)| value.restore_numbers(source, lines)),
+            _ => {}
         }
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.value, Value::Map(_))
+    }
+
+    pub fn json(&self) -> Parsed<serde_json::Value> {
+        Ok(match &self.value {
+            Value::Null => serde_json::Value::Null,
+            Value::Text(text) => text.as_str().into(),
+            Value::Literal(text) => {
+                text.parse().or_else(|_| text.parse::<f64>().map(Into::into)).unwrap_or_else(|_| text.as_str().into())
+            }
+            Value::List(items) => items.iter().map(Self::json).collect::<Parsed<_>>()?,
+            Value::Map(entries) => {
+                let entry = |(key, value): &(Self, Self)| Ok((key.string()?, value.json()?));
+                serde_json::Value::Object(entries.iter().map(entry).collect::<Parsed<_>>()?)
+            }
+        })
+    }
+
+    /// A problem that is shown by its line's number alone.
+    pub fn secret(&self, what: impl Display, fix: impl Display) -> Problem {
+        Problem { secret: true, ..self.problem(what, fix) }
     }
 
     pub fn line(&self) -> usize {
@@ -91,12 +146,12 @@ impl Node {
     }
 
     pub fn problem(&self, what: impl Display, fix: impl Display) -> Problem {
-        Problem { at: Some(self.at), what: what.to_string(), fix: fix.to_string() }
+        Problem { at: Some(self.at), what: what.to_string(), fix: fix.to_string(), secret: false }
     }
 
     pub fn text(&self) -> Parsed<&str> {
         match &self.value {
-            Value::Scalar(text) => Ok(text),
+            Value::Text(text) | Value::Literal(text) => Ok(text),
             Value::Null => Err(self.problem("a value is missing here", "give a value, or remove the key")),
             _ => Err(self.problem("expected a single value", "write one word or number, not a list or keys")),
         }
@@ -159,8 +214,8 @@ impl Node {
     /// A map that may hold the `known` keys and no others.
     pub fn fields(&self, known: &[&str]) -> Parsed<Fields<'_>> {
         let example = known.first().copied().unwrap_or("key");
-        let fix = format!("write `{{ {example}: ... }}`; the keys here are {}", quoted(known.iter().copied()));
-        let entries = self.entries().map_err(|problem| Problem { fix, ..problem })?;
+        let fix = || format!("write `{{ {example}: ... }}`; the keys here are {}", quoted(known.iter().copied()));
+        let entries = self.entries().map_err(|problem| Problem { fix: fix(), ..problem })?;
         for (key, _) in entries {
             let name = key.text()?;
             if !known.contains(&name) {
@@ -212,20 +267,6 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// The nearest of `known` to a misspelt word, or else all of them.
-pub fn suggest<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
-    let likeness = |option: &&str| strsim::jaro_winkler(&word.to_lowercase(), &option.to_lowercase());
-    match known.clone().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) if likeness(&nearest) > 0.8 => format!("did you mean `{nearest}`?"),
-        Some(_) => format!("use one of {}", quoted(known)),
-        None => "none is defined yet; add it".into(),
-    }
-}
-
-fn quoted<'a>(words: impl Iterator<Item = &'a str>) -> String {
-    words.map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ")
-}
-
 impl<'de> Deserialize<'de> for Node {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Spanned::<Value>::deserialize(deserializer).map(|spanned| Self { value: spanned.value, at: spanned.defined })
@@ -243,7 +284,7 @@ struct AnyValue;
 macro_rules! scalars_as_text {
     ($($method:ident: $kind:ty),*) => {
         $(fn $method<E: de::Error>(self, value: $kind) -> Result<Value, E> {
-            Ok(Value::Scalar(value.to_string()))
+            Ok(Value::Literal(value.to_string()))
         })*
     };
 }
@@ -255,7 +296,11 @@ impl<'de> de::Visitor<'de> for AnyValue {
         f.write_str("a YAML value")
     }
 
-    scalars_as_text!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64, visit_str: &str);
+    scalars_as_text!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Value, E> {
+        Ok(Value::Text(text.into()))
+    }
 
     fn visit_unit<E: de::Error>(self) -> Result<Value, E> {
         Ok(Value::Null)

@@ -31,7 +31,7 @@ pub fn base_to_measure(
 pub fn apportion(contest: &Contest, base: &Recipe, report: &mut Report) {
     let in_base = |subject: &str| base.scenarios.contains_key(subject) || base.routes.contains_key(subject);
     let may_be_inherited = |check: &CheckResult| {
-        let over_a_limit = check.is_over_tolerance() || check.breaks_budget();
+        let over_a_limit = check.is_over_tolerance() || check.breaks_budget() && check.rate.is_none();
         check.verdict == Verdict::Regression && over_a_limit && !check.no_baseline && in_base(&check.subject)
     };
     let mut subjects = contest.subjects.clone();

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::measure::{CANDIDATE, Session};
 use crate::record::Record;
 use crate::verdict::feasibility::{self, RoundSize};
-use crate::verdict::{Baseline, Note, Overview, Runs};
+use crate::verdict::{self, Baseline, Note, Overview, Runs, Side};
 use crate::{console, files};
 
 /// Older runs are dropped, which keeps the file small and the machine in it recent.
@@ -24,8 +24,8 @@ const CHECK_ROUND_FACTOR: f64 = 2.4;
 /// With `append`, the new run joins the earlier ones. Returns old against new, and the file written.
 pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overview, PathBuf)> {
     let path = baseline::path(&gate.plan, &gate.testbed);
-    let old = path.exists().then(|| BaselineFile::parse(&files::read_text(&path)?, &path));
-    let old = match old.transpose() {
+    let read_old = || path.exists().then(|| BaselineFile::parse(&files::read_text(&path)?, &path)).transpose();
+    let mut old = match read_old() {
         Err(error) if !append => {
             console::warn(format!("{}; it will be replaced", error.cause));
             None
@@ -34,17 +34,29 @@ pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overv
     };
     let candidate = Contender::working_tree(gate)?;
     let recipe = committed_recipe(gate, &candidate)?;
-    let kept = old.as_ref().filter(|_| append);
-    if kept.is_some_and(|old| !measures_the_same(&old.recipe, &recipe)) {
-        return Err(Error::input(format!(
+    let require_like = |old: &Option<BaselineFile>| match old
+        .as_ref()
+        .filter(|old| append && !measures_the_same(&old.recipe, &recipe))
+    {
+        Some(_) => Err(Error::input(format!(
             "{} is of other sources, targets or workloads, so this run cannot join it",
             files::shown(&path)
         ))
-        .next("run `bless` without `--append`, or check out the blessed sources"));
-    }
+        .next("run `bless` without `--append`, or check out the blessed sources")),
+        None => Ok(()),
+    };
+    require_like(&old)?;
 
     let mut session = Session::open(gate.jobs(None, &candidate)?, &gate.plan.measure, &gate.machine, true)?;
+    if append {
+        // Another `bless` may have written while this one waited for the device.
+        old = read_old()?;
+        require_like(&old)?;
+    }
+    let kept = old.as_ref().filter(|_| append);
     session.run_for(gate.plan.measure.rounds)?;
+    let measured = Side { records: &session.records[CANDIDATE], graphs: &recipe.routes };
+    verdict::require_sound(&gate.plan, measured).map_err(|error| error.during("this cannot be a baseline"))?;
     let mut runs = kept.map_or_else(Vec::new, |old| old.runs[old.runs.len().saturating_sub(MOST_RUNS - 1)..].to_vec());
     runs.push(Run {
         time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
@@ -77,7 +89,7 @@ pub fn undecidable(gate: &Gate, round_time: Option<Duration>) -> Vec<String> {
     let size = |name: &str| {
         let workload = gate.workloads.get(name)?;
         Some(RoundSize {
-            requests: workload.prompts.len(),
+            requests: workload.requests.len(),
             lengths: workload.shapes,
             output_tokens: workload.output_tokens,
         })

@@ -1,24 +1,13 @@
 //! `calibrate`: the working tree against itself.
 
-use serde::Serialize;
-
 use super::Gate;
 use super::contender::Contender;
 use super::decide::Contest;
 use crate::error::{Error, Result};
 use crate::measure::Session;
 use crate::stats::looks::Looks;
-use crate::verdict::calibration::{self, Calibration};
-use crate::verdict::{Details, Note, REPORT_VERSION};
-
-#[derive(Serialize)]
-pub struct Calibrated {
-    pub version: u32,
-    pub checks: Vec<Calibration>,
-    pub notes: Vec<Note>,
-    #[serde(flatten)]
-    pub details: Details,
-}
+use crate::verdict::calibration::{self, Calibrated};
+use crate::verdict::{Details, REPORT_VERSION};
 
 pub fn calibrate(gate: &Gate, rounds: usize) -> Result<Calibrated> {
     if gate.plan.checks().all(|(_, check)| check.tolerance.is_none()) {
@@ -31,17 +20,7 @@ pub fn calibrate(gate: &Gate, rounds: usize) -> Result<Calibrated> {
 
     // The looks of a real check, so that the intervals are as wide as they will be there.
     let looks = Looks::up_to(gate.plan.measure.max_rounds);
-    let contest = Contest {
-        gate,
-        plan: &gate.plan,
-        candidate: &side,
-        replayed: Some(&side),
-        stored: None,
-        subjects: Default::default(),
-        looks: &looks,
-        enforce_budgets: false,
-        stop_at_failure: false,
-    };
+    let contest = Contest { enforce_budgets: false, ..Contest::between(gate, &side, &side, &looks) };
     let mut details = Details::default();
     gate.add_details(&mut details, &session);
     let checks = calibration::calibrate(&contest.trial(&session))?;

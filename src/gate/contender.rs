@@ -5,13 +5,14 @@ use std::path::PathBuf;
 
 use super::Gate;
 use crate::baseline::Recipe;
+use crate::batching::Settings;
 use crate::config::{self, Plan, Prompts, Purpose, TargetKind};
 use crate::error::{Error, Exit, Result};
-use crate::files;
 use crate::measure::Entrant;
 use crate::replay::Cache;
 use crate::target::{self, Pinned, Prepared, Site};
 use crate::verdict::Note;
+use crate::{files, input};
 
 pub struct Contender {
     /// Pinned, and holding only the scenarios and routes that this side runs.
@@ -19,11 +20,24 @@ pub struct Contender {
     /// The config's folder on this side.
     pub folder: PathBuf,
     targets: BTreeMap<String, Prepared>,
+    notes: Vec<Note>,
 }
 
 impl Contender {
     pub fn working_tree(gate: &Gate) -> Result<Self> {
-        let mut recipe = still_in_use(gate, &Recipe::of(&gate.plan));
+        Self::of_plan(gate, &gate.plan)
+    }
+
+    /// The working tree under a plan that may name other targets than the gate's.
+    pub fn of_plan(gate: &Gate, plan: &Plan) -> Result<Self> {
+        let (mut whole, mut notes) = (Recipe::of(plan), Vec::new());
+        for (scenario, path) in whole.batching_files(plan.folder()) {
+            let (settings, warnings) = input::batching::settings(&path)?;
+            notes
+                .extend(warnings.into_iter().map(|warning| Note::info("batching", format!("`{scenario}`: {warning}"))));
+            whole.batchers.insert(scenario, settings);
+        }
+        let mut recipe = still_in_use(gate, &whole);
         recipe.workloads =
             gate.workloads.iter().map(|(name, workload)| (name.clone(), workload.fingerprint())).collect();
         let mut targets = BTreeMap::new();
@@ -33,7 +47,7 @@ impl Contender {
             *pinned = prepared.pinned.clone();
             targets.insert(name.clone(), prepared);
         }
-        Ok(Self { recipe, folder: gate.plan.folder().to_owned(), targets })
+        Ok(Self { recipe, folder: gate.plan.folder().to_owned(), targets, notes })
     }
 
     /// `commit` is asked only if a target needs the repository's files.
@@ -44,6 +58,7 @@ impl Contender {
         commit: impl FnOnce() -> Result<String>,
     ) -> Result<Self> {
         let recipe = still_in_use(gate, recipe);
+        require_two_services(&recipe, &candidate.recipe)?;
         let folder = gate.plan.folder();
         let needs_checkout = |pinned: &Pinned| {
             // A folder that has since been moved looks like a hub name.
@@ -87,16 +102,16 @@ impl Contender {
         if checkout.is_some() {
             Cache::from_environment()?.trim();
         }
-        Ok(Self { recipe, folder: own_folder, targets })
+        Ok(Self { recipe, folder: own_folder, targets, notes: Vec::new() })
     }
 
     pub fn entrant(&self, scenario: &str) -> Option<Entrant<'_>> {
         let (name, prepared) = self.targets.get_key_value(&self.recipe.scenarios.get(scenario)?.target)?;
-        Some(Entrant { name, launch: &prepared.launch })
+        Some(Entrant { name, launch: &prepared.launch, batching: self.recipe.batchers.get(scenario) })
     }
 
     pub fn notes(&self) -> impl Iterator<Item = Note> {
-        self.targets.values().flat_map(|prepared| prepared.notes.clone())
+        self.targets.values().flat_map(|prepared| prepared.notes.clone()).chain(self.notes.clone())
     }
 
     /// What building and running may leave in the repository without being its sources.
@@ -121,7 +136,9 @@ impl Contender {
             matches!(pinned.target.kind, TargetKind::Candle(_)).then_some(pinned)
         };
         let is_same = |name: &String| stock(self, name).is_some_and(|pinned| Some(pinned) == stock(other, name));
-        !self.recipe.scenarios.is_empty() && self.recipe.scenarios.keys().all(is_same)
+        self.recipe.batchers == other.recipe.batchers
+            && !self.recipe.scenarios.is_empty()
+            && self.recipe.scenarios.keys().all(is_same)
     }
 }
 
@@ -135,10 +152,34 @@ pub fn recipe_at(gate: &Gate, commit: &str) -> Result<Recipe> {
         ..error.during(format!("the config at {commit:.12}"))
     })?;
     let then = then.map(|plan| Plan { manifest_path: gate.plan.manifest_path.clone(), ..plan });
+    let mut recipe = Recipe::of(then.as_ref().unwrap_or(&gate.plan));
+    for (scenario, path) in recipe.batching_files(gate.plan.folder()) {
+        // A file that git does not hold is the same on both sides.
+        let settings = repository
+            .text_at(commit, &path)
+            .map_or_else(|| input::batching::settings(&path), |text| Settings::parse(&text, &path));
+        let settings = settings
+            .map_err(|error| Error { exit: Exit::CouldNotMeasure, ..error.during(format!("at {commit:.12}")) })?;
+        recipe.batchers.insert(scenario, settings.0);
+    }
     Ok(Recipe {
         commit: Some(commit.to_owned()),
         sources_hash: Some(repository.sources_hash(commit, &gate.own_files())?),
-        ..Recipe::of(then.as_ref().unwrap_or(&gate.plan))
+        ..recipe
+    })
+}
+
+/// A remote service has no old self, and against itself it would always pass.
+fn require_two_services(baseline: &Recipe, candidate: &Recipe) -> Result<()> {
+    let endpoint = |recipe: &Recipe, scenario: &str| {
+        recipe.targets.get(&recipe.scenarios.get(scenario)?.target)?.target.endpoint().cloned()
+    };
+    let is_one = |scenario: &&String| {
+        endpoint(baseline, scenario).zip(endpoint(candidate, scenario)).is_some_and(|(a, b)| a.is_same_service_as(&b))
+    };
+    baseline.scenarios.keys().find(is_one).map_or(Ok(()), |scenario| {
+        Err(Error::measure(format!("`{scenario}` is served by a remote service, which cannot be replayed as it was"))
+            .next("use `check --stored` or `reference: stored`; local targets that are to be replayed need a config of their own"))
     })
 }
 
@@ -154,6 +195,7 @@ fn still_in_use(gate: &Gate, recipe: &Recipe) -> Recipe {
     let called: BTreeSet<&str> = used.routes.values().flat_map(|graph| graph.calls().into_keys()).collect();
     used.scenarios
         .retain(|name, _| gate.runs(name) && (gate.plan.scenario(name).is_some() || called.contains(name.as_str())));
+    used.batchers.retain(|name, _| used.scenarios.contains_key(name));
     used.targets.retain(|name, _| used.scenarios.values().any(|requests| requests.target == *name));
     used
 }

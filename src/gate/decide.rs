@@ -8,8 +8,8 @@ use crate::config::Plan;
 use crate::error::Result;
 use crate::machine::probe::Probe;
 use crate::measure::{BASELINE, CANDIDATE, Session};
-use crate::report::text::seconds;
 use crate::stats::looks::{Looks, ROUNDS_TO_FAIL};
+use crate::text::seconds;
 use crate::verdict::sequence::Sequence;
 use crate::verdict::{Baseline, CheckResult, Runs, Side, Trial, UNKNOWN_MACHINE_CHANGE};
 
@@ -45,6 +45,22 @@ impl Stored<'_> {
 }
 
 impl<'a> Contest<'a> {
+    /// Two sides that are both at hand, under the gate's own rules.
+    pub fn between(gate: &'a Gate, baseline: &'a Contender, candidate: &'a Contender, looks: &'a Looks) -> Self {
+        let (plan, replayed, subjects) = (&gate.plan, Some(baseline), BTreeSet::new());
+        Self {
+            gate,
+            plan,
+            candidate,
+            replayed,
+            stored: None,
+            subjects,
+            looks,
+            enforce_budgets: true,
+            stop_at_failure: false,
+        }
+    }
+
     pub fn decide(&self) -> Result<(Vec<CheckResult>, Session<'a>)> {
         let Gate { plan, machine, .. } = self.gate;
         let probed = self.replayed.is_none() && self.stored.is_some();
@@ -62,7 +78,7 @@ impl<'a> Contest<'a> {
             if session.rounds == 1 {
                 (sequence, decided) = (Sequence::new(self.looks, self.stop_at_failure), self.subjects.is_empty());
             }
-            let out_of_time = session.elapsed() + session.time_for(2) > plan.measure.time_limit;
+            let out_of_time = session.is_near_its_limits();
             if sequence.is_look(session.rounds, out_of_time) {
                 if session.cross_check() {
                     sequence.results.clear();

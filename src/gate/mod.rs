@@ -1,13 +1,19 @@
-//! What the measuring commands do: get the sides ready, measure them, and have them judged.
+//! What the commands do: get the sides ready, measure them, and have them judged.
 
 mod blame;
 pub mod bless;
 pub mod calibrate;
 pub mod check;
 mod contender;
+pub mod costs;
 mod decide;
+pub mod execute;
+pub mod history;
+pub mod migrate;
 pub mod pull_request;
+pub mod recorded;
 mod reference;
+pub mod sweep;
 mod terms;
 
 use std::cell::RefCell;
@@ -22,7 +28,7 @@ use crate::config::{Device, Plan, Target, TargetKind};
 use crate::error::{Error, Result};
 use crate::machine::Machine;
 use crate::measure::{CANDIDATE, Job, Session};
-use crate::metric::{Check, Statistic};
+use crate::metric::{Check, Metric, Statistic};
 use crate::record::Record;
 use crate::replay::{Cache, Checkout, Repository};
 use crate::stats::looks::Looks;
@@ -100,7 +106,8 @@ impl Gate {
         let job = |(scenario, workload): (&'a str, Workload)| {
             // A budget is held against requests that ran straight through, and a far percentile needs many.
             let needs_many = |check: &Check| {
-                check.budget_ms.is_some() && ![Statistic::MEDIAN, Statistic::Mean].contains(&check.name.statistic)
+                check.name.metric == Metric::Sla
+                    || check.budget.is_some() && ![Statistic::MEDIAN, Statistic::Mean].contains(&check.name.statistic)
             };
             let all_straight = self.plan.scenario(scenario).is_some_and(|found| found.checks.iter().any(needs_many));
             Job { scenario, workload, targets: sides.map(|side| side?.entrant(scenario)), all_straight }
@@ -116,8 +123,15 @@ impl Gate {
                 format!("`{name}` uses {shapes} of its {offered} prompts, spread by length; `requests` sets how many."),
             )
         });
+        let played = self
+            .workloads
+            .iter()
+            .map(|(name, workload)| (name, session.rounds * workload.requests.len(), workload.traced()));
+        let played = played.filter(|(_, sent, all)| sent < all).map(|(name, sent, all)| {
+ Note::info("trace_sampled", format!("`{name}` played at most {sent} of its trace's {all} arrivals, in stretches spread over it; `requests` sets their length."))
+});
         let mut notes = Vec::new();
-        for note in sides.iter().flat_map(|side| side.notes()).chain(sampled).chain(session.notes()) {
+        for note in sides.iter().flat_map(|side| side.notes()).chain(sampled).chain(played).chain(session.notes()) {
             if !notes.contains(&note) {
                 notes.push(note);
             }
@@ -170,7 +184,7 @@ pub fn gpu_ordinal(plan: &Plan) -> Option<usize> {
     let ordinal = |target: &Target| match &target.kind {
         TargetKind::Candle(candle) if candle.device == Device::Cpu => None,
         TargetKind::Candle(crate::config::CandleTarget { device: Device::Cuda(ordinal), .. }) => Some(*ordinal),
-        _ => Some(0),
+        _ => (!target.is_remote()).then_some(0),
     };
     Recipe::of(plan).targets.values().find_map(|pinned| ordinal(&pinned.target))
 }

@@ -131,7 +131,7 @@ fn names(plan: &Plan) -> BTreeSet<Name> {
 }
 
 fn undecided((subject, check): Name, reason: &str) -> CheckResult {
-    CheckResult { subject, check, reason: Some(reason.into()), ..CheckResult::default() }
+    CheckResult::undecided(&subject, &check, reason)
 }
 
 /// The checks that the reference or a pull request's base has, and the config no longer does.
@@ -151,7 +151,8 @@ fn gone(
         Some(reason) => CheckResult {
             verdict: Verdict::Pass,
             accepted: Some(reason.into()),
-            ..undecided(name.clone(), "it is removed")
+            reason: None,
+            ..undecided(name.clone(), "")
         },
         None => {
             undecided(name.clone(), "the config no longer has it; put it back, or `bless` on this testbed to drop it")

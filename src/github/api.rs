@@ -10,7 +10,7 @@ use tokio::runtime::Runtime;
 
 use crate::console;
 use crate::error::{Error, Result, root_cause};
-use crate::report::text::{seconds, shortened};
+use crate::text::{seconds, shortened};
 
 const MOST_TRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);

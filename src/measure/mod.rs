@@ -1,5 +1,7 @@
 //! Rounds: fresh starts of both sides, warm-up, then requests in turns.
 
+mod execute;
+mod load;
 mod pair;
 mod turns;
 mod warm_up;
@@ -11,6 +13,7 @@ use std::time::{Duration, Instant};
 use pair::Pair;
 pub use pair::devices_differ;
 
+use crate::batching;
 use crate::config::{Measure, Turns};
 use crate::error::Result;
 use crate::machine::health::{self, Reading};
@@ -20,7 +23,7 @@ use crate::record::Record;
 use crate::target::Launch;
 use crate::verdict::{Note, Side, TargetFacts, cross_check};
 use crate::workload::Workload;
-use crate::{console, report};
+use crate::{console, text};
 
 /// Indexes into everything that each side has one of.
 pub const BASELINE: usize = 0;
@@ -39,10 +42,22 @@ pub struct Job<'a> {
     pub all_straight: bool,
 }
 
+impl Job<'_> {
+    /// A batcher's delay is met even by requests that come one at a time.
+    fn is_under_load(&self) -> bool {
+        self.workload.load.is_some() || self.has_batcher()
+    }
+
+    fn has_batcher(&self) -> bool {
+        self.targets.iter().flatten().any(|entrant| entrant.batching.is_some())
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Entrant<'a> {
     pub name: &'a str,
     pub launch: &'a Launch,
+    pub batching: Option<&'a batching::Settings>,
 }
 
 /// What every round runs under.
@@ -50,6 +65,8 @@ struct Conditions<'a> {
     settings: &'a Measure,
     machine: &'a Machine,
     cores: Option<Cores>,
+    /// Whether sides on different devices are refused.
+    one_device: bool,
 }
 
 /// The rounds measured so far. It keeps other gates off the device while it lives.
@@ -72,19 +89,23 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn open(jobs: Vec<Job<'a>>, settings: &'a Measure, machine: &'a Machine, probed: bool) -> Result<Self> {
         let lock = machine.lock()?;
-        // Scenarios that share their targets share their processes.
+        // Scenarios that share their targets share their processes, but a batcher has instances of its own.
         let mut groups = BTreeMap::<_, Vec<Job>>::new();
         for job in jobs {
-            groups.entry(job.targets.map(|entrant| entrant.map(|entrant| entrant.name))).or_default().push(job);
+            let names = job.targets.map(|entrant| entrant.map(|entrant| entrant.name));
+            groups.entry((names, job.has_batcher().then_some(job.scenario))).or_default().push(job);
         }
+        let pairs: Vec<Pair> = groups.into_values().map(|jobs| Pair::new(jobs, settings.turns)).collect();
+        // This machine's speed says nothing of a remote service's.
+        let probed = probed && settings.probe && !pairs.iter().all(Pair::is_remote);
         Ok(Self {
             rounds: 0,
             records: Default::default(),
             health: health::state(machine),
-            conditions: Conditions { settings, machine, cores: settings.cores.map(Cores::last) },
-            pairs: groups.into_values().map(|jobs| Pair::new(jobs, settings.turns)).collect(),
+            conditions: Conditions { settings, machine, cores: settings.cores.map(Cores::last), one_device: true },
+            pairs,
             notes: health::concerns(machine).into_iter().map(|concern| Note::info("machine", concern)).collect(),
-            probes: (probed && settings.probe).then(Vec::new),
+            probes: probed.then(Vec::new),
             redone: 0,
             started: Instant::now(),
             last_round: Duration::ZERO,
@@ -92,11 +113,23 @@ impl<'a> Session<'a> {
         })
     }
 
+    /// For sides that are meant to be different things.
+    pub fn allow_other_devices(&mut self) {
+        self.conditions.one_device = false;
+    }
+
+    /// Whether two more rounds would pass the time limit, or the requests that an endpoint may be sent.
+    pub fn is_near_its_limits(&self) -> bool {
+        self.elapsed() + self.time_for(2) > self.conditions.settings.time_limit
+            || self.pairs.iter().any(|pair| pair.lacks_requests_for(2, self.rounds))
+    }
+
     /// Measures every scenario for a fixed number of rounds.
     pub fn run_for(&mut self, rounds: usize) -> Result<()> {
+        self.pairs.iter().try_for_each(|pair| pair.require_requests_for(rounds))?;
         while self.rounds < rounds {
             self.round(None)?;
-            let left = report::text::seconds(self.time_for(rounds - self.rounds).as_secs_f64());
+            let left = text::seconds(self.time_for(rounds - self.rounds).as_secs_f64());
             self.show_progress(format!(
                 "of {rounds}{}",
                 if self.rounds < rounds { format!(", about {left} left") } else { String::new() }
@@ -117,7 +150,10 @@ impl<'a> Session<'a> {
                 wanted = None;
                 continue;
             };
-            if let Some(cause) = before.disturbance_until(&Reading::take(self.conditions.machine)) {
+            // A remote service's time is not this machine's, and sending again may cost money.
+            let is_local = !self.pairs.iter().all(Pair::is_remote);
+            if let Some(cause) = before.disturbance_until(&Reading::take(self.conditions.machine)).filter(|_| is_local)
+            {
                 self.redone += 1;
                 if self.redone <= MOST_REDONE {
                     console::status("Redoing", format!("round {}: {cause}", self.rounds + 1));
@@ -162,7 +198,7 @@ impl<'a> Session<'a> {
             let disagrees =
                 |job: &Job<'a>| Some((job.scenario, cross_check::disagreement(baseline, candidate, job.scenario)?));
             if let Some((scenario, found)) = pair.jobs.iter().find_map(disagrees) {
-                let [paced, straight] = [found.paced, found.straight].map(report::text::change);
+                let [paced, straight] = [found.paced, found.straight].map(text::change);
                 let why = format!(
                     "the TPOT of `{scenario}` changed by {paced} in token turns and by {straight} straight through"
                 );

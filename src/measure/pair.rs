@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::machine::{self, Gpu};
 use crate::record::Record;
 use crate::stats::describe::median;
-use crate::target::worker::{Loading, Worker};
+use crate::target::{Running, Starting};
 use crate::verdict::{Note, Sides, TargetFacts, WorkerFacts};
 
 /// A later round may need a little more than the first.
@@ -70,10 +70,18 @@ impl<'a> Pair<'a> {
         conditions: &Conditions,
         records: &mut [Vec<Record>; 2],
     ) -> Result<()> {
-        let mut jobs = self.jobs.clone();
-        jobs.retain(|job| wanted.is_none_or(|wanted| wanted.contains(job.scenario)));
+        let jobs = self.jobs.iter().filter(|job| wanted.is_none_or(|wanted| wanted.contains(job.scenario)));
+        let jobs: Vec<Job> = jobs.map(|job| Job { workload: job.workload.for_round(round), ..*job }).collect();
         if jobs.is_empty() {
             return Ok(());
+        }
+        let limit_ms = conditions.settings.time_limit.as_secs_f64() * 1e3;
+        if let Some(job) = jobs.iter().find(|job| job.workload.starts_ms.last().is_some_and(|&last| last > limit_ms)) {
+            return Err(Error::input(format!(
+                "one round of `{}` is scheduled over more than `measure.time_limit`",
+                job.scenario
+            ))
+            .next("raise its rate or `scale`, lower its `requests`, or raise the limit"));
         }
         if self.shares_memory() && self.facts.iter().any(Option::is_none) {
             self.try_each_alone(&jobs, conditions)?;
@@ -81,12 +89,12 @@ impl<'a> Pair<'a> {
         let order = if round.is_multiple_of(2) { [BASELINE, CANDIDATE] } else { [CANDIDATE, BASELINE] };
         let has_both_sides = self.has_both_sides();
         let runner =
-            |side, worker| Runner { worker, side, round, loaded_first: has_both_sides.then_some(side == order[0]) };
+            |side, running| Runner { running, side, round, loaded_first: has_both_sides.then_some(side == order[0]) };
         if !self.shares_memory() {
             for side in order {
-                let Some(worker) = self.start_alone(side, &jobs, conditions)? else { continue };
-                let mut alone = [runner(side, worker)];
-                jobs.iter().try_for_each(|job| turns::by_request(&mut alone, job, records))?;
+                let Some(running) = self.start_alone(side, &jobs, conditions)? else { continue };
+                let mut alone = [runner(side, running)];
+                jobs.iter().try_for_each(|job| turns::take(&mut alone, job, false, records))?;
             }
             return Ok(());
         }
@@ -96,17 +104,47 @@ impl<'a> Pair<'a> {
         let loading = order.map(|side| self.load(side, conditions));
         let mut runners = Vec::new();
         for (side, loading) in order.into_iter().zip(loading) {
-            runners.extend(
-                loading.map(|loading| self.finish_loading(loading?)).transpose()?.map(|worker| runner(side, worker)),
-            );
+            let Some(loading) = loading else { continue };
+            runners.push(runner(side, self.finish_loading(loading?, conditions)?));
         }
-        runners.iter().for_each(|runner| runner.worker.pause());
-        for Runner { worker, .. } in &mut runners {
-            self.repeat_warm_up(worker, &jobs)?;
-            worker.pause();
+        runners.iter().for_each(|runner| runner.running.pause());
+        for Runner { running, side, .. } in &mut runners {
+            self.repeat_warm_up(running, *side, &jobs)?;
+            running.pause();
         }
-        let take_turns = if self.settle_turns(&runners) == Turns::Token { turns::by_token } else { turns::by_request };
-        jobs.iter().try_for_each(|job| take_turns(&mut runners, job, records))
+        let by_token = self.settle_turns(&runners) == Turns::Token;
+        jobs.iter().try_for_each(|job| turns::take(&mut runners, job, by_token, records))
+    }
+
+    /// Whether an endpoint would pass its `max_requests` in that many more rounds.
+    pub fn lacks_requests_for(&self, rounds: usize, so_far: usize) -> bool {
+        let mut services = self.targets.iter().flatten().filter_map(|entrant| entrant.launch.service.as_ref());
+        services.any(|service| {
+            service
+                .target
+                .max_requests
+                .is_some_and(|most| service.requests_sent() * (so_far + rounds) > most * so_far.max(1))
+        })
+    }
+
+    /// Refuses a run of fixed length that an endpoint's `max_requests` would end before it had anything to show.
+    pub fn require_requests_for(&self, rounds: usize) -> Result<()> {
+        let sent = |job: &Job| {
+            (0..rounds).map(|round| job.workload.count_in(round)).sum::<usize>()
+                + warm_up::SHAPES_FOR_AN_ENDPOINT.min(job.workload.shapes)
+        };
+        let planned: usize = self.jobs.iter().map(sent).sum();
+        let cap = |entrant: &Entrant<'a>| {
+            Some((entrant.name, entrant.launch.service.as_ref()?.target.max_requests.filter(|&most| most < planned)?))
+        };
+        self.targets.iter().flatten().find_map(cap).map_or(Ok(()), |(name, most)| {
+            Err(Error::input(format!("this would send `{name}` {planned} requests, and it may be sent {most}"))
+                .next("raise the endpoint's `max_requests`, or lower the scenario's `requests`"))
+        })
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.targets.iter().flatten().all(|entrant| entrant.launch.is_remote())
     }
 
     /// Finds each side's load time, warm-up and memory, undisturbed by the other.
@@ -115,10 +153,10 @@ impl<'a> Pair<'a> {
         let (mut host_needed, mut gpu_needed) = (0, 0);
         for side in [BASELINE, CANDIDATE] {
             let before = gpu_free();
-            let worker = self.start_alone(side, jobs, conditions);
+            let running = self.start_alone(side, jobs, conditions);
             // It had the memory to itself, so there is nothing to try again.
-            let worker = worker.map_err(|error| Error { out_of_memory: false, ..error })?;
-            host_needed += worker.as_ref().and_then(Worker::peak_memory_bytes).unwrap_or(0);
+            let running = running.map_err(|error| Error { out_of_memory: false, ..error })?;
+            host_needed += running.as_ref().and_then(Running::peak_memory_bytes).unwrap_or(0);
             gpu_needed = before.saturating_sub(gpu_free()).saturating_add(gpu_needed);
         }
         let fits = |needed: u64, free: u64| needed as f64 * MEMORY_MARGIN <= free as f64;
@@ -130,64 +168,75 @@ impl<'a> Pair<'a> {
     }
 
     fn settle_turns(&mut self, runners: &[Runner]) -> Turns {
-        let can_pace = runners.iter().all(|runner| runner.worker.ready.can_pace);
+        let can_pace = runners.iter().all(|runner| runner.running.ready().can_pace);
         if self.turns == Some(Turns::Token) && !can_pace {
-            self.move_to(Turns::Request, "a worker cannot wait between tokens");
+            self.move_to(Turns::Request, "a target cannot wait between tokens");
         }
         // A GPU may overlap one token's work with the next, and token turns are unproven there.
-        let on_cpu = runners.iter().all(|runner| runner.worker.ready.device.eq_ignore_ascii_case("cpu"));
-        *self.turns.get_or_insert(if can_pace && on_cpu { Turns::Token } else { Turns::Request })
+        let on_cpu = runners.iter().all(|runner| runner.running.ready().device.eq_ignore_ascii_case("cpu"));
+        *self.turns.get_or_insert(if can_pace && on_cpu && !self.jobs.iter().all(Job::is_under_load) {
+            Turns::Token
+        } else {
+            Turns::Request
+        })
     }
 
     /// `None` if this pair has no such side.
-    fn load(&self, side: usize, conditions: &Conditions) -> Option<Result<Loading>> {
-        let Entrant { name, launch } = self.targets[side]?;
+    fn load(&self, side: usize, conditions: &Conditions) -> Option<Result<Starting>> {
+        let Entrant { name, launch, batching } = self.targets[side]?;
         let label = format!("the {} `{name}`", if side == BASELINE { "baseline's target" } else { "target" });
-        Some(Loading::start(launch, label, conditions.cores.as_ref(), conditions.settings.timeout))
+        Some(Starting::new(launch, batching, &label, conditions.cores.as_ref(), conditions.settings.timeout))
     }
 
-    fn finish_loading(&self, loading: Loading) -> Result<Worker> {
-        let worker = loading.finish()?;
-        match self.facts.iter().flatten().find(|facts| facts.device != worker.ready.device) {
-            Some(other) => Err(devices_differ(&self.name(), &other.device, &worker.ready.device)),
-            None => Ok(worker),
+    fn finish_loading(&self, starting: Starting, conditions: &Conditions) -> Result<Running> {
+        let running = starting.finish()?;
+        let device = &running.ready().device;
+        match self.facts.iter().flatten().find(|facts| facts.device != *device && conditions.one_device) {
+            Some(other) => Err(devices_differ(&self.name(), &other.device, device)),
+            None => Ok(running),
         }
     }
 
-    /// As many passes on both sides, or one would be the warmer.
-    fn repeat_warm_up(&self, worker: &mut Worker, jobs: &[Job]) -> Result<()> {
+    /// As many passes on both sides, or one would be the warmer. A remote service has not been started again.
+    fn repeat_warm_up(&self, running: &mut Running, side: usize, jobs: &[Job]) -> Result<()> {
+        if self.targets[side].is_some_and(|entrant| entrant.launch.is_remote()) {
+            return Ok(());
+        }
+        running.warm_batches(jobs[0].workload.request(0))?;
         let passes = self.facts.iter().flatten().map(|facts| warm_up::passes_needed(&facts.warm_up)).max();
-        (0..passes.unwrap_or(1)).try_for_each(|_| warm_up::pass(worker, jobs).map(drop))
+        (0..passes.unwrap_or(1)).try_for_each(|_| warm_up::pass(running, jobs).map(drop))
     }
 
-    /// A loaded and warm worker, if this pair has such a side.
-    fn start_alone(&mut self, side: usize, jobs: &[Job], conditions: &Conditions) -> Result<Option<Worker>> {
-        let Some((Entrant { name, launch }, loading)) = self.targets[side].zip(self.load(side, conditions)) else {
+    /// A loaded and warm target, if this pair has such a side.
+    pub fn start_alone(&mut self, side: usize, jobs: &[Job], conditions: &Conditions) -> Result<Option<Running>> {
+        let Some((Entrant { name, launch, .. }, loading)) = self.targets[side].zip(self.load(side, conditions)) else {
             return Ok(None);
         };
-        let mut worker = self.finish_loading(loading?)?;
-        self.loads_ms[side].push(worker.ready.load_ms);
+        let mut running = self.finish_loading(loading?, conditions)?;
+        self.loads_ms[side].push(running.ready().load_ms);
         if self.facts[side].is_some() {
-            return self.repeat_warm_up(&mut worker, jobs).map(|()| Some(worker));
+            return self.repeat_warm_up(&mut running, side, jobs).map(|()| Some(running));
         }
-        let most = conditions.settings.max_warm_up;
-        let warm_up = warm_up::until_settled(most, || warm_up::pass(&mut worker, jobs))?;
+        running.warm_batches(jobs[0].workload.request(0))?;
+        let most = if launch.is_remote() { 1 } else { conditions.settings.max_warm_up };
+        let warm_up = warm_up::until_settled(most, || warm_up::pass(&mut running, jobs))?;
         if !warm_up.settled && most > 1 {
             let message =
                 format!("`{name}` was still getting faster after {most} warm-up passes; raise `measure.max_warm_up`.");
             self.notes.push(Note::warning("warm_up_unsettled", message));
         }
+        let ready = running.ready();
         self.facts[side] = Some(WorkerFacts {
             description: launch.description.clone(),
             commit: launch.commit.clone(),
             binary_hash: launch.binary_hash.clone(),
-            device: worker.ready.device.clone(),
-            dtype: worker.ready.dtype.clone(),
-            load_ms: worker.ready.load_ms,
+            device: ready.device.clone(),
+            dtype: ready.dtype.clone(),
+            load_ms: ready.load_ms,
             warm_up,
-            peak_memory_bytes: worker.peak_memory_bytes(),
+            peak_memory_bytes: running.peak_memory_bytes(),
         });
-        Ok(Some(worker))
+        Ok(Some(running))
     }
 }
 

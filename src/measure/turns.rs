@@ -1,55 +1,59 @@
-//! How loaded workers alternate. Whoever does not have the turn is stopped.
+//! How started targets alternate. Whoever does not have the turn is stopped.
 
 use std::ops::Range;
 
-use latency_gate_harness::protocol::Timings;
-
-use super::Job;
+use super::{Job, load};
 use crate::error::Result;
-use crate::files;
-use crate::record::{self, Record};
-use crate::target::worker::Worker;
+use crate::record::Record;
+use crate::target::{Running, worker};
 
-/// One side's worker in one round.
+/// One side's target in one round.
 pub struct Runner {
-    pub worker: Worker,
+    pub running: Running,
     pub side: usize,
     pub round: usize,
     pub loaded_first: Option<bool>,
 }
 
 impl Runner {
-    fn record(&self, job: &Job, request: usize, paced: bool, timings: Timings) -> Record {
-        let output: Vec<u8> = timings.tokens.iter().flat_map(|token| token.to_le_bytes()).collect();
-        Record {
-            scenario: job.scenario.to_owned(),
+    fn keep(&self, job: &Job, request: usize, record: Record, records: &mut [Vec<Record>; 2]) {
+        let scenario = job.scenario.to_owned();
+        records[self.side].push(Record {
+            scenario,
             round: self.round,
             request,
-            status: record::OK.into(),
-            error: None,
-            input_tokens: Some(timings.input_tokens),
-            output_tokens: Some(timings.gaps_ms.len() + 1),
-            ttft_ms: Some(timings.ttft_ms),
-            gaps_ms: timings.gaps_ms,
             loaded_first: self.loaded_first,
-            paced,
-            output_hash: (!output.is_empty()).then(|| files::hash_bytes(output)),
-            phases: timings.phases,
-        }
+            ..record
+        });
     }
 }
 
-/// Each request on every runner, straight through.
-pub fn by_request(runners: &mut [Runner], job: &Job, records: &mut [Vec<Record>; 2]) -> Result<()> {
-    alternate(runners, job, 0..job.workload.prompts.len(), false, records)
+/// Runs one round of a job on every runner.
+pub fn take(runners: &mut [Runner], job: &Job, by_token: bool, records: &mut [Vec<Record>; 2]) -> Result<()> {
+    let count = job.workload.requests.len();
+    if job.is_under_load() {
+        return by_load(runners, job, records);
+    } else if !by_token {
+        return alternate(runners, job, 0..count, false, records);
+    }
+    // Some requests also run straight through, for the absolute figures and the cross-check.
+    let straight = if job.all_straight { count } else { job.workload.shapes };
+    alternate(runners, job, 0..count, true, records)?;
+    alternate(runners, job, count..count + straight, false, records)
 }
 
-/// Each request token by token, then some straight through for the absolute figures and the cross-check.
-pub fn by_token(runners: &mut [Runner], job: &Job, records: &mut [Vec<Record>; 2]) -> Result<()> {
-    let paced = job.workload.prompts.len();
-    let straight = if job.all_straight { paced } else { job.workload.shapes };
-    alternate(runners, job, 0..paced, true, records)?;
-    alternate(runners, job, paced..paced + straight, false, records)
+/// Requests under load overlap, so a turn is the round's whole schedule.
+fn by_load(runners: &mut [Runner], job: &Job, records: &mut [Vec<Record>; 2]) -> Result<()> {
+    let shared = runners.len() > 1;
+    for runner in runners {
+        for (request, record) in load::run(&mut runner.running, &job.workload)?.into_iter().enumerate() {
+            runner.keep(job, request, record, records);
+        }
+        if shared {
+            runner.running.pause();
+        }
+    }
+    Ok(())
 }
 
 fn alternate(
@@ -60,22 +64,25 @@ fn alternate(
     records: &mut [Vec<Record>; 2],
 ) -> Result<()> {
     let shared = runners.len() > 1;
-    for request in requests {
-        let run = job.workload.run(request, paced);
+    for index in requests {
+        let request = job.workload.request(index);
+        let run = request.run(job.workload.batch_size, paced);
         let mut unfinished: Vec<&mut Runner> = runners.iter_mut().collect();
-        // The lead changes with each pass over the shapes, so that no shape is always led by one side.
-        if !(request / job.workload.shapes).is_multiple_of(2) {
+        if job.workload.second_side_leads(index) {
             unfinished.reverse();
         }
         let mut begun = false;
         while !unfinished.is_empty() {
             for runner in std::mem::take(&mut unfinished) {
-                let answer = if begun { runner.worker.step(&run)? } else { runner.worker.begin(&run)? };
+                let answer = match runner.running.worker().filter(|_| paced) {
+                    Some(worker) => if begun { worker.step(&run)? } else { worker.begin(&run)? }.map(worker::record),
+                    None => Some(runner.running.ask(request, run.batch_size)?),
+                };
                 if shared {
-                    runner.worker.pause();
+                    runner.running.pause();
                 }
                 match answer {
-                    Some(timings) => records[runner.side].push(runner.record(job, request, paced, timings)),
+                    Some(record) => runner.keep(job, index, Record { paced, ..record }, records),
                     None => unfinished.push(runner),
                 }
             }

@@ -1,17 +1,23 @@
-//! Unrecorded passes over every prompt shape, until a worker stops getting faster.
+//! Unrecorded passes over every prompt shape, until a target stops getting faster.
 
 use super::Job;
 use crate::error::Result;
-use crate::target::worker::Worker;
+use crate::target::Running;
 use crate::verdict::WarmUp;
 
 /// A pass that takes at least this share of the one before shows that one to have been warm.
 const SETTLED_SHARE: f64 = 0.9;
 
+/// A server has no use for more, and each request to one may cost money.
+pub const SHAPES_FOR_AN_ENDPOINT: usize = 2;
+
 /// The time in ms of one request of each shape.
-pub fn pass(worker: &mut Worker, jobs: &[Job]) -> Result<f64> {
-    let runs = jobs.iter().flat_map(|job| (0..job.workload.shapes).map(|shape| job.workload.run(shape, false)));
-    runs.map(|run| worker.run(&run).map(|timings| timings.ttft_ms + timings.gaps_ms.iter().sum::<f64>())).sum()
+pub fn pass(running: &mut Running, jobs: &[Job]) -> Result<f64> {
+    let most = if running.worker().is_some() { usize::MAX } else { SHAPES_FOR_AN_ENDPOINT };
+    let requests = jobs.iter().flat_map(|Job { workload, .. }| {
+        workload.requests.iter().take(workload.shapes.min(most)).map(|request| (request, workload.batch_size))
+    });
+    requests.map(|(request, batch_size)| running.warm(request, batch_size)).sum()
 }
 
 pub fn until_settled(most: usize, mut pass: impl FnMut() -> Result<f64>) -> Result<WarmUp> {

@@ -1,35 +1,55 @@
 //! Records as JSON Lines.
 
+use std::borrow::Borrow;
+use std::io::Write;
 use std::path::Path;
 
 use super::Record;
 use crate::error::{Error, Result};
 use crate::files;
+use crate::input::{Source, json};
 
-pub fn read(path: &Path) -> Result<Vec<Record>> {
-    let help = "each line must be one request, as `profile --out` writes them";
-    let records = parse(&files::read_text(path)?)
-        .map_err(|(line, problem)| Error::input(format!("{}:{line}: {problem}", path.display())).next(help))?;
+const HELP: &str = "each line must be one request, as `profile --out` writes them";
+
+/// Shows `visit` every record, with its line.
+pub fn stream(source: Source, mut visit: impl FnMut(usize, Record) -> Result<()>) -> Result<()> {
+    source.for_each_line(|line, text| {
+        let mut record: Record = json::line(text).map_err(|error| error.next(HELP))?;
+        if !record.succeeded() {
+            record.status = record.status.trim().to_ascii_lowercase();
+        }
+        if record.succeeded() && record.error.as_ref().is_some_and(|error| !error.is_empty()) {
+            record.status = "error".into();
+        }
+        record.defect().map_or_else(|| visit(line, record), |defect| Err(Error::input(defect).next(HELP)))
+    })
+}
+
+pub fn read(source: Source) -> Result<Vec<Record>> {
+    files::require_size(&source.path, files::LARGEST_FILE)?;
+    let (path, mut records) = (source.path.clone(), Vec::new());
+    stream(source, |_, record| {
+        records.push(record);
+        Ok(())
+    })?;
     if records.is_empty() {
-        return Err(Error::input(format!("{} holds no records", path.display())).next(help));
+        return Err(Error::input(format!("{} holds no records", path.display())).next(HELP));
     }
     Ok(records)
 }
 
-pub fn write(path: &Path, records: &[Record]) -> Result<()> {
-    let line = |record| serde_json::to_string(record).map(|json| json + "\n");
-    let text = records.iter().map(line).collect::<serde_json::Result<String>>();
-    files::write_atomically(path, &text.map_err(|error| Error::writing(path, error))?)
+pub fn write(path: &Path, records: impl IntoIterator<Item = impl Borrow<Record>>) -> Result<()> {
+    files::stream_atomically(path, |file| {
+        records.into_iter().try_for_each(|record| {
+            serde_json::to_writer(&mut *file, record.borrow())?;
+            file.write_all(b"\n")
+        })
+    })
 }
 
-fn parse(text: &str) -> std::result::Result<Vec<Record>, (usize, String)> {
-    let parse_line = |(number, line)| {
-        let mut record: Record =
-            serde_json::from_str(line).map_err(|error| (number, files::json_line_problem(&error)))?;
-        record.status = record.status.trim().to_ascii_lowercase();
-        record.defect().map_or(Ok(record), |defect| Err((number, defect)))
-    };
-    files::numbered_lines(text).map(parse_line).collect()
+#[cfg(test)]
+pub fn parse(text: &str) -> Result<Vec<Record>> {
+    read(Source::of_text(Path::new("f"), text.into()))
 }
 
 #[cfg(test)]
@@ -40,7 +60,9 @@ mod tests {
 
     #[test]
     fn a_record_round_trips_and_unknown_fields_are_ignored() {
-        let records = parse(&format!("\r\n{}\r\n", LINE.replace('}', r#","new":1}"#))).unwrap();
+        let saved =
+            LINE.replace('}', r#","new":1}"#).replace(":0,", ":0.0,").replace(":16,", ":16.0,").replace("\"ok", "\"OK");
+        let records = parse(&format!("\r\n{saved}\r\n")).unwrap();
         assert_eq!(serde_json::to_string(&records[0]).unwrap(), LINE);
     }
 
@@ -48,14 +70,16 @@ mod tests {
     fn a_bad_line_is_reported_by_number() {
         for (bad, problem) in [
             (LINE.replace("28.9", "-28.9"), "not a possible time"),
+            (LINE.replace("28.9", "NaN"), "expected value"),
+            (LINE.replace("28.9", "1e999"), "out of range"),
             (LINE.replace(r#""ttft_ms":121.3,"#, ""), "needs `ttft_ms`"),
             (LINE.replace(":3,", ":2,"), "do not fit"),
+            (LINE.replace(":3,", ":3.5,"), "not a whole number"),
             (LINE.replace(r#""round":0"#, r#""round":0,"round":1"#), "duplicate field"),
             (LINE[..60].to_owned(), "cut short"),
         ] {
-            let (line, message) = parse(&format!("{LINE}\n\n{bad}")).unwrap_err();
-            assert_eq!(line, 3);
-            assert!(message.contains(problem), "{message}");
+            let cause = parse(&format!("{LINE}\n\n{bad}")).unwrap_err().cause;
+            assert!(cause.starts_with("f:3: ") && cause.contains(problem), "{cause}");
         }
     }
 }

@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use super::{Checkout, Repository};
-use crate::config::units;
 use crate::error::{Error, Result};
+use crate::units;
 use crate::{console, files};
 
 const DEFAULT_LIMIT_BYTES: u64 = 20_000_000_000;

@@ -1,7 +1,7 @@
 //! Workflow commands that mark the config's failed lines in a pull request.
 
 use super::findings;
-use super::text::{printable, shortened};
+use crate::text::{printable, shortened};
 use crate::verdict::{CheckResult, Report, Verdict};
 
 /// The runner keeps ten of each level, and cuts a message at 4,096 characters.

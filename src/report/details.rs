@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::document::{Block, Item};
-use super::text::{ABSENT, count, milliseconds};
 use crate::metric::Metric;
+use crate::text::{ABSENT, count, milliseconds};
 use crate::verdict::summary::{Distribution, Percentile, Pools, STALL_FACTOR, Summary};
 use crate::verdict::{Details, WorkerFacts};
 
@@ -27,6 +27,10 @@ fn worker(facts: &WorkerFacts) -> String {
     let mut text = format!("`{}`", facts.description);
     text.extend(facts.commit.as_ref().map(|commit| format!(" at {commit:.12}")));
     text.extend(facts.binary_hash.as_ref().map(|hash| format!(", hash {hash}")));
+    // A remote service has no start that the gate could see.
+    if facts.load_ms == 0.0 && facts.binary_hash.is_none() && facts.peak_memory_bytes.is_none() {
+        return text;
+    }
     text += &format!(", on {}", facts.device);
     text.extend(facts.dtype.as_ref().map(|dtype| format!(" in {dtype}")));
     let settled = if facts.warm_up.settled { "settled after" } else { "capped at" };
@@ -54,11 +58,10 @@ pub fn measurements(details: &Details) -> Vec<Block> {
                     );
                 }
             }
-            items.push(Item::plain(format!(
-                "`{name}`{}{side}: {}.",
-                if two_sided { ", " } else { "" },
-                totals(summary)
-            )));
+            // A log has no rounds.
+            items.extend((summary.rounds > 0).then(|| {
+                Item::plain(format!("`{name}`{}{side}: {}.", if two_sided { ", " } else { "" }, totals(summary)))
+            }));
         }
     }
     items.extend(
@@ -69,7 +72,7 @@ pub fn measurements(details: &Details) -> Vec<Block> {
 }
 
 fn distributions(pools: &Pools) -> impl Iterator<Item = (Metric, &Distribution)> {
-    Metric::ALL.into_iter().filter_map(|metric| Some((metric, pools.metrics.get(metric.name())?)))
+    Metric::TIMES.into_iter().filter_map(|metric| Some((metric, pools.metrics.get(metric.name())?)))
 }
 
 fn cells(found: &Distribution) -> Vec<String> {

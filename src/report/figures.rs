@@ -1,19 +1,48 @@
-//! What the commands without a verdict say: `profile`, `bless`, `calibrate` and `doctor`.
+//! What the commands without a verdict say: `profile`, `bless`, `execute`, `sample`, `calibrate` and `doctor`.
 
-use super::details;
 use super::document::{Block, Item, Row};
-use super::text::{self, ABSENT, change, count, milliseconds, percent};
-use crate::gate::calibrate::Calibrated;
+use super::{details, load, routes};
+use crate::text::{self, change, count, milliseconds, or_absent, percent};
+
 use crate::machine::health::Diagnosis;
-use crate::verdict::calibration::Calibration;
+use crate::verdict::calibration::{Calibrated, Calibration};
 use crate::verdict::{CheckedValue, Details, Note, Overview, Verdict};
+use crate::workload::sample::Sample;
 
 pub fn of_profile(overview: &Overview) -> Vec<Block> {
     let text = format!("{}{}.", count(overview.details.scenarios.len(), "scenario"), circumstances(&overview.details));
     let mut blocks = vec![Block::Headline { verdict: Verdict::Pass, word: "Profiled", text }];
     blocks.extend(details::measurements(&overview.details));
-    blocks.extend([values(overview, ">value"), background(&overview.notes, &overview.details)]);
+    blocks.extend(load::blocks(&overview.details).into_iter().chain([values(overview, ">value")]));
     blocks
+        .extend(routes::blocks(&overview.details).into_iter().chain([background(&overview.notes, &overview.details)]));
+    blocks
+}
+
+pub fn of_execution(Overview { details, notes, .. }: &Overview) -> Vec<Block> {
+    let text = format!("{}{}.", count(details.routes.len(), "route"), circumstances(details));
+    let headline = Block::Headline { verdict: Verdict::Pass, word: "Executed", text };
+    [headline].into_iter().chain(routes::blocks(details)).chain([background(notes, details)]).collect()
+}
+
+pub fn of_sample(
+    Sample { offered, chosen, sizes: [shortest, middle, longest], redacted, .. }: &Sample,
+    path: &str,
+) -> Vec<Block> {
+    let text = format!(
+        "{chosen} of {} into {path}, from {shortest} to {longest} bytes with a median of {middle}.",
+        count(*offered, "request")
+    );
+    vec![
+        Block::Headline { verdict: Verdict::Pass, word: "Sampled", text },
+        Block::table(
+            &["replaced by", ">times"],
+            redacted.iter().map(|(kind, times)| vec![format!("[{kind}]"), times.to_string()]),
+        ),
+        Block::Paragraph(format!(
+            "Next: read it, since patterns miss names and addresses; then set `prompts: {{ file: {path} }}`."
+        )),
+    ]
 }
 
 pub fn of_bless(overview: &Overview, path: &str) -> Vec<Block> {
@@ -58,7 +87,7 @@ pub fn of_calibration(Calibrated { checks, notes, details, .. }: &Calibrated) ->
         count(checks.len(), "check"),
         circumstances(details)
     );
-    let or_absent = |number: Option<f64>, show: fn(f64) -> String| number.map_or(ABSENT.into(), show);
+
     let row = |check: &Calibration| {
         let caught = check.injected.iter().find(|injected| injected.verdict == Verdict::Regression);
         let cells = vec![
@@ -69,7 +98,7 @@ pub fn of_calibration(Calibrated { checks, notes, details, .. }: &Calibrated) ->
             or_absent(check.detectable, change),
             caught.map_or("none".into(), |injected| change(injected.slowdown)),
             or_absent(check.holds_tolerance, percent),
-            format!("{} {}", text::value(check.change, change), text::verdict(check.verdict)),
+            format!("{} {}", text::value(check.change, change), check.verdict.name()),
         ];
         Row { cells, verdict: Some(check.verdict) }
     };

@@ -1,6 +1,7 @@
 //! One check's result in words.
 
-use super::text::{self, change, milliseconds, percent};
+use crate::metric::{Metric, Unit};
+use crate::text::{self, change, milliseconds, percent};
 use crate::verdict::{CheckResult, Verdict};
 
 /// Such as "`chat` tpot.p50 on 16-token prompts".
@@ -13,7 +14,7 @@ pub fn name(check: &CheckResult) -> String {
 pub fn finding(check: &CheckResult) -> Option<String> {
     let name = name(check);
     let slower =
-        check.figures.change.zip(check.tolerance).filter(|_| check.is_over_tolerance()).map(|(found, tolerance)| {
+        check.shown_change().zip(check.tolerance).filter(|_| check.is_over_tolerance()).map(|(found, tolerance)| {
             format!("changed by {}, over its tolerance of {}", text::estimate(found, change), percent(tolerance))
         });
     let over_budget = check
@@ -26,8 +27,16 @@ pub fn finding(check: &CheckResult) -> Option<String> {
                 milliseconds(budget.limit_ms)
             )
         });
-    let over =
-        Some(slower.into_iter().chain(over_budget).collect::<Vec<_>>().join(", and ")).filter(|over| !over.is_empty());
+    let past_rate = check.rate.and_then(|rate| {
+        let (show, limit, value) = (text::in_unit(rate.unit), rate.limit?, rate.candidate.value?);
+        let (is_past, side) = if rate.unit == Unit::Share { (value > limit, "over") } else { (rate.broken, "under") };
+        let of_requests = if check.check == Metric::Sla.name() { "is broken by" } else { "is" };
+        is_past.then(|| {
+            format!("{of_requests} {}, {side} its budget of {}", text::estimate(rate.candidate, show), show(limit))
+        })
+    });
+    let over = Some(slower.into_iter().chain(over_budget).chain(past_rate).collect::<Vec<_>>().join(", and "))
+        .filter(|over| !over.is_empty());
     Some(match (check.verdict, over, &check.reason) {
         (Verdict::Pass, None, _) => format!("{name} is removed. Accepted: `{}`.", check.accepted.as_ref()?),
         (Verdict::Pass, Some(over), _) => match &check.accepted {

@@ -6,7 +6,7 @@ use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, Event};
 
 use super::findings;
-use super::text::printable;
+use crate::text::printable;
 use crate::verdict::{Report, Verdict};
 
 const SUITE: &str = "latency-gate";

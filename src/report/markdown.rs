@@ -1,7 +1,7 @@
 //! GitHub's Markdown. Every word may be a stranger's, so none of it can format, link or mention.
 
 use super::document::{Block, Item, Table};
-use super::text::{printable, shortened};
+use crate::text::{printable, shortened};
 use crate::verdict::Verdict;
 
 /// GitHub refuses a comment past 65,536 characters; this leaves room for its marker and footer.

@@ -6,17 +6,11 @@ use crate::error::{Error, Result};
 use crate::files;
 use crate::verdict::{self, REPORT_VERSION, Report, Verdict};
 
-const LARGEST_BYTES: u64 = 256 << 20;
-
 pub fn read(path: &Path) -> Result<Report> {
     let refuse = |why: String| Error::input(format!("{} {why}", path.display()));
     let not_a_report = |error| refuse(format!("is not a report: {error}")).next("write one with `check --out FILE`");
-    if path.metadata().is_ok_and(|found| found.len() > LARGEST_BYTES) {
-        return Err(refuse(format!("is larger than {} MiB, which no report is", LARGEST_BYTES >> 20))
-            .next("write one with `check --out FILE`"));
-    }
     let text = files::read_text(path)?;
-    let version = files::format_version(&text).map_err(not_a_report)?;
+    let version = crate::input::json::format_version(&text).map_err(not_a_report)?;
     if version > REPORT_VERSION {
         return Err(refuse(format!("has format version {version}, and this gate reads up to {REPORT_VERSION}"))
             .next("upgrade cargo-latency-gate"));

@@ -3,7 +3,7 @@
 use anstyle::{AnsiColor, Style};
 
 use super::document::{Block, Item, Table};
-use super::text::printable;
+use crate::text::printable;
 use crate::verdict::Verdict;
 
 const BOLD: Style = Style::new().bold();

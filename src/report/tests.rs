@@ -56,7 +56,7 @@ fn names_stay_text_in_markdown() {
             !["@", "#12", "<", "[", "://", "**bold"].iter().any(|live| outside_code.replace("&#12", "").contains(live)),
             "{line}"
         );
-        assert!(!line.starts_with('|') || line.matches('|').count() == 9, "{line}");
+        assert!(!line.starts_with('|') || line.matches('|').count() == 10, "{line}");
     }
     assert_eq!(comment(&Report::failed(HOSTILE.into())).matches("```").count(), 2);
 }
@@ -79,6 +79,19 @@ fn names_stay_text_in_logs_and_xml() {
         let xml = junit::render(&report);
         assert!(xml.contains("&lt;img") && !xml.contains("<img") && !xml.contains('\x1b'), "{xml}");
     }
+}
+
+#[test]
+fn names_stay_text_in_html_and_csv() {
+    for report in [hostile(), Report::failed(HOSTILE.into())] {
+        let page = html::render(&report, &[]);
+        assert!(page.contains("&lt;img") && !page.contains("<img") && !page.contains('\x1b'), "{page}");
+    }
+    let sheet = csv::render(&Report::new(vec![failed("=1+1;@SUM(A1),\"x\"")], Vec::new()));
+    assert!(
+        sheet.lines().nth(1).unwrap().starts_with(r#""'=1+1;'@SUM(A1),""x""",tpot.p50,regression,ms,,,0.12,"#),
+        "{sheet}"
+    );
 }
 
 #[test]

@@ -1,9 +1,12 @@
 //! A verdict: the answer, the table, and what to do next.
 
 use super::document::{Block, Item, Row};
-use super::text::{self, ABSENT, change, count, milliseconds, percent};
-use super::{details, findings};
+use super::gauge::Gauge;
+use super::{audit, details, findings, load, migration, routes};
+use crate::text::{self, ABSENT, change, count, percent};
 use crate::verdict::{CheckResult, Comparison, Note, Report, Verdict};
+
+pub(super) const GAUGE_TITLE: &str = "against the limit";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Audience {
@@ -39,25 +42,33 @@ pub fn of_verdict(report: &Report, audience: Audience) -> Vec<Block> {
             .chain(notes.iter().filter(|note| !note.warning).map(|&note| note.into())),
     );
     let sensitivity = Block::Paragraph(sensitivity(report));
-    let measurements = Block::Folded { title: "Measurements".into(), blocks: details::measurements(&report.details) };
+    let folded = |title: &str, blocks| Block::Folded { title: title.into(), blocks };
+    let (measurements, of_routes) = (details::measurements(&report.details), routes::blocks(&report.details));
+    let own_sections =
+        [migration::blocks, audit::blocks, load::blocks].into_iter().flat_map(|section| section(&report.details));
     match audience {
-        Audience::Developer => blocks.extend([
-            table(&report.checks),
-            Block::List(items),
-            sensitivity,
-            Block::List(background),
-            measurements,
-        ]),
-        Audience::Reviewer => blocks.extend([
-            table(matter.iter().copied()),
-            Block::List(items),
-            Block::Folded {
-                title: format!("{} passed", count(passed.len(), "check")),
-                blocks: vec![table(passed.iter().copied())],
-            },
-            Block::Folded { title: "How it was measured".into(), blocks: vec![sensitivity, Block::List(background)] },
-            measurements,
-        ]),
+        Audience::Developer => {
+            blocks.extend([table(&report.checks), Block::List(items)]);
+            // A log's percentiles are what an audit is for, and a failed route needs explaining.
+            let explains = !report.details.migrations.is_empty()
+                || matter.iter().any(|check| report.details.routes.contains_key(&check.subject));
+            let mut folds = Vec::new();
+            for (title, part, is_open) in
+                [("Measurements", measurements, !report.details.audits.is_empty()), ("Routes", of_routes, explains)]
+            {
+                if is_open { blocks.extend(part) } else { folds.push(folded(title, part)) }
+            }
+            blocks.extend(own_sections.chain([sensitivity, Block::List(background)]).chain(folds));
+        }
+        Audience::Reviewer => {
+            blocks.extend([table(matter.iter().copied()), Block::List(items)].into_iter().chain(own_sections));
+            blocks.extend([
+                folded(&format!("{} passed", count(passed.len(), "check")), vec![table(passed.iter().copied())]),
+                folded("How it was measured", vec![sensitivity, Block::List(background)]),
+                folded("Routes", of_routes),
+                folded("Measurements", measurements),
+            ]);
+        }
     }
     blocks.extend(next_steps(report));
     blocks
@@ -83,11 +94,22 @@ fn headline(report: &Report, by_weight: &[&CheckResult], changes_rules: bool) ->
         Verdict::Pass if accepted > 0 => {
             ("Accepted", format!("{accepted} of {checks} changed on purpose, and nothing else got slower."))
         }
+        Verdict::Pass if !report.details.audits.is_empty() => {
+            ("Pass", format!("the log is within its limits in {checks}."))
+        }
         Verdict::Pass if report.checks.iter().all(|check| check.no_baseline) => {
             ("Pass", format!("{checks} within budget, with no baseline."))
         }
         Verdict::Pass => ("Pass", format!("no slowdown beyond the limits in {checks}.")),
     };
+    if let Some(answer) = load::answer(&report.details) {
+        let is_found = report.details.sweeps.values().all(|sweep| sweep.highest_rate.is_some());
+        return Block::Headline {
+            verdict: if is_found { Verdict::Pass } else { report.verdict },
+            word: "Swept",
+            text: answer,
+        };
+    }
     if changes_rules {
         text += " This pull request also changes how it is judged:";
     }
@@ -96,38 +118,49 @@ fn headline(report: &Report, by_weight: &[&CheckResult], changes_rules: bool) ->
 
 fn table<'a>(checks: impl IntoIterator<Item = &'a CheckResult>) -> Block {
     let row = |check: &CheckResult| {
-        let figures = check.figures;
-        let interval = match figures.change {
+        let (unit, baseline, candidate, budget) = check.absolutes();
+        let show = text::in_unit(unit);
+        let interval = match check.shown_change() {
             Some(found) => text::interval(found, change),
-            None => figures.candidate_ms.map_or(ABSENT.into(), |time| text::interval(time, milliseconds)),
+            None => candidate.map_or(ABSENT.into(), |found| text::interval(found, show)),
         };
-        let limits: Vec<String> = check
-            .tolerance
-            .map(percent)
-            .into_iter()
-            .chain(check.budget.map(|budget| milliseconds(budget.limit_ms)))
-            .collect();
+        let limits: Vec<String> = check.tolerance.map(percent).into_iter().chain(budget.map(show)).collect();
         let cells = vec![
             format!("`{}`", check.subject),
             check.length.map_or(check.check.clone(), |length| format!("{} ({length})", check.check)),
-            if check.no_baseline { "no baseline".into() } else { text::value(figures.baseline_ms, milliseconds) },
-            text::value(figures.candidate_ms, milliseconds),
-            text::value(figures.change, change),
+            if check.no_baseline { "no baseline".into() } else { text::value(baseline, show) },
+            text::value(candidate, show),
+            text::value(check.shown_change(), change),
             interval,
             limits.join(", "),
+            Gauge::of(check).map(|gauge| format!("`{}`", gauge.bar())).unwrap_or_default(),
             check.drift.map(|drift| text::value(Some(drift), change)).unwrap_or_default(),
-            if check.accepted.is_some() { "accepted" } else { text::verdict(check.verdict) }.into(),
+            if check.accepted.is_some() { "accepted" } else { check.verdict.name() }.into(),
         ];
         Row { cells, verdict: Some(check.verdict) }
     };
-    let titles = ["subject", "check", ">baseline", ">candidate", ">change", ">interval", ">limit", ">drift", "verdict"];
+    let titles = [
+        "subject",
+        "check",
+        ">baseline",
+        ">candidate",
+        ">change",
+        ">interval",
+        ">limit",
+        GAUGE_TITLE,
+        ">drift",
+        "verdict",
+    ];
     Block::table(&titles, checks.into_iter().map(row))
 }
 
 fn sensitivity(report: &Report) -> String {
     const MOST_NAMED: usize = 6;
-    let compared: Vec<&CheckResult> =
-        report.checks.iter().filter(|check| check.tolerance.is_some() && check.figures.change.is_some()).collect();
+    let compared: Vec<&CheckResult> = report
+        .checks
+        .iter()
+        .filter(|check| check.tolerance.is_some() && check.figures.change.is_some() && check.rate.is_none())
+        .collect();
     let mut known: Vec<(f64, &CheckResult)> =
         compared.iter().filter_map(|&check| Some((check.detectable?, check))).collect();
     known.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -144,6 +177,7 @@ fn sensitivity(report: &Report) -> String {
 
 fn method(report: &Report) -> String {
     let mut text = match report.reference {
+        _ if !report.details.migrations.is_empty() => "Compared the two targets request by request, in random order",
         Some(Comparison::Replay) => "Compared with the baseline replayed beside the candidate",
         Some(Comparison::Stored) => "Compared with the baseline's stored numbers",
         Some(Comparison::Paired) => "Compared the two files request by request",
@@ -172,6 +206,10 @@ fn next_steps(report: &Report) -> Vec<Block> {
     let of_files = matches!(report.reference, Some(Comparison::Paired | Comparison::Unpaired));
     let failed = || report.checks.iter().filter(|check| check.verdict == Verdict::Regression);
     match report.verdict {
+        _ if !report.details.sweeps.is_empty() => Vec::new(),
+        Verdict::Regression if !report.details.audits.is_empty() => {
+            vec![say("Next: look into the worst requests and windows above.")]
+        }
         Verdict::Inconclusive if !report.checks.is_empty() => {
             vec![say("Next: settle the checks named above. An inconclusive run fails only under `--strict`.")]
         }

@@ -1,8 +1,9 @@
 //! One side's statistic in ms, with the interval that a budget is held against.
 
-use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Normal};
+use statrs::distribution::{ContinuousCDF, Normal};
 
 use super::describe::{deviation, log_ms, mean, samples_needed, sorted, squared_deviations, statistic_of, student};
+use super::share::rank_bounds;
 use super::{Estimate, Risk};
 use crate::metric::Statistic;
 
@@ -18,9 +19,9 @@ pub fn measured(rounds: &[Vec<f64>], statistic: Statistic, risk: Risk) -> Estima
     let mut estimate = spread_around(statistic_of(&pool, statistic), rounds, statistic, risk);
     if let Statistic::Percentile(percent) = statistic {
         // However steady the rounds, a percentile is known no better than its count of samples allows.
-        let (low, high) = order_bounds(&pool, percent / 100.0, risk);
-        estimate.low = estimate.low.zip(low).map(|(a, b)| a.min(b));
-        estimate.high = estimate.high.zip(high).map(|(a, b)| a.max(b));
+        let (low, high) = rank_bounds(pool.len(), percent / 100.0, risk);
+        estimate.low = estimate.low.zip(low).map(|(bound, rank)| bound.min(pool[rank]));
+        estimate.high = estimate.high.zip(high).map(|(bound, rank)| bound.max(pool[rank]));
     }
     if pool.len() < samples_needed(statistic) {
         (estimate.value, estimate.high) = (None, None);
@@ -53,15 +54,6 @@ fn independent_rounds(logs: &[f64]) -> f64 {
     // A short series understates its own correlation, and this is only an estimate, so one standard error is added.
     let memory = (alike + (1.0 + 3.0 * alike) / count + count.sqrt().recip()).clamp(0.0, 1.0);
     (count * (1.0 - memory) / (1.0 + memory)).max(1.0)
-}
-
-/// The order statistics that a binomial test would accept as the quantile.
-fn order_bounds(sorted: &[f64], share: f64, risk: Risk) -> (Option<f64>, Option<f64>) {
-    let Ok(below) = Binomial::new(share, sorted.len() as u64) else { return (None, None) };
-    let ranks: Vec<u64> = (0..sorted.len() as u64).collect();
-    let low = ranks.partition_point(|&rank| below.cdf(rank) <= risk.false_failure).checked_sub(1);
-    let high = ranks.partition_point(|&rank| below.sf(rank) > risk.false_pass);
-    (low.map(|rank| sorted[rank]), sorted.get(high).copied())
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 use crate::metric::Statistic;
 
 /// The share of samples that `tail` averages.
-const TAIL_SHARE: f64 = 0.03;
+pub const TAIL_SHARE: f64 = 0.03;
 
 /// The logarithm of a time in ms. A coarse timer can read zero, which counts as a microsecond.
 pub fn log_ms(time: f64) -> f64 {

@@ -6,6 +6,7 @@ pub mod exceedance;
 pub mod histogram;
 pub mod looks;
 pub mod paired;
+pub mod share;
 pub mod unpaired;
 
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,11 @@ impl Estimate {
     pub fn map(self, function: impl Fn(f64) -> f64) -> Self {
         let apply = |number: Option<f64>| number.map(&function).filter(|result| result.is_finite());
         Self { value: apply(self.value), low: apply(self.low), high: apply(self.high) }
+    }
+
+    /// One over each figure, which must be positive.
+    pub fn inverse(self) -> Self {
+        Self { value: self.value, low: self.high, high: self.low }.map(f64::recip)
     }
 
     pub fn is_over(self, limit: f64) -> bool {

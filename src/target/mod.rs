@@ -1,16 +1,24 @@
-//! What is measured. Every kind of target is prepared into one thing: a way to start a worker.
+//! What is measured. Every kind of target is prepared into one thing: a way to start it.
 
 #[cfg(feature = "candle")]
 pub mod candle;
 pub mod cargo;
 mod command;
+pub mod desk;
+pub mod endpoint;
+mod instances;
+mod launch;
 mod localize;
+mod log;
+mod running;
 mod seed;
 pub mod worker;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+pub use launch::Launch;
+use launch::out_of_memory;
+pub use running::{Running, Starting};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{CandleTarget, Target, TargetKind};
@@ -107,17 +115,6 @@ pub struct Site<'a> {
     pub working_build: Option<&'a cargo::Build>,
 }
 
-#[derive(Debug, Clone, Default)]
-pub struct Launch {
-    pub program: PathBuf,
-    pub args: Vec<String>,
-    pub folder: PathBuf,
-    pub env: BTreeMap<String, String>,
-    pub description: String,
-    pub commit: Option<String>,
-    pub binary_hash: Option<String>,
-}
-
 #[derive(Clone)]
 pub struct Prepared {
     pub pinned: Pinned,
@@ -141,6 +138,7 @@ pub fn prepare(pinned: &Pinned, site: Site) -> Result<Prepared> {
         TargetKind::Candle(model) => prepare_candle(model, site, &mut prepared)?,
         TargetKind::Cargo(package) => cargo::prepare(package, site, &mut prepared)?,
         TargetKind::Command(words) => command::prepare(words, site, &mut prepared)?,
+        TargetKind::Endpoint(endpoint) => endpoint::prepare(endpoint, site, &mut prepared)?,
     }
 
     let weights_hash = prepared.pinned.hash_weights(site.folder)?;

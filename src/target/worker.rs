@@ -1,30 +1,24 @@
 //! The gate's side of the worker protocol, and the supervision of one worker process.
 
-use std::collections::VecDeque;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitStatus, Stdio};
+use std::io::Write;
+use std::process::Stdio;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use latency_gate_harness::protocol::{self, FromWorker, Ready, Run, Timings, ToWorker};
 use nix::sys::signal::Signal;
 
-use super::Launch;
+use super::log::Log;
+use super::{Launch, out_of_memory};
 use crate::error::{Error, Result};
+use crate::files;
 use crate::machine::Cores;
-use crate::process::{self, Group};
+use crate::process::Group;
+use crate::record::Record;
 
-const LOG_LINES: usize = 12;
-const LOG_LINE_CHARACTERS: usize = 300;
-const LONGEST_LINE: u64 = 256 << 20;
 const TIME_TO_EXIT: Duration = Duration::from_secs(2);
 /// How often a silent worker is checked for having died while a child of its own holds its pipes open.
 const PULSE: Duration = Duration::from_millis(500);
-
-/// The last lines that a worker printed, for when it fails.
-type Log = Arc<Mutex<VecDeque<String>>>;
 
 pub struct Worker {
     pub ready: Ready,
@@ -76,7 +70,7 @@ impl Worker {
 
     fn exchange(&mut self, message: &ToWorker, run: &Run) -> Result<Option<Timings>> {
         self.link.send(message);
-        self.link.group.signal(Signal::SIGCONT);
+        self.link.group.resume();
         match self.link.receive("decoding")? {
             FromWorker::Waiting if self.link.steps_left > 0 => Ok(None),
             FromWorker::Done(timings) => self.accept(timings, run).map(Some),
@@ -105,13 +99,21 @@ impl Worker {
         Ok(timings)
     }
 
-    /// Stops the worker until its next message, so that none of its threads takes the other side's time.
-    pub fn pause(&self) {
-        self.link.group.signal(Signal::SIGSTOP);
+    pub fn group(&self) -> &Group {
+        &self.link.group
     }
+}
 
-    pub fn peak_memory_bytes(&self) -> Option<u64> {
-        self.link.group.peak_memory_bytes()
+pub fn record(timings: Timings) -> Record {
+    let output: Vec<u8> = timings.tokens.iter().flat_map(|token| token.to_le_bytes()).collect();
+    Record {
+        input_tokens: Some(timings.input_tokens),
+        output_tokens: Some(timings.gaps_ms.len() + 1),
+        ttft_ms: Some(timings.ttft_ms),
+        gaps_ms: timings.gaps_ms,
+        output_hash: (!output.is_empty()).then(|| files::hash_bytes(output)),
+        phases: timings.phases,
+        ..Record::success()
     }
 }
 
@@ -128,21 +130,9 @@ struct Link {
 
 impl Link {
     fn open(launch: &Launch, label: String, cores: Option<&Cores>, timeout: Duration) -> Result<Self> {
-        let mut command = process::command(&launch.program, &launch.folder);
-        process::without_shared_builds(&mut command)
-            .args(&launch.args)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        command.env(protocol::VERSION_VARIABLE, protocol::VERSION.to_string()).env("RUST_BACKTRACE", "0");
-        if let Some(cores) = cores {
-            cores.confine(&mut command);
-        }
-        let mut group = Group::spawn(command.envs(&launch.env)).map_err(|error| {
-            Error::measure(format!("{label} could not be started: {}: {error}", launch.program.display()))
-                .next("install the program, commit it, or make it with the target's `build` command")
+        let mut group = launch.spawn(&label, cores, |command| {
+            command.stdin(Stdio::piped()).env(protocol::VERSION_VARIABLE, protocol::VERSION.to_string());
         })?;
-
         // Each pipe has a thread, so that a worker which neither reads nor writes cannot block the gate.
         let (outbox, to_write) = mpsc::channel::<String>();
         let (messages, inbox) = mpsc::channel();
@@ -150,8 +140,8 @@ impl Link {
         if let Some(mut stdin) = group.leader.stdin.take() {
             std::thread::spawn(move || to_write.iter().try_for_each(|line| stdin.write_all(line.as_bytes())));
         }
-        listen(group.leader.stdout.take(), messages.clone(), log.clone());
-        listen(group.leader.stderr.take(), messages, log.clone());
+        log.follow(group.leader.stdout.take(), sorter(messages.clone()));
+        log.follow(group.leader.stderr.take(), sorter(messages));
         Ok(Self { label, group, timeout, outbox: Some(outbox), inbox, log, steps_left: 0 })
     }
 
@@ -167,7 +157,7 @@ impl Link {
         let line = loop {
             match self.inbox.recv_timeout(PULSE.min(self.timeout)) {
                 Ok(line) => break line,
-                Err(RecvTimeoutError::Timeout) if self.exit_within(Duration::ZERO).is_none() => {}
+                Err(RecvTimeoutError::Timeout) if self.group.exit_within(Duration::ZERO).is_none() => {}
                 Err(_) => return Err(self.died(activity)),
             }
             if start.elapsed() >= self.timeout {
@@ -187,23 +177,12 @@ impl Link {
         }
     }
 
-    fn exit_within(&mut self, time: Duration) -> Option<ExitStatus> {
-        let start = Instant::now();
-        loop {
-            match self.group.leader.try_wait() {
-                Ok(None) if start.elapsed() < time => std::thread::sleep(Duration::from_millis(2)),
-                status => return status.ok().flatten(),
-            }
-        }
-    }
-
     fn died(&mut self, activity: &str) -> Error {
-        let status = self.exit_within(TIME_TO_EXIT);
+        let status = self.group.exit_within(TIME_TO_EXIT);
         let ending = status.map_or("closed its output".into(), |status| format!("ended ({status})"));
         let error = self.error_with_log(&format!("{ending} while {activity}"));
-        // SIGKILL that is not ours is nearly always the kernel's answer to memory running out.
-        if status.and_then(|status| status.signal()) == Some(Signal::SIGKILL as i32) || mentions_memory(&error.cause) {
-            return out_of_memory(error);
+        if let Some(error) = out_of_memory(&error, status) {
+            return error;
         }
         match status {
             Some(status) if status.success() => error.next("it must call `latency_gate_harness::serve` or speak the worker protocol; a bench needs `harness = false`"),
@@ -213,10 +192,10 @@ impl Link {
 
     fn reported(&self, activity: &str, message: &str) -> Error {
         let error = self.error(format!("failed while {activity}: {message}"));
-        match mentions_memory(message) {
-            true => out_of_memory(error),
-            false if message.contains("\nhelp: ") => error,
-            false => error.next("mend that in the worker or in the target's settings"),
+        match out_of_memory(&error, None) {
+            Some(error) => error,
+            None if message.contains("\nhelp: ") => error,
+            None => error.next("mend that in the worker or in the target's settings"),
         }
     }
 
@@ -229,9 +208,7 @@ impl Link {
     }
 
     fn error_with_log(&self, what: &str) -> Error {
-        let log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
-        let lines = log.iter().fold(String::new(), |text, line| text + "\n  | " + line);
-        self.error(format!("{what}{}{lines}", if lines.is_empty() { "" } else { "; its last output:" }))
+        self.error(self.log.after(what))
     }
 }
 
@@ -239,42 +216,16 @@ impl Drop for Link {
     /// Closing stdin lets a wrapper such as `docker run` clean up before the group is killed.
     fn drop(&mut self) {
         self.outbox = None;
-        self.group.signal(Signal::SIGCONT);
-        self.exit_within(TIME_TO_EXIT);
+        self.group.resume();
+        self.group.exit_within(TIME_TO_EXIT);
     }
 }
 
-/// Sorts a pipe's lines into protocol messages and the log.
-fn listen(pipe: Option<impl Read + Send + 'static>, messages: Sender<String>, log: Log) {
-    let Some(mut pipe) = pipe.map(BufReader::new) else { return };
-    std::thread::spawn(move || {
-        let mut bytes = Vec::new();
-        while pipe.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes).is_ok_and(|count| count > 0) {
-            let line = String::from_utf8_lossy(&bytes);
-            // Anywhere in the line, because the user's last print may have had no newline.
-            if let Some((_, message)) = line.rsplit_once(protocol::MARKER) {
-                let _ = messages.send(message.to_owned());
-            } else if !line.trim().is_empty() && !line.contains("RUST_BACKTRACE=1") {
-                let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
-                log.push_back(line.trim_end().chars().take(LOG_LINE_CHARACTERS).collect());
-                if log.len() > LOG_LINES {
-                    log.pop_front();
-                }
-            }
-            bytes.clear();
-        }
-    });
-}
-
-fn mentions_memory(text: &str) -> bool {
-    let text = text.to_lowercase().replace('_', " ");
-    ["out of memory", "memory allocation of", "allocate memory", "memoryerror", "alloc failed"]
-        .iter()
-        .any(|sign| text.contains(sign))
-}
-
-fn out_of_memory(error: Error) -> Error {
-    let next_step =
-        "it seems to have run out of memory; use a smaller model, dtype, batch or prompt, or free some memory";
-    Error { out_of_memory: true, ..error.next(next_step) }
+/// Passes protocol messages on, and leaves the other lines for the log.
+fn sorter(messages: Sender<String>) -> impl Fn(&str) -> Option<String> {
+    // Anywhere in the line, because the user's last print may have had no newline.
+    move |line| match line.rsplit_once(protocol::MARKER) {
+        Some((_, message)) => messages.send(message.to_owned()).ok().and(None),
+        None => (!line.contains("RUST_BACKTRACE=1")).then(|| line.to_owned()),
+    }
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::change::Change;
 use super::series::{self, Subject, Way};
-use super::{Baseline, CheckResult, Side, Trial, Verdict};
+use super::{Baseline, CheckResult, Details, Note, Side, Trial, Verdict};
 use crate::error::Result;
 use crate::metric::{Check, Statistic};
 use crate::record::Record;
@@ -15,6 +15,16 @@ use crate::stats::{Estimate, Risk};
 pub const INJECTED: [f64; 5] = [0.02, 0.05, 0.10, 0.20, 0.50];
 
 const TOLERANCES: [f64; 12] = [0.01, 0.02, 0.03, 0.05, 0.075, 0.10, 0.15, 0.20, 0.25, 0.35, 0.50, 1.0];
+
+/// What `calibrate` says.
+#[derive(Serialize)]
+pub struct Calibrated {
+    pub version: u32,
+    pub checks: Vec<Calibration>,
+    pub notes: Vec<Note>,
+    #[serde(flatten)]
+    pub details: Details,
+}
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Calibration {
@@ -43,7 +53,7 @@ pub struct Injected {
 pub fn calibrate(trial: &Trial) -> Result<Vec<Calibration>> {
     let Baseline::Paired(baseline) = trial.baseline else { return Ok(Vec::new()) };
     let slowed = |slowdown: f64| {
-        let records: Vec<Record> = trial.candidate.records.iter().map(|record| slow_down(record, slowdown)).collect();
+        let records: Vec<Record> = trial.candidate.records.iter().map(|record| record.scaled(1.0 + slowdown)).collect();
         Trial { candidate: Side { records: &records, ..trial.candidate }, ..*trial }.judge(|_| true)
     };
     let injected = INJECTED.into_iter().map(slowed).collect::<Result<Vec<_>>>()?;
@@ -70,15 +80,6 @@ pub fn calibrate(trial: &Trial) -> Result<Vec<Calibration>> {
     Ok(entries)
 }
 
-pub fn slow_down(record: &Record, slowdown: f64) -> Record {
-    let slower = |time: &f64| time * (1.0 + slowdown);
-    Record {
-        ttft_ms: record.ttft_ms.as_ref().map(slower),
-        gaps_ms: record.gaps_ms.iter().map(slower).collect(),
-        ..record.clone()
-    }
-}
-
 fn noise(baseline: Side, candidate: Side, subject: Subject, check: &Check) -> Option<f64> {
     let rounds = series::paired_rounds(baseline, candidate, subject, check.name.metric, Way::Matched);
     let ratios = rounds.values().map(|round| match check.name.statistic {
@@ -92,8 +93,8 @@ fn holds_tolerance(trial: &Trial, subject: Subject, check: &Check, risk: Risk) -
     let samples = Change::of(trial, subject, check.name, 0.0, risk)?.samples;
     let mut parts: Vec<Subject> =
         trial.lengths(subject).into_iter().map(|length| Subject { length: Some(length), ..subject }).collect();
-    if parts.is_empty() {
-        parts.push(subject);
+    if parts.is_empty() || !check.name.metric.is_time() {
+        parts = vec![subject];
     }
     let reach = |part: &Subject| {
         let change =

@@ -55,9 +55,13 @@ impl Change {
     }
 
     pub fn unpaired(runs: Runs, now: Side, subject: Subject, check: CheckName, risk: Risk) -> Option<Self> {
-        let before: Vec<_> =
-            runs.sides().filter(|side| side.has(subject)).map(|side| side.run(subject, check.metric)).collect();
-        let after = now.run(subject, check.metric);
+        let before: Vec<_> = runs
+            .sides()
+            .filter(|side| side.has(subject))
+            .map(|side| side.run_with(subject, check.metric, None))
+            .collect();
+        let failure = runs.sides().last().and_then(|then| series::time_of_a_failure(then, now, subject, check.metric));
+        let after = now.run_with(subject, check.metric, failure);
         let samples = |run: &unpaired::Run| run.iter().map(Vec::len).sum::<usize>();
         (!before.is_empty() && now.has(subject)).then(|| Self {
             estimate: unpaired::change(&before, &after, check.statistic, risk),

@@ -1,10 +1,8 @@
 //! One check's verdict: its tolerance for each prompt length, its budget, and drift.
 
 use super::change::{Change, against_limit};
-use super::series::Subject;
-use super::{
-    Baseline, Budget, CheckResult, Figures, LengthResult, Trial, Verdict, cross_check, driver, phases, validity,
-};
+use super::series::{Subject, Way};
+use super::{Baseline, Budget, CheckResult, Figures, LengthResult, Trial, Verdict, cross_check, driver, phases};
 use crate::metric::{Check, Statistic};
 use crate::record::Length;
 use crate::stats::describe::samples_needed;
@@ -16,15 +14,10 @@ pub fn judge(trial: &Trial, subject: Subject, check: &Check, risk: Risk) -> Chec
     let change = change.map(|change| change.within_support(change.samples, check.name.statistic));
     let units = trial.candidate.run(subject, check.name.metric).len();
     let mut result = CheckResult {
-        subject: subject.name.to_owned(),
-        check: check.name.to_string(),
-        verdict: Verdict::Pass,
         figures: figures(trial, subject, check, change, risk),
-        tolerance: check.tolerance,
-        line: check.line,
         rounds: change.map_or(units, |change| change.rounds),
         no_baseline: change.is_none(),
-        ..CheckResult::default()
+        ..CheckResult::of(subject.name, check)
     };
     let candidate_ms = result.figures.candidate_ms.unwrap_or_default();
 
@@ -32,17 +25,14 @@ pub fn judge(trial: &Trial, subject: Subject, check: &Check, risk: Risk) -> Chec
         (Some(tolerance), Some(change)) => {
             hold_to_tolerance(&mut result, trial, subject, check, (tolerance, change), risk)
         }
-        (Some(_), None) if check.budget_ms.is_none() => {
+        (Some(_), None) if check.budget.is_none() => {
             result.withhold_pass("there is no baseline to compare with; `cargo latency-gate bless` makes one");
         }
         _ => {}
     }
-    if let Some(limit_ms) = check.budget_ms {
+    if let Some(limit_ms) = check.budget {
         let verdict = against_limit(candidate_ms, limit_ms, units);
         hold_to_budget(&mut result, Budget { limit_ms, candidate_ms, verdict, enforced: trial.enforce_budgets });
-    }
-    if let Some(doubt) = validity::doubt(trial, subject, check) {
-        result.withhold_pass(&doubt);
     }
     if result.verdict == Verdict::Regression {
         result.reason = None;
@@ -50,8 +40,7 @@ pub fn judge(trial: &Trial, subject: Subject, check: &Check, risk: Risk) -> Chec
         result.phase = got_slower
             .then(|| phases::largest_growth(trial, Subject { length: result.length, ..subject }, check.name.metric))
             .flatten();
-        result.driver =
-            subject.is_route.then(|| driver::of_route(trial, subject, check.name.statistic, got_slower)).flatten();
+        result.driver = subject.is_route.then(|| driver::of_route(trial, subject, check.name, got_slower)).flatten();
     }
     add_drift(&mut result, trial, subject, check, risk);
     result.open &= result.verdict == Verdict::Inconclusive;
@@ -85,14 +74,10 @@ fn hold_to_tolerance(
         result.lengths.push(LengthResult { length, verdict: change.verdict(tolerance), figures });
         tests.push(change);
     }
-    let badness = |&(_, change): &(usize, &Change)| (change.verdict(tolerance), change.estimate.value.unwrap_or(0.0));
-    let worst = tests
-        .iter()
-        .enumerate()
-        .max_by(|a, b| badness(a).0.cmp(&badness(b).0).then(badness(a).1.total_cmp(&badness(b).1)));
-    let deciding = worst.map_or(overall, |(_, &change)| change);
+    let worst = worst_of(&tests, Some(tolerance));
+    let deciding = worst.map_or(overall, |index| tests[index]);
     result.verdict = deciding.verdict(tolerance);
-    if let Some((index, _)) = worst.filter(|_| overall.verdict(tolerance) != result.verdict) {
+    if let Some(index) = worst.filter(|_| overall.verdict(tolerance) != result.verdict) {
         (result.length, result.figures) = (Some(result.lengths[index].length), result.lengths[index].figures);
     }
     result.detectable = match &tests[..] {
@@ -122,6 +107,13 @@ fn hold_to_tolerance(
              more rounds, or `measure: { turns: request }`, would settle it",
         );
     }
+}
+
+/// The place of the change with the worst verdict, and of those the largest.
+fn worst_of(changes: &[Change], tolerance: Option<f64>) -> Option<usize> {
+    let badness =
+        |index: usize| (tolerance.map(|tolerance| changes[index].verdict(tolerance)), changes[index].estimate.value);
+    (0..changes.len()).reduce(|worst, index| if badness(index) > badness(worst) { index } else { worst })
 }
 
 fn what_would_settle(check: &Check, tolerance: f64, overall: Change, deciding: Change) -> String {
@@ -193,12 +185,10 @@ fn add_drift(result: &mut CheckResult, trial: &Trial, subject: Subject, check: &
     let drift_of = |length| Change::unpaired(stored, replayed, Subject { length, ..subject }, check.name, risk);
     let Some(overall) = drift_of(None) else { return };
     // A median over several prompt lengths can lie between two of them, and jump from one to the other.
-    let lengths =
-        Length::classes(replayed.all_of(subject.name)).into_iter().filter_map(|length| drift_of(Some(length)));
+    let lengths = Length::testable_classes(&replayed.requests(subject.name, Way::Straight));
     let supported = |drift: Change| drift.within_support(overall.samples, check.name.statistic);
-    let badness = |drift: &Change| (check.tolerance.map(|tolerance| drift.verdict(tolerance)), drift.estimate.value);
-    let worse = |a: Change, b: Change| if badness(&b) > badness(&a) { b } else { a };
-    let drift = lengths.map(supported).reduce(worse).unwrap_or(supported(overall));
+    let drifts: Vec<Change> = lengths.into_iter().filter_map(|length| drift_of(Some(length))).map(supported).collect();
+    let drift = worst_of(&drifts, check.tolerance).map_or(supported(overall), |index| drifts[index]);
     result.drift = Some(drift.estimate);
 
     let Some(tolerance) = check.tolerance.filter(|_| trial.plan.fail_on_drift) else { return };

@@ -46,7 +46,7 @@ pub fn casts_doubt(trial: &Trial, subject: Subject, check: CheckName, tolerance:
     let Baseline::Paired(baseline) = trial.baseline else { return false };
     let paced = |scenario: &&str| trial.candidate.all_of(scenario).any(|record| record.paced);
     // The first token is one turn, with nothing between.
-    if metric == Metric::Ttft || !trial.candidate.scenarios_in(subject).iter().any(paced) {
+    if metric == Metric::Ttft && !subject.is_route || !trial.candidate.scenarios_in(subject).iter().any(paced) {
         return false;
     }
     let rounds = paired_rounds(baseline, trial.candidate, subject, metric, Way::Straight);

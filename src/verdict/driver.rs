@@ -2,16 +2,21 @@
 
 use super::series::{Side, Subject, Way};
 use super::{Driver, Trial};
-use crate::metric::Statistic;
-use crate::record::Record;
+use crate::metric::{CheckName, Metric};
+use crate::record::{self, Record};
 use crate::stats::describe::{mean, statistic_of};
+
+const MOST_TRIED: usize = 8;
 
 /// The scenario whose slowdown, taken back, saves the route the most time.
 /// Where the route did not get slower and is only over its budget, the one that takes the most.
-pub fn of_route(trial: &Trial, route: Subject, statistic: Statistic, got_slower: bool) -> Option<Driver> {
+pub fn of_route(trial: &Trial, route: Subject, check: CheckName, got_slower: bool) -> Option<Driver> {
     let time = |side: Side| {
-        let rounds: Vec<f64> =
-            side.route_rounds(route, Way::Matched).values().map(|totals| statistic_of(totals, statistic)).collect();
+        let rounds: Vec<f64> = side
+            .route_rounds(route, check.metric, Way::Matched)
+            .values()
+            .map(|times| statistic_of(times, check.statistic))
+            .collect();
         (!rounds.is_empty()).then(|| mean(&rounds))
     };
     let baseline = trial.baseline_side().filter(|side| got_slower && side.has(route));
@@ -21,15 +26,27 @@ pub fn of_route(trial: &Trial, route: Subject, statistic: Statistic, got_slower:
             trial.candidate.records.iter().filter(|record| record.scenario != scenario).cloned().collect();
         match baseline {
             Some(baseline) => records.extend(baseline.all_of(scenario).cloned()),
-            None => records
-                .extend(trial.candidate.all_of(scenario).map(|record| super::calibration::slow_down(record, -1.0))),
+            None => records.extend(trial.candidate.all_of(scenario).map(|record| record.scaled(0.0))),
         }
         Some(Driver {
             scenario: Some(scenario.to_owned()),
             ms: now - time(Side { records: &records, ..trial.candidate })?,
         })
     };
-    let scenarios: Vec<Driver> = trial.candidate.scenarios_in(route).into_iter().filter_map(saved).collect();
+    // Each trial composes the route again, so only the scenarios with the most time in it are tried.
+    let weight = |&(scenario, calls): &(&str, usize)| {
+        let time = |side: Side| {
+            Some(record::pool(side.all_of(scenario), Metric::Total))
+                .filter(|pool| !pool.is_empty())
+                .map(|pool| mean(&pool))
+        };
+        calls as f64 * (time(trial.candidate).unwrap_or(0.0) - baseline.and_then(time).unwrap_or(0.0))
+    };
+    let mut called: Vec<_> =
+        trial.candidate.graphs.get(route.name)?.calls().into_iter().map(|call| (weight(&call), call.0)).collect();
+    called.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let scenarios: Vec<Driver> =
+        called.into_iter().take(MOST_TRIED).filter_map(|(_, scenario)| saved(scenario)).collect();
     let other_graph =
         baseline.filter(|baseline| baseline.graphs.get(route.name) != trial.candidate.graphs.get(route.name));
     let explained: f64 = scenarios.iter().map(|driver| driver.ms).sum();

@@ -55,7 +55,7 @@ fn rounds_needed(check: &Check, size: RoundSize, false_pass: f64) -> usize {
         if check.tolerance.is_some() && check.name.statistic != Statistic::MEDIAN {
             samples = samples.max(EXCEEDANCES / (2.0 * (1.0 - percent / 100.0)) * size.lengths as f64);
         }
-        if check.budget_ms.is_some() {
+        if check.budget.is_some() {
             samples = samples.max(false_pass.ln() / (percent / 100.0).ln());
         }
     }

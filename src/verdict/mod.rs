@@ -1,5 +1,6 @@
 //! Records and checks in, one [`Report`] out. Pure: no files, clock or printing.
 
+pub mod audit;
 pub mod blame;
 pub mod calibration;
 mod change;
@@ -8,14 +9,20 @@ mod compare;
 pub mod cross_check;
 mod driver;
 pub mod feasibility;
+pub mod load;
+pub mod migration;
 mod model;
+mod notes;
 mod phases;
+mod rates;
+pub mod routes;
 pub mod sequence;
 mod series;
 pub mod shard;
 #[cfg(test)]
 mod simulation;
 pub mod summary;
+pub mod sweep;
 mod validity;
 
 use std::collections::BTreeMap;
@@ -24,7 +31,7 @@ pub use compare::compare;
 pub use model::*;
 pub use series::Side;
 use series::{Subject, Way};
-pub use validity::require_budget;
+pub use validity::{require_budget, require_sound};
 
 use crate::config::{Plan, Prompts};
 use crate::error::Result;
@@ -82,32 +89,36 @@ impl<'a> Trial<'a> {
         let judge = |(name, check)| {
             let subject = self.subject(name);
             validity::require_measured(self, subject, check)?;
-            Ok(check::judge(self, subject, check, risk))
+            let mut result =
+                if check.name.metric.is_time() { check::judge } else { rates::judge }(self, subject, check, risk);
+            validity::qualify(&mut result, self, subject, check);
+            Ok(result)
         };
         self.plan.checks().filter(|(name, _)| wanted(name)).map(judge).collect()
     }
 
     /// Puts judged checks into a report, with summaries and with what the records give cause to say.
     pub fn report(&self, checks: Vec<CheckResult>, mut notes: Vec<Note>) -> Report {
-        notes.extend(validity::notes(self));
+        notes.extend(notes::of(self).into_iter().chain(routes::notes(self)));
         Report { details: self.summaries(), ..Report::new(checks, notes) }
     }
 
     /// The figures of every check, with no verdict and so with no need for a baseline.
-    pub fn overview(&self, notes: Vec<Note>) -> Overview {
+    pub fn overview(&self, mut notes: Vec<Note>) -> Overview {
+        notes.extend(notes::of(&Trial { baseline: Baseline::None, ..*self }).into_iter().chain(routes::notes(self)));
         let risk = self.risk();
-        let value = |(name, check): (&str, &Check)| {
+        let value = |(name, check): (&'a str, &Check)| {
             let result = check::judge(self, self.subject(name), check, risk);
             CheckedValue {
                 subject: result.subject,
                 check: result.check,
-                budget_ms: check.budget_ms,
+                budget_ms: check.budget,
                 figures: result.figures,
             }
         };
         Overview {
             version: REPORT_VERSION,
-            values: self.plan.checks().map(value).collect(),
+            values: self.plan.checks().filter(|(_, check)| check.name.metric.is_time()).map(value).collect(),
             notes,
             details: self.summaries(),
         }
@@ -117,12 +128,19 @@ impl<'a> Trial<'a> {
         let mut details = Details::default();
         for scenario in &self.plan.scenarios {
             let batch_size = scenario.requests.as_ref().map_or(1, |requests| requests.batch_size);
-            let summary = |side: Side| summary::summarize(side.all_of(&scenario.name), batch_size);
+            let summary =
+                |side: Side| summary::summarize(side.all_of(&scenario.name), batch_size, scenario.sla.as_ref());
             let sides = Sides { baseline: self.baseline_side().and_then(summary), candidate: summary(self.candidate) };
             if sides.candidate.is_some() {
                 details.scenarios.insert(scenario.name.clone(), sides);
             }
         }
+        details.routes = self
+            .plan
+            .routes
+            .iter()
+            .filter_map(|route| Some((route.name.clone(), routes::facts(self, route)?)))
+            .collect();
         details
     }
 
@@ -135,13 +153,20 @@ impl<'a> Trial<'a> {
         }
     }
 
-    fn subject<'s>(&self, name: &'s str) -> Subject<'s> {
-        Subject { name, is_route: self.plan.scenario(name).is_none(), length: None, seed: self.seed }
+    fn subject(&self, name: &'a str) -> Subject<'a> {
+        let scenario = self.plan.scenario(name);
+        Subject {
+            name,
+            is_route: scenario.is_none(),
+            length: None,
+            sla: scenario.and_then(|found| found.sla.as_ref()),
+            seed: self.seed,
+        }
     }
 
     /// The prompt lengths to test one by one; none where there is only the whole.
     fn lengths(&self, subject: Subject) -> Vec<Length> {
-        let classes = |side: Side| Length::classes(side.requests(subject.name, Way::Matched));
+        let classes = |side: Side| Length::testable_classes(&side.requests(subject.name, Way::Matched));
         let lengths = classes(self.candidate);
         // Without pairing, only equal lengths tell that two requests were alike.
         let comparable = match self.baseline {
@@ -166,12 +191,12 @@ impl<'a> Trial<'a> {
             let lengths =
                 match elsewhere.and_then(|scenario| scenario.requests.as_ref()).map(|requests| &requests.prompts) {
                     Some(Prompts::Tokens(lengths)) => lengths.len(),
-                    Some(Prompts::File(_)) => Length::MOST_CLASSES,
+                    Some(Prompts::File(_) | Prompts::FromTrace) => Length::MOST_CLASSES,
                     None => self.lengths(self.subject(name)).len().max(1),
                 };
             let for_tolerance = lengths * (1 + usize::from(self.plan.fail_on_drift));
             tests += checks.iter().filter(|check| check.tolerance.is_some()).count() * for_tolerance;
-            tests += checks.iter().filter(|check| check.budget_ms.is_some()).count();
+            tests += checks.iter().filter(|check| check.budget.is_some()).count();
         }
         tests
     }

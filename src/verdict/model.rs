@@ -5,9 +5,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::audit::Audit;
+use super::migration::Migration;
+use super::routes::RouteFacts;
 use super::shard::Part;
 use super::summary::Summary;
+use super::sweep::Sweep;
 use crate::config::Turns;
+use crate::metric::{Check, Metric, Unit};
 use crate::record::Length;
 use crate::stats::Estimate;
 
@@ -22,6 +27,17 @@ pub enum Verdict {
     Inconclusive,
     Regression,
     Error,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pass => "pass",
+            Self::Inconclusive => "inconclusive",
+            Self::Regression => "regression",
+            Self::Error => "error",
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -55,6 +71,23 @@ pub struct Details {
     pub targets: BTreeMap<String, TargetFacts>,
     pub machine: BTreeMap<String, String>,
     pub health: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub routes: BTreeMap<String, RouteFacts>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub migrations: BTreeMap<String, Migration>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub audits: BTreeMap<String, Audit>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub sweeps: BTreeMap<String, Sweep>,
+}
+
+/// One earlier version of a testbed's baseline.
+pub struct PastBaseline {
+    pub commit: String,
+    pub time: String,
+    pub reason: Option<String>,
+    /// By metric and scenario.
+    pub medians_ms: BTreeMap<(Metric, String), f64>,
 }
 
 /// What `profile` and `bless` say: figures without a verdict.
@@ -144,6 +177,9 @@ pub struct CheckResult {
     pub tolerance: Option<f64>,
     #[serde(default)]
     pub budget: Option<Budget>,
+    /// Set in place of the times, for a check that is not of one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rate: Option<Rate>,
     /// The replayed baseline against its stored numbers.
     #[serde(default)]
     pub drift: Option<Estimate>,
@@ -180,6 +216,46 @@ pub struct CheckResult {
 }
 
 impl CheckResult {
+    /// A pass, until something is found against it.
+    pub fn of(subject: &str, check: &Check) -> Self {
+        let (tolerance, line) = (check.tolerance, check.line);
+        Self {
+            subject: subject.into(),
+            check: check.name.to_string(),
+            verdict: Verdict::Pass,
+            tolerance,
+            line,
+            ..Self::default()
+        }
+    }
+
+    pub fn undecided(subject: &str, check: &str, reason: &str) -> Self {
+        Self { subject: subject.into(), check: check.into(), reason: Some(reason.into()), ..Self::default() }
+    }
+
+    /// The unit, the baseline's and the candidate's figure, and the budget, whether or not they are times.
+    pub fn absolutes(&self) -> (Unit, Option<Estimate>, Option<Estimate>, Option<f64>) {
+        match self.rate {
+            Some(rate) => (rate.unit, rate.baseline, Some(rate.candidate), rate.limit),
+            None => (
+                Unit::Milliseconds,
+                self.figures.baseline_ms,
+                self.figures.candidate_ms,
+                self.budget.map(|budget| budget.limit_ms),
+            ),
+        }
+    }
+
+    /// The change as a reader expects it: a rate that fell is negative.
+    pub fn shown_change(&self) -> Option<Estimate> {
+        let negated = |loss: Estimate| Estimate { value: loss.value, low: loss.high, high: loss.low }.map(|loss| -loss);
+        self.figures.change.map(|change| if self.rate.is_some() { negated(change) } else { change })
+    }
+
+    pub fn is_of_a_share(&self) -> bool {
+        self.rate.is_some_and(|rate| rate.unit == Unit::Share)
+    }
+
     pub fn is_over_tolerance(&self) -> bool {
         self.tolerance.zip(self.figures.change).is_some_and(|(tolerance, change)| change.is_over(tolerance))
     }
@@ -200,6 +276,7 @@ impl CheckResult {
 
     pub fn breaks_budget(&self) -> bool {
         self.budget.is_some_and(|budget| budget.verdict == Verdict::Regression)
+            || self.rate.is_some_and(|rate| rate.broken)
     }
 
     /// Takes back a pass that the evidence does not cover.
@@ -234,6 +311,17 @@ pub struct Budget {
     pub verdict: Verdict,
     /// False on a testbed without a baseline of its own, where a broken budget only warns.
     pub enforced: bool,
+}
+
+/// A share of requests, or requests a second. For the latter, the check's `change` is the share that was lost.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Rate {
+    pub unit: Unit,
+    pub baseline: Option<Estimate>,
+    pub candidate: Estimate,
+    pub limit: Option<f64>,
+    /// The whole interval is past the limit.
+    pub broken: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

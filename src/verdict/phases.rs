@@ -16,7 +16,7 @@ pub fn largest_growth(trial: &Trial, scenario: Subject, metric: Metric) -> Optio
             .retain(|record| !record.phases.is_empty() && scenario.length.is_none_or(|length| length.holds(record)));
         requests
     });
-    if before.is_empty() || after.is_empty() {
+    if before.is_empty() || after.is_empty() || metric.needs_load() {
         return None;
     }
     let names: BTreeSet<&String> = before.iter().chain(&after).flat_map(|record| record.phases.keys()).collect();
@@ -35,7 +35,7 @@ fn share(record: &Record, name: Option<&String>, metric: Metric) -> f64 {
     let of_metric = |ttft_ms: f64, gaps_ms: f64| match metric {
         Metric::Ttft => ttft_ms,
         Metric::Tpot | Metric::Tbt => gaps_ms / record.gaps_ms.len().max(1) as f64,
-        Metric::Total => ttft_ms + gaps_ms,
+        _ => ttft_ms + gaps_ms,
     };
     let chosen = record.phases.iter().filter(|(phase, _)| name.is_none_or(|name| name == *phase));
     let in_phases: f64 = chosen.map(|(_, time)| of_metric(time.ttft_ms, time.gaps_ms)).sum();

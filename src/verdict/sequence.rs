@@ -34,7 +34,15 @@ impl<'a> Sequence<'a> {
         for new in judged {
             match self.results.iter_mut().find(|old| old.is_same_check(&new)) {
                 // Each look has paid for its own risk, so a decision stands unless a later look fails the check.
-                Some(old) if old.open || new.verdict == old.verdict || new.verdict == Verdict::Regression => *old = new,
+                // A share passes on what has been seen, so later requests can take that back.
+                Some(old)
+                    if old.open
+                        || new.is_of_a_share()
+                        || new.verdict == old.verdict
+                        || new.verdict == Verdict::Regression =>
+                {
+                    *old = new
+                }
                 Some(_) => {}
                 None => self.results.push(new),
             }

@@ -136,7 +136,7 @@ impl Evidence {
             self.candidate.iter().chain(self.replayed.iter().flatten()).chain(self.stored.iter().flatten().flatten());
         let mut graphs = self.routes.iter().map(|route| &route.graph).chain(self.baseline_graphs.values());
         let too_large =
-            graphs.any(|graph| graph.expanded_size() > Graph::MOST_NODES).then(|| "a route is too large".to_owned());
+            graphs.any(|graph| !graph.is_sound()).then(|| "a route is too large or not possible".to_owned());
         if let Some(defect) = too_large.or_else(|| all_records.into_iter().find_map(Record::defect)) {
             return Err(Error::input(format!("a shard's report is damaged: {defect}")).next("run that shard again"));
         }
@@ -240,6 +240,7 @@ fn join(mut all: Report, more: Report) -> Report {
     }
     all.details.scenarios.extend(more.details.scenarios);
     all.details.targets.extend(more.details.targets);
+    all.details.routes.extend(more.details.routes);
     all.details.seconds = all.details.seconds.into_iter().chain(more.details.seconds).reduce(f64::max);
     all
 }

@@ -8,7 +8,6 @@ use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::calibration::slow_down;
 use super::sequence::Sequence;
 use super::{Baseline, Side, Trial, Verdict, worst};
 use crate::config::{self, Plan, Purpose};
@@ -134,10 +133,8 @@ impl Noise {
 /// Draws rounds of a recording of unchanged code without replacement, with either side as the baseline.
 fn recording(name: &str) -> impl Fn(&mut ChaCha8Rng) -> Run {
     let read = |side| {
-        jsonl::read(
-            &Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/recordings/{name}-{side}.jsonl")),
-        )
-        .unwrap()
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/recordings/{name}-{side}.jsonl"));
+        jsonl::parse(&std::fs::read_to_string(path).unwrap()).unwrap()
     };
     let sides = ["a", "b"].map(read);
     move |random| {
@@ -156,7 +153,7 @@ fn recording(name: &str) -> impl Fn(&mut ChaCha8Rng) -> Run {
 }
 
 fn slowed([baseline, candidate]: Run, slowdown: f64) -> Run {
-    [baseline, candidate.iter().map(|record| slow_down(record, slowdown)).collect()]
+    [baseline, candidate.iter().map(|record| record.scaled(1.0 + slowdown)).collect()]
 }
 
 fn assert_few_false_failures(name: &str, run: impl Fn(&mut ChaCha8Rng) -> Run) {

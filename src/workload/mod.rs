@@ -1,111 +1,239 @@
-//! A scenario's fixed request set.
+//! A scenario's fixed request set, and when its requests arrive.
 
+pub mod arrivals;
 mod prompt_file;
+mod redact;
+mod request;
+pub mod sample;
+pub mod trace;
 
 use std::ops::Range;
 use std::path::Path;
+use std::rc::Rc;
 
-use latency_gate_harness::protocol::{Prompt, Run};
+use latency_gate_harness::protocol::Prompt;
+use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+pub use request::{Message, Request};
 
-use crate::config::{Prompts, Requests};
-use crate::error::Result;
+use crate::config::{Arrivals, Load, MOST_REQUESTS, Prompts, Requests};
+use crate::error::{Error, Result};
 use crate::files;
 
 /// Inside every real vocabulary, and clear of the special tokens at its start.
 const SYNTHETIC_IDS: Range<u32> = 200..1000;
 const DEFAULT_REQUESTS: usize = 4;
 const DEFAULT_PROMPTS_FROM_FILE: usize = 16;
+const SYNTHETIC_REQUESTS_TO_DEAL: usize = 100;
 
 /// The requests of every round, on both sides.
 #[derive(Debug, Clone)]
 pub struct Workload {
     /// Whole passes over the shapes, so that any number of passes has the same mix.
-    pub prompts: Vec<Prompt>,
+    pub requests: Vec<Request>,
     /// The number of prompts in one pass.
     pub shapes: usize,
     /// The number of prompts that the shapes were chosen from.
     pub offered: usize,
     pub output_tokens: usize,
     pub batch_size: usize,
+    pub load: Option<Load>,
+    /// When each request of a round is due under load; see [`Self::for_round`].
+    pub starts_ms: Vec<f64>,
+    /// The number of rounds that the requests are dealt out to, where each is to be sent only once.
+    hands: Option<usize>,
+    /// For each request of a dealt round, whether the second side leads.
+    coins: Vec<bool>,
+    trace: Rc<[trace::Arrival]>,
+    lengths_from_trace: bool,
+    seed: u64,
 }
 
 impl Workload {
     pub fn new(requests: &Requests, folder: &Path, seed: u64) -> Result<Self> {
-        let count = |shapes| requests.count.unwrap_or(DEFAULT_REQUESTS).next_multiple_of(shapes);
-        let (prompts, shapes, offered) = match &requests.prompts {
-            Prompts::Tokens(lengths) => {
-                let mut random = ChaCha8Rng::seed_from_u64(seed);
-                let prompt =
-                    |&length| Prompt::Tokens((0..length).map(|_| random.random_range(SYNTHETIC_IDS)).collect());
-                (lengths.iter().cycle().take(count(lengths.len())).map(prompt).collect(), lengths.len(), lengths.len())
-            }
+        let trace: Rc<[_]> = match requests.load.as_ref().and_then(|load| load.arrivals.as_ref()) {
+            Some(Arrivals::Trace { file, .. }) => trace::read(&folder.join(file))?.into(),
+            _ => Rc::default(),
+        };
+        let wanted = requests.count.or(requests.load.as_ref().map(arrivals::usual_count));
+        let count = |shapes| wanted.unwrap_or(DEFAULT_REQUESTS).next_multiple_of(shapes);
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let mut of_length = |&length: &usize| synthetic(length, requests.output_tokens, &mut random);
+        let (chosen, shapes, offered): (Vec<Request>, _, _) = match &requests.prompts {
+            Prompts::Tokens(lengths) => (
+                lengths.iter().cycle().take(count(lengths.len())).map(of_length).collect(),
+                lengths.len(),
+                lengths.len(),
+            ),
             Prompts::File(path) => {
-                let texts = prompt_file::read(&folder.join(path))?;
-                let offered = texts.len();
-                let chosen = spread_by_length(texts, requests.count.unwrap_or(DEFAULT_PROMPTS_FROM_FILE));
-                (
-                    chosen.iter().cycle().take(count(chosen.len())).cloned().map(Prompt::Text).collect(),
-                    chosen.len(),
-                    offered,
-                )
+                let prompts = prompt_file::read(&folder.join(path), requests.output_tokens)?;
+                let offered = prompts.len();
+                let chosen = spread_by_length(prompts, wanted.unwrap_or(DEFAULT_PROMPTS_FROM_FILE));
+                (chosen.iter().cycle().take(count(chosen.len())).cloned().collect(), chosen.len(), offered)
+            }
+            // These serve the warm-up, and each round then takes its own from the trace.
+            Prompts::FromTrace if !trace.is_empty() && trace.iter().all(|arrival| arrival.input_tokens.is_some()) => {
+                (vec![of_length(&trace[0].input_tokens.unwrap_or(1)); count(1)], 1, 1)
+            }
+            Prompts::FromTrace => {
+                return Err(Error::input("a scenario has no `prompts`, and its trace does not give each one's length")
+                    .next("add `prompts`, or an `input_tokens` column to the trace"));
             }
         };
-        Ok(Self { prompts, shapes, offered, output_tokens: requests.output_tokens, batch_size: requests.batch_size })
+        Ok(Self {
+            requests: chosen,
+            shapes,
+            offered,
+            output_tokens: requests.output_tokens,
+            batch_size: requests.batch_size,
+            load: requests.load.clone(),
+            starts_ms: Vec::new(),
+            hands: None,
+            coins: Vec::new(),
+            lengths_from_trace: requests.prompts == Prompts::FromTrace,
+            trace,
+            seed,
+        })
     }
 
-    pub fn run(&self, request: usize, paced: bool) -> Run {
-        let prompt = self.prompts[request % self.prompts.len()].clone();
-        Run { prompt, output_tokens: self.output_tokens, batch_size: self.batch_size, paced }
+    /// Every prompt of the file, or `requests` of them, to be sent once in the course of `hands` rounds.
+    pub fn dealt(requests: &Requests, folder: &Path, seed: u64, hands: usize) -> Result<Self> {
+        if requests.load.is_some() {
+            return Self::new(requests, folder, seed);
+        }
+        let usual = match &requests.prompts {
+            Prompts::File(path) => prompt_file::read(&folder.join(path), 1)?.len().min(MOST_REQUESTS),
+            _ => SYNTHETIC_REQUESTS_TO_DEAL,
+        };
+        let count = requests.count.unwrap_or(usual).max(2 * hands);
+        let mut workload = Self::new(&Requests { count: Some(count), ..requests.clone() }, folder, seed)?;
+        workload.requests.sort_by_key(Request::planned_tokens);
+        Ok(Self { hands: Some(hands), ..workload })
+    }
+
+    /// What both sides are sent in one round.
+    pub fn for_round(&self, round: usize) -> Self {
+        let mut random = ChaCha8Rng::seed_from_u64(self.seed);
+        random.set_stream(round as u64 + 1);
+        let mut next = self.clone();
+        if let Some(hands) = self.hands {
+            next.requests = self.requests.iter().skip(round % hands).step_by(hands).cloned().collect();
+            next.requests.shuffle(&mut random);
+            next.coins = next.requests.iter().map(|_| random.random()).collect();
+            next.shapes = 1;
+        }
+        let window = trace::window(&self.trace, round, self.requests.len());
+        if let Some(arrivals) = self.load.as_ref().and_then(|load| load.arrivals.as_ref()) {
+            next.starts_ms = arrivals::times_ms(arrivals, self.requests.len(), &window, &mut random);
+        }
+        if self.lengths_from_trace {
+            let request = |arrival: &trace::Arrival| {
+                let output_tokens = arrival.output_tokens.unwrap_or(usize::MAX).clamp(1, self.output_tokens);
+                synthetic(arrival.input_tokens.unwrap_or(1).max(1), output_tokens, &mut random)
+            };
+            next.requests = window.iter().map(request).collect();
+        }
+        next
+    }
+
+    pub fn count_in(&self, round: usize) -> usize {
+        self.hands.map_or(self.requests.len(), |hands| self.requests.iter().skip(round % hands).step_by(hands).len())
+    }
+
+    /// The number of arrivals in its trace, if it has one.
+    pub fn traced(&self) -> usize {
+        self.trace.len()
+    }
+
+    pub fn request(&self, index: usize) -> &Request {
+        &self.requests[index % self.requests.len()]
+    }
+
+    /// The lead changes with each pass over the shapes, so that no shape is always led by one side.
+    pub fn second_side_leads(&self, request: usize) -> bool {
+        self.coins.get(request).copied().unwrap_or(!(request / self.shapes).is_multiple_of(2))
     }
 
     /// Equal for workloads whose timings can be compared. Stored in baselines, so it must not change.
     pub fn fingerprint(&self) -> String {
-        let shape = |prompt: &Prompt| match prompt {
+        let shape = |request: &Request| match &request.prompt {
             Prompt::Tokens(ids) => ids.len().to_string(),
             Prompt::Text(text) => files::hash_bytes(text),
         };
-        let shapes: Vec<String> = self.prompts[..self.shapes].iter().map(shape).collect();
-        files::hash_bytes(format!("{} {} {}", shapes.join(","), self.output_tokens, self.batch_size))
+        let shapes: Vec<String> = self.requests[..self.shapes].iter().map(shape).collect();
+        let mut text = format!("{} {} {}", shapes.join(","), self.output_tokens, self.batch_size);
+        if let Some(load) = &self.load {
+            let trace = self.trace.iter().map(|arrival| (arrival.at_ms, arrival.input_tokens, arrival.output_tokens));
+            text += &serde_json::json!([load, self.requests.len(), trace.collect::<Vec<_>>()]).to_string();
+        }
+        files::hash_bytes(text)
     }
 }
 
-/// At most `most` texts, one from the middle of each equal slice of the texts ordered by length.
-fn spread_by_length(mut texts: Vec<String>, most: usize) -> Vec<String> {
-    if texts.len() <= most {
-        return texts;
+fn synthetic(length: usize, output_tokens: usize, random: &mut ChaCha8Rng) -> Request {
+    Request::new(Prompt::Tokens((0..length).map(|_| random.random_range(SYNTHETIC_IDS)).collect()), output_tokens)
+}
+
+/// At most `most` prompts, one from the middle of each equal slice of them ordered by length.
+fn spread_by_length(mut prompts: Vec<Request>, most: usize) -> Vec<Request> {
+    if prompts.len() <= most {
+        return prompts;
     }
-    texts.sort_by_key(String::len);
-    (0..most).map(|slice| texts[(2 * slice + 1) * texts.len() / (2 * most)].clone()).collect()
+    prompts.sort_by_key(Request::size);
+    (0..most).map(|slice| prompts[(2 * slice + 1) * prompts.len() / (2 * most)].clone()).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn synthetic(lengths: &[usize], seed: u64) -> Workload {
+    fn requests(lengths: &[usize]) -> Requests {
         let prompts = Prompts::Tokens(lengths.to_vec());
-        let requests = Requests { target: "t".into(), prompts, output_tokens: 9, batch_size: 1, count: None };
-        Workload::new(&requests, Path::new(""), seed).unwrap()
+        Requests {
+            target: "t".into(),
+            prompts,
+            output_tokens: 9,
+            batch_size: 1,
+            count: None,
+            load: None,
+            batching: None,
+        }
+    }
+
+    fn workload(lengths: &[usize], seed: u64) -> Workload {
+        Workload::new(&requests(lengths), Path::new(""), seed).unwrap()
+    }
+
+    fn sizes(workload: &Workload) -> Vec<usize> {
+        workload.requests.iter().map(Request::size).collect()
     }
 
     #[test]
     fn every_length_is_asked_equally_often() {
-        let length = |prompt: &Prompt| if let Prompt::Tokens(ids) = prompt { ids.len() } else { 0 };
-        assert_eq!(synthetic(&[3, 5, 7], 0).prompts.iter().map(length).collect::<Vec<_>>(), [3, 5, 7, 3, 5, 7]);
+        assert_eq!(sizes(&workload(&[3, 5, 7], 0)), [3, 5, 7, 3, 5, 7]);
     }
 
     #[test]
     fn the_seed_sets_the_ids_and_not_the_fingerprint() {
-        assert_eq!(synthetic(&[16], 1).prompts, synthetic(&[16], 1).prompts);
-        assert_ne!(synthetic(&[16], 1).prompts, synthetic(&[16], 2).prompts);
-        assert_eq!(synthetic(&[16], 2).fingerprint(), files::hash_bytes("16 9 1"));
+        assert_eq!(workload(&[16], 1).requests, workload(&[16], 1).requests);
+        assert_ne!(workload(&[16], 1).requests, workload(&[16], 2).requests);
+        assert_eq!(workload(&[16], 2).fingerprint(), files::hash_bytes("16 9 1"));
     }
 
     #[test]
-    fn a_long_file_is_sampled_across_its_lengths() {
-        let chosen = spread_by_length((1..=100).rev().map(|length| "x".repeat(length)).collect(), 4);
-        assert_eq!(chosen.iter().map(String::len).collect::<Vec<_>>(), [13, 38, 63, 88]);
+    fn a_long_file_is_spread_by_length() {
+        let prompts = (1..=100).rev().map(|length| Request::new(Prompt::Text("x".repeat(length)), 1)).collect();
+        assert_eq!(spread_by_length(prompts, 4).iter().map(Request::size).collect::<Vec<_>>(), [13, 38, 63, 88]);
+    }
+
+    #[test]
+    fn a_dealt_set_is_sent_once_with_the_same_mix_in_every_round_and_a_random_lead() {
+        let all = Workload::dealt(&requests(&[3, 50]), Path::new(""), 0, 10).unwrap();
+        let hands: Vec<Workload> = (0..10).map(|round| all.for_round(round)).collect();
+        assert!(hands.iter().all(|hand| sizes(hand).iter().sum::<usize>() == 5 * 53));
+        assert!(all.requests.iter().all(|request| hands.iter().any(|hand| hand.requests.contains(request))));
+        let leads = hands.iter().flat_map(|hand| (0..10).filter(|&request| hand.second_side_leads(request))).count();
+        assert!((35..=65).contains(&leads) && hands[0].coins != hands[1].coins, "{leads}");
     }
 }

@@ -1,17 +1,26 @@
 //! The binary as users run it, on scratch repositories and a worker with made-up times.
 
+mod audit;
 #[cfg(feature = "candle")]
 mod built_in;
 mod cargo_target;
 mod comment;
 mod compare;
+mod endpoint;
 mod faults;
 mod github_mock;
+mod imports;
 mod init;
 mod judging;
+mod layout;
+mod load;
+mod manual;
+mod migrate;
 mod project;
 mod pull_request;
 mod replay;
+mod robustness;
+mod server;
 mod shards;
 mod stored;
 mod turns;

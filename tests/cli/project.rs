@@ -90,6 +90,10 @@ impl Project {
         fs::read_to_string(self.root.join(path)).unwrap()
     }
 
+    pub fn records(&self, path: &str) -> Vec<Value> {
+        self.read(path).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     pub fn edit(&self, path: &str, from: &str, to: &str) {
         let text = self.read(path);
         assert!(text.contains(from), "{path} has no {from}");

@@ -16,16 +16,48 @@ pub fn percentage(text: &str) -> Result<f64, String> {
 pub fn milliseconds(text: &str) -> Result<f64, String> {
     let how = || "write a time that is not negative, such as `150ms`, `1.5s` or `3m`".to_owned();
     let (number, unit) = split(text).ok_or_else(how)?;
-    let scale = match unit.to_lowercase().as_str() {
-        "us" | "µs" | "μs" => 1e-3,
-        "ms" => 1.0,
-        "s" | "sec" => 1e3,
+    if unit.is_empty() {
+        return Err(format!("a bare number is ambiguous: write `{number}ms` or `{number}s`"));
+    }
+    let scale = scale(unit).ok_or_else(how)?;
+    Some(number * scale).filter(|&time| time <= 1e9).ok_or_else(|| "write a time under 250 hours".into())
+}
+
+/// The milliseconds in a unit of time.
+pub fn scale(unit: &str) -> Option<f64> {
+    Some(match unit.to_lowercase().as_str() {
+        "ns" | "nanoseconds" => 1e-6,
+        "us" | "µs" | "μs" | "microseconds" => 1e-3,
+        "ms" | "msec" | "millis" | "milliseconds" => 1.0,
+        "s" | "sec" | "secs" | "seconds" => 1e3,
         "m" | "min" => 60e3,
         "h" => 3600e3,
-        "" => return Err(format!("a bare number is ambiguous: write `{number}ms` or `{number}s`")),
-        _ => return Err(how()),
+        "d" => 86_400e3,
+        _ => return None,
+    })
+}
+
+/// `5%` as 0.05, where more than the whole makes no sense.
+pub fn share(text: &str) -> Result<f64, String> {
+    Some(percentage(text)?).filter(|&share| share <= 1.0).ok_or("write 100% or less".into())
+}
+
+/// `5/s`, `5 rps` or `300/min` as 5.
+pub fn per_second(text: &str) -> Result<f64, String> {
+    let how = || "write a rate from `0.001/s` to `1000000/s`, such as `5/s` or `300/min`".to_owned();
+    let (number, unit) = split(text).ok_or_else(how)?;
+    let period_ms = match unit {
+        "" => return Err(format!("a bare number is ambiguous: write `{number}/s` or `{number}/min`")),
+        "rps" => Some(1e3),
+        _ => unit.strip_prefix('/').and_then(|unit| scale(unit.trim())),
     };
-    Some(number * scale).filter(|&time| time <= 1e9).ok_or_else(|| "write a time under 250 hours".into())
+    period_ms.map(|period| number * 1e3 / period).filter(|rate| (1e-3..=1e6).contains(rate)).ok_or_else(how)
+}
+
+/// A plain factor above zero.
+pub fn factor(text: &str) -> Result<f64, String> {
+    let number = split(text).filter(|&(number, unit)| (1e-6..=1e6).contains(&number) && ["", "x"].contains(&unit));
+    number.map(|(number, _)| number).ok_or("write a number above zero, such as `2` or `0.5`".into())
 }
 
 pub fn duration(text: &str) -> Result<std::time::Duration, String> {
@@ -54,6 +86,7 @@ mod tests {
         assert_eq!(["5%", "5 %", "+5.0\u{a0}%"].map(|text| percentage(text).unwrap()), [0.05; 3]);
         assert_eq!(["150ms", "150 MS", "0.15s", "150000us"].map(|text| milliseconds(text).unwrap()), [150.0; 4]);
         assert_eq!(bytes("2 KiB"), Ok(2048));
+        assert_eq!(["5/s", "5 rps", "300 / min"].map(|text| per_second(text).unwrap()), [5.0; 3]);
     }
 
     #[test]

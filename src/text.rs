@@ -1,7 +1,7 @@
 //! Numbers and names as people read them, the same in every format.
 
+use crate::metric::Unit;
 use crate::stats::Estimate;
-use crate::verdict::Verdict;
 
 /// Stands where the sample gives no figure.
 pub const ABSENT: &str = "-";
@@ -42,7 +42,7 @@ pub fn change(fraction: f64) -> String {
 }
 
 pub fn value(estimate: Option<Estimate>, show: fn(f64) -> String) -> String {
-    estimate.and_then(|estimate| estimate.value).map_or(ABSENT.into(), show)
+    or_absent(estimate.and_then(|estimate| estimate.value), show)
 }
 
 pub fn interval(estimate: Estimate, show: fn(f64) -> String) -> String {
@@ -73,13 +73,48 @@ pub fn count(number: usize, noun: &str) -> String {
     )
 }
 
-pub fn verdict(verdict: Verdict) -> &'static str {
-    match verdict {
-        Verdict::Pass => "pass",
-        Verdict::Inconclusive => "inconclusive",
-        Verdict::Regression => "regression",
-        Verdict::Error => "error",
+/// A measured share, such as `0.25%`.
+pub fn share(fraction: f64) -> String {
+    let percent = fraction * 100.0;
+    let decimals = if percent <= 0.0 { 0.0 } else { (1.0 - percent.log10().floor()).clamp(1.0, 6.0) };
+    format!("{percent:.*}%", decimals as usize)
+}
+
+pub fn per_second(rate: f64) -> String {
+    let decimals = [99.95, 9.995].iter().take_while(|&&limit| rate < limit).count();
+    format!("{rate:.decimals$}/s")
+}
+
+pub fn in_unit(unit: Unit) -> fn(f64) -> String {
+    match unit {
+        Unit::Milliseconds => milliseconds,
+        Unit::Share => share,
+        Unit::PerSecond => per_second,
     }
+}
+
+pub fn or_absent(number: Option<f64>, show: fn(f64) -> String) -> String {
+    number.map_or(ABSENT.into(), show)
+}
+
+/// A Unix time in ms, to the second. One from before 2001 is taken to count from the start of a run.
+pub fn moment(time_ms: f64) -> String {
+    let date = jiff::Timestamp::from_second((time_ms / 1e3) as i64).ok().filter(|_| time_ms >= 1e12);
+    date.map_or_else(|| format!("+{:.0} s", time_ms / 1e3), |date| date.to_string())
+}
+
+/// The nearest of `known` to a misspelt word, or else all of them.
+pub fn suggest<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
+    let likeness = |option: &&str| strsim::jaro_winkler(&word.to_lowercase(), &option.to_lowercase());
+    match known.clone().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) if likeness(&nearest) > 0.8 => format!("did you mean `{nearest}`?"),
+        Some(_) => format!("use one of {}", quoted(known)),
+        None => "none is defined yet; add it".into(),
+    }
+}
+
+pub fn quoted<'a>(words: impl Iterator<Item = &'a str>) -> String {
+    words.map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ")
 }
 
 #[cfg(test)]
@@ -92,6 +127,7 @@ mod tests {
         assert_eq!(shown, ["0.012 ms", "1.23 ms", "10.0 ms", "28.9 ms", "100 ms", "1234 ms", "61.2 s"]);
         assert_eq!([0.121, -0.0001, -0.03].map(change), ["+12.1%", "+0.0%", "-3.0%"]);
         assert_eq!([0.07, 0.025].map(percent), ["7%", "2.5%"]);
+        assert_eq!([0.0, 0.000_123, 0.0297, 1.0].map(share), ["0%", "0.012%", "3.0%", "100.0%"]);
     }
 
     #[test]

@@ -1,0 +1,40 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Global;
+use super::global::Judging;
+use crate::config::Purpose;
+use crate::error::{Exit, Result};
+use crate::gate::recorded;
+use crate::record::log::Mapping;
+use crate::units;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Records, a CSV or JSON Lines log, or another tool's results
+    log: PathBuf,
+
+    /// Where the log has a field: ttft, tpot, total, output_tokens, input_tokens, time, status, error or scenario
+    #[arg(long = "column", value_name = "FIELD=COLUMN[:UNIT]")]
+    columns: Vec<Mapping>,
+
+    /// Audit only this scenario, and take requests that name none to be of it
+    #[arg(long, value_name = "NAME")]
+    scenario: Option<String>,
+
+    /// The width of the trend's windows [default: what gives at most 30]
+    #[arg(long, value_name = "TIME", value_parser = units::duration)]
+    window: Option<Duration>,
+
+    #[command(flatten)]
+    judging: Judging,
+}
+
+impl Args {
+    pub fn run(self, global: &Global) -> Result<Exit> {
+        self.judging.conclude(global, || {
+            let plan = global.plan_for(Purpose::JudgeRecords)?.narrowed_to(self.scenario.as_deref())?;
+            recorded::audit(plan, &self.log, &self.columns, self.window.map(|width| width.as_secs_f64() * 1e3))
+        })
+    }
+}

@@ -1,0 +1,43 @@
+use std::path::PathBuf;
+
+use super::Global;
+use super::global::{Judging, keep_records};
+use crate::error::{Exit, Result};
+use crate::gate::migrate;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The config's target that serves today
+    from: String,
+
+    /// The target to move to
+    to: String,
+
+    /// Send only this scenario's requests
+    #[arg(long, value_name = "NAME")]
+    scenario: Option<String>,
+
+    /// Also evaluate both at these output lengths
+    #[arg(long, value_name = "TOKENS", value_delimiter = ',')]
+    at: Vec<usize>,
+
+    /// Write baseline.jsonl and candidate.jsonl into this folder
+    #[arg(long, value_name = "FOLDER")]
+    records: Option<PathBuf>,
+
+    #[command(flatten)]
+    judging: Judging,
+}
+
+impl Args {
+    pub fn run(self, global: &Global) -> Result<Exit> {
+        self.judging.conclude(global, || {
+            let plan = global.plan()?.narrowed_to(self.scenario.as_deref())?;
+            migrate::on_target(&plan, &self.from)?;
+            let gate = global.gate(migrate::on_target(&plan, &self.to)?)?;
+            let (report, records) = migrate::migrate(gate, [&self.from, &self.to], &self.at)?;
+            keep_records(self.records.as_deref(), &records);
+            Ok(report)
+        })
+    }
+}

@@ -1,0 +1,42 @@
+use std::path::Path;
+
+use super::*;
+
+/// Parses every line of `text` that is a command of the gate's, and gives their number.
+fn parse_examples(text: &str) -> usize {
+    let lines = text.lines().filter_map(|line| line.trim_start_matches(['>', ' ']).strip_prefix("cargo latency-gate "));
+    let parse = |line: &str| {
+        let command = line.split([';', '#', '>', '|']).next().unwrap();
+        let words = command
+            .split('"')
+            .enumerate()
+            .flat_map(|(index, part)| if index % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
+        Cli::try_parse_from([PROGRAM].into_iter().chain(words)).map_err(|error| format!("{line}: {error}")).unwrap();
+    };
+    lines.map(parse).count()
+}
+
+#[test]
+fn every_help_has_an_example_that_parses() {
+    Cli::command().debug_assert();
+    let mut commands = vec![Cli::command()];
+    while let Some(command) = commands.pop() {
+        assert!(
+            parse_examples(&command.get_after_help().unwrap_or_default().to_string()) > 0,
+            "{}",
+            command.get_name()
+        );
+        commands.extend(command.get_subcommands().cloned());
+    }
+}
+
+#[test]
+fn every_command_in_the_manual_parses() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let pages =
+        root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([root.join("README.md")]);
+    assert!(
+        pages.filter_map(|page| std::fs::read_to_string(page).ok()).map(|text| parse_examples(&text)).sum::<usize>()
+            > 15
+    );
+}

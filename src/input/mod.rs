@@ -1,0 +1,131 @@
+//! Files as people save them, read a line or a row at a time, whatever their size.
+
+pub mod batching;
+pub mod json;
+mod number;
+pub mod table;
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Cursor, Read};
+use std::path::{Path, PathBuf};
+
+pub use number::Numbers;
+
+use crate::error::{Error, Result};
+use crate::files;
+
+/// Also the limit on one row of a CSV file.
+pub const LONGEST_LINE: u64 = 16 << 20;
+const HEAD_BYTES: u64 = 256 << 10;
+
+/// An open text file. It is read only once, so it may be a pipe.
+pub struct Source {
+    pub path: PathBuf,
+    /// The start of the text, for telling its format.
+    pub head: String,
+    reader: Box<dyn BufRead>,
+}
+
+impl Source {
+    pub fn open(path: &Path) -> Result<Self> {
+        let failed = |error| Error::reading(path, error);
+        let mut file = File::open(path).map_err(failed)?;
+        let mut head = Vec::new();
+        file.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(failed)?;
+        if files::needs_recoding(&head) {
+            let text = files::decode(Cursor::new(head).chain(file), path, files::LARGEST_FILE)?;
+            return Ok(Self::of_text(path, text));
+        }
+        let head = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&head).to_vec();
+        Ok(Self {
+            path: path.to_owned(),
+            head: String::from_utf8_lossy(&head).into_owned(),
+            reader: Box::new(BufReader::with_capacity(1 << 16, Cursor::new(head).chain(file))),
+        })
+    }
+
+    pub fn of_text(path: &Path, text: String) -> Self {
+        let head = text[..text.floor_char_boundary(HEAD_BYTES as usize)].to_owned();
+        Self { path: path.to_owned(), head, reader: Box::new(Cursor::new(text)) }
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.head.trim_start().starts_with('{')
+    }
+
+    pub fn has_extension(&self, any_of: &[&str]) -> bool {
+        self.path.extension().is_some_and(|end| any_of.iter().any(|known| end.eq_ignore_ascii_case(known)))
+    }
+
+    /// Whether a JSON object near the start has this key.
+    pub fn has_key(&self, key: &str) -> bool {
+        let quoted = format!("\"{key}\"");
+        self.head.match_indices(&quoted).any(|(at, _)| self.head[at + quoted.len()..].trim_start().starts_with(':'))
+    }
+
+    pub fn into_text(self) -> Result<String> {
+        files::decode(self.reader, &self.path, files::LARGEST_FILE)
+    }
+
+    /// Shows `visit` every line that holds something. Its errors gain the file and line.
+    pub fn for_each_line(mut self, mut visit: impl FnMut(usize, &str) -> Result<()>) -> Result<()> {
+        let mut bytes = Vec::new();
+        for number in 1.. {
+            bytes.clear();
+            let read = self.reader.by_ref().take(LONGEST_LINE + 1).read_until(b'\n', &mut bytes);
+            match read.map_err(|error| Error::reading(&self.path, error))? as u64 {
+                0 => break,
+                1..=LONGEST_LINE => {}
+                _ => return Err(at(&self.path, number, too_long())),
+            }
+            let line = str::from_utf8(&bytes).map_err(|_| at(&self.path, number, files::not_utf8()))?;
+            // Files that were joined with `cat` have a byte-order mark at each seam.
+            let line = line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+            if !line.trim().is_empty() {
+                visit(number, line).map_err(|error| at(&self.path, number, error))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn at(path: &Path, line: impl Display, error: Error) -> Error {
+    error.during(format!("{}:{line}", path.display()))
+}
+
+fn too_long() -> Error {
+    Error::input(format!("the line is longer than {} MiB", LONGEST_LINE >> 20))
+        .next("look for missing line ends or an unclosed quote")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lines(bytes: &[u8]) -> Result<Vec<(usize, String)>> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        let mut lines = Vec::new();
+        Source::open(file.path())?.for_each_line(|number, line| {
+            lines.push((number, line.to_owned()));
+            Ok(())
+        })?;
+        Ok(lines)
+    }
+
+    #[test]
+    fn marks_line_ends_and_utf16_make_no_difference() {
+        let utf16: Vec<u8> = "\u{feff}é\r\n\r\nb\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in ["é\n\nb".as_bytes(), "\u{feff}é\r\n \r\nb\r\n".as_bytes(), "é\r\rb\r".as_bytes(), &utf16] {
+            assert_eq!(lines(bytes).unwrap(), [(1, "é".into()), (3, "b".into())]);
+        }
+    }
+
+    #[test]
+    fn another_encoding_and_an_endless_line_are_refused_by_line() {
+        assert!(lines(b"a\ncaf\xe9\n").unwrap_err().cause.ends_with(":2: this is not UTF-8 text"));
+        let endless = [b"a\n".to_vec(), vec![b'x'; LONGEST_LINE as usize + 1]].concat();
+        assert!(lines(&endless).unwrap_err().cause.ends_with(":2: the line is longer than 16 MiB"));
+    }
+}

@@ -1,0 +1,328 @@
+//! Rows with named columns, from CSV or JSON Lines.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::io::{self, Read};
+use std::rc::Rc;
+
+use serde_json::Value;
+
+use super::json::{self, Unique};
+use super::{LONGEST_LINE, Numbers, Source, at, number, too_long};
+use crate::error::{Error, Result};
+use crate::{files, units};
+
+const MOST_LINES_ABOVE_HEADER: usize = 20;
+const JSON_LINES_SAMPLED: usize = 200;
+
+pub struct Table {
+    source: Source,
+    /// As written. Of JSON Lines, the dotted paths in the first lines.
+    names: Vec<String>,
+    /// The delimiter and the header's line; `None` for JSON Lines.
+    csv: Option<(u8, usize)>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Column {
+    pub name: String,
+    /// Other keys that a line of JSON may have it under.
+    aliases: Vec<String>,
+    index: Option<usize>,
+    /// The milliseconds in its unit of time, if that is known.
+    scale: Option<f64>,
+}
+
+impl Column {
+    /// With that unit of time, if one is given, in place of the one in its name.
+    pub fn in_unit(self, scale: Option<f64>) -> Self {
+        Self { scale: scale.or(self.scale), ..self }
+    }
+}
+
+/// A name without its letter case and punctuation, so that `TTFT (ms)` is `ttft_ms`.
+pub fn plain(name: &str) -> String {
+    let words = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("_").to_lowercase()
+}
+
+/// A plain name less its unit of time, and that unit.
+fn split_unit(name: &str) -> (String, Option<f64>) {
+    let name = plain(name);
+    let split = name.rsplit_once('_').and_then(|(stem, unit)| Some((stem.replace('_', ""), Some(units::scale(unit)?))));
+    split.unwrap_or((name.replace('_', ""), None))
+}
+
+fn is_called(name: &str, wanted: &str) -> bool {
+    plain(name) == plain(wanted) || split_unit(name).0 == plain(wanted).replace('_', "")
+}
+
+impl Table {
+    /// A CSV file's header is the first line that has one of the `expected` columns.
+    pub fn open(source: Source, expected: &[&str]) -> Result<Self> {
+        if source.is_json() {
+            let mut names = Vec::new();
+            let rows = source.head.lines().take(JSON_LINES_SAMPLED).filter_map(|line| serde_json::from_str(line).ok());
+            rows.for_each(|row| add_paths(&row, "", &mut names));
+            return Ok(Self { source, names, csv: None });
+        }
+        let header_in = |(number, line): (usize, &str)| {
+            let split = |delimiter| {
+                let cells = csv_reader(delimiter, line.as_bytes()).into_records().next()?.ok()?;
+                let names: Vec<String> = cells.iter().map(|name| name.trim().to_owned()).collect();
+                let known = names.iter().filter(|name| expected.iter().any(|wanted| is_called(name, wanted))).count();
+                (known > 0).then_some((known, names, (delimiter, number)))
+            };
+            // The last of equals wins, so a single column's cells may hold commas.
+            [b',', b';', b'\t'].into_iter().filter_map(split).max_by_key(|(known, names, _)| (*known, names.len()))
+        };
+        let found = (1..).zip(source.head.lines()).take(MOST_LINES_ABOVE_HEADER).find_map(header_in);
+        let (_, names, csv) = found.ok_or_else(|| {
+            Error::input(format!("{} has no header with a column such as `{}`", source.path.display(), expected[0]))
+                .next("give it CSV with a header, or JSON Lines")
+        })?;
+        Ok(Self { source, names, csv: Some(csv) })
+    }
+
+    /// The column with the first of these names that the table has, with or without a unit.
+    pub fn column(&self, any_of: &[&str]) -> Result<Option<Column>> {
+        for wanted in any_of {
+            let mut found = self.names.iter().enumerate().filter(|(_, name)| is_called(name, wanted));
+            match (found.next(), found.next()) {
+                (Some((_, first)), Some((_, second))) => {
+                    let cause = format!("the columns `{first}` and `{second}` could both be `{wanted}`");
+                    let line = self.csv.map_or(1, |(_, line)| line);
+                    return Err(at(&self.source.path, line, Error::input(cause).next("remove or rename one")));
+                }
+                (Some((index, name)), None) => {
+                    return Ok(Some(Column {
+                        name: name.clone(),
+                        aliases: Vec::new(),
+                        index: Some(index),
+                        scale: split_unit(name).1,
+                    }));
+                }
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// Like [`Self::column`], but a key of JSON Lines may also be absent from the first lines.
+    pub fn sparse_column(&self, any_of: &[&str]) -> Result<Option<Column>> {
+        let later = || Column { name: any_of[0].to_owned(), aliases: Vec::new(), index: None, scale: None };
+        let found = self.column(any_of)?.or_else(|| self.csv.is_none().then(later));
+        Ok(found.map(|column| Column { aliases: any_of.iter().map(|&name| name.to_owned()).collect(), ..column }))
+    }
+
+    pub fn lacks(&self, what: &str) -> Error {
+        let names: Vec<String> = self.names.iter().take(30).map(|name| format!("`{name}`")).collect();
+        Error::input(format!("{} has no column for {what}; it has {}", self.source.path.display(), names.join(", ")))
+    }
+
+    /// Shows `visit` every row that holds something. Its errors gain the file and line.
+    pub fn for_each_row(self, mut visit: impl FnMut(usize, &Row) -> Result<()>) -> Result<()> {
+        let Some((delimiter, header_line)) = self.csv else {
+            let numbers = Numbers::default();
+            return self.source.for_each_line(|line, text| {
+                let Unique(value) = json::line(text).map_err(|error| error.next("mend or remove that line"))?;
+                visit(line, &Row { cells: Cells::Json(&value), numbers: &numbers })
+            });
+        };
+        let Source { path, mut reader, .. } = self.source;
+        (0..header_line)
+            .try_for_each(|_| reader.skip_until(b'\n').map(drop))
+            .map_err(|error| Error::reading(&path, error))?;
+        let (numbers, row_bytes) = (Numbers::between(delimiter), Rc::new(Cell::new(0)));
+        // The line of the last row, if that has line ends inside it.
+        let mut long_row = None;
+        let mut rows = csv_reader(delimiter, Metered { reader, row_bytes: Rc::clone(&row_bytes), in_quotes: false });
+        let width = self.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let mut cells = csv::StringRecord::new();
+        loop {
+            let start = header_line + rows.position().line() as usize;
+            let has_row = rows.read_record(&mut cells).map_err(|error| match error.kind() {
+                csv::ErrorKind::Utf8 { .. } => at(&path, start, files::not_utf8()),
+                _ if row_bytes.get() > LONGEST_LINE => at(&path, start, too_long()),
+                _ => Error::reading(&path, error),
+            })?;
+            if !has_row {
+                let unclosed = Error::input("a quote is not closed, and takes in the rest of the file")
+                    .next("close it, or remove the row");
+                return long_row
+                    .filter(|_| rows.get_ref().in_quotes)
+                    .map_or(Ok(()), |line| Err(at(&path, line, unclosed)));
+            }
+            row_bytes.set(0);
+            // Counted back from the row's end, since its start is given before the blank lines above it.
+            let inner_lines = cells.as_slice().bytes().filter(|&byte| byte == b'\n').count();
+            let line = (header_line + rows.position().line() as usize - 1).saturating_sub(inner_lines).max(start);
+            long_row = (inner_lines > 0).then_some(line);
+            let filled = (0..cells.len()).rfind(|&index| !cells[index].trim().is_empty()).map_or(0, |last| last + 1);
+            if filled > 0 && (cells.len() < width || filled > self.names.len()) {
+                let cause = format!("the row has {} cells and the header {width}", cells.len());
+                let fix = "remove the row if it was cut short, and quote any cell that holds the delimiter";
+                return Err(at(&path, line, Error::input(cause).next(fix)));
+            } else if filled > 0 {
+                visit(line, &Row { cells: Cells::Csv(&cells), numbers: &numbers })
+                    .map_err(|error| at(&path, line, error))?;
+            }
+        }
+    }
+}
+
+fn csv_reader<R: Read>(delimiter: u8, reader: R) -> csv::Reader<R> {
+    csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(reader)
+}
+
+fn add_paths(value: &Value, prefix: &str, names: &mut Vec<String>) {
+    const MOST_NAMES: usize = 1_000;
+    for (key, value) in value.as_object().into_iter().flatten() {
+        let path = format!("{prefix}{key}");
+        add_paths(value, &format!("{path}."), names);
+        if names.len() < MOST_NAMES && !names.contains(&path) {
+            names.push(path);
+        }
+    }
+}
+
+/// Stops an unclosed quote from pulling the whole file into one row.
+struct Metered<R> {
+    reader: R,
+    row_bytes: Rc<Cell<u64>>,
+    in_quotes: bool,
+}
+
+impl<R: Read> Read for Metered<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.reader.read(buffer)?;
+        // CRs are dropped, since with them the CSV reader would count a line only at the next row.
+        let (mut kept, bytes) = (0, &mut buffer[..count]);
+        for index in 0..count {
+            self.in_quotes ^= bytes[index] == b'"';
+            bytes[kept] = bytes[index];
+            kept += usize::from(bytes[index] != b'\r');
+        }
+        if kept == 0 && count > 0 {
+            return self.read(buffer);
+        }
+        self.row_bytes.update(|bytes| bytes + count as u64);
+        if self.row_bytes.get() > LONGEST_LINE { Err(io::ErrorKind::InvalidData.into()) } else { Ok(kept) }
+    }
+}
+
+enum Cells<'a> {
+    Csv(&'a csv::StringRecord),
+    Json(&'a Value),
+}
+
+pub struct Row<'a> {
+    cells: Cells<'a>,
+    numbers: &'a Numbers,
+}
+
+impl Row<'_> {
+    /// `None` in a CSV file.
+    pub fn json(&self, column: &Column) -> Option<&Value> {
+        let Cells::Json(row) = self.cells else { return None };
+        let nested = || column.name.split('.').try_fold(row, |value, key| value.get(key));
+        row.get(&column.name)
+            .or_else(|| column.name.contains('.').then(nested)?)
+            .or_else(|| column.aliases.iter().find_map(|alias| row.get(alias)))
+            .filter(|value| !value.is_null())
+    }
+
+    /// `None` for an empty cell.
+    pub fn text(&self, column: &Column) -> Option<Cow<'_, str>> {
+        let text = match (&self.cells, self.json(column)) {
+            (Cells::Csv(cells), _) => Cow::Borrowed(cells.get(column.index?)?),
+            (_, Some(Value::String(text))) => Cow::Borrowed(text.as_str()),
+            (_, other) => Cow::Owned(other?.to_string()),
+        };
+        Some(text).filter(|text| !text.trim().is_empty())
+    }
+
+    fn quantity<T>(
+        &self,
+        column: &Column,
+        of_number: impl Fn(f64) -> Result<T>,
+        of_text: impl Fn(&str) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let is_given = |text: &Cow<str>| {
+            !["null", "none", "n/a", "na", "-"].iter().any(|word| text.trim().eq_ignore_ascii_case(word))
+        };
+        let read = match self.json(column).and_then(Value::as_f64) {
+            Some(number) => Some(of_number(number)),
+            None => self.text(column).filter(is_given).map(|text| of_text(&text)),
+        };
+        read.transpose().map_err(|error| error.during(format!("`{}`", column.name)))
+    }
+
+    pub fn milliseconds(&self, column: &Column) -> Result<Option<f64>> {
+        let scale = column.scale;
+        self.quantity(
+            column,
+            |time| number::in_milliseconds(time, scale),
+            |text| self.numbers.milliseconds(text, scale),
+        )
+    }
+
+    pub fn count(&self, column: &Column) -> Result<Option<usize>> {
+        self.quantity(column, number::count, |text| self.numbers.count(text))
+    }
+
+    /// As a Unix time in ms.
+    pub fn moment(&self, column: &Column) -> Result<Option<f64>> {
+        self.quantity(column, |time| number::moment(time, column.scale), |text| self.numbers.moment(text, column.scale))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    fn read(text: &str) -> Result<Vec<(Option<usize>, Option<f64>)>> {
+        let table = Table::open(Source::of_text(Path::new("f"), text.into()), &["ttft", "tokens"])?;
+        let (tokens, ttft) = (table.column(&["tokens"])?.unwrap(), table.column(&["ttft"])?.unwrap());
+        let mut rows = Vec::new();
+        table.for_each_row(|_, row| {
+            rows.push((row.count(&tokens)?, row.milliseconds(&ttft)?));
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+
+    #[test]
+    fn a_table_as_people_save_it_gives_the_clean_result() {
+        for text in [
+            "tokens,ttft_ms\n3,150.5\n4,\n",
+            "Export of May, all regions\r\n\r\nTokens;TTFT (ms)\r\n3;150,5\r\n;\r\n4;n/a",
+            "sep=;\nTOKENS;ttft_s;\n3.0;0,1505;\n4;;\n",
+            "tokens\tttft\n3\t150.5 ms\n\n4\t\n",
+            "\"tokens\",\"ttft_ms\"\n\"3\",\"150,5\"\n4,null\n",
+            "{\"Tokens\":3,\"ttft_ms\":150.5}\n\n{\"Tokens\":\"4\",\"ttft_ms\":null}",
+        ] {
+            assert_eq!(read(text).unwrap(), [(Some(3), Some(150.5)), (Some(4), None)], "{text}");
+        }
+    }
+
+    #[test]
+    fn nothing_is_misread_silently() {
+        for (text, message) in [
+            ("tokens,ttft_ms\n3,1\n\n\n4,-2\n", "f:5: `ttft_ms`: `-2` is not a possible value"),
+            ("Title\r\ntokens,ttft_ms\r\n3,1\r\n4,NaN\r\n5,1\r\n", "f:4: `ttft_ms`: `NaN` is not a possible value"),
+            ("tokens,ttft_ms\n3,1\n4", "f:3: the row has 1 cells and the header 2"),
+            ("tokens,ttft_ms\n3,1,5\n", "f:2: the row has 3 cells and the header 2"),
+            ("tokens,ttft_ms,prompt\n3,1,\"cut\n4,9000,hi\n", "f:2: a quote is not closed"),
+            ("tokens,ttft\n3,150\n", "f:2: `ttft`: `150` has no unit"),
+            ("tokens,ttft_ms,TTFT_s\n", "f:1: the columns `ttft_ms` and `TTFT_s` could both be `ttft`"),
+            ("{\"tokens\":3,\"ttft_ms\":1}\n{\"tokens\":3,\"tokens\":4}", "f:2: duplicate field `tokens`"),
+            ("{\"tokens\":3,\"ttft_ms\":1}\n{\"tok", "f:2: the line is cut short"),
+        ] {
+            let cause = read(text).unwrap_err().cause;
+            assert!(cause.starts_with(message), "{cause}");
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Sending a round's requests on their schedule, whether or not the earlier ones have been answered.
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use crate::config::{Arrivals, Load};
+use crate::error::{Error, Result};
+use crate::record::Record;
+use crate::target::Running;
+use crate::target::desk::{Answer, Order, Ticket, after, milliseconds, unix_ms};
+use crate::workload::Workload;
+
+/// Lets the desk's threads start before the first request is due.
+pub const HEAD_START: Duration = Duration::from_millis(5);
+/// Between the first requests of a fixed concurrency, which the client could not all open at one instant.
+const STAGGER_MS: f64 = 0.5;
+
+/// The records in the order of the requests. Without a `load`, requests go one at a time.
+pub fn run(running: &mut Running, workload: &Workload) -> Result<Vec<Record>> {
+    let load = workload.load.clone().unwrap_or(Load { arrivals: None, concurrency: Some(1) });
+    let (count, slots) = (workload.requests.len(), load.concurrency.unwrap_or(usize::MAX));
+    let staggered: Vec<f64> = (0..slots.min(count)).map(|slot| slot as f64 * STAGGER_MS).collect();
+    let starts_ms = if load.arrivals.is_some() { &workload.starts_ms } else { &staggered };
+    let records = std::thread::scope(|scope| {
+        let (sender, answers) = mpsc::channel();
+        let desk = running.open_desk(scope, sender);
+        let start = Instant::now() + HEAD_START;
+        let (mut records, mut sent, mut in_flight) = (vec![Record::default(); count], Vec::new(), 0);
+        // When a slot last became free after all had been taken.
+        let mut freed = start;
+        while sent.len() < count || in_flight > 0 {
+            let id = sent.len();
+            let scheduled = match starts_ms.get(id) {
+                Some(&time) => after(start, time),
+                None => Instant::now(),
+            };
+            let next = (id < count && in_flight < slots).then_some(scheduled);
+            if next.is_some_and(|next| next <= Instant::now()) {
+                let (request, due) = (workload.requests[id].clone(), scheduled.max(freed));
+                desk.take(Order::Send(Ticket { id, request, batch_size: workload.batch_size, scheduled, due }));
+                sent.push((scheduled, due));
+                in_flight += 1;
+            } else if let Some((id, record)) = receive(&answers, next)? {
+                if in_flight == slots {
+                    freed = Instant::now();
+                }
+                in_flight -= 1;
+                let (scheduled, due) = sent[id];
+                records[id] = Record {
+                    start_ms: Some(unix_ms(scheduled)),
+                    open_loop: !matches!(load.arrivals, None | Some(Arrivals::Bursts { .. })),
+                    queue_ms: record.queue_ms.or(load.can_queue().then(|| milliseconds(due - scheduled))),
+                    planned_tokens: Some(workload.requests[id].planned_tokens()),
+                    ..record
+                };
+            }
+        }
+        Ok(records)
+    });
+    let mut records = running.require_alive().and(records)?;
+    if running.preserves_order() {
+        hold_back_early_answers(&mut records);
+    }
+    Ok(records)
+}
+
+/// An answer that is ready before an earlier request's waits for that.
+fn hold_back_early_answers(records: &mut [Record]) {
+    let mut latest_ms = 0.0_f64;
+    for record in records.iter_mut().filter(|record| record.succeeded()) {
+        let Some(end_ms) = crate::verdict::load::end_ms(record) else { continue };
+        latest_ms = latest_ms.max(end_ms);
+        record.ttft_ms = record.ttft_ms.map(|ttft| ttft + latest_ms - end_ms);
+    }
+}
+
+/// The next answer, or `None` if `deadline` comes first.
+pub fn receive(answers: &Receiver<Answer>, deadline: Option<Instant>) -> Result<Option<(usize, Record)>> {
+    match answers
+        .recv_timeout(deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now())))
+    {
+        Ok(answer) => answer.map(Some),
+        Err(RecvTimeoutError::Timeout) => Ok(None),
+        Err(RecvTimeoutError::Disconnected) => Err(Error::measure("the target stopped answering")),
+    }
+}

@@ -1,0 +1,70 @@
+//! `llama-bench -o json` and `-o jsonl`.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Part, Tool, documents};
+use crate::error::{Error, Result};
+use crate::input::Source;
+use crate::metric::Metric;
+use crate::record::Record;
+
+#[derive(Deserialize)]
+struct Test {
+    n_prompt: usize,
+    n_gen: usize,
+    #[serde(default)]
+    n_depth: usize,
+    /// Of whole repetitions.
+    samples_ns: Vec<f64>,
+}
+
+pub fn read(source: Source) -> Result<Vec<Part>> {
+    let file = source.path.display().to_string();
+    let listed = |document| if let Value::Array(tests) = document { tests } else { vec![document] };
+    let mut parts = Vec::<Part>::new();
+    for test in documents(source, Tool::LlamaBench)?.into_iter().flat_map(listed) {
+        let test = Test::deserialize(test).map_err(|error| {
+            Error::input(format!("{file}: {error}")).next("use the file as `llama-bench -o json` wrote it")
+        })?;
+        let name = test.name();
+        // Tests of one shape differ in some other setting.
+        let earlier = parts.iter().filter(|part| part.name.split('-').next() == Some(&name)).count();
+        let name = if earlier == 0 { name } else { format!("{name}-{}", earlier + 1) };
+        parts.push(Part { name, records: test.samples_ns.iter().map(|time| test.record(time / 1e6)).collect() });
+    }
+    Ok(parts)
+}
+
+impl Test {
+    /// As llama-bench's own table has it.
+    fn name(&self) -> String {
+        let depth = if self.n_depth > 0 { format!("@d{}", self.n_depth) } else { String::new() };
+        match (self.n_prompt, self.n_gen) {
+            (prompt, 0) => format!("pp{prompt}{depth}"),
+            (0, generated) => format!("tg{generated}{depth}"),
+            (prompt, generated) => format!("pp{prompt}+tg{generated}{depth}"),
+        }
+    }
+
+    fn record(&self, time_ms: f64) -> Record {
+        let plain = Record { input_tokens: Some(self.n_prompt), length_unknown: true, ..Record::success() };
+        match (self.n_prompt, self.n_gen) {
+            (_, 0) => Record { ttft_ms: Some(time_ms), ..plain },
+            (0, generated) => Record { tpot_ms: Some(time_ms / generated as f64), ..plain },
+            _ => Record { total_ms: Some(time_ms), ..plain },
+        }
+    }
+}
+
+/// One test of the prompt and one of generation are the two halves of a scenario. True if `parts` are those.
+pub fn join(parts: &mut Vec<Part>) -> bool {
+    let has = |part: &Part, metric| part.records[0].value(metric).is_some();
+    let [prompt, generation] = &mut parts[..] else { return false };
+    if !(has(prompt, Metric::Ttft) && has(generation, Metric::Tpot) && prompt.records.len() == generation.records.len())
+    {
+        return false;
+    }
+    prompt.records.iter_mut().zip(&generation.records).for_each(|(first, rest)| first.tpot_ms = rest.tpot_ms);
+    parts.pop().is_some()
+}

@@ -1,0 +1,82 @@
+//! A check's interval against its limit, for drawing.
+
+use crate::metric::Unit;
+use crate::stats::Estimate;
+use crate::verdict::CheckResult;
+
+const CELLS: usize = 13;
+
+/// Positions from 0 to 1, with the limit in the middle and worse to the right. They may lie outside.
+pub struct Gauge {
+    pub interval: Estimate,
+    /// Where no change would be.
+    pub unchanged: Option<f64>,
+}
+
+impl Gauge {
+    pub fn of(check: &CheckResult) -> Option<Self> {
+        let against_budget = |found: Estimate, limit: f64| Self {
+            interval: found.map(|value| value / limit.max(1e-9) / 2.0),
+            unchanged: None,
+        };
+        let gauge = match (check.tolerance.zip(check.figures.change), check.budget, check.rate) {
+            (Some((tolerance, change)), ..) if !check.breaks_budget() => {
+                let width = 4.0 * tolerance.max(0.005);
+                Self {
+                    interval: change.map(|change| 0.5 + (change - tolerance) / width),
+                    unchanged: Some(0.5 - tolerance / width),
+                }
+            }
+            (_, Some(budget), _) => against_budget(budget.candidate_ms, budget.limit_ms),
+            (_, _, Some(rate)) if rate.unit == Unit::PerSecond => {
+                against_budget(rate.candidate.inverse(), rate.limit?.recip())
+            }
+            (_, _, rate) => against_budget(rate?.candidate, rate?.limit?),
+        };
+        (gauge.interval != Estimate::default()).then_some(gauge)
+    }
+
+    /// The interval's two ends, of which an unknown one is off the scale.
+    pub fn ends(&self) -> [f64; 2] {
+        [self.interval.low.unwrap_or(-1.0), self.interval.high.unwrap_or(2.0)]
+    }
+
+    /// Such as `··━●━·│······`.
+    pub fn bar(&self) -> String {
+        let cell = |position: f64| (position * (CELLS - 1) as f64).round().clamp(0.0, (CELLS - 1) as f64) as usize;
+        let [low, high] = self.ends();
+        let sign = |index: usize| match index {
+            _ if index == CELLS / 2 => {
+                if low <= 0.5 && high > 0.5 {
+                    '┿'
+                } else {
+                    '│'
+                }
+            }
+            0 if low < 0.0 => '◂',
+            _ if index == CELLS - 1 && high > 1.0 => '▸',
+            _ if self.interval.value.map(cell) == Some(index) => '●',
+            _ if (cell(low)..=cell(high)).contains(&index) => '━',
+            _ => '·',
+        };
+        (0..CELLS).map(sign).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::verdict::Figures;
+
+    #[test]
+    fn the_bar_shows_which_side_of_the_limit_the_interval_is_on() {
+        let bar = |change: f64, reach| {
+            let figures = Figures { change: Some(Estimate::around(change, reach, reach)), ..Figures::default() };
+            Gauge::of(&CheckResult { figures, tolerance: Some(0.06), ..CheckResult::default() }).unwrap().bar()
+        };
+        assert_eq!(
+            [bar(0.0, 0.02), bar(0.04, 0.06), bar(0.12, 0.02), bar(2.0, 0.5)],
+            ["··━●━·│······", "··━━━●┿━━····", "······│·━●━··", "······│·····▸"]
+        );
+    }
+}

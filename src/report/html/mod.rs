@@ -1,0 +1,84 @@
+//! One self-contained page: no script, and nothing that it would fetch.
+
+mod chart;
+mod graph;
+mod pictures;
+
+use super::document::{Block, Item, Table};
+use super::{Audience, of_verdict};
+use crate::text::printable;
+use crate::verdict::{PastBaseline, Report};
+
+pub fn render(report: &Report, history: &[PastBaseline]) -> String {
+    let words = of_verdict(report, Audience::Developer);
+    let (answer, rest) = words.split_at(words.len().min(2));
+    format!(
+        "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+         <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+         <title>Latency gate: {}</title>\n<style>\n{}</style>\n<main>\n{}{}{}{}</main>\n</html>\n",
+        report.verdict.name(),
+        include_str!("style.css"),
+        blocks(answer),
+        pictures::checks(report),
+        blocks(rest),
+        pictures::all(&report.details, history),
+    )
+}
+
+fn escaped(text: &str) -> String {
+    quick_xml::escape::escape(printable(text)).into_owned()
+}
+
+/// What stands between backticks becomes code.
+fn inline(text: &str) -> String {
+    let part = |(index, part): (usize, &str)| {
+        if index % 2 == 1 { format!("<code>{}</code>", escaped(part)) } else { escaped(part) }
+    };
+    text.split('`').enumerate().map(part).collect()
+}
+
+fn blocks(all: &[Block]) -> String {
+    let item = |item: &Item| {
+        format!(
+            "<li>{}{}</li>",
+            if item.warning { "<b class=\"inconclusive\">Warning:</b> " } else { "" },
+            inline(&item.text)
+        )
+    };
+    let block = |block: &Block| match block {
+        Block::Headline { verdict, word, text } => {
+            format!("<h1><b class=\"{}\">{word}:</b> {}</h1>\n", verdict.name(), inline(text))
+        }
+        Block::Paragraph(text) => format!("<p>{}</p>\n", inline(text)),
+        Block::List(items) => format!("<ul>{}</ul>\n", items.iter().map(item).collect::<String>()),
+        Block::Table(rows) => table(rows),
+        Block::Verbatim(text) => format!("<pre>{}</pre>\n", text.lines().map(escaped).collect::<Vec<_>>().join("\n")),
+        Block::Folded { title, blocks: inner } => {
+            format!("<details><summary>{}</summary>\n{}</details>\n", escaped(title), blocks(inner))
+        }
+    };
+    all.iter().filter(|block| !block.is_empty()).map(block).collect()
+}
+
+fn table(Table { columns, rows }: &Table) -> String {
+    // The page draws the gauge itself.
+    let shown = || columns.iter().enumerate().filter(|(_, column)| column.title != super::verdict::GAUGE_TITLE);
+    let class = |is_number| if is_number { "number" } else { "text" };
+    let head: String = shown()
+        .map(|(_, column)| format!("<th class=\"{}\">{}</th>", class(column.is_number), escaped(&column.title)))
+        .collect();
+    let mut text = format!("<div class=\"wide\"><table>\n<tr>{head}</tr>\n");
+    for row in rows {
+        let cell = |(index, column): (usize, &super::document::Column)| {
+            let verdict = row.verdict.filter(|_| index + 1 == columns.len());
+            format!(
+                "<td class=\"{}\">{}</td>",
+                verdict.map_or(class(column.is_number), |verdict| verdict.name()),
+                inline(&row.cells[index])
+            )
+        };
+        text += &format!("<tr>{}</tr>\n", shown().map(cell).collect::<String>());
+    }
+    text + "</table></div>\n"
+}

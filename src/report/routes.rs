@@ -1,0 +1,64 @@
+//! What each route's tail is made of.
+
+use super::document::Block;
+use crate::text::{self, change, milliseconds, or_absent, share};
+use crate::verdict::Details;
+use crate::verdict::routes::{Executed, RouteFacts, Share};
+
+const MOST_SHARES: usize = 12;
+
+pub fn blocks(details: &Details) -> Vec<Block> {
+    details.routes.iter().flat_map(|(name, facts)| of_route(name, facts)).collect()
+}
+
+fn name(part: &Share) -> String {
+    match (part.kind.as_str(), part.step.as_str()) {
+        ("call", "") => format!("`{}`", part.scenario),
+        ("call", step) => format!("`{}` at step {step}", part.scenario),
+        ("queueing", _) => "queueing for capacity".into(),
+        _ => "delays and waits".into(),
+    }
+}
+
+fn of_route(route: &str, facts: &RouteFacts) -> [Block; 3] {
+    let [independent, together] = [facts.independent_ms, facts.together_ms].map(|time| or_absent(time, milliseconds));
+    let summary = format!(
+        "`{route}`: total.p{} is {independent} with independent calls, which is what is gated, and {together} with calls \
+         that are slow together. A run makes {} calls, and has a {} chance of meeting at least one call's p99.",
+        facts.percentile,
+        (facts.mean_calls * 10.0).round() / 10.0,
+        share(facts.p99_chance),
+    );
+    let mut parts: Vec<&Share> = facts.shares.iter().collect();
+    if parts.len() > MOST_SHARES {
+        let weight = |part: &Share| part.of_tail.max(part.of_change.unwrap_or(0.0).abs());
+        parts.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+    }
+    let whole = |fraction: f64| format!("{:.0}%", (fraction * 100.0).round() + 0.0);
+    let signed = |time: f64| format!("{}{}", if time < 0.0 { "-" } else { "+" }, milliseconds(time.abs()));
+    let part = |part: &Share| {
+        let [moved, of_change] = [part.change_ms.map(signed), part.of_change.map(whole)].map(Option::unwrap_or_default);
+        vec![name(part), milliseconds(part.tail_ms), whole(part.of_tail), moved, of_change]
+    };
+    let executed = |run: &Executed| {
+        let real = text::estimate(run.executed_ms, milliseconds);
+        vec![
+            run.check.clone(),
+            or_absent(run.composed_ms, milliseconds),
+            real,
+            run.runs.to_string(),
+            or_absent(run.error, change),
+        ]
+    };
+    [
+        Block::Paragraph(summary),
+        Block::table(
+            &["in its tail", ">time", ">share", ">change", ">share of the change"],
+            parts.into_iter().take(MOST_SHARES).map(part),
+        ),
+        Block::table(
+            &["check", ">composed", ">executed", ">runs", ">composed is off by"],
+            facts.executed.iter().map(executed),
+        ),
+    ]
+}

@@ -1,0 +1,197 @@
+//! One timed HTTP request: a fresh connection, no retry, and the clock read before anything is parsed.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http_body::{Frame, SizeHint};
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Response, Url};
+use serde_json::Value;
+
+use super::reply::{self, Reply};
+use super::{Service, body};
+use crate::config::{Api, PORT};
+use crate::error::{Error, Result, root_cause};
+use crate::record::Record;
+use crate::target::desk::{milliseconds, unix_ms};
+use crate::text::shortened;
+use crate::workload::Request;
+
+const LONGEST_ERROR_BODY: usize = 64 << 10;
+const LONGEST_KSERVE_BODY: usize = 256 << 20;
+const LONGEST_TEXT: usize = 300;
+const READINESS_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub struct Client {
+    service: Arc<Service>,
+    url: Url,
+    label: Arc<str>,
+}
+
+impl Client {
+    pub fn new(service: &Arc<Service>, port: Option<u16>, label: &str) -> Result<Self> {
+        let target = &service.target;
+        let mut url = Url::parse(&target.url.replace(PORT, &port.unwrap_or(0).to_string())).map_err(|error| {
+            Error::input(format!("{label} has no valid URL: {error}")).next("correct the endpoint's `url`")
+        })?;
+        let (base, own) = (url.path().trim_end_matches('/').to_owned(), body::path(target));
+        let version = if target.api == Api::Kserve { "/v2" } else { "/v1" };
+        if !base.ends_with(&own) && !base.ends_with("/infer") {
+            url.set_path(&format!("{}{own}", if base.is_empty() { version } else { &base }));
+        }
+        Ok(Self { service: Arc::clone(service), url, label: label.into() })
+    }
+
+    /// The error says why the server is not ready yet.
+    pub async fn readiness(&self) -> std::result::Result<(), String> {
+        let target = &self.service.target;
+        let of_model =
+            (target.api == Api::Kserve).then(|| format!("{}ready", self.url.path().trim_end_matches("infer")));
+        let stated = target.ready.clone().or(of_model);
+        let mut url = self.url.clone();
+        url.set_path(stated.as_deref().unwrap_or("/health"));
+        let status = self
+            .service
+            .http
+            .get(url)
+            .timeout(READINESS_TIMEOUT)
+            .send()
+            .await
+            .map_err(|error| root_cause(&error))?
+            .status();
+        // A server without the usual path is ready once it answers at all.
+        let lacks_path = stated.is_none() && (status.is_client_error() || status == 501);
+        if status.is_success() || lacks_path { Ok(()) } else { Err(format!("HTTP {status}")) }
+    }
+
+    /// Times count from `scheduled`, or else from when the connection stands and the request is written.
+    pub async fn ask(&self, request: &Request, scheduled: Option<Instant>) -> Result<Record> {
+        self.service.count_request(&self.label)?;
+        let target = &self.service.target;
+        let body = Bytes::from(body::body(target, request).to_string());
+        let (written, began) = (Arc::new(OnceLock::new()), Instant::now());
+        let post = self
+            .service
+            .http
+            .post(self.url.clone())
+            .body(reqwest::Body::wrap(Stamped { bytes: Some(body), written: Arc::clone(&written) }));
+        let start = || scheduled.or(written.get().copied()).unwrap_or(began);
+        let exchange = async {
+            let response = post.send().await?;
+            let http_status = Some(response.status().as_u16().into());
+            Ok::<_, reqwest::Error>(Record { http_status, ..read(response, target.api, start()).await? })
+        };
+        let limit = Duration::from_secs_f64(target.timeout_ms.clamp(0.0, 1e9) / 1e3);
+        let outcome = match tokio::time::timeout(limit, exchange).await {
+            Ok(Ok(record)) => record,
+            Ok(Err(error)) if root_cause(&error).contains("Too many open files") => {
+                return Err(Error::measure("the gate ran out of file handles for its connections")
+                    .next("raise `ulimit -n`, or lower the load"));
+            }
+            Ok(Err(error)) => Record::failure("error", root_cause(&error)),
+            Err(_) => {
+                Record::failure("timeout", format!("no whole answer came in {}", humantime::format_duration(limit)))
+            }
+        };
+        let clean = |text: &Option<String>| {
+            text.as_ref().map(|text| shortened(&self.service.without_secrets(text), LONGEST_TEXT))
+        };
+        let record = Record {
+            error: clean(&outcome.error),
+            model: clean(&outcome.model),
+            finish_reason: clean(&outcome.finish_reason),
+            start_ms: Some(unix_ms(start())),
+            connect_ms: written.get().map(|&written| milliseconds(written - began)),
+            planned_tokens: Some(request.planned_tokens()),
+            ..outcome
+        };
+        self.service.count_answer(&record, &self.label)?;
+        Ok(record)
+    }
+}
+
+async fn read(mut response: Response, api: Api, start: Instant) -> reqwest::Result<Record> {
+    let status = response.status();
+    let media_type = response
+        .headers()
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default()
+        .to_ascii_lowercase();
+    if status.is_success() && api != Api::Kserve && !media_type.contains("json") && !media_type.contains("html") {
+        let mut reply = Reply::new(api);
+        while !reply.is_over()
+            && let Some(bytes) = response.chunk().await?
+        {
+            reply.feed(&bytes, milliseconds(start.elapsed()));
+        }
+        return Ok(reply.into_record());
+    }
+    let (mut body, mut time_ms) = (Vec::new(), 0.0);
+    while body.len() < if status.is_success() && api == Api::Kserve { LONGEST_KSERVE_BODY } else { LONGEST_ERROR_BODY }
+        && let Some(bytes) = response.chunk().await?
+    {
+        time_ms = milliseconds(start.elapsed());
+        body.extend_from_slice(&bytes);
+    }
+    let json: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let message = reply::error_in(&json);
+    Ok(match (status.is_success(), message) {
+        (false, message) => Record::failure(
+            "error",
+            format!("HTTP {status}: {}", message.unwrap_or_else(|| String::from_utf8_lossy(&body).trim().into())),
+        ),
+        (true, Some(message)) => Record::failure("error", message),
+        (true, None) if api != Api::Kserve => {
+            Record::failure("error", format!("the answer is {media_type}, and not a stream"))
+        }
+        (true, None) if json["outputs"].as_array().is_none_or(Vec::is_empty) => {
+            Record::failure("error", "the answer has no `outputs`")
+        }
+        (true, None) => {
+            let model = [&json["model_name"], &json["model_version"]]
+                .into_iter()
+                .filter_map(Value::as_str)
+                .collect::<Vec<_>>()
+                .join(" v");
+            Record {
+                ttft_ms: Some(time_ms),
+                output_tokens: Some(1),
+                model: Some(model).filter(|model| !model.is_empty()),
+                ..Record::success()
+            }
+        }
+    })
+}
+
+/// A body that notes when it is first asked for, which is when the connection stands.
+struct Stamped {
+    bytes: Option<Bytes>,
+    written: Arc<OnceLock<Instant>>,
+}
+
+impl http_body::Body for Stamped {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<std::result::Result<Frame<Bytes>, Infallible>>> {
+        self.written.get_or_init(Instant::now);
+        Poll::Ready(self.bytes.take().map(|bytes| Ok(Frame::data(bytes))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.bytes.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(self.bytes.as_ref().map_or(0, Bytes::len) as u64)
+    }
+}

@@ -1,0 +1,129 @@
+//! The `endpoint` target: a model behind HTTP, remote or started by the gate.
+
+mod body;
+mod client;
+mod reply;
+mod server;
+mod service;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+use std::thread::Scope;
+use std::time::{Duration, Instant};
+
+use client::Client;
+use latency_gate_harness::protocol::{self, Ready};
+use server::Server;
+pub use service::Service;
+use tokio::runtime::Runtime;
+
+use super::desk::{Answer, Desk, Order, Ticket, milliseconds};
+use super::{Launch, Prepared, Site, command};
+use crate::config::EndpointTarget;
+use crate::error::{Error, Result};
+use crate::machine::Cores;
+use crate::process::{self, Group};
+use crate::record::Record;
+use crate::workload::Request;
+
+/// What an endpoint gives as its device, which the gate cannot see.
+const DEVICE: &str = "endpoint";
+const READINESS_PULSE: Duration = Duration::from_millis(20);
+
+pub fn prepare(target: &EndpointTarget, site: Site, prepared: &mut Prepared) -> Result<()> {
+    prepared.launch.description = format!("{} at {}", target.model, target.url.split('?').next().unwrap_or_default());
+    if !target.is_remote() {
+        command::prepare(&target.start, site, prepared)?;
+    }
+    prepared.launch.service = Some(Arc::new(Service::new(target)?));
+    Ok(())
+}
+
+pub struct Endpoint {
+    pub ready: Ready,
+    client: Client,
+    runtime: Runtime,
+    server: Option<Server>,
+    started: Instant,
+    timeout: Duration,
+}
+
+impl Endpoint {
+    pub fn start(
+        service: &Arc<Service>,
+        launch: &Launch,
+        label: &str,
+        cores: Option<&Cores>,
+        timeout: Duration,
+    ) -> Result<Self> {
+        process::allow_many_files();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::measure)?;
+        let started = Instant::now();
+        let server = (!service.target.is_remote()).then(|| Server::start(service, launch, label, cores)).transpose()?;
+        let client = Client::new(service, server.as_ref().map(|server| server.port), label)?;
+        let ready =
+            Ready { protocol: protocol::VERSION, load_ms: 0.0, device: DEVICE.into(), dtype: None, can_pace: false };
+        Ok(Self { ready, client, runtime, server, started, timeout })
+    }
+
+    pub fn wait_until_ready(&mut self) -> Result<()> {
+        let Some(server) = &mut self.server else { return Ok(()) };
+        while let Err(why) = self.runtime.block_on(self.client.readiness()) {
+            server.require_alive("before it was ready")?;
+            if self.started.elapsed() > self.timeout {
+                let what = format!("was not ready after {} ({why})", humantime::format_duration(self.timeout));
+                return Err(server.error(&what).next(
+                    "check that `start` listens on `{port}` and that `ready` is right, or raise `measure.timeout`",
+                ));
+            }
+            std::thread::sleep(READINESS_PULSE);
+        }
+        self.ready.load_ms = milliseconds(self.started.elapsed());
+        Ok(())
+    }
+
+    pub fn group(&self) -> Option<&Group> {
+        self.server.as_ref().map(|server| &server.group)
+    }
+
+    pub fn require_alive(&mut self) -> Result<()> {
+        self.server.as_mut().map_or(Ok(()), |server| server.require_alive("while it was measured"))
+    }
+
+    pub fn ask(&mut self, request: &Request) -> Result<Record> {
+        self.group().into_iter().for_each(Group::resume);
+        let record = self.runtime.block_on(self.client.ask(request, None));
+        self.require_alive().and(record)
+    }
+
+    /// Every request gets a connection of its own at once: there is no pool to cap the load.
+    pub fn open_desk<'scope>(&'scope mut self, scope: &'scope Scope<'scope, '_>, answers: Sender<Answer>) -> Desk {
+        self.group().into_iter().for_each(Group::resume);
+        let (orders, mut inbox) = tokio::sync::mpsc::unbounded_channel();
+        let (runtime, client) = (&self.runtime, &self.client);
+        let serve = async move {
+            let (mut tasks, mut by_id) = (tokio::task::JoinSet::new(), BTreeMap::new());
+            while let Some(order) = inbox.recv().await {
+                match order {
+                    Order::Send(Ticket { id, request, scheduled, due, .. }) => {
+                        let (client, answers) = (client.clone(), answers.clone());
+                        let task = tasks.spawn(async move {
+                            let send_lag_ms = Some(milliseconds(due.elapsed()));
+                            let record = client.ask(&request, Some(scheduled)).await;
+                            let _ = answers.send(record.map(|record| (id, Record { send_lag_ms, ..record })));
+                        });
+                        by_id.insert(id, task);
+                    }
+                    Order::Cancel(id) => by_id.remove(&id).iter().for_each(tokio::task::AbortHandle::abort),
+                    Order::Close => break,
+                }
+            }
+            tasks.shutdown().await;
+            // Lets the connections of cancelled requests close, so that the server stops working on them.
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        };
+        scope.spawn(move || runtime.block_on(serve));
+        Desk(Box::new(move |order| drop(orders.send(order))))
+    }
+}

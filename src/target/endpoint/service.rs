@@ -1,0 +1,133 @@
+//! What stays the same over an endpoint's rounds: its headers, its secrets, and the count of its requests.
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use reqwest::Url;
+use reqwest::header::{CONNECTION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+
+use crate::config::{Api, EndpointTarget, Header, PORT};
+use crate::error::{Error, Result, root_cause};
+use crate::process;
+use crate::record::Record;
+
+/// A service that has answered none of this many requests is not worth more.
+const FAILURES_TO_GIVE_UP: usize = 8;
+
+pub struct Service {
+    pub target: EndpointTarget,
+    pub(super) http: reqwest::Client,
+    secrets: Vec<String>,
+    sent: AtomicUsize,
+    failed: AtomicUsize,
+    succeeded: AtomicUsize,
+}
+
+impl Service {
+    pub fn new(target: &EndpointTarget) -> Result<Self> {
+        let mut secrets = Vec::new();
+        let headers = headers(target, &mut secrets)?;
+        // Without a pool, both sides have the same connections and none is ever found dead.
+        let mut http = reqwest::Client::builder()
+            .default_headers(headers)
+            .user_agent(concat!("cargo-latency-gate/", env!("CARGO_PKG_VERSION")))
+            .pool_max_idle_per_host(0)
+            .retry(reqwest::retry::never())
+            .redirect(reqwest::redirect::Policy::none())
+            .http1_only()
+            .no_gzip()
+            .no_brotli()
+            .no_zstd()
+            .no_deflate();
+        if !target.is_remote() || is_loopback(&target.url) {
+            http = http.no_proxy();
+        }
+        let http = http.build().map_err(|error| {
+            Error::measure(format!("cannot make an HTTP client: {}", root_cause(&error)))
+                .next("check the system's certificates and HTTPS_PROXY")
+        })?;
+        let [sent, failed, succeeded] = Default::default();
+        Ok(Self { target: target.clone(), http, secrets, sent, failed, succeeded })
+    }
+
+    /// Servers echo keys in their errors and logs.
+    pub(super) fn without_secrets(&self, text: &str) -> String {
+        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"))
+    }
+
+    pub fn requests_sent(&self) -> usize {
+        self.sent.load(Relaxed)
+    }
+
+    pub(super) fn count_request(&self, label: &str) -> Result<()> {
+        match self.target.max_requests.filter(|&most| self.sent.fetch_add(1, Relaxed) >= most) {
+            Some(most) => Err(Error::measure(format!("{label} has had the {most} requests that it may be sent"))
+                .next("raise the endpoint's `max_requests`, or lower the scenario's `requests`")),
+            None => Ok(()),
+        }
+    }
+
+    /// Ends the run where nothing has worked and nothing will.
+    pub(super) fn count_answer(&self, record: &Record, label: &str) -> Result<()> {
+        let count = if record.succeeded() { &self.succeeded } else { &self.failed }.fetch_add(1, Relaxed) + 1;
+        let next_step = match record.http_status {
+            _ if self.succeeded.load(Relaxed) > 0 => return Ok(()),
+            Some(401 | 403) => "set the endpoint's `key_env` to a variable that holds a valid key",
+            Some(300..400 | 404 | 405) => "check the endpoint's `url`, `api` and `model`",
+            _ if count < FAILURES_TO_GIVE_UP => return Ok(()),
+            Some(400 | 422) => "check the endpoint's `body` and `max_tokens_field`; a field set to `null` is left out",
+            _ => "check that the server is up, and the endpoint's `url`, `api` and `timeout`",
+        };
+        Err(Error::measure(format!("{label} has answered no request: {}", record.fault())).next(next_step))
+    }
+}
+
+fn is_loopback(url: &str) -> bool {
+    let host =
+        Url::parse(&url.replace(PORT, "1")).ok().and_then(|url| url.host_str().map(str::to_owned)).unwrap_or_default();
+    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
+fn headers(target: &EndpointTarget, secrets: &mut Vec<String>) -> Result<HeaderMap> {
+    let mut secret = |variable: &str, prefix: &str| {
+        if process::SECRETS.contains(&variable) {
+            return Err(Error::input(format!("{variable} is the workflow's own token, and is sent to no endpoint"))
+                .next("put the service's key in a variable of its own"));
+        }
+        let unset = || Error::input(format!("the variable {variable} holds no key")).next("set it to the key alone");
+        let key = std::env::var(variable)
+            .ok()
+            .map(|key| key.trim().to_owned())
+            .filter(|key| !key.is_empty())
+            .ok_or_else(unset)?;
+        let mut value = HeaderValue::from_str(&format!("{prefix}{key}")).map_err(|_| unset())?;
+        value.set_sensitive(true);
+        // After a scheme such as `Bearer`, the key may be echoed alone.
+        secrets.extend(
+            [Some(key.as_str()), key.split_once(' ').map(|(_, rest)| rest)].into_iter().flatten().map(str::to_owned),
+        );
+        Ok(value)
+    };
+    let mut headers = HeaderMap::new();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    // The side that closes keeps the port for a minute, and a client has far fewer to spare.
+    headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    let (key_header, prefix) =
+        if target.api == Api::Anthropic { ("x-api-key", "") } else { ("authorization", "Bearer ") };
+    if target.api == Api::Anthropic {
+        headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
+    }
+    if let Some(variable) = &target.key_env {
+        headers.insert(key_header, secret(variable, prefix)?);
+    }
+    for (name, header) in &target.headers {
+        let invalid =
+            || Error::input(format!("the header `{name}` is not valid")).next("correct it, and `bless` again");
+        let value = match header {
+            Header::Env(variable) => secret(variable, "")?,
+            Header::Text(text) => HeaderValue::from_str(text).map_err(|_| invalid())?,
+        };
+        headers.insert(name.parse::<HeaderName>().map_err(|_| invalid())?, value);
+    }
+    Ok(headers)
+}

@@ -1,0 +1,124 @@
+//! Workers behind the dynamic batcher, in real time. Without batching that is one worker behind a plain queue.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::Scope;
+use std::time::Instant;
+
+use super::desk::{Answer, Desk, Order, Ticket, after, milliseconds};
+use super::worker::{self, Worker};
+use crate::batching::{self, Batcher, Outcome, Settings};
+use crate::error::Result;
+use crate::record::Record;
+use crate::workload::Request;
+
+pub struct Instances {
+    /// Never empty.
+    pub workers: Vec<Worker>,
+    pub settings: Settings,
+}
+
+enum Event {
+    Order(Order),
+    Idle(usize),
+}
+
+/// A ticket, and how late it reached the batcher in ms.
+type Waiting = (Ticket, f64);
+
+impl Instances {
+    /// What `model_warmup` asks of every instance.
+    pub fn warm_batches(&mut self, request: &Request) -> Result<()> {
+        let warm = |worker: &mut Worker| {
+            self.settings.warm_up.iter().try_for_each(|&size| worker.run(&request.run(size, false)).map(drop))
+        };
+        self.workers.iter_mut().try_for_each(warm)
+    }
+
+    pub fn open_desk<'scope>(&'scope mut self, scope: &'scope Scope<'scope, '_>, answers: Sender<Answer>) -> Desk {
+        let (events, inbox) = mpsc::channel();
+        let start_instance = |(instance, worker): (usize, &'scope mut Worker)| {
+            let (sender, batches) = mpsc::channel::<Vec<Waiting>>();
+            let (events, answers) = (events.clone(), answers.clone());
+            scope.spawn(move || {
+                for batch in batches {
+                    // Whoever has stopped listening needs no answer.
+                    match execute(worker, batch) {
+                        Ok(records) => records.into_iter().for_each(|record| drop(answers.send(Ok(record)))),
+                        Err(error) => return drop(answers.send(Err(error))),
+                    }
+                    let _ = events.send(Event::Idle(instance));
+                }
+            });
+            sender
+        };
+        let instances: Vec<_> = self.workers.iter_mut().enumerate().map(start_instance).collect();
+        let settings = &self.settings;
+        scope.spawn(move || dispatch(settings, &inbox, &instances, &answers));
+        Desk(Box::new(move |order| drop(events.send(Event::Order(order)))))
+    }
+}
+
+fn dispatch(
+    settings: &Settings,
+    inbox: &Receiver<Event>,
+    instances: &[Sender<Vec<Waiting>>],
+    answers: &Sender<Answer>,
+) {
+    let (mut batcher, mut waiting, start) = (Batcher::new(settings), BTreeMap::new(), Instant::now());
+    loop {
+        let event = match batcher.next_alarm_ms() {
+            Some(alarm) => inbox.recv_timeout(after(start, alarm).saturating_duration_since(Instant::now())),
+            None => inbox.recv().map_err(RecvTimeoutError::from),
+        };
+        let now = milliseconds(start.elapsed());
+        match event {
+            Ok(Event::Order(Order::Send(ticket))) => {
+                let Ticket { id, batch_size: size, due, .. } = ticket;
+                batcher.arrive(batching::Request { id, arrival_ms: now, size, shape: ticket.request.size() });
+                waiting.insert(id, (ticket, milliseconds(due.elapsed())));
+            }
+            Ok(Event::Order(Order::Cancel(id))) => drop(waiting.remove(&id)),
+            Ok(Event::Idle(instance)) => batcher.release(instance),
+            Err(RecvTimeoutError::Timeout) => {}
+            Ok(Event::Order(Order::Close)) | Err(RecvTimeoutError::Disconnected) => return,
+        }
+        while let Some(outcome) = batcher.poll(now) {
+            match outcome {
+                Outcome::Started { instance, batch } => {
+                    let _ = instances[instance]
+                        .send(batch.iter().filter_map(|request| waiting.remove(&request.id)).collect());
+                }
+                Outcome::Rejected { id, why } => {
+                    let send_lag_ms = waiting.remove(&id).map(|(_, lag)| lag);
+                    let _ = answers.send(Ok((id, Record { send_lag_ms, ..Record::failure("rejected", why) })));
+                }
+            }
+        }
+    }
+}
+
+/// Decodes a batch together, padded to its longest prompt and its longest output.
+fn execute(worker: &mut Worker, batch: Vec<Waiting>) -> Result<Vec<(usize, Record)>> {
+    let requests = || batch.iter().map(|(ticket, _)| &ticket.request);
+    let Some(longest) = requests().max_by_key(|request| request.size()) else { return Ok(Vec::new()) };
+    let items = batch.iter().map(|(ticket, _)| ticket.batch_size).sum();
+    let mut run = longest.run(items, false);
+    run.output_tokens = requests().map(|request| request.output_tokens).max().unwrap_or(1);
+    let started = Instant::now();
+    let whole = worker::record(worker.run(&run)?);
+    let own = |(ticket, lag): &Waiting| {
+        let queue_ms = milliseconds(started.saturating_duration_since(ticket.scheduled));
+        let record = Record {
+            ttft_ms: whole.ttft_ms.map(|ttft| queue_ms + ttft),
+            queue_ms: Some(queue_ms),
+            send_lag_ms: Some(*lag),
+            batch_size: Some(items),
+            // Which prompt a batch decodes depends on who else is in it.
+            output_hash: None,
+            ..whole.cut_to(ticket.request.output_tokens).into_owned()
+        };
+        (ticket.id, record)
+    };
+    Ok(batch.iter().map(own).collect())
+}

@@ -1,0 +1,60 @@
+//! How a prepared target is started.
+
+use std::collections::BTreeMap;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::Arc;
+
+use nix::sys::signal::Signal;
+
+use super::endpoint::Service;
+use crate::error::{Error, Result};
+use crate::machine::Cores;
+use crate::process::{self, Group};
+
+#[derive(Clone, Default)]
+pub struct Launch {
+    /// Empty for a remote service.
+    pub program: PathBuf,
+    pub args: Vec<String>,
+    pub folder: PathBuf,
+    pub env: BTreeMap<String, String>,
+    /// Set for an endpoint.
+    pub service: Option<Arc<Service>>,
+    pub description: String,
+    pub commit: Option<String>,
+    pub binary_hash: Option<String>,
+}
+
+impl Launch {
+    pub fn is_remote(&self) -> bool {
+        self.service.as_ref().is_some_and(|service| service.target.is_remote())
+    }
+
+    /// With its output in pipes.
+    pub(super) fn spawn(&self, label: &str, cores: Option<&Cores>, adjust: impl FnOnce(&mut Command)) -> Result<Group> {
+        let mut command = process::command(&self.program, &self.folder);
+        process::without_shared_builds(&mut command).args(&self.args).stdout(Stdio::piped()).stderr(Stdio::piped());
+        adjust(command.env("RUST_BACKTRACE", "0"));
+        if let Some(cores) = cores {
+            cores.confine(&mut command);
+        }
+        Group::spawn(command.envs(&self.env)).map_err(|error| {
+            Error::measure(format!("{label} could not be started: {}: {error}", self.program.display()))
+                .next("install the program, commit it, or make it with the target's `build` command")
+        })
+    }
+}
+
+/// The error with its remedy, if its words or the way that the process ended point to memory.
+pub(super) fn out_of_memory(error: &Error, status: Option<ExitStatus>) -> Option<Error> {
+    let text = error.cause.to_lowercase().replace('_', " ");
+    let signs = ["out of memory", "memory allocation of", "allocate memory", "memoryerror", "alloc failed"];
+    // SIGKILL that is not ours is nearly always the kernel's answer to memory running out.
+    let was_killed = status.and_then(|status| status.signal()) == Some(Signal::SIGKILL as i32);
+    let next_step =
+        "it seems to have run out of memory; use a smaller model, dtype, batch or prompt, or free some memory";
+    (was_killed || signs.iter().any(|sign| text.contains(sign)))
+        .then(|| Error { out_of_memory: true, ..error.clone().next(next_step) })
+}

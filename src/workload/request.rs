@@ -1,0 +1,70 @@
+//! One request, in the form that each kind of target needs.
+
+use latency_gate_harness::protocol::{Prompt, Run};
+use serde::{Deserialize, Serialize};
+
+/// Asks for more than any cap, so that a server which cannot ignore the end of a sequence still fills it.
+const OPENING: &str = "Write a very long story with these words:";
+/// Each is one token in the common vocabularies.
+const WORDS: &str = "time year people way day man thing woman life child world school state family student group \
+    country problem hand part place case week company system program question work number night point home water room \
+    mother area money story fact month lot right study book eye job word business issue side kind head house service \
+    friend father power hour game line end member law car city name team minute idea body back face level office door \
+    health person art war history party result change morning reason girl moment air teacher force river tree light";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    pub role: String,
+    pub content: String,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Request {
+    /// For a conversation, its messages one after another.
+    pub prompt: Prompt,
+    /// Empty unless the prompt is a conversation.
+    pub messages: Vec<Message>,
+    pub output_tokens: usize,
+    /// How long the answer was in the log that the prompt comes from.
+    pub logged_tokens: Option<usize>,
+}
+
+impl Request {
+    pub fn new(prompt: Prompt, output_tokens: usize) -> Self {
+        Self { prompt, messages: Vec::new(), output_tokens, logged_tokens: None }
+    }
+
+    pub fn conversation(messages: Vec<Message>, output_tokens: usize) -> Self {
+        let text = messages.iter().map(|message| message.content.as_str()).collect::<Vec<_>>().join("\n\n");
+        Self { messages, ..Self::new(Prompt::Text(text), output_tokens) }
+    }
+
+    /// In tokens or in bytes, whichever the prompt is made of.
+    pub fn size(&self) -> usize {
+        match &self.prompt {
+            Prompt::Tokens(ids) => ids.len(),
+            Prompt::Text(text) => text.len(),
+        }
+    }
+
+    /// About how many tokens it has, by no tokenizer in particular.
+    pub fn planned_tokens(&self) -> usize {
+        if matches!(self.prompt, Prompt::Text(_)) { self.size().div_ceil(4) } else { self.size() }
+    }
+
+    /// A server takes no token ids, so each becomes a word.
+    pub fn text(&self) -> String {
+        match &self.prompt {
+            Prompt::Text(text) => text.clone(),
+            Prompt::Tokens(ids) => {
+                let words: Vec<&str> = WORDS.split(' ').collect();
+                let drawn = ids.iter().map(|&id| words[id as usize % words.len()]);
+                OPENING.split(' ').chain(drawn).take(ids.len()).collect::<Vec<_>>().join(" ")
+            }
+        }
+    }
+
+    pub fn run(&self, batch_size: usize, paced: bool) -> Run {
+        Run { prompt: self.prompt.clone(), output_tokens: self.output_tokens, batch_size, paced }
+    }
+}

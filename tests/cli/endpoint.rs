@@ -1,0 +1,208 @@
+//! Endpoints against the scripted server. Times are only ever bounded from below, which a sleep guarantees.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::project::{BASELINE, Project, Run};
+use crate::server::{self, Seen};
+
+const CHECKS: &str = "checks: { ttft.p50: { budget: 60s } }";
+
+/// A project whose one scenario asks a fresh server for 4 tokens, 4 times in each of 2 rounds.
+pub fn served(endpoint: &str, scenario: &str) -> (Project, Seen) {
+    let (port, seen) = server::start(0, "");
+    let api = if endpoint.contains("api:") { "" } else { "api: openai-chat," };
+    let config = format!(
+        "version: 1\ntestbed: lab\nmeasure: {{ rounds: 2, max_rounds: 10 }}\n\
+         targets:\n  remote: {{ endpoint: {{ url: 'http://127.0.0.1:{port}', {api} {endpoint} }} }}\n\
+         scenarios:\n  chat: {{ target: remote, prompts: {{ tokens: [12] }}, output_tokens: 4, {scenario} }}\n"
+    );
+    let project = Project::empty();
+    project.write("thresholds.yaml", &config);
+    (project, seen)
+}
+
+pub fn profiled(project: &Project) -> (Run, Vec<Value>) {
+    let run = project.json("profile --out records.jsonl").exits(0);
+    (run, project.records("records.jsonl"))
+}
+
+#[test]
+fn each_api_is_timed_from_its_first_token_and_counted_from_its_usage() {
+    for (api, path) in [
+        ("openai-chat", "/v1/chat/completions"),
+        ("openai-completions", "/v1/completions"),
+        ("anthropic", "/v1/messages"),
+    ] {
+        let (project, seen) = served(&format!("api: {api}, model: 'ttft=40,chunk=2'"), CHECKS);
+        let (_, records) = profiled(&project);
+        for record in &records {
+            assert!(
+                record["ttft_ms"].as_f64().unwrap() >= 40.0 && record["gaps_ms"].as_array().unwrap().len() <= 1,
+                "{record}"
+            );
+            assert_eq!(
+                [&record["output_tokens"], &record["http_status"], &record["model"]],
+                [&json!(4), &json!(200), &json!("scripted-1")]
+            );
+        }
+        // One warm-up, and no request twice, although the server closes each connection that it promised to keep.
+        let seen = seen.lock().unwrap();
+        assert_eq!((records.len(), seen.len()), (8, 9));
+        assert!(
+            seen.iter().all(|(head, body)| head.contains(path)
+                && !head.contains("accept-encoding")
+                && body["temperature"] == 0)
+        );
+    }
+}
+
+#[test]
+fn a_kserve_model_needs_no_tokens() {
+    let (project, seen) = served(
+        "api: kserve, model: 'ttft=20', body: { inputs: [{ name: IN, data: ['{prompt}', 0] }] }",
+        "checks: { total.p50: { budget: 60s } }",
+    );
+    project.edit("thresholds.yaml", "output_tokens: 4,", "");
+    assert!(
+        profiled(&project)
+            .1
+            .iter()
+            .all(|record| record["ttft_ms"].as_f64().unwrap() >= 20.0 && record["model"] == "tensor v1")
+    );
+    let (head, body) = seen.lock().unwrap()[0].clone();
+    assert!(
+        head.starts_with("post /v2/models/ttft=20/infer")
+            && body["inputs"][0]["data"][0].as_str().unwrap().contains("story")
+    );
+    project.edit("thresholds.yaml", "total.p50", "tpot.p50");
+    project.gate("profile").exits(2).says("in one piece");
+}
+
+#[test]
+fn prompts_miss_the_prefix_cache_unless_it_is_to_be_warm() {
+    for (cache, different_starts) in [("cold", 9), ("warm", 1)] {
+        let (project, seen) = served(&format!("model: m, cache: {cache}"), CHECKS);
+        assert_eq!(profiled(&project).1[0]["cached_tokens"], 2);
+        let starts: BTreeSet<String> = seen
+            .lock()
+            .unwrap()
+            .iter()
+            .map(|(_, body)| body["messages"][0]["content"].as_str().unwrap()[..9].into())
+            .collect();
+        assert_eq!(starts.len(), different_starts);
+    }
+}
+
+#[test]
+fn headers_and_body_fields_are_sent_and_keys_are_kept_nowhere() {
+    let keys = "key_env: KEY, headers: { x-team: blue, x-other-key: { env: OTHER } }";
+    let (project, seen) = served(
+        &format!(
+            "model: 'fault=key,every=7', {keys}, max_tokens_field: max_completion_tokens, body: {{ ignore_eos: true, temperature: null }}"
+        ),
+        "checks: { ttft.p50: { budget: 60s }, error_rate: { budget: 50% } }",
+    );
+    project.gate("bless").exits(2).says("the variable KEY holds no key");
+    let with_keys = |words| Run::of(project.gate_command(words).env("KEY", "first-hush").env("OTHER", "second-hush"));
+    let runs = [with_keys("bless").exits(0), with_keys("check --out report.json --records .").exits(0)];
+    let (head, body) = seen.lock().unwrap()[0].clone();
+    assert!(
+        ["authorization: bearer first-hush", "x-other-key: second-hush", "x-team: blue"]
+            .iter()
+            .all(|line| head.contains(line))
+    );
+    assert_eq!(
+        [body.get("max_completion_tokens"), body.get("ignore_eos"), body.get("temperature")],
+        [Some(&json!(4)), Some(&json!(true)), None]
+    );
+    let written = [BASELINE, "report.json", "candidate.jsonl"].map(|path| project.read(path)).concat();
+    assert!(
+        written.contains("[secret]")
+            && !(runs.map(|run| run.stdout + &run.stderr).concat() + &written).contains("hush")
+    );
+    project.edit("thresholds.yaml", "key_env: KEY", "key_env: GITHUB_TOKEN");
+    project.gate("profile").exits(2).says("sent to no endpoint");
+}
+
+#[test]
+fn a_failing_server_never_passes() {
+    for (fault, says) in
+        [("status", "it broke"), ("event", "overloaded"), ("empty", "no token"), ("cut", "the first failure")]
+    {
+        let (project, _) = served(&format!("model: 'fault={fault},every=3'"), CHECKS);
+        let run = project.json("check").verdict("regression").says(says);
+        assert_eq!(run.check("chat", "error_rate")["verdict"], "regression");
+        project.edit("thresholds.yaml", "every=3", "every=1");
+        project.gate("check").exits(3).says("has answered no request");
+    }
+    let (project, _) = served("model: 'fault=hang', timeout: 20ms", CHECKS);
+    project.gate("check").exits(3).says("no whole answer came in 20ms");
+    let (project, _) = served("model: 'fault=status,every=2'", CHECKS);
+    project.gate("bless").exits(3).says("cannot be a baseline");
+}
+
+#[test]
+fn lengths_that_the_cap_did_not_set_are_said() {
+    for (tokens, note) in [(2, "ended_early"), (20, "cap_ignored")] {
+        assert!(profiled(&served(&format!("model: 'tokens={tokens}'"), CHECKS).0).0.has_note(note));
+    }
+}
+
+#[test]
+fn no_more_requests_are_sent_than_the_cap() {
+    let (project, seen) = served("model: m, max_requests: 5", CHECKS);
+    project.gate("profile").exits(2).says("max_requests");
+    project.gate("check").exits(3).says("max_requests");
+    assert_eq!(seen.lock().unwrap().len(), 5);
+}
+
+#[test]
+fn a_remote_service_is_held_to_stored_numbers_and_never_to_itself() {
+    let (project, _) = served("model: m", CHECKS);
+    project.gate("bless").exits(0);
+    assert_eq!(project.json("check").exits(0).report()["reference"], "stored");
+    project.edit("thresholds.yaml", "testbed:", "reference: replay\ntestbed:");
+    project.gate("check").exits(3).says("cannot be replayed");
+}
+
+/// This test binary is the server that the next test has the gate start.
+#[test]
+#[ignore = "it is a part of another test"]
+fn as_a_server() {
+    let Ok(port) = std::env::var("SCRIPTED_PORT") else { return };
+    server::start(port.parse().unwrap(), &std::fs::read_to_string("built").unwrap());
+    std::thread::sleep(std::time::Duration::from_secs(600));
+}
+
+#[test]
+fn a_served_engine_is_built_started_and_stopped_on_each_side() {
+    let start = format!(
+        "sleep 600 & echo \"child $!\" >>\"$LOG\"; exec {} --ignored --exact endpoint::as_a_server",
+        std::env::current_exe().unwrap().display()
+    );
+    let project = Project::with(
+        "version: 1\ntestbed: lab\nmeasure: { rounds: 2, max_rounds: 10, max_warm_up: 1, probe: false }\n\
+         targets:\n  served:\n    endpoint: { start: [sh, serve.sh], url: 'http://127.0.0.1:{port}/v1', api: openai-chat, model: m }\n    \
+         build: [cp, script, built]\n    env: { SCRIPTED_PORT: '{port}' }\n\
+         scenarios:\n  chat: { target: served, prompts: { tokens: [4] }, output_tokens: 2, requests: 1, checks: { ttft.p50: { tolerance: 5% } } }\n",
+    );
+    [("serve.sh", start.as_str()), ("script", "tokens=2"), (".gitignore", "built")]
+        .iter()
+        .for_each(|(path, text)| project.write(path, text));
+    project.commit();
+    project.bless();
+    project.write("script", "tokens=3");
+    assert_eq!(project.json("check --records .").report()["reference"], "replay");
+    for (side, tokens) in [("baseline.jsonl", 2), ("candidate.jsonl", 3)] {
+        assert!(project.records(side).iter().all(|record| record["output_tokens"] == tokens));
+    }
+    let is_alive = |line: &String| {
+        std::fs::read_to_string(format!("/proc/{}/stat", &line[6..])).is_ok_and(|stat| !stat.contains(") Z "))
+    };
+    let children = project.take_log();
+    assert!(children.len() > 10 && !children.iter().any(is_alive));
+    project.write("serve.sh", "echo no such weights; exit 7");
+    project.gate("profile").exits(3).says("before it was ready").says("no such weights");
+}

@@ -1,0 +1,158 @@
+//! A scripted model server on loopback. A request's `model` is its script, such as `ttft=50,gap=10`.
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | `ttft`, `gap` | Times in ms, from when the request has been read |
+//! | `spread` | The mean of an exponential time that is added to `ttft` |
+//! | `tokens`, `chunk` | The answer's length in place of the cap, and the tokens in a chunk |
+//! | `gather` | Nothing is answered until so many requests have come |
+//! | `fault`, `every` | `status`, `event`, `empty`, `cut`, `hang` or `key`, on every so manyth request |
+//! | `exact` | The last stretch before a token is spun and not slept |
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+/// Each request's head and body.
+pub type Seen = Arc<Mutex<Vec<(String, Value)>>>;
+
+/// Serves until the process ends. `script` comes before each request's own. Port 0 is any free one.
+pub fn start(port: u16, script: &str) -> (u16, Seen) {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).unwrap();
+    let (port, seen, script) = (listener.local_addr().unwrap().port(), Seen::default(), script.trim().to_owned());
+    let shared = Arc::clone(&seen);
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let (seen, script) = (Arc::clone(&shared), script.clone());
+            std::thread::spawn(move || answer(stream, &script, &seen));
+        }
+    });
+    (port, seen)
+}
+
+fn read_request(stream: &TcpStream) -> io::Result<(String, Value)> {
+    let (mut reader, mut head) = (BufReader::new(stream), String::new());
+    while reader.read_line(&mut head)? > 2 {}
+    let head = head.to_lowercase();
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    reader.read_exact(&mut body)?;
+    Ok((head, serde_json::from_slice(&body).unwrap_or_default()))
+}
+
+fn whole(mut stream: TcpStream, status: u16, body: Value) -> io::Result<()> {
+    let body = body.to_string();
+    let head =
+        format!("HTTP/1.1 {status} X\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n", body.len());
+    stream.write_all((head + &body).as_bytes())
+}
+
+fn answer(mut stream: TcpStream, usual: &str, seen: &Seen) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let (head, body) = read_request(&stream)?;
+    let start = Instant::now();
+    if head.starts_with("get") {
+        return whole(stream, 200, json!({}));
+    }
+    let path = head.split(' ').nth(1).unwrap_or_default();
+    let model = body["model"].as_str().or(path.split('/').nth(3)).unwrap_or_default();
+    let script: HashMap<&str, &str> =
+        usual.split(',').chain(model.split(',')).filter_map(|word| word.split_once('=')).collect();
+    let number = |name: &str, usual: f64| script.get(name).map_or(usual, |text| text.parse().unwrap());
+    let count = {
+        let mut seen = seen.lock().unwrap();
+        seen.push((head.clone(), body.clone()));
+        seen.len()
+    };
+    // The first request is the warm-up.
+    while count > 1 && (seen.lock().unwrap().len() as f64) <= number("gather", 0.0) {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    let fault = script.get("fault").copied().filter(|_| count % number("every", 1.0) as usize == 0).unwrap_or_default();
+    let ttft_ms = number("ttft", 0.0) - number("spread", 0.0) * uniform(count).ln();
+    let wait_for = |token: usize| {
+        let due = start + Duration::from_secs_f64((ttft_ms + number("gap", 1.0) * token as f64) / 1e3);
+        let spun = Duration::from_millis(number("exact", 0.0) as u64);
+        std::thread::sleep(due.saturating_duration_since(Instant::now() + spun));
+        while Instant::now() < due {}
+    };
+    match fault {
+        "status" => return whole(stream, 500, json!({ "error": { "message": "it broke" } })),
+        "key" => return whole(stream, 401, json!({ "error": { "message": format!("refused: {head}") } })),
+        "hang" => return stream.read(&mut [0]).map(drop),
+        _ if path.ends_with("/infer") => {
+            wait_for(0);
+            return whole(
+                stream,
+                200,
+                json!({ "model_name": "tensor", "model_version": "1", "outputs": [{ "data": [1] }] }),
+            );
+        }
+        _ => {}
+    }
+
+    // Like llama-server, it promises to keep the connection and then closes it.
+    stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: keep-alive\r\ntransfer-encoding: chunked\r\n\r\n")?;
+    let mut send = |events: &[Value]| {
+        let event = |data: &Value| format!("data: {}\n\n", data.as_str().map_or(data.to_string(), str::to_owned));
+        let text: String = events.iter().map(event).collect();
+        stream.write_all(format!("{:x}\r\n{text}\r\n", text.len()).as_bytes())
+    };
+    let cap = body["max_tokens"].as_f64().or(body["max_completion_tokens"].as_f64()).unwrap_or(16.0);
+    let tokens = if fault == "empty" { 0 } else { number("tokens", cap) as usize };
+    let (opening, token, closing) = events(path, tokens, tokens < cap as usize);
+    send(&[opening])?;
+    for index in (0..tokens).step_by(number("chunk", 1.0) as usize) {
+        wait_for(index);
+        send(std::slice::from_ref(&token))?;
+        match fault {
+            "cut" => return Ok(()),
+            "event" => return send(&[json!({ "error": { "message": "overloaded" } }), json!("[DONE]")]),
+            _ => {}
+        }
+    }
+    send(&closing)?;
+    send(&[])
+}
+
+/// What comes before the tokens, a chunk of them, and what comes after.
+fn events(path: &str, tokens: usize, stopped: bool) -> (Value, Value, Vec<Value>) {
+    if path.ends_with("/messages") {
+        let reason = if stopped { "end_turn" } else { "max_tokens" };
+        return (
+            json!({ "type": "message_start", "message": { "model": "scripted-1", "usage": { "input_tokens": 9, "output_tokens": 1 } } }),
+            json!({ "type": "content_block_delta", "delta": { "type": "text_delta", "text": " word" } }),
+            vec![
+                json!({ "type": "message_delta", "delta": { "stop_reason": reason }, "usage": { "output_tokens": tokens } }),
+                json!({ "type": "message_stop" }),
+            ],
+        );
+    }
+    let chunk =
+        |choice: Value| json!({ "object": "chat.completion.chunk", "model": "scripted-1", "choices": [choice] });
+    let usage =
+        json!({ "prompt_tokens": 9, "completion_tokens": tokens, "prompt_tokens_details": { "cached_tokens": 2 } });
+    (
+        chunk(json!({ "delta": { "role": "assistant", "content": "" } })),
+        chunk(if path.ends_with("/chat/completions") {
+            json!({ "delta": { "content": " word" } })
+        } else {
+            json!({ "text": " word" })
+        }),
+        vec![
+            chunk(json!({ "delta": {}, "finish_reason": if stopped { "stop" } else { "length" } })),
+            json!({ "object": "chat.completion.chunk", "choices": [], "usage": usage }),
+            json!("[DONE]"),
+        ],
+    )
+}
+
+/// A number between 0 and 1 that depends only on `seed`.
+fn uniform(seed: usize) -> f64 {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    ((BuildHasherDefault::<DefaultHasher>::default().hash_one(seed) >> 11) + 1) as f64 / (1_u64 << 53) as f64
+}
