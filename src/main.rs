@@ -1,5 +1,7 @@
 //! Fails the build when a language model's decode loop gets slower. `docs/architecture.md` has the map.
 
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
 mod baseline;
 mod batching;
 mod cli;

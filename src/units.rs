@@ -25,6 +25,9 @@ pub fn milliseconds(text: &str) -> Result<f64, String> {
 
 /// The milliseconds in a unit of time.
 pub fn scale(unit: &str) -> Option<f64> {
+    if unit.is_empty() {
+        return None;
+    }
     Some(match unit.to_lowercase().as_str() {
         "ns" | "nanoseconds" => 1e-6,
         "us" | "µs" | "μs" | "microseconds" => 1e-3,

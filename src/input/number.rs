@@ -80,6 +80,9 @@ impl Numbers {
             let (number, unit) = self.read(text)?;
             return moment(number, units::scale(unit).or(scale));
         }
+        // With the year first, slashes leave no doubt.
+        let dashed = text.get(4..5).filter(|sign| *sign == "/").map(|_| text.replacen('/', "-", 2));
+        let text = dashed.as_deref().unwrap_or(text);
         let in_utc =
             |_| text.parse::<jiff::civil::DateTime>().and_then(|time| jiff::tz::Offset::UTC.to_timestamp(time));
         let time = text.parse::<jiff::Timestamp>().or_else(in_utc).map_err(|_| {
@@ -149,7 +152,13 @@ mod tests {
 
     #[test]
     fn spellings_of_a_moment_agree() {
-        for text in ["2023-11-14 22:13:20.5000000", "2023-11-15T00:13:20.5+02:00", "1700000000.5", "1700000000500"] {
+        for text in [
+            "2023-11-14 22:13:20.5000000",
+            "2023-11-15T00:13:20.5+02:00",
+            "2023/11/14 22:13:20.5",
+            "1700000000.5",
+            "1700000000500",
+        ] {
             assert_eq!(Numbers::default().moment(text, None).unwrap(), 1_700_000_000_500.0, "{text}");
         }
         assert!(

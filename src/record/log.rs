@@ -5,7 +5,7 @@ use std::str::FromStr;
 use super::Record;
 use crate::error::{Error, Result};
 use crate::input::Source;
-use crate::input::table::{Column, Row, Table};
+use crate::input::table::{self, Column, Row, Table};
 use crate::units;
 
 /// Each field, then the other names under which it is found without a mapping.
@@ -85,6 +85,15 @@ fn record(row: &Row, columns: &[Option<Column>; 9]) -> Result<Record> {
     let error =
         text(error).filter(|error| !is_one_of(error, &["false", "0", "0.0", "{}", "[]", "null", "none", "n/a", "-"]));
     let outcome = match error.or(text(status).filter(|status| !is_success(status))) {
+        Some(_)
+            if [ttft, tpot, total]
+                .into_iter()
+                .filter_map(text)
+                .any(|cell| units::scale(&table::plain(&cell)).is_some()) =>
+        {
+            return Err(Error::input("this is a row of units")
+                .next("remove it, and end the columns' names in their units, as in `ttft_ms`"));
+        }
         Some(fault) => Record::failure("error", fault),
         None => match (count(output_tokens)?, milliseconds(ttft)?, milliseconds(tpot)?, milliseconds(total)?) {
             (Some(0), ..) => Record::failure("error", "the answer has no tokens"),

@@ -2,7 +2,7 @@
 
 use crate::metric::Unit;
 use crate::stats::Estimate;
-use crate::verdict::CheckResult;
+use crate::verdict::{CheckResult, Verdict};
 
 const CELLS: usize = 13;
 
@@ -31,9 +31,22 @@ impl Gauge {
             (_, _, Some(rate)) if rate.unit == Unit::PerSecond => {
                 against_budget(rate.candidate.inverse(), rate.limit?.recip())
             }
+            // It passed on the share that was seen, and not on its interval.
+            (_, _, Some(rate)) if check.verdict == Verdict::Pass && !rate.candidate.is_under(rate.limit?) => {
+                against_budget(Estimate::around(rate.candidate.value?, 0.0, 0.0), rate.limit?)
+            }
             (_, _, rate) => against_budget(rate?.candidate, rate?.limit?),
         };
         (gauge.interval != Estimate::default()).then_some(gauge)
+    }
+
+    /// Shrunk towards the limit until every known end is on the scale.
+    pub fn fitted(self) -> Self {
+        let Estimate { value, low, high } = self.interval;
+        let reach =
+            [value, low, high].into_iter().flatten().map(|position| (position - 0.5).abs() / 0.48).fold(1.0, f64::max);
+        let shrunk = |position: f64| 0.5 + (position - 0.5) / reach;
+        Self { interval: self.interval.map(shrunk), unchanged: self.unchanged.map(shrunk) }
     }
 
     /// The interval's two ends, of which an unknown one is off the scale.

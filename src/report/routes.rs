@@ -35,7 +35,7 @@ fn of_route(route: &str, facts: &RouteFacts) -> [Block; 3] {
         parts.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
     }
     let whole = |fraction: f64| format!("{:.0}%", (fraction * 100.0).round() + 0.0);
-    let signed = |time: f64| format!("{}{}", if time < 0.0 { "-" } else { "+" }, milliseconds(time.abs()));
+    let signed = |time: f64| format!("{}{}", if time < -1e-6 { "-" } else { "+" }, milliseconds(time.abs()));
     let part = |part: &Share| {
         let [moved, of_change] = [part.change_ms.map(signed), part.of_change.map(whole)].map(Option::unwrap_or_default);
         vec![name(part), milliseconds(part.tail_ms), whole(part.of_tail), moved, of_change]

@@ -128,9 +128,14 @@ fn table<'a>(checks: impl IntoIterator<Item = &'a CheckResult>) -> Block {
         let cells = vec![
             format!("`{}`", check.subject),
             check.length.map_or(check.check.clone(), |length| format!("{} ({length})", check.check)),
-            if check.no_baseline { "no baseline".into() } else { text::value(baseline, show) },
+            match (check.no_baseline, check.rounds) {
+                // A log, which has no rounds, is never compared.
+                (true, 0) => String::new(),
+                (true, _) => "no baseline".into(),
+                (false, _) => text::value(baseline, show),
+            },
             text::value(candidate, show),
-            text::value(check.shown_change(), change),
+            if check.no_baseline { String::new() } else { text::value(check.shown_change(), change) },
             interval,
             limits.join(", "),
             Gauge::of(check).map(|gauge| format!("`{}`", gauge.bar())).unwrap_or_default(),

@@ -5,6 +5,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::Scope;
 use std::time::Instant;
 
+use latency_gate_harness::protocol::PhaseTime;
+
 use super::desk::{Answer, Desk, Order, Ticket, after, milliseconds};
 use super::worker::{self, Worker};
 use crate::batching::{self, Batcher, Outcome, Settings};
@@ -109,7 +111,7 @@ fn execute(worker: &mut Worker, batch: Vec<Waiting>) -> Result<Vec<(usize, Recor
     let whole = worker::record(worker.run(&run)?);
     let own = |(ticket, lag): &Waiting| {
         let queue_ms = milliseconds(started.saturating_duration_since(ticket.scheduled));
-        let record = Record {
+        let mut record = Record {
             ttft_ms: whole.ttft_ms.map(|ttft| queue_ms + ttft),
             queue_ms: Some(queue_ms),
             send_lag_ms: Some(*lag),
@@ -118,6 +120,9 @@ fn execute(worker: &mut Worker, batch: Vec<Waiting>) -> Result<Vec<(usize, Recor
             output_hash: None,
             ..whole.cut_to(ticket.request.output_tokens).into_owned()
         };
+        if !record.phases.is_empty() {
+            record.phases.insert("queue".into(), PhaseTime { ttft_ms: queue_ms, gaps_ms: 0.0 });
+        }
         (ticket.id, record)
     };
     Ok(batch.iter().map(own).collect())

@@ -13,6 +13,7 @@ const LARGEST_SEND_LAG_MS: f64 = 5.0;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LoadSummary {
+    /// By a rate or a trace.
     pub offered: Option<f64>,
     pub throughput: Option<f64>,
     /// Of the requests that met the SLA.
@@ -31,7 +32,8 @@ pub fn summarize(records: &[&Record], sla: Option<&Sla>) -> Option<LoadSummary> 
     };
     let sizes: Vec<f64> = records.iter().filter_map(|record| Some((record.batch_size? as f64).recip())).collect();
     Some(LoadSummary {
-        offered: rate(&|round| round.len() - 1, |round| spread_ms(round, |record| record.start_ms)),
+        offered: rate(&|round| round.len() - 1, |round| spread_ms(round, |record| record.start_ms))
+            .filter(|_| records[0].open_loop),
         throughput: rate(&|round| served(round, None), serving_ms),
         goodput: sla.and_then(|sla| rate(&|round| served(round, Some(sla)), serving_ms)),
         peak_concurrency: peak_concurrency(records),
@@ -112,7 +114,7 @@ mod tests {
         let found = summarize(&records.iter().collect::<Vec<_>>(), Some(&Sla(vec![(Metric::Ttft, 500.0)]))).unwrap();
         assert_eq!(
             (found.offered, found.throughput, found.goodput, found.peak_concurrency),
-            (Some(2.0), Some(1.5), Some(1.0), 2)
+            (None, Some(1.5), Some(1.0), 2)
         );
     }
 

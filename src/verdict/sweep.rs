@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::audit::{self, Auditor};
-use super::{Report, load};
+use super::{Report, Verdict, load};
 use crate::config::{Plan, Scenario};
 use crate::error::{Error, Result};
 use crate::metric::Metric;
 use crate::record::{self, Record};
-use crate::stats::describe::{mean, median, samples_needed};
+use crate::stats::describe::{mean, quantile, samples_needed};
 
 /// The search ends when the highest good rate and the lowest bad one are this close.
 const RESOLUTION: f64 = 1.1;
 const MOST_HALVINGS: usize = 3;
-const LEAST_REQUESTS: usize = 20;
+const LEAST_REQUESTS: usize = 30;
 /// Latency that grows by more than this share of the time that passes shows a queue without end.
 const MOST_GROWTH: f64 = 0.1;
 
@@ -85,6 +85,11 @@ impl Step {
         records.iter().try_for_each(|record| auditor.add(record.request + 1, record))?;
         let mut report = auditor.finish()?;
         (report.details.audits, report.notes) = Default::default();
+        // As in `check`, a step is too short to bound a share.
+        for check in report.checks.iter_mut().filter(|check| check.is_of_a_share() && !check.leans_over_a_limit()) {
+            (check.verdict, check.reason) = (Verdict::Pass, None);
+        }
+        report.verdict = super::worst(&report.checks);
         step.times_ms = report
             .checks
             .iter()
@@ -107,11 +112,16 @@ impl Step {
 fn falls_behind(records: &[Record]) -> bool {
     let timed: Vec<(f64, f64)> =
         records.iter().filter_map(|record| record.start_ms.zip(record.value(Metric::Total))).collect();
-    // The first third is left out, since the queue starts empty.
     let third = timed.len() / 3;
-    let middle = |part: &[(f64, f64)], pick: fn(&(f64, f64)) -> f64| median(&part.iter().map(pick).collect::<Vec<_>>());
-    let growth = |pick| middle(&timed[2 * third..], pick) - middle(&timed[third..2 * third], pick);
-    third > 0 && growth(|request| request.1) > MOST_GROWTH * growth(|request| request.0)
+    let at = |part: usize, share: f64, pick: fn(&(f64, f64)) -> f64| {
+        quantile(&timed[part * third..][..third].iter().map(pick).collect::<Vec<_>>(), share)
+    };
+    // Even the quicker requests of each third are slower than most of the one before, which a cluster of arrivals does not do.
+    let grows_into = |part| {
+        at(part, 0.25, |request| request.1) - at(part - 1, 0.5, |request| request.1)
+            > MOST_GROWTH * (at(part, 0.25, |request| request.0) - at(part - 1, 0.5, |request| request.0))
+    };
+    third > 0 && grows_into(1) && grows_into(2)
 }
 
 /// Doubles the rate until it is too high, and then bisects.
@@ -205,5 +215,8 @@ mod tests {
                 .collect()
         };
         assert_eq!([0.0, 0.25].map(|growth| falls_behind(&run(growth))), [false, true]);
+        let mut cluster = run(0.0);
+        cluster[20..].iter_mut().for_each(|record| record.ttft_ms = Some(9000.0));
+        assert!(!falls_behind(&cluster));
     }
 }

@@ -48,7 +48,7 @@ pub fn for_each(source: Source, kind: Kind, mut visit: impl FnMut(Request)) -> R
         return table.for_each_row(|_, row| {
             let text = row.text(&prompt).ok_or_else(|| Error::input("the prompt is empty").next("remove the row"))?;
             let logged_tokens = length.as_ref().map_or(Ok(None), |column| row.count(column))?;
-            visit(Request { logged_tokens, ..of_text(&text) });
+            visit(Request { logged_tokens, ..of_text(text.trim()) });
             Ok(())
         });
     }

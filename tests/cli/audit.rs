@@ -56,6 +56,8 @@ fn failures_are_violations_and_what_is_missing_is_no_pass() {
     project.gate("audit log --column ttft=frist:s").exits(2).says("it has `at`, `first`");
     project.write("log", &(log(1000, 0) + &"1700000400,0.25,,11,200\n".repeat(50)));
     project.json(AUDIT).verdict("inconclusive");
+    project.write("log", "ttft_ms,status\n(ms),code\n");
+    project.gate("audit log").exits(2).says("log:2: this is a row of units");
     project.write("log", "ttft_ms\n100\n");
     project.gate("audit log").exits(3).says("has a tpot");
     project.write("log", "ttft_ms\n");

@@ -1,4 +1,4 @@
-//! A scripted model server on loopback. A request's `model` is its script, such as `ttft=50,gap=10`.
+//! A scripted model server on loopback. A request's `model` is its script: `ttft=50,gap=10` or `ttft=50+gap=10`.
 //!
 //! | Word | Meaning |
 //! |---|---|
@@ -61,7 +61,7 @@ fn answer(mut stream: TcpStream, usual: &str, seen: &Seen) -> io::Result<()> {
     let path = head.split(' ').nth(1).unwrap_or_default();
     let model = body["model"].as_str().or(path.split('/').nth(3)).unwrap_or_default();
     let script: HashMap<&str, &str> =
-        usual.split(',').chain(model.split(',')).filter_map(|word| word.split_once('=')).collect();
+        usual.split(',').chain(model.split([',', '+'])).filter_map(|word| word.split_once('=')).collect();
     let number = |name: &str, usual: f64| script.get(name).map_or(usual, |text| text.parse().unwrap());
     let count = {
         let mut seen = seen.lock().unwrap();

@@ -19,7 +19,7 @@ fn node(graph: &Graph, facts: &RouteFacts, step: &str) -> String {
     // Equal parts side by side share one figure, so they are one box.
     let side_by_side = |parts: &[Graph]| {
         let copies = |run: &[Graph]| {
-            if run.len() > 1 { group(format!("{} of", run.len()), inner(&run[0])) } else { inner(&run[0]) }
+            if run.len() > 1 { group(format!("{} times", run.len()), inner(&run[0])) } else { inner(&run[0]) }
         };
         parts.chunk_by(|a, b| a == b).map(copies).collect()
     };

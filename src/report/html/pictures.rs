@@ -22,7 +22,7 @@ pub fn checks(report: &Report) -> String {
 }
 
 fn gauge(check: &CheckResult) -> Option<String> {
-    let gauge = Gauge::of(check)?;
+    let gauge = Gauge::of(check)?.fitted();
     let x = |position: f64| format!("{:.1}%", position.clamp(0.0, 1.0) * 100.0);
     let upright = |at: f64, style: &str| format!("<line x1=\"{0}\" x2=\"{0}\" y1=\"-3\" y2=\"27\" {style}/>", x(at));
     let [low, high] = gauge.ends();
@@ -113,10 +113,10 @@ fn gaps(sides: &Sides<Summary>) -> Chart {
 
 fn by_prompt_length(sides: &Sides<Summary>) -> Chart {
     let point = |part: &crate::verdict::summary::LengthSummary| {
-        Some((part.length.min.midpoint(part.length.max) as f64, part.pools.metrics.get("ttft")?.p50.ms?))
+        Some((part.length.min.midpoint(part.length.max) as f64, part.pools.metrics.get("ttft")?.mean_ms))
     };
     Chart::new(
-        "ttft.p50 by prompt length".into(),
+        "The mean ttft by prompt length".into(),
         "prompt tokens",
         both(sides, |summary| summary.lengths.iter().filter_map(point).collect()),
     )

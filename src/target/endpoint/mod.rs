@@ -28,7 +28,7 @@ use crate::record::Record;
 use crate::workload::Request;
 
 /// What an endpoint gives as its device, which the gate cannot see.
-const DEVICE: &str = "endpoint";
+const DEVICE: &str = "a server";
 const READINESS_PULSE: Duration = Duration::from_millis(20);
 
 pub fn prepare(target: &EndpointTarget, site: Site, prepared: &mut Prepared) -> Result<()> {

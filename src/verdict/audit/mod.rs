@@ -88,7 +88,7 @@ impl<'a> Auditor<'a> {
                 "there is no request of {}{has}",
                 quoted(self.tallies.keys().copied())
             ))
-            .next("give the config's scenarios the names that the log uses"));
+            .next("check that the log has requests, under the names of the config's scenarios"));
         }
         let checks = self.plan.scenarios.iter().flat_map(|scenario| &scenario.checks);
         let risk = Looks::once().risk(checks.filter(|check| applies(check)).count());

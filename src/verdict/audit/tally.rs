@@ -189,7 +189,7 @@ impl<'a> Tally<'a> {
             // No number of requests shows that a share is zero.
             Verdict::Inconclusive if limit == 0.0 && found.value == Some(0.0) && self.untold == 0 => {}
             Verdict::Inconclusive => {
-                result.withhold_pass("the limit lies inside the interval; a longer log would settle it")
+                result.withhold_pass("the limit lies inside the interval; more requests would settle it")
             }
             _ => {
                 (result.verdict, result.reason) =
