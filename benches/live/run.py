@@ -1,7 +1,7 @@
 """Counts false alarms, misses and seconds, of the gate and its peers, on the real model.
 
 docs/benchmarks.md has the method.
-It takes over an hour. Stop it at any time: it goes on from its results file. Build nothing while it runs.
+It takes two hours. Stop it at any time: it goes on from its results file. Build nothing while it runs.
 """
 
 import argparse
