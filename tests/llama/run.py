@@ -1,0 +1,130 @@
+"""The endpoint target against a real llama-server.
+
+usage: run.py GATE FOLDER, with llama-server on PATH and f32.gguf and q8.gguf in FOLDER.
+"""
+
+import http.client
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+GATE, MODELS = (Path(argument).resolve() for argument in sys.argv[1:3])
+SERVER = "llama-server --alias smol --host 127.0.0.1 -t 1 -np 1 -c 512 --offline --no-ui".split()
+BODY = {"ignore_eos": True, "cache_prompt": False}
+
+
+def gate(folder, targets, scenario, *words):
+    scenario = {"target": next(iter(targets)), "prompts": {"tokens": [8]}, **scenario}
+    measure = {"max_warm_up": 1, "rounds": 2}
+    config = {"version": 1, "targets": targets, "scenarios": {"chat": scenario}, "measure": measure}
+    (folder / "thresholds.yaml").write_text(json.dumps(config))
+    env = {name: value for name, value in os.environ.items() if not name.startswith("GITHUB_")}
+    done = subprocess.run([GATE, *words, "--message-format=json"], cwd=folder, env=env, capture_output=True, text=True)
+    assert done.returncode in (0, 1), done.stderr
+    return json.loads(done.stdout)
+
+
+def endpoint(url, api="openai-chat", **more):
+    return {"endpoint": {"url": url, "api": api, "model": "smol", "body": BODY, **more}}
+
+
+def tpot(report):
+    return next(check for check in report["checks"] if check["check"] == "tpot.p50")
+
+
+def is_ready(port):
+    try:
+        connection = http.client.HTTPConnection("127.0.0.1", port)
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    except OSError:
+        return False
+
+
+def relay(listener, port, answers):
+    """Passes bytes on as they come, and keeps each answer, whose last chunk has the server's own timings."""
+
+    def copy(source, sink, kept):
+        try:
+            while chunk := source.recv(65536):
+                kept.append(chunk)
+                sink.sendall(chunk)
+        except OSError:
+            pass
+        sink.close()
+
+    while True:
+        client, _ = listener.accept()
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        server = socket.create_connection(("127.0.0.1", port))
+        answers.append([])
+        threading.Thread(target=copy, args=(client, server, []), daemon=True).start()
+        threading.Thread(target=copy, args=(server, client, answers[-1]), daemon=True).start()
+
+
+def own_tpot(answer):
+    """Its clock starts once the first token is sampled, so that token is not among those that it times."""
+    events = [line[6:] for line in b"".join(answer).decode().splitlines() if line.startswith("data: {")]
+    timings = json.loads(events[-1])["timings"]
+    return timings["predicted_ms"] / (timings["predicted_n"] - 1)
+
+
+def against_one_server(folder, port):
+    answers, listener = [], socket.create_server(("127.0.0.1", 0))
+    threading.Thread(target=relay, args=(listener, port, answers), daemon=True).start()
+    relayed = {"server": endpoint(f"http://127.0.0.1:{listener.getsockname()[1]}/v1")}
+    gate(folder, relayed, {"output_tokens": 32, "requests": 5}, "profile", "--out=records.jsonl")
+    records = [json.loads(line) for line in (folder / "records.jsonl").read_text().splitlines()]
+    ours = [sum(record["gaps_ms"]) / (record["output_tokens"] - 1) for record in records]
+    errors = [mine / own_tpot(answer) - 1 for mine, answer in zip(ours, answers[-len(ours) :], strict=True)]
+    print(f"TPOT against the server's own: median {statistics.median(errors):+.2%}, worst {max(errors, key=abs):+.2%}")
+    assert abs(statistics.median(errors)) < 0.03
+
+    url = f"http://127.0.0.1:{port}/v1"
+    targets = {api: endpoint(url, api) for api in ["openai-chat", "openai-completions", "anthropic"]}
+    for api, target in targets.items():
+        found = gate(folder, {api: target}, {"output_tokens": 4, "requests": 1}, "profile")["scenarios"]["chat"][
+            "candidate"
+        ]
+        assert (found["failed_requests"], found["output_tokens"]) == (0, 8), (api, found)
+    scenario = {"output_tokens": 8, "requests": 20, "checks": {"tpot.p50": {"tolerance": "5%"}}}
+    report = gate(folder, targets, scenario, "migrate", "openai-chat", "openai-chat")
+    print("the same server on both sides:", report["verdict"], tpot(report)["change"])
+    assert report["verdict"] != "regression"
+
+
+def main():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryDirectory() as scratch:
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen([*SERVER, "-m", MODELS / "q8.gguf", "--port", str(port)], **quiet) as server:
+            try:
+                while not is_ready(port):
+                    assert server.poll() is None, "llama-server ended"
+                    time.sleep(0.1)
+                against_one_server(Path(scratch), port)
+            finally:
+                server.kill()
+
+        def started(weights):
+            return endpoint(
+                "http://127.0.0.1:{port}/v1", start=[*SERVER, "-m", str(MODELS / weights), "--port", "{port}"]
+            )
+
+        targets = {"q8": started("q8.gguf"), "f32": started("f32.gguf")}
+        scenario = {"output_tokens": 8, "requests": 20, "checks": {"tpot.p50": {"tolerance": "0%"}}}
+        change = tpot(gate(Path(scratch), targets, scenario, "migrate", "q8", "f32"))["change"]
+        print("from q8_0 to f32, each started by the gate:", change)
+        # Which is the faster depends on the CPU.
+        assert change["low"] > 0 or change["high"] < 0
+
+
+main()
