@@ -131,19 +131,13 @@ fn trial(settings: Settings, arrivals_ms: &[f64], costs: &Costs, budget: Budget)
 }
 
 impl Settings {
-    /// The part of a `config.pbtxt` that tuning sets, with the queue's policy as it was.
+    /// The part of a `config.pbtxt` that tuning sets.
     pub fn to_pbtxt(&self) -> String {
         let mut lines = vec![format!("max_batch_size: {}", self.max_batch_size), "dynamic_batching {".into()];
         lines.extend((!self.preferred.is_empty()).then(|| format!("  preferred_batch_size: {:?}", self.preferred)));
         lines.push(format!("  max_queue_delay_microseconds: {:.0}", self.delay_ms * 1e3));
         lines.extend(self.preserve_ordering.then(|| "  preserve_ordering: true".into()));
-        let policy = [
-            self.policy.max_queue_size.map(|size| format!("max_queue_size: {size}")),
-            self.policy.timeout_ms.map(|time| format!("default_timeout_microseconds: {:.0}", time * 1e3)),
-            self.policy.delays.then(|| "timeout_action: DELAY".into()),
-        ];
-        let policy: Vec<String> = policy.into_iter().flatten().collect();
-        lines.extend((!policy.is_empty()).then(|| format!("  default_queue_policy {{ {} }}", policy.join(" "))));
+        lines.extend((!self.forms_ahead).then(|| "  # keep your own priorities and queue policies here".into()));
         lines.extend([
             "}".into(),
             format!("instance_group [ {{ count: {} }} ]  # keep your own `kind` and `gpus`", self.instances),

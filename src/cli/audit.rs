@@ -32,6 +32,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<Exit> {
+        self.judging.spare(&[&self.log])?;
         self.judging.conclude(global, || {
             let plan = global.plan_for(Purpose::JudgeRecords)?.narrowed_to(self.scenario.as_deref())?;
             recorded::audit(plan, &self.log, &self.columns, self.window.map(|width| width.as_secs_f64() * 1e3))

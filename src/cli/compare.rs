@@ -28,6 +28,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<Exit> {
+        self.judging.spare(&[&self.baseline, &self.candidate])?;
         self.judging.conclude(global, || {
             let plan = global.plan_for(Purpose::JudgeRecords)?.narrowed_to(self.scenario.as_deref())?;
             recorded::compare(plan, [&self.baseline, &self.candidate], self.paired, global.seed)

@@ -130,8 +130,14 @@ pub struct Judging {
 }
 
 impl Judging {
+    /// Refuses an `--out` that would replace one of the files to be judged.
+    pub fn spare(&self, inputs: &[&Path]) -> Result<()> {
+        self.out.as_ref().map_or(Ok(()), |out| files::require_apart(out, inputs))
+    }
+
     /// Runs `judge`, saves and shows its report, and gives the verdict's exit code.
     pub fn conclude(&self, global: &Global, judge: impl FnOnce() -> Result<Report>) -> Result<Exit> {
+        self.spare(&[&global.config()])?;
         let save =
             |report: &Report| self.out.as_ref().map_or(Ok(()), |path| files::write_atomically(path, &json(report)?));
         // An interrupted run must not leave an earlier run's pass behind. It also shows a bad path before the long part.

@@ -48,7 +48,9 @@ pub fn audit(plan: Plan, file: &Path, mappings: &[Mapping], window_ms: Option<f6
             Some(tool) => {
                 import(tool, source, plan)?.iter().try_for_each(|record| auditor.add(record.request + 1, record))
             }
-            None if is_ours && mappings.is_empty() => jsonl::stream(source, |line, record| auditor.add(line, &record)),
+            None if is_ours && mappings.is_empty() && !log::has_own_outcomes(&source) => {
+                jsonl::stream(source, |line, record| auditor.add(line, &record))
+            }
             None => log::stream(source, mappings, |line, record| auditor.add(line, &record)),
         }?;
         auditor.finish().map_err(|error| error.during(file.display()))
@@ -76,10 +78,10 @@ fn within_reach(mut plan: Plan, tools: &[Option<Tool>], judge: impl FnOnce(&Plan
     let mut report = judge(&plan)?;
     report.checks.extend(beyond);
     report.verdict = verdict::worst(&report.checks);
-    report.notes.extend(
-        tools
-            .iter()
-            .map(|tool| Note::info("imported", format!("Read as {}'s results. {}.", tool.name(), tool.caveat()))),
-    );
+    let order =
+        if report.details.audits.is_empty() { "" } else { " A line is a request's place in the order of starts." };
+    let imported =
+        |tool: &Tool| Note::info("imported", format!("Read as {}'s results. {}.{order}", tool.name(), tool.caveat()));
+    report.notes.extend(tools.iter().map(imported));
     Ok(report)
 }

@@ -61,7 +61,8 @@ pub fn sweep(gate: &Gate, options: &Options) -> Result<Report> {
             "Measured",
             format!("{}: {}", per_second(rate), step.shortfall.as_deref().unwrap_or("within the budgets")),
         );
-        report.notes.extend(gate.notes(&session, &[&side]));
+        // A sweep makes its own arrivals.
+        report.notes.extend(gate.notes(&session, &[&side]).into_iter().filter(|note| note.kind != "trace_sampled"));
         gate.add_details(&mut report.details, &session);
         search.add(step, report);
     }

@@ -26,8 +26,7 @@ pub struct Table {
 #[derive(Debug, Clone)]
 pub struct Column {
     pub name: String,
-    /// Other keys that a line of JSON may have it under.
-    aliases: Vec<String>,
+
     index: Option<usize>,
     /// The milliseconds in its unit of time, if that is known.
     scale: Option<f64>,
@@ -95,12 +94,7 @@ impl Table {
                     return Err(at(&self.source.path, line, Error::input(cause).next("remove or rename one")));
                 }
                 (Some((index, name)), None) => {
-                    return Ok(Some(Column {
-                        name: name.clone(),
-                        aliases: Vec::new(),
-                        index: Some(index),
-                        scale: split_unit(name).1,
-                    }));
+                    return Ok(Some(Column { name: name.clone(), index: Some(index), scale: split_unit(name).1 }));
                 }
                 _ => {}
             }
@@ -109,10 +103,9 @@ impl Table {
     }
 
     /// Like [`Self::column`], but a key of JSON Lines may also be absent from the first lines.
-    pub fn sparse_column(&self, any_of: &[&str]) -> Result<Option<Column>> {
-        let later = || Column { name: any_of[0].to_owned(), aliases: Vec::new(), index: None, scale: None };
-        let found = self.column(any_of)?.or_else(|| self.csv.is_none().then(later));
-        Ok(found.map(|column| Column { aliases: any_of.iter().map(|&name| name.to_owned()).collect(), ..column }))
+    pub fn sparse_column(&self, name: &str) -> Result<Option<Column>> {
+        let later = || Column { name: name.to_owned(), index: None, scale: None };
+        Ok(self.column(&[name])?.or_else(|| self.csv.is_none().then(later)))
     }
 
     pub fn lacks(&self, what: &str) -> Error {
@@ -226,10 +219,7 @@ impl Row<'_> {
     pub fn json(&self, column: &Column) -> Option<&Value> {
         let Cells::Json(row) = self.cells else { return None };
         let nested = || column.name.split('.').try_fold(row, |value, key| value.get(key));
-        row.get(&column.name)
-            .or_else(|| column.name.contains('.').then(nested)?)
-            .or_else(|| column.aliases.iter().find_map(|alias| row.get(alias)))
-            .filter(|value| !value.is_null())
+        row.get(&column.name).or_else(|| column.name.contains('.').then(nested)?).filter(|value| !value.is_null())
     }
 
     /// `None` for an empty cell.

@@ -100,7 +100,7 @@ impl Stage<'_> {
                     let Some((_, sent_ms)) = world.sent.remove(&node) else { continue };
                     let failed = || {
                         Error::measure(format!("a call failed: {}", record.fault()))
-                            .next("mend that, or narrow the fan-out")
+                            .next("a route is executed only with calls that succeed; mend that")
                     };
                     let ttft_ms = record.ttft_ms.filter(|_| record.succeeded()).ok_or_else(failed)?;
                     run.answered(node, sent_ms + ttft_ms, now, &mut world);

@@ -2,12 +2,16 @@
 
 use std::str::FromStr;
 
+use serde_json::Value;
+
 use super::Record;
 use crate::error::{Error, Result};
 use crate::input::Source;
 use crate::input::table::{self, Column, Row, Table};
 use crate::units;
 
+const OUTCOMES: [&[&str]; 2] =
+    [&["status", "status_code", "http_status", "success"], &["error", "error_message", "error_type", "error_code"]];
 /// Each field, then the other names under which it is found without a mapping.
 const FIELDS: [&[&str]; 9] = [
     &["ttft", "time_to_first_token"],
@@ -16,8 +20,8 @@ const FIELDS: [&[&str]; 9] = [
     &["output_tokens", "completion_tokens"],
     &["input_tokens", "prompt_tokens"],
     &["time", "timestamp", "start", "start_time"],
-    &["status", "status_code", "http_status", "success"],
-    &["error", "error_message", "error_type", "error_code"],
+    OUTCOMES[0],
+    OUTCOMES[1],
     &["scenario"],
 ];
 
@@ -47,50 +51,69 @@ impl FromStr for Mapping {
 pub fn stream(source: Source, mappings: &[Mapping], mut visit: impl FnMut(usize, Record) -> Result<()>) -> Result<()> {
     let mapped = mappings.iter().map(|mapping| mapping.column.as_str());
     let table = Table::open(source, &mapped.chain(FIELDS[..3].concat()).collect::<Vec<_>>())?;
-    let column = |names: &[&str]| match mappings.iter().rfind(|mapping| mapping.field == names[0]) {
-        Some(Mapping { column, scale, field }) => {
-            // Most lines have no error, so its key may come late. Any other name must be seen, or it is a slip.
-            let found = if *field == "error" { table.sparse_column(&[column])? } else { table.column(&[column])? };
-            let found = found.ok_or_else(|| table.lacks(&format!("`{column}`")).next("correct `--column`"))?;
-            Ok(Some(found.in_unit(*scale)))
+    let columns = |names: &[&str]| -> Result<Vec<Column>> {
+        match mappings.iter().rfind(|mapping| mapping.field == names[0]) {
+            Some(Mapping { column, scale, field }) => {
+                // Most lines have no error, so its key may come late. Any other name must be seen, or it is a slip.
+                let found = if *field == "error" { table.sparse_column(column)? } else { table.column(&[column])? };
+                let found = found.ok_or_else(|| table.lacks(&format!("`{column}`")).next("correct `--column`"))?;
+                Ok(vec![found.in_unit(*scale)])
+            }
+            // Any of them may be the one that tells of a failure: a stream can die after its 200.
+            None if OUTCOMES.contains(&names) => {
+                names.iter().filter_map(|name| table.sparse_column(name).transpose()).collect()
+            }
+            None => Ok(Vec::from_iter(table.column(names)?)),
         }
-        None if ["status", "error"].contains(&names[0]) => table.sparse_column(names),
-        None => table.column(names),
     };
-    let mut columns: [Option<Column>; 9] = Default::default();
-    for (place, names) in columns.iter_mut().zip(FIELDS) {
-        *place = column(names)?;
+    let mut found: [Vec<Column>; 9] = Default::default();
+    for (place, names) in found.iter_mut().zip(FIELDS) {
+        *place = columns(names)?;
     }
-    if columns[..3].iter().all(Option::is_none) {
+    if found[..3].iter().all(Vec::is_empty) {
         return Err(table.lacks("TTFT, TPOT or the total").next("name them, as in `--column ttft=first_token:ms`"));
     }
-    table.for_each_row(|line, row| visit(line, record(row, &columns)?))
+    table.for_each_row(|line, row| visit(line, record(row, &found)?))
 }
 
-fn record(row: &Row, columns: &[Option<Column>; 9]) -> Result<Record> {
-    let [ttft, tpot, total, output_tokens, input_tokens, time, status, error, scenario] = columns;
-    let text = |column: &Option<Column>| row.text(column.as_ref()?);
-    let milliseconds = |column: &Option<Column>| column.as_ref().map_or(Ok(None), |column| row.milliseconds(column));
-    let count = |column: &Option<Column>| column.as_ref().map_or(Ok(None), |column| row.count(column));
+/// Whether a file of JSON Lines tells of failures in a way that records do not.
+pub fn has_own_outcomes(source: &Source) -> bool {
+    let keys = OUTCOMES.concat();
+    let status_is_text = source
+        .head
+        .lines()
+        .next()
+        .and_then(|line| line.parse::<Value>().ok())
+        .is_none_or(|line| line["status"].is_null() || line["status"].is_string());
+    !status_is_text || keys.iter().any(|key| !["status", "error", "http_status"].contains(key) && source.has_key(key))
+}
+
+/// Why the row's request failed, if it did.
+fn fault(row: &Row, statuses: &[Column], errors: &[Column]) -> Option<String> {
     let is_one_of = |text: &str, words: &[&str]| words.iter().any(|word| text.trim().eq_ignore_ascii_case(word));
     let is_success = |status: &str| {
-        is_one_of(status, &["ok", "success", "successful", "succeeded", "completed", "true", "1"])
-            || status
-                .split_whitespace()
-                .next()
-                .unwrap_or_default()
-                .parse::<f64>()
-                .is_ok_and(|code| (200.0..300.0).contains(&code))
+        let code = status.split_whitespace().next().and_then(|code| code.parse::<f64>().ok());
+        code.is_some_and(|code| (200.0..300.0).contains(&code))
+            || is_one_of(status, &["ok", "success", "successful", "succeeded", "completed", "true", "1"])
     };
-    let error =
-        text(error).filter(|error| !is_one_of(error, &["false", "0", "0.0", "{}", "[]", "null", "none", "n/a", "-"]));
-    let outcome = match error.or(text(status).filter(|status| !is_success(status))) {
-        Some(_)
-            if [ttft, tpot, total]
-                .into_iter()
-                .filter_map(text)
-                .any(|cell| units::scale(&table::plain(&cell)).is_some()) =>
-        {
+    let is_no_error =
+        |error: &str| is_one_of(error, &["false", "no", "0", "0.0", "{}", "[]", "null", "none", "n/a", "-"]);
+    let error = errors.iter().filter_map(|column| row.text(column)).find(|error| !is_no_error(error));
+    error
+        .or_else(|| statuses.iter().filter_map(|column| row.text(column)).find(|status| !is_success(status)))
+        .map(Into::into)
+}
+
+fn record(row: &Row, columns: &[Vec<Column>; 9]) -> Result<Record> {
+    let [ttft, tpot, total, output_tokens, input_tokens, time, statuses, errors, scenario] =
+        columns.each_ref().map(Vec::as_slice);
+    let text = |columns: &[Column]| row.text(columns.first()?);
+    let milliseconds = |columns: &[Column]| columns.first().map_or(Ok(None), |column| row.milliseconds(column));
+    let count = |columns: &[Column]| columns.first().map_or(Ok(None), |column| row.count(column));
+    let has_units =
+        || [ttft, tpot, total].into_iter().filter_map(text).any(|cell| units::scale(&table::plain(&cell)).is_some());
+    let outcome = match fault(row, statuses, errors) {
+        Some(_) if has_units() => {
             return Err(Error::input("this is a row of units")
                 .next("remove it, and end the columns' names in their units, as in `ttft_ms`"));
         }
@@ -110,7 +133,7 @@ fn record(row: &Row, columns: &[Option<Column>; 9]) -> Result<Record> {
     let record = Record {
         scenario: text(scenario).map(|name| name.trim().to_owned()).unwrap_or_default(),
         input_tokens: count(input_tokens)?,
-        start_ms: time.as_ref().map_or(Ok(None), |column| row.moment(column))?,
+        start_ms: time.first().map_or(Ok(None), |column| row.moment(column))?,
         ..outcome
     };
     record.defect().map_or(Ok(record), |defect| Err(Error::input(defect).next("check the columns and their units")))

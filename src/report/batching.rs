@@ -59,7 +59,11 @@ pub fn of_tuning(tuning: &Tuning, warnings: &[String]) -> Vec<Block> {
         ),
     };
     let row = |lead: Vec<String>, trial: &Trial| {
-        let outcome = if trial.meets_budget { "met" } else { "missed" };
+        let outcome = match trial.latency_ms {
+            _ if trial.meets_budget => "met",
+            Some(time) if time <= tuning.budget_ms => "too close",
+            _ => "missed",
+        };
         let cells =
             [lead, vec![or_absent(trial.latency_ms, milliseconds)], work(&trial.figures).into(), vec![outcome.into()]]
                 .concat();
@@ -81,6 +85,10 @@ pub fn of_tuning(tuning: &Tuning, warnings: &[String]) -> Vec<Block> {
         .map(|trial| ("current", trial))
         .chain([("best", best)])
         .chain(tuning.alternatives.iter().map(|trial| ("other", trial)));
+    let next = match best.meets_budget {
+        true => "Next: paste this into the config.pbtxt, and confirm it by measuring.",
+        false => "Next: raise `--max-instances` or the budget, or measure the costs of larger batches.",
+    };
     let latency = format!(">{statistic}");
     let titles = |lead: &[&'static str]| [lead, &[latency.as_str()], &WORK_TITLES, &["budget"]].concat();
     vec![
@@ -89,8 +97,8 @@ pub fn of_tuning(tuning: &Tuning, warnings: &[String]) -> Vec<Block> {
         Block::Paragraph("The best settings, from a quarter of this load to three times it:".into()),
         Block::table(&titles(&[]), tuning.by_load.iter().map(|trial| row(Vec::new(), trial))),
         remarks(warnings),
-        Block::Paragraph("Next: paste this into the config.pbtxt, and confirm it by measuring.".into()),
-        Block::Verbatim(tuning.pbtxt.clone()),
+        Block::Paragraph(next.into()),
+        Block::Verbatim(if best.meets_budget { tuning.pbtxt.clone() } else { String::new() }),
     ]
 }
 

@@ -23,8 +23,8 @@ fn name(part: &Share) -> String {
 fn of_route(route: &str, facts: &RouteFacts) -> [Block; 3] {
     let [independent, together] = [facts.independent_ms, facts.together_ms].map(|time| or_absent(time, milliseconds));
     let summary = format!(
-        "`{route}`: total.p{} is {independent} with independent calls, which is what is gated, and {together} with calls \
-         that are slow together. A run makes {} calls, and has a {} chance of meeting at least one call's p99.",
+        "`{route}`: total.p{} is {independent} with independent calls, as checks take them, and {together} with calls \
+         that are slow together, which is not gated. A run makes {} calls, and has a {} chance of meeting at least one call's p99.",
         facts.percentile,
         (facts.mean_calls * 10.0).round() / 10.0,
         share(facts.p99_chance),

@@ -67,6 +67,8 @@ pub struct Anatomy {
     /// Over all runs.
     pub mean_calls: f64,
     pub p99_chance: f64,
+    /// The share of runs in which a timeout passed.
+    pub fallbacks: f64,
 }
 
 /// Of the runs at or past the quantile `share`, with `count` runs drawn from each block.
@@ -77,10 +79,11 @@ pub fn anatomy(graph: &Graph, blocks: &[Calls], share: f64, count: usize, seed: 
             simulate(&circuit, calls, Draws { count, seed: seed.wrapping_add(block), together: false }, &mut *see);
         }
     };
-    let (mut totals, mut calls, mut chances) = (Vec::new(), 0, 0.0);
+    let (mut totals, mut calls, mut chances, mut fallbacks) = (Vec::new(), 0, 0.0, 0.0);
     over_all(&mut |run, total| {
         totals.push(total);
         calls += run.calls_made;
+        fallbacks += f64::from(run.fell_back);
         chances += 1.0 - 0.99_f64.powi(run.calls_made as i32);
     });
     let least = (!totals.is_empty()).then(|| quantile(&totals, share))?;
@@ -91,6 +94,7 @@ pub fn anatomy(graph: &Graph, blocks: &[Calls], share: f64, count: usize, seed: 
         waiting_ms: 0.0,
         mean_calls: calls as f64 / totals.len() as f64,
         p99_chance: chances / totals.len() as f64,
+        fallbacks: fallbacks / totals.len() as f64,
     };
     let mut book = |spent, time: f64| match spent {
         Spent::Call { place } => found.calls_ms[place].1 += time * weight,

@@ -52,12 +52,13 @@ pub struct Run<'c, 'a> {
     /// For each scenario with a capacity, the calls in flight and those that wait.
     queues: Vec<(usize, VecDeque<usize>)>,
     pub(super) calls_made: usize,
+    pub(super) fell_back: bool,
 }
 
 impl<'c, 'a> Run<'c, 'a> {
     pub fn new(circuit: &'c Circuit<'a>) -> Self {
         let queues = vec![Default::default(); circuit.capacities.len()];
-        Self { circuit, states: vec![State::default(); circuit.nodes.len()], queues, calls_made: 0 }
+        Self { circuit, states: vec![State::default(); circuit.nodes.len()], queues, calls_made: 0, fell_back: false }
     }
 
     /// Begins anew: chooses the branches, and shows `may_call` each call that could be made.
@@ -66,7 +67,7 @@ impl<'c, 'a> Run<'c, 'a> {
     pub fn prepare(&mut self, random: &mut ChaCha8Rng, may_call: &mut impl FnMut(usize, Call<'a>, &mut ChaCha8Rng)) {
         self.states.fill(State::default());
         self.queues.iter_mut().for_each(|(in_flight, waiting)| (*in_flight, ()) = (0, waiting.clear()));
-        self.calls_made = 0;
+        (self.calls_made, self.fell_back) = (0, false);
         self.choose(0, random, may_call);
     }
 
@@ -109,6 +110,7 @@ impl<'c, 'a> Run<'c, 'a> {
             _ if self.states[node].phase != Phase::Active => return,
             Kind::Hedge(_) => self.start(children[1], now, world),
             Kind::Timeout(_) => {
+                self.fell_back = true;
                 self.cancel(children[0], world);
                 self.start(children[1], now, world);
             }

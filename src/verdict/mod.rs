@@ -99,13 +99,17 @@ impl<'a> Trial<'a> {
 
     /// Puts judged checks into a report, with summaries and with what the records give cause to say.
     pub fn report(&self, checks: Vec<CheckResult>, mut notes: Vec<Note>) -> Report {
-        notes.extend(notes::of(self).into_iter().chain(routes::notes(self)));
-        Report { details: self.summaries(), ..Report::new(checks, notes) }
+        let details = self.summaries();
+        notes.extend(notes::of(self).into_iter().chain(routes::notes(self, &details)));
+        Report { details, ..Report::new(checks, notes) }
     }
 
     /// The figures of every check, with no verdict and so with no need for a baseline.
     pub fn overview(&self, mut notes: Vec<Note>) -> Overview {
-        notes.extend(notes::of(&Trial { baseline: Baseline::None, ..*self }).into_iter().chain(routes::notes(self)));
+        let details = self.summaries();
+        notes.extend(
+            notes::of(&Trial { baseline: Baseline::None, ..*self }).into_iter().chain(routes::notes(self, &details)),
+        );
         let risk = self.risk();
         let value = |(name, check): (&'a str, &Check)| {
             let result = check::judge(self, self.subject(name), check, risk);
@@ -120,7 +124,7 @@ impl<'a> Trial<'a> {
             version: REPORT_VERSION,
             values: self.plan.checks().filter(|(_, check)| check.name.metric.is_time()).map(value).collect(),
             notes,
-            details: self.summaries(),
+            details,
         }
     }
 

@@ -3,16 +3,19 @@
 use serde::{Deserialize, Serialize};
 
 use super::series::{Side, Subject, Way};
-use super::{Note, Overview, Trial, load};
+use super::{Details, Note, Overview, Sides, Trial, load};
 use crate::config::Route;
 use crate::metric::{Metric, Statistic};
 use crate::record::Record;
 use crate::route::{self, Anatomy, Graph};
 use crate::stats::Estimate;
+use crate::text::{change, or_absent, share};
 
 const USUAL_PERCENTILE: f64 = 95.0;
 /// Composed and executed figures further apart than this are worth a warning.
 const AGREEMENT: f64 = 0.05;
+/// Of a route's runs.
+const OFTEN: f64 = 0.25;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RouteFacts {
@@ -26,6 +29,8 @@ pub struct RouteFacts {
     pub mean_calls: f64,
     /// That at least one call of a run is past its own p99.
     pub p99_chance: f64,
+    /// The share of runs in which a timeout passed, which caps their time and hides what is slow.
+    pub fallbacks: Sides<f64>,
     pub shares: Vec<Share>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub executed: Vec<Executed>,
@@ -67,7 +72,7 @@ pub fn facts(trial: &Trial, route: &Route) -> Option<RouteFacts> {
         });
     let percentile = checked.reduce(f64::max).unwrap_or(USUAL_PERCENTILE);
     let anatomy = |side: Side| side.has(subject).then(|| side.anatomy(subject, percentile / 100.0))?;
-    let now = anatomy(trial.candidate)?;
+    let (before, now) = (trial.baseline_side().and_then(anatomy), anatomy(trial.candidate)?);
     let name = Metric::Total.at(Statistic::Percentile(percentile));
     Some(RouteFacts {
         graph: trial.candidate.graphs.get(&route.name)?.clone(),
@@ -76,7 +81,8 @@ pub fn facts(trial: &Trial, route: &Route) -> Option<RouteFacts> {
         together_ms: trial.candidate.route_value(subject, name, route::draw_together),
         mean_calls: now.mean_calls,
         p99_chance: now.p99_chance,
-        shares: shares(&now, trial.baseline_side().and_then(anatomy).as_ref()),
+        shares: shares(&now, before.as_ref()),
+        fallbacks: Sides { baseline: before.map(|before| before.fallbacks), candidate: Some(now.fallbacks) },
         executed: Vec::new(),
     })
 }
@@ -121,9 +127,18 @@ fn shares(now: &Anatomy, before: Option<&Anatomy>) -> Vec<Share> {
     shares
 }
 
-/// Warnings about fan-outs that are wider than anything measured.
-pub fn notes(trial: &Trial) -> Vec<Note> {
-    let mut notes = Vec::new();
+fn fallback_note((route, facts): (&String, &RouteFacts)) -> Option<Note> {
+    let (before, now) = (facts.fallbacks.baseline, facts.fallbacks.candidate?);
+    (now > OFTEN || before.is_some_and(|before| now > before + OFTEN / 5.0)).then(|| {
+  let before = before.map(|before| format!(", against {} in the baseline", share(before))).unwrap_or_default();
+  let message = format!("`{route}` takes a timeout's fallback in {} of its runs{before}; its time does not show how slow those calls are.", share(now));
+  Note::warning("falls_back", message)
+ })
+}
+
+/// Warnings about timeouts that often pass, and fan-outs that are wider than anything measured.
+pub fn notes(trial: &Trial, details: &Details) -> Vec<Note> {
+    let mut notes: Vec<Note> = details.routes.iter().filter_map(fallback_note).collect();
     for (route, graph) in trial.candidate.graphs.iter().filter(|(name, _)| trial.candidate.has(trial.subject(name))) {
         for (scenario, width) in graph.widths() {
             let requests = trial.plan.scenario(scenario).and_then(|found| found.requests.as_ref());
@@ -158,7 +173,7 @@ pub fn add_executed(trial: &Trial, executed: &[Record], overview: &mut Overview)
             if error.is_some_and(|error| error.abs() > AGREEMENT) {
                 let message = format!(
                     "`{name}` {check} is composed {} off its real runs; more runs narrow that, unless calls slow each other or queue without a `capacity`.",
-                    crate::text::or_absent(error, crate::text::change)
+                    or_absent(error, change)
                 );
                 overview.notes.push(Note::warning("composition_differs", message));
             }

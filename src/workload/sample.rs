@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::redact::Redactor;
 use super::{Message, Request, prompt_file};
 use crate::error::{Error, Result};
+use crate::files;
 use crate::input::Source;
 
 #[derive(Serialize)]
@@ -29,6 +30,9 @@ pub struct Sample {
 
 /// Reads the log twice, and so holds only the prompts that it chooses.
 pub fn sample(log: &Path, column: Option<&str>, count: usize, patterns: &[Regex], seed: u64) -> Result<Sample> {
+    if files::is_stream(log) {
+        return Err(Error::input(format!("{} cannot be read twice", log.display())).next("give a file, and not a pipe"));
+    }
     let mut sizes = Vec::new();
     prompt_file::for_each(Source::open(log)?, prompt_file::Kind::Log(column), |request| sizes.push(request.size()))?;
     let places = stratified(&sizes, count, seed);
@@ -38,8 +42,8 @@ pub fn sample(log: &Path, column: Option<&str>, count: usize, patterns: &[Regex]
         place += 1;
     })?;
     if chosen.is_empty() || chosen.len() < places.len() {
-        return Err(Error::input(format!("{} holds no prompts, or cannot be read twice", log.display()))
-            .next("give a file with one request a line, and not a pipe"));
+        return Err(Error::input(format!("{} holds no prompts, or changed while it was read", log.display()))
+            .next("give a file with one request a line"));
     }
     chosen.sort_by_key(Request::size);
     let mut redactor = Redactor::new(patterns);

@@ -85,3 +85,22 @@ fn nested_json_and_the_monitors_records_are_read() {
     monitor.drain_records(std::fs::File::create(project.root.join("log")).unwrap()).unwrap();
     assert_eq!(project.json("audit log").check("chat", "sla")["rate"], nested.check("chat", "sla")["rate"]);
 }
+
+#[test]
+fn any_column_can_tell_of_a_failure_and_the_log_is_never_written_over() {
+    let project = project();
+    let late = r#"{"scenario":"chat","round":0,"ttft_ms":1,"tpot_ms":1,"success":true}"#.to_owned() + "\n";
+    for log in [
+        "ttft_ms,tpot_ms,status_code,success\n".to_owned()
+            + &"1,1,200 OK,true\n".repeat(400)
+            + &"1,1,200,false\n".repeat(50),
+        late.repeat(400) + &late.replace('}', r#","error_code":7}"#).repeat(50),
+    ] {
+        project.write("log", &log);
+        assert_eq!(project.json("audit log").verdict("regression").report()["audits"]["chat"]["failed"], 50);
+        for out in ["log", "thresholds.yaml"] {
+            project.gate(&format!("audit log --out {out}")).exits(2).says("would be replaced");
+        }
+        assert_eq!(project.read("log"), log);
+    }
+}

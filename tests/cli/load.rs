@@ -151,7 +151,9 @@ fn a_route_is_executed_with_its_queues_and_cancellations() {
     let (project, seen) = served("model: 'ttft=20'", "capacity: 1, requests: 1");
     let graph = "{ sequence: [{ parallel: [{ call: chat }, { call: chat }] }, { timeout: { after: 1ms, try: { delay: 1h }, fallback: { call: chat } } }] }";
     project.edit("thresholds.yaml", "targets:", &format!("routes: {{ answer: {{ graph: {graph} }} }}\ntargets:"));
-    let executed = project.json("execute answer --runs 6").exits(0).report()["routes"]["answer"]["executed"][0].clone();
+    let run = project.json("execute answer --runs 6").exits(0);
+    assert!(run.has_note("falls_back"));
+    let executed = run.report()["routes"]["answer"]["executed"][0].clone();
     assert!(
         number(&executed["executed_ms"], "value") >= 70.0 && number(&executed, "composed_ms") >= 70.0,
         "{executed}"

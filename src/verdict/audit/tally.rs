@@ -123,19 +123,19 @@ impl<'a> Tally<'a> {
             .filter(|_| metric == Metric::Sla)
             .flat_map(|sla| sla.0.iter().map(|&(metric, _)| metric));
         let lacking = needed.chain(metric.is_time().then_some(metric)).find(|&metric| self.pool(metric).is_none());
-        if let Some(lacking) = lacking.filter(|_| self.failed < self.requests || metric.is_time()) {
-            let why = self
-                .first_fault
-                .as_ref()
-                .filter(|_| self.failed == self.requests)
-                .map(|fault| format!("; {fault}"))
-                .unwrap_or_default();
+        if let Some(fault) = self.first_fault.as_ref().filter(|_| self.failed == self.requests && metric.is_time()) {
             return Err(Error::measure(format!(
-                "no request of `{}` has a {}{why}",
-                self.scenario.name,
-                lacking.name()
+                "all {} requests of `{}` failed; {fault}",
+                self.requests, self.scenario.name
             ))
-            .next("name its column with `--column`; TPOT also follows from TTFT, the total and the output tokens"));
+            .next(
+                "if that is no failure, name the right column with `--column status=NAME` or `--column error=NAME`",
+            ));
+        } else if let Some(lacking) = lacking.filter(|_| self.failed < self.requests) {
+            return Err(Error::measure(format!("no request of `{}` has a {}", self.scenario.name, lacking.name()))
+                .next(
+                    "name its column with `--column`; TPOT also follows from TTFT, the total and the output tokens",
+                ));
         }
         let mut result =
             CheckResult { no_baseline: true, tolerance: None, ..CheckResult::of(&self.scenario.name, check) };
