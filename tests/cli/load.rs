@@ -103,6 +103,25 @@ fn a_batcher_runs_real_batches_on_its_warmed_instances() {
 }
 
 #[test]
+fn preserved_ordering_holds_an_answer_behind_a_slower_one() {
+    let ends_in_order = |preserve: bool| {
+        let project = batched("load: { concurrency: 2 }");
+        project.edit("thresholds.yaml", "tokens: [8]", "tokens: [4, 8]");
+        project.edit("thresholds.yaml", "requests: 2", "requests: 8");
+        project.set("SHORT_TTFT=600000");
+        let batching = format!("dynamic_batching {{ preserve_ordering: {preserve} }}");
+        project.write("config.pbtxt", &format!("max_batch_size: 1 instance_group {{ count: 2 }} {batching}"));
+        let mut records = profiled(&project).1;
+        records.retain(|record| record["round"] == 0);
+        records.sort_by(|left, right| number(left, "start_ms").total_cmp(&number(right, "start_ms")));
+        assert!(records.len() >= 8);
+        let first_token_ms = |record| number(record, "start_ms") + number(record, "ttft_ms");
+        records.windows(2).all(|pair| first_token_ms(&pair[0]) <= first_token_ms(&pair[1]) + 1.0)
+    };
+    assert_eq!([true, false].map(ends_in_order), [true, false]);
+}
+
+#[test]
 fn each_side_batches_by_its_own_file() {
     let project = batched("");
     project.edit("config.pbtxt", "60000000", "0");
