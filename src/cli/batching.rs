@@ -4,7 +4,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use serde::Serialize;
 
-use super::Global;
+use super::{Global, example};
 use crate::batching::simulate::simulate;
 use crate::batching::tune::{Budget, tune};
 use crate::error::Result;
@@ -17,7 +17,7 @@ use crate::{files, input, units};
 pub enum Command {
     /// Run arrivals through a config's batcher, in simulated time
     #[command(
-        after_help = "Example:\n  cargo latency-gate batching simulate config.pbtxt --arrivals times.txt --costs costs.csv --out records.jsonl"
+        after_help = example("batching simulate config.pbtxt --arrivals times.txt --costs costs.csv --out records.jsonl")
     )]
     Simulate {
         #[command(flatten)]
@@ -33,7 +33,7 @@ pub enum Command {
     },
     /// Search the delay, the sizes and the instance count for a load and a budget
     #[command(
-        after_help = "Example:\n  cargo latency-gate batching tune config.pbtxt --rate 80/s --costs costs.csv --budget p99=250ms"
+        after_help = example("batching tune config.pbtxt --rate 80/s --costs costs.csv --budget p99=250ms")
     )]
     Tune {
         #[command(flatten)]

@@ -1,12 +1,9 @@
-use std::path::PathBuf;
-
 use super::Global;
-use super::global::{Judging, keep_records};
+use super::global::{Judging, Keeping};
 use crate::error::{Exit, Result};
 use crate::gate::check::{self, Options};
 use crate::gate::pull_request::PullRequest;
 use crate::github::Event;
-
 use crate::verdict::Report;
 use crate::verdict::shard::Shard;
 
@@ -28,9 +25,8 @@ pub struct Args {
     /// Measure only this machine's share of the scenarios, for `merge` to judge
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
-    /// Write baseline.jsonl and candidate.jsonl into this folder
-    #[arg(long, value_name = "FOLDER")]
-    records: Option<PathBuf>,
+    #[command(flatten)]
+    keeping: Keeping,
     #[command(flatten)]
     judging: Judging,
 }
@@ -61,7 +57,7 @@ impl Args {
         let outcome = global.gate(plan).and_then(|gate| check::check(&gate.on_shard(self.shard), &options));
         let (report, records) =
             outcome.map_err(|error| options.pull_request.iter().fold(error, |error, found| found.explain(error)))?;
-        keep_records(self.records.as_deref(), &records);
+        self.keeping.keep(&records);
         Ok(report)
     }
 }

@@ -162,11 +162,20 @@ impl Judging {
     }
 }
 
-/// Writes both sides' records into a folder. The verdict stands whether or not they could be kept.
-pub fn keep_records(folder: Option<&Path>, records: &[Vec<Record>; 2]) {
-    let Some(folder) = folder else { return };
-    for (name, records) in ["baseline.jsonl", "candidate.jsonl"].into_iter().zip(records) {
-        jsonl::write(&folder.join(name), records).unwrap_or_else(console::warn);
+#[derive(clap::Args)]
+pub struct Keeping {
+    /// Write baseline.jsonl and candidate.jsonl into this folder
+    #[arg(long, value_name = "FOLDER")]
+    records: Option<PathBuf>,
+}
+
+impl Keeping {
+    /// The verdict stands whether or not its records could be kept.
+    pub fn keep(&self, records: &[Vec<Record>; 2]) {
+        let Some(folder) = &self.records else { return };
+        for (name, records) in ["baseline.jsonl", "candidate.jsonl"].into_iter().zip(records) {
+            jsonl::write(&folder.join(name), records).unwrap_or_else(console::warn);
+        }
     }
 }
 

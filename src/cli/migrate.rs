@@ -1,7 +1,5 @@
-use std::path::PathBuf;
-
 use super::Global;
-use super::global::{Judging, keep_records};
+use super::global::{Judging, Keeping};
 use crate::error::{Exit, Result};
 use crate::gate::migrate;
 
@@ -21,9 +19,8 @@ pub struct Args {
     #[arg(long, value_name = "TOKENS", value_delimiter = ',')]
     at: Vec<usize>,
 
-    /// Write baseline.jsonl and candidate.jsonl into this folder
-    #[arg(long, value_name = "FOLDER")]
-    records: Option<PathBuf>,
+    #[command(flatten)]
+    keeping: Keeping,
 
     #[command(flatten)]
     judging: Judging,
@@ -36,7 +33,7 @@ impl Args {
             migrate::on_target(&plan, &self.from)?;
             let gate = global.gate(migrate::on_target(&plan, &self.to)?)?;
             let (report, records) = migrate::migrate(gate, [&self.from, &self.to], &self.at)?;
-            keep_records(self.records.as_deref(), &records);
+            self.keeping.keep(&records);
             Ok(report)
         })
     }
