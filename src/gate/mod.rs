@@ -128,8 +128,12 @@ impl Gate {
             .iter()
             .map(|(name, workload)| (name, session.rounds * workload.requests.len(), workload.traced()));
         let played = played.filter(|(_, sent, all)| sent < all).map(|(name, sent, all)| {
- Note::info("trace_sampled", format!("`{name}` played at most {sent} of its trace's {all} arrivals, in stretches spread over it; `requests` sets their length."))
-});
+            let message = format!(
+                "`{name}` played at most {sent} of its trace's {all} arrivals, in stretches spread over it; \
+                 `requests` sets their length."
+            );
+            Note::info("trace_sampled", message)
+        });
         let mut notes = Vec::new();
         for note in sides.iter().flat_map(|side| side.notes()).chain(sampled).chain(played).chain(session.notes()) {
             if !notes.contains(&note) {

@@ -63,8 +63,13 @@ fn serving_ms(round: &[&Record]) -> Option<f64> {
     if round[0].open_loop && stream_ms > 0.0 {
         return Some(stream_ms * round.len() as f64 / (round.len() - 1) as f64);
     }
-    let first = round.iter().filter_map(|record| record.start_ms).reduce(f64::min)?;
-    Some(round.iter().filter_map(|record| end_ms(record)).reduce(f64::max)? - first)
+    window_ms(round).map(|[first, last]| last - first)
+}
+
+/// The first start and the last end.
+pub fn window_ms(records: &[&Record]) -> Option<[f64; 2]> {
+    let first = records.iter().filter_map(|record| record.start_ms).reduce(f64::min)?;
+    Some([first, records.iter().filter_map(|record| end_ms(record)).reduce(f64::max)?])
 }
 
 /// The inverse of a round's throughput, or with an SLA of its goodput. A round with none counts as half a request.

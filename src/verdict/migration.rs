@@ -123,11 +123,7 @@ pub fn of(trial: &Trial, scenario: &str, setting: &Setting) -> Option<Migration>
             candidate_ms: new.at(output_tokens),
         })
     };
-    let all = || sides.into_iter().flat_map(|side| side.all_of(scenario));
-    let window_ms = all()
-        .filter_map(|record| record.start_ms)
-        .reduce(f64::min)
-        .zip(all().filter_map(load::end_ms).reduce(f64::max));
+    let all: Vec<_> = sides.into_iter().flat_map(|side| side.all_of(scenario)).collect();
     let load = trial.plan.scenario(scenario)?.requests.as_ref()?.load.as_ref();
     Some(Migration {
         sides: Sides {
@@ -141,7 +137,7 @@ pub fn of(trial: &Trial, scenario: &str, setting: &Setting) -> Option<Migration>
         crossover_tokens: lines.and_then(|(old, new)| old.crosses(new)),
         measured_tokens: sides.into_iter().filter_map(|side| answered(side).into_iter().max()).min().unwrap_or(0),
         load: load.map_or("one request at a time".into(), |load| load.describe()),
-        window_ms: window_ms.map(<[f64; 2]>::from),
+        window_ms: load::window_ms(&all),
         medians,
     })
 }

@@ -130,10 +130,14 @@ fn shares(now: &Anatomy, before: Option<&Anatomy>) -> Vec<Share> {
 fn fallback_note((route, facts): (&String, &RouteFacts)) -> Option<Note> {
     let (before, now) = (facts.fallbacks.baseline, facts.fallbacks.candidate?);
     (now > OFTEN || before.is_some_and(|before| now > before + OFTEN / 5.0)).then(|| {
-  let before = before.map(|before| format!(", against {} in the baseline", share(before))).unwrap_or_default();
-  let message = format!("`{route}` takes a timeout's fallback in {} of its runs{before}; its time does not show how slow those calls are.", share(now));
-  Note::warning("falls_back", message)
- })
+        let before = before.map(|before| format!(", against {} in the baseline", share(before))).unwrap_or_default();
+        let message = format!(
+            "`{route}` takes a timeout's fallback in {} of its runs{before}; its time does not show how slow \
+             those calls are.",
+            share(now)
+        );
+        Note::warning("falls_back", message)
+    })
 }
 
 /// Warnings about timeouts that often pass, and fan-outs that are wider than anything measured.

@@ -179,10 +179,11 @@ pub fn qualify(result: &mut CheckResult, trial: &Trial, subject: Subject, check:
 
 /// Whether a failure is by less than the gate's own lateness in sending, which latency includes.
 fn is_explained_by_lag(result: &CheckResult, trial: &Trial, subject: Subject, check: &Check) -> bool {
-    let is_candidate =
-        result.verdict == Verdict::Regression && check.name.metric.is_time() && check.name.metric != Metric::SendLag;
+    if result.verdict != Verdict::Regression || !check.name.metric.is_time() || check.name.metric == Metric::SendLag {
+        return false;
+    }
     let lag = load::client_lag(trial.candidate.all_of(subject.name).collect::<Vec<_>>().into_iter())
-        .filter(|lag| is_candidate && lag.matters);
+        .filter(|lag| lag.matters);
     let over_budget = result.budget.and_then(|budget| Some(budget.candidate_ms.low? - budget.limit_ms));
     let over_tolerance =
         || Some((result.figures.change?.low? - result.tolerance?) * result.figures.baseline_ms?.value?);
