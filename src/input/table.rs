@@ -83,6 +83,11 @@ impl Table {
         Ok(Self { source, names, csv: Some(csv) })
     }
 
+    /// Whether [`Self::open`] would succeed, without using the source up.
+    pub fn can_open(source: &Source, expected: &[&str]) -> bool {
+        Self::open(Source::of_text(&source.path, source.head.clone()), expected).is_ok()
+    }
+
     /// The column with the first of these names that the table has, with or without a unit.
     pub fn column(&self, any_of: &[&str]) -> Result<Option<Column>> {
         for wanted in any_of {

@@ -40,7 +40,7 @@ pub fn for_each(source: Source, kind: Kind, mut visit: impl FnMut(Request)) -> R
     let first_line = source.head.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
     let is_json = source.has_extension(&["jsonl", "ndjson", "json"])
         || source.is_json() && (is_log || from_json(first_line, &names).is_ok());
-    let has_header = || Table::open(Source::of_text(&source.path, source.head.clone()), &names).is_ok();
+    let has_header = || Table::can_open(&source, &names);
     if !is_json && (column.is_some() || source.has_extension(&["csv", "tsv"]) && (is_log || has_header())) {
         let table = Table::open(source, &names)?;
         let prompt = table.column(&names)?.ok_or_else(|| table.lacks("the prompt"))?;

@@ -31,7 +31,7 @@ pub fn read(path: &Path) -> Result<Vec<Arrival>> {
 
 fn parse(source: Source) -> Result<Vec<Arrival>> {
     let mut arrivals = Vec::new();
-    if Table::open(Source::of_text(&source.path, source.head.clone()), &TIME_NAMES).is_err() {
+    if !Table::can_open(&source, &TIME_NAMES) {
         let (numbers, mut title, mut scale) = (Numbers::default(), String::new(), 1.0);
         source.for_each_line(|_, line| {
             let is_text = line.trim_start().starts_with(|c: char| c.is_alphabetic() || c == '#')
