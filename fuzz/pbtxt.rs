@@ -10,22 +10,18 @@
 mod batching;
 #[path = "../src/error.rs"]
 mod error;
-#[path = "../src/metric.rs"]
-mod metric;
-#[path = "../src/stats/mod.rs"]
-mod stats;
 #[path = "../src/text.rs"]
 mod text;
 
-use batching::simulate::{Fate, simulate};
-use batching::{Costs, Settings};
+use latency_gate_core::batching::simulate::{Fate, simulate};
+use latency_gate_core::batching::{Costs, Rejection};
 
-libfuzzer_sys::fuzz_target!(|text: &str| match Settings::parse(text, "f".as_ref()) {
+libfuzzer_sys::fuzz_target!(|text: &str| match batching::parse(text, "f".as_ref()) {
     Err(error) => assert!(error.cause.starts_with("f:") && error.next_step.is_some()),
     Ok((settings, _)) => {
         assert!(settings.is_sound());
         let costs = Costs::new([(1, 5.0), (8, 9.0)].into()).unwrap();
         let run = simulate(&settings, &[0.0, 0.0, 1.0, 2.0, 2.5, 7.0, 30.0, 31.0], &costs).unwrap();
-        assert!(!run.fates.contains(&Fate::Rejected("it was never served")));
+        assert!(!run.fates.contains(&Fate::Rejected(Rejection::NeverServed)));
     }
 });

@@ -3,6 +3,8 @@
 use std::fmt::{self, Display};
 use std::path::Path;
 
+use latency_gate_core::batching::UnmeasuredSize;
+
 /// The process's exit status. Scripts rely on these numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
@@ -63,6 +65,13 @@ impl Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<UnmeasuredSize> for Error {
+    fn from(UnmeasuredSize(size): UnmeasuredSize) -> Self {
+        Self::input(format!("a batch of {size} was formed, and the costs do not reach that size"))
+            .next("add that size to the costs; `profile --costs` measures them")
+    }
+}
 
 /// The innermost cause, which is where HTTP clients keep the useful words.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {

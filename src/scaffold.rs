@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use crate::machine::Gpu;
-use crate::metric::CheckName;
 use crate::target::cargo;
 use crate::text::percent;
 use crate::units;
@@ -23,7 +22,7 @@ const USUAL_CHECKS: [&str; 3] = [
 /// `tpot.p50=5%` as a line of the config.
 pub fn check(text: &str) -> Result<String, String> {
     let (name, tolerance) = text.split_once('=').ok_or("write a check and its tolerance, as in `tpot.p50=5%`")?;
-    Ok(format!("{}: {{ tolerance: {} }}", name.parse::<CheckName>()?, percent(units::percentage(tolerance)?)))
+    Ok(format!("{}: {{ tolerance: {} }}", units::check_name(name)?, percent(units::percentage(tolerance)?)))
 }
 
 /// `folder` is where the config will stand.

@@ -1,7 +1,10 @@
 //! Numbers and names as people read them, the same in every format.
 
-use crate::metric::Unit;
-use crate::stats::Estimate;
+use latency_gate_core::batching::Rejection;
+use latency_gate_core::metric::Unit;
+use latency_gate_core::plan::{Arrivals, Load};
+use latency_gate_core::record::{Defect, Length};
+use latency_gate_core::stats::Estimate;
 
 /// Stands where the sample gives no figure.
 pub const ABSENT: &str = "-";
@@ -101,6 +104,42 @@ pub fn or_absent(number: Option<f64>, show: fn(f64) -> String) -> String {
 pub fn moment(time_ms: f64) -> String {
     let date = jiff::Timestamp::from_second((time_ms / 1e3) as i64).ok().filter(|_| time_ms >= 1e12);
     date.map_or_else(|| format!("+{:.0} s", time_ms / 1e3), |date| date.to_string())
+}
+
+/// Such as "16-token prompts".
+pub fn length(Length { min, max }: Length) -> String {
+    if min == max { format!("{min}-token prompts") } else { format!("prompts of {min}-{max} tokens") }
+}
+
+pub fn defect(defect: Defect) -> String {
+    match defect {
+        Defect::ImpossibleTime { time_ms } => format!("{time_ms} ms is not a possible time"),
+        Defect::NoTime => "a request with the status `ok` needs `ttft_ms`".into(),
+        Defect::TotalUnderTtft { total_ms, ttft_ms } => {
+            format!("a total of {total_ms} ms is less than its TTFT of {ttft_ms} ms")
+        }
+        Defect::TooManyGaps { gaps, tokens } => format!("{gaps} gaps do not fit between {tokens} output tokens"),
+    }
+}
+
+pub fn rejection(why: Rejection) -> &'static str {
+    match why {
+        Rejection::TooLarge => "the request is larger than `max_batch_size`",
+        Rejection::QueueFull => "the queue is at its `max_queue_size`",
+        Rejection::TimedOut => "the request timed out in the queue",
+        Rejection::NeverServed => "it was never served",
+    }
+}
+
+pub fn load(load: &Load) -> String {
+    let arrivals = load.arrivals.as_ref().map(|arrivals| match arrivals {
+        Arrivals::Poisson(rate) => format!("Poisson arrivals at {}", per_second(*rate)),
+        Arrivals::Constant(rate) => format!("a constant {}", per_second(*rate)),
+        Arrivals::Bursts { size, every_ms } => format!("bursts of {size} every {}", milliseconds(*every_ms)),
+        Arrivals::Trace { file, scale } => format!("the trace {} at {scale} times its rate", file.display()),
+    });
+    let concurrency = load.concurrency.map(|count| format!("{count} at a time"));
+    arrivals.into_iter().chain(concurrency).collect::<Vec<_>>().join(", ")
 }
 
 /// The nearest of `known` to a misspelt word, or else all of them.

@@ -1,5 +1,9 @@
 //! Quantities as people write them. Each error says how to write the value instead.
 
+use latency_gate_core::metric::{CheckName, Metric, Statistic, WrongName};
+
+use crate::text::quoted;
+
 /// `5%` or `5 %` as 0.05.
 pub fn percentage(text: &str) -> Result<f64, String> {
     match split(text) {
@@ -72,6 +76,29 @@ pub fn duration(text: &str) -> Result<std::time::Duration, String> {
 pub fn bytes(text: &str) -> Result<u64, String> {
     let size = text.parse::<bytesize::ByteSize>().ok().filter(|_| text.ends_with(char::is_alphabetic));
     size.map(|size| size.as_u64()).ok_or_else(|| "write a size with its unit, such as `8GB`".into())
+}
+
+/// Such as `tpot.p50`.
+pub fn check_name(text: &str) -> Result<CheckName, String> {
+    text.parse().map_err(how_to_name)
+}
+
+/// Such as `p99`.
+pub fn statistic(text: &str) -> Result<Statistic, String> {
+    text.parse().map_err(how_to_name)
+}
+
+fn how_to_name(wrong: WrongName) -> String {
+    let (times, others): (Vec<Metric>, Vec<Metric>) = Metric::nameable().partition(|metric| metric.is_time());
+    let [times, others] = [times, others].map(|metrics| quoted(metrics.into_iter().map(Metric::name)));
+    match wrong {
+        WrongName::UnknownMetric => {
+            format!("write one of {times} with a statistic, as in `tpot.p50`; or one of {others} alone")
+        }
+        WrongName::UnknownStatistic => {
+            "the statistics are `mean`, `tail` and percentiles such as `p50` or `p99.9`".into()
+        }
+    }
 }
 
 fn split(text: &str) -> Option<(f64, &str)> {

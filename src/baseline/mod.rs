@@ -5,18 +5,18 @@ mod layout;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use latency_gate_core::batching;
+use latency_gate_core::metric::Check;
+use latency_gate_core::plan::{Plan, Requests, Target, TargetKind};
+use latency_gate_core::record::Record;
+use latency_gate_core::route::Graph;
 use serde::{Deserialize, Serialize};
 
-use crate::batching;
-use crate::config::{Plan, Requests, Target, TargetKind};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::machine::Facts;
 use crate::machine::probe::Probe;
-use crate::metric::Check;
-use crate::record::Record;
 use crate::replay::is_commit_id;
-use crate::route::Graph;
 use crate::target::Pinned;
 
 pub const VERSION: u32 = 1;
@@ -195,7 +195,7 @@ impl BaselineFile {
         if let Some((name, _)) = self.recipe.batchers.iter().find(|(_, settings)| !settings.is_sound()) {
             return Some(format!("the batching of `{name}` is not possible"));
         }
-        self.runs.iter().flat_map(|run| &run.records).find_map(Record::defect)
+        self.runs.iter().flat_map(|run| &run.records).find_map(Record::defect).map(crate::text::defect)
     }
 
     pub fn newest(&self) -> &Run {

@@ -1,14 +1,8 @@
-//! Triton's dynamic batcher: its settings, its rule, and a simulator and a tuner on that rule. Pure.
+//! Triton's `config.pbtxt`, read into the batcher's settings and written from them.
 
-mod costs;
 mod pbtxt;
-mod rule;
 mod settings;
-pub mod simulate;
 #[cfg(test)]
 mod tests;
-pub mod tune;
 
-pub use costs::Costs;
-pub use rule::{Batcher, Outcome, Request};
-pub use settings::Settings;
+pub use settings::{parse, to_pbtxt};

@@ -2,14 +2,12 @@
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use latency_gate_core::batching::{LARGEST_BATCH, MOST_INSTANCES, Policy, Settings};
 
 use super::pbtxt::{self, Field, Parsed, Value};
 use crate::error::{Error, Result};
 use crate::text::suggest;
 
-const LARGEST_BATCH: usize = 1 << 20;
-const MOST_INSTANCES: usize = 1_024;
 /// In microseconds: eleven days.
 const LONGEST_TIME: i64 = 1_000_000_000_000;
 
@@ -22,76 +20,14 @@ const BATCHING_FIELDS: &str = "preferred_batch_size max_queue_delay_microseconds
 const POLICY_FIELDS: &str = "timeout_action default_timeout_microseconds allow_timeout_override max_queue_size";
 const GROUP_FIELDS: &str = "name kind count rate_limiter gpus secondary_devices profile passive host_policy";
 
-/// Stored in baselines, so that each side of a check batches by its own.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Settings {
-    /// In items, and at least 1.
-    pub max_batch_size: usize,
-    /// Without it, each request runs alone.
-    pub dynamic: bool,
-    /// Ascending. Empty stands for `max_batch_size`.
-    pub preferred: Vec<usize>,
-    pub delay_ms: f64,
-    /// Of the default priority level, which all requests have.
-    pub policy: Policy,
-    /// Whether batches are formed while every instance is busy.
-    pub forms_ahead: bool,
-    pub preserve_ordering: bool,
-    /// Whether only requests with equally long inputs share a batch.
-    pub by_shape: bool,
-    pub instances: usize,
-    /// The batch size of each warm-up run of an instance.
-    pub warm_up: Vec<usize>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Policy {
-    pub max_queue_size: Option<usize>,
-    pub timeout_ms: Option<f64>,
-    /// A request that times out goes behind the others, in place of failing.
-    pub delays: bool,
-}
-
-impl Default for Settings {
-    /// One instance, and one request at a time.
-    fn default() -> Self {
-        Self {
-            max_batch_size: LARGEST_BATCH,
-            dynamic: false,
-            preferred: Vec::new(),
-            delay_ms: 0.0,
-            policy: Policy::default(),
-            forms_ahead: true,
-            preserve_ordering: false,
-            by_shape: false,
-            instances: 1,
-            warm_up: Vec::new(),
-        }
-    }
-}
-
-impl Settings {
-    /// With a warning for each thing that Triton may do and the file does not show.
-    pub fn parse(text: &str, path: &Path) -> Result<(Self, Vec<String>)> {
-        let mut warnings = Vec::new();
-        let settings = pbtxt::parse(text).and_then(|fields| model(&fields, &mut warnings));
-        let settings = settings.map_err(|problem| {
-            Error::input(format!("{}:{}: {}", path.display(), problem.line, problem.what)).next(problem.fix)
-        })?;
-        Ok((settings, warnings))
-    }
-
-    /// Whether a file could have said this; a baseline's copy may have been edited.
-    pub fn is_sound(&self) -> bool {
-        let is_size = |size: &usize| (1..=self.max_batch_size).contains(size);
-        let is_time = |time: f64| (0.0..=1e9).contains(&time);
-        (1..=LARGEST_BATCH).contains(&self.max_batch_size)
-            && (1..=MOST_INSTANCES).contains(&self.instances)
-            && self.preferred.is_sorted()
-            && self.preferred.iter().chain(&self.warm_up).all(is_size)
-            && is_time(self.delay_ms)
-            && self.policy.timeout_ms.is_none_or(is_time)
-    }
+/// With a warning for each thing that Triton may do and the file does not show.
+pub fn parse(text: &str, path: &Path) -> Result<(Settings, Vec<String>)> {
+    let mut warnings = Vec::new();
+    let settings = pbtxt::parse(text).and_then(|fields| model(&fields, &mut warnings));
+    let settings = settings.map_err(|problem| {
+        Error::input(format!("{}:{}: {}", path.display(), problem.line, problem.what)).next(problem.fix)
+    })?;
+    Ok((settings, warnings))
 }
 
 struct Message<'a>(&'a [Field]);
@@ -253,4 +189,18 @@ fn instances(field: &Field, usual_on_cpu: usize, warnings: &mut Vec<String>) -> 
     let count = count.unwrap_or(if kind == Some("KIND_CPU") { usual_on_cpu } else { 1 });
     let is_passive = group.one("passive", Field::flag)?.unwrap_or(false);
     Ok(if is_passive { 0 } else { count * group.all("gpus").count().max(1) })
+}
+
+/// The part of a `config.pbtxt` that tuning sets.
+pub fn to_pbtxt(settings: &Settings) -> String {
+    let mut lines = vec![format!("max_batch_size: {}", settings.max_batch_size), "dynamic_batching {".into()];
+    lines.extend((!settings.preferred.is_empty()).then(|| format!("  preferred_batch_size: {:?}", settings.preferred)));
+    lines.push(format!("  max_queue_delay_microseconds: {:.0}", settings.delay_ms * 1e3));
+    lines.extend(settings.preserve_ordering.then(|| "  preserve_ordering: true".into()));
+    lines.extend((!settings.forms_ahead).then(|| "  # keep your own priorities and queue policies here".into()));
+    lines.extend([
+        "}".into(),
+        format!("instance_group [ {{ count: {} }} ]  # keep your own `kind` and `gpus`", settings.instances),
+    ]);
+    lines.join("\n")
 }

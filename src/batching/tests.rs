@@ -1,18 +1,18 @@
 use std::path::Path;
 
+use latency_gate_core::batching::simulate::{Fate, simulate};
+use latency_gate_core::batching::tune::{Budget, tune};
+use latency_gate_core::batching::*;
+use latency_gate_core::metric::Statistic;
+use latency_gate_core::stats::describe::{mean, quantile};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::pbtxt::{self, Field, Value};
-use super::simulate::{Fate, simulate};
-use super::tune::{Budget, tune};
-use super::*;
 use crate::error::{Exit, Result};
-use crate::metric::Statistic;
-use crate::stats::describe::{mean, quantile};
 
 fn read(text: &str) -> Result<Settings> {
-    Settings::parse(text, Path::new("config.pbtxt")).map(|(settings, _)| settings)
+    crate::batching::parse(text, Path::new("config.pbtxt")).map(|(settings, _)| settings)
 }
 
 fn linear_costs(fixed_ms: f64, item_ms: f64) -> Costs {
@@ -126,7 +126,7 @@ fn tuning_takes_the_fewest_instances_and_prints_what_it_simulated() {
     // One instance serves at most 133 of the 200 a second.
     let roomy = best(5000.0);
     assert_eq!((roomy.meets_budget, roomy.settings.instances), (true, 2));
-    assert_eq!(read(&roomy.settings.to_pbtxt()).unwrap(), roomy.settings);
+    assert_eq!(read(&super::to_pbtxt(&roomy.settings)).unwrap(), roomy.settings);
     assert!(!best(45.0).meets_budget);
 }
 

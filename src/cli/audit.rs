@@ -4,6 +4,7 @@ use std::time::Duration;
 use super::Global;
 use super::global::Judging;
 use crate::config::Purpose;
+use crate::config::Select;
 use crate::error::{Exit, Result};
 use crate::gate::recorded;
 use crate::record::log::Mapping;

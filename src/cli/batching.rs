@@ -1,12 +1,12 @@
 use std::path::PathBuf;
 
+use latency_gate_core::batching::simulate::simulate;
+use latency_gate_core::batching::tune::{Budget, Tuning, tune};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use serde::Serialize;
 
 use super::{Global, example};
-use crate::batching::simulate::simulate;
-use crate::batching::tune::{Budget, tune};
 use crate::error::Result;
 use crate::record::{jsonl, simulated};
 use crate::report::batching as report;
@@ -78,7 +78,7 @@ pub struct Inputs {
 
 fn budget(text: &str) -> std::result::Result<Budget, String> {
     let (statistic, limit) = text.split_once('=').ok_or("write a statistic and a time, as in `p99=250ms`")?;
-    Ok(Budget { statistic: statistic.trim().to_lowercase().parse()?, limit_ms: units::milliseconds(limit)? })
+    Ok(Budget { statistic: units::statistic(&statistic.trim().to_lowercase())?, limit_ms: units::milliseconds(limit)? })
 }
 
 impl Inputs {
@@ -104,6 +104,14 @@ struct Labelled<'a, T> {
     figures: T,
 }
 
+#[derive(Serialize)]
+struct Tuned<'a> {
+    #[serde(flatten)]
+    tuning: &'a Tuning,
+    /// The best settings, as the block to paste.
+    pbtxt: String,
+}
+
 impl Command {
     pub fn run(self, global: &Global) -> Result<()> {
         let (Self::Simulate { inputs, .. } | Self::Tune { inputs, .. }) = &self;
@@ -124,7 +132,11 @@ impl Command {
             }
             Self::Tune { budget, max_instances, .. } => {
                 let figures = &tune(settings, &arrivals, &costs, *budget, usize::from(*max_instances))?;
-                global.show(&Labelled { simulated: true, warnings, figures }, &report::of_tuning(figures, warnings))
+                let tuned = Tuned { tuning: figures, pbtxt: crate::batching::to_pbtxt(&figures.best.settings) };
+                global.show(
+                    &Labelled { simulated: true, warnings, figures: tuned },
+                    &report::of_tuning(figures, warnings),
+                )
             }
         }
     }

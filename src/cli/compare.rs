@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use super::Global;
 use super::global::Judging;
 use crate::config::Purpose;
+use crate::config::Select;
 use crate::error::{Exit, Result};
 use crate::gate::recorded;
 

@@ -1,4 +1,5 @@
 use super::Global;
+use crate::config::Select;
 use crate::error::Result;
 use crate::gate::execute;
 use crate::report::figures;

@@ -4,13 +4,15 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
+use latency_gate_core::plan::Plan;
+use latency_gate_core::record::Record;
 use serde::Serialize;
 
-use crate::config::{self, Plan, Purpose};
+use crate::config::{self, Purpose};
 use crate::error::{Error, Exit, Result};
 use crate::gate::Gate;
 use crate::github::Event;
-use crate::record::{Record, jsonl};
+use crate::record::jsonl;
 use crate::report::{self, Audience, Block, terminal};
 use crate::verdict::{Report, Verdict};
 use crate::{console, files};

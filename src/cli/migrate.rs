@@ -1,5 +1,6 @@
 use super::Global;
 use super::global::{Judging, Keeping};
+use crate::config::Select;
 use crate::error::{Exit, Result};
 use crate::gate::migrate;
 

@@ -3,11 +3,12 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::Global;
+use crate::config::Select;
 use crate::error::Result;
-use crate::files;
 use crate::gate::costs;
 use crate::record::jsonl;
 use crate::report::{batching, figures};
+use crate::{files, input};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +37,7 @@ impl Args {
         if let Some(path) = &self.costs {
             let costs = costs::costs(&gate, &self.batch_sizes.into_iter().map(usize::from).collect::<Vec<_>>())?;
             global.show(&json!({ "costs_ms": costs.measured() }), &batching::of_costs(&costs, &files::shown(path)))?;
-            return files::write_atomically(path, &costs.to_csv());
+            return files::write_atomically(path, &input::batching::costs_as_csv(&costs));
         }
         let (overview, records) = gate.profile()?;
         global.show(&overview, &figures::of_profile(&overview))?;

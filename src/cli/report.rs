@@ -62,6 +62,6 @@ impl Args {
 /// Of the report's testbed, beside the config.
 fn baseline_file(report: &Report, global: &Global) -> Option<PathBuf> {
     let testbed = crate::config::testbed_name(global.testbed.as_ref().or(report.details.testbed.as_ref())?).ok()?;
-    let plan = crate::config::Plan { file: global.config().canonicalize().ok()?, ..Default::default() };
+    let plan = latency_gate_core::plan::Plan { file: global.config().canonicalize().ok()?, ..Default::default() };
     Some(baseline::path(&plan, &testbed))
 }

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use super::Global;
 use super::global::Judging;
+use crate::config::Select;
 use crate::error::{Exit, Result};
 use crate::gate::sweep::{self, Options};
 use crate::units;

@@ -1,72 +1,14 @@
-//! The `endpoint` kind of target. It is stored in baselines, so it holds the names of secrets and never their values.
+//! An `endpoint` target.
 
-use std::collections::BTreeMap;
-
+use latency_gate_core::plan::{Api, EndpointTarget, Header, PORT};
 use reqwest::Url;
 use reqwest::header::{HeaderName, HeaderValue};
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::yaml::{Node, Parsed};
 use crate::units;
 
-/// Stands for the free port that the gate gives to a server which it starts.
-pub const PORT: &str = "{port}";
 const REMOTE_REQUESTS: usize = 2_000;
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct EndpointTarget {
-    pub url: String,
-    pub api: Api,
-    pub model: String,
-    /// Empty for a remote service.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub start: Vec<String>,
-    /// The path that answers with success once a started server can be measured.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ready: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub key_env: Option<String>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub headers: BTreeMap<String, Header>,
-    #[serde(default, skip_serializing_if = "Map::is_empty")]
-    pub body: Map<String, Value>,
-    pub max_tokens_field: String,
-    /// Whether prompts are sent without a nonce, and so may hit the prefix cache.
-    pub warm_cache: bool,
-    pub timeout_ms: f64,
-    pub max_requests: Option<usize>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Api {
-    OpenaiChat,
-    OpenaiCompletions,
-    Anthropic,
-    Kserve,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Header {
-    Text(String),
-    Env(String),
-}
-
-impl EndpointTarget {
-    pub fn is_remote(&self) -> bool {
-        self.start.is_empty()
-    }
-
-    /// Whether both are one remote service asked in one way, whatever the limits on the asking.
-    pub fn is_same_service_as(&self, other: &Self) -> bool {
-        let (a, b) = (self, other);
-        a.is_remote()
-            && b.is_remote()
-            && (&a.url, &a.model, &a.body, &a.headers) == (&b.url, &b.model, &b.body, &b.headers)
-    }
-}
 
 pub(super) fn endpoint(node: &Node) -> Parsed<EndpointTarget> {
     let fields = node.fields(&[

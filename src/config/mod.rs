@@ -2,9 +2,10 @@
 
 mod endpoint;
 mod load;
-pub mod overlay;
-mod plan;
+#[cfg(test)]
+mod route_tests;
 mod routes;
+mod select;
 mod subjects;
 mod targets;
 #[cfg(test)]
@@ -14,13 +15,12 @@ mod yaml;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-pub use endpoint::{Api, EndpointTarget, Header, PORT};
-pub use load::{Arrivals, Load};
-pub use plan::*;
+use latency_gate_core::plan::{Measure, Plan, Reference, Scenario, Target, Turns};
+use latency_gate_core::stats::looks::ROUNDS_TO_FAIL;
+pub use select::Select;
 use yaml::{Node, Parsed};
 
 use crate::error::{Error, Result};
-use crate::stats::looks::ROUNDS_TO_FAIL;
 use crate::{files, units};
 
 pub const DEFAULT_FILE: &str = "thresholds.yaml";

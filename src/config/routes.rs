@@ -1,10 +1,11 @@
 //! The `routes` section. Distributions, caches and inner routes are written out into plain graphs here.
 
-use super::plan::{MOST_TOKENS, Route, Scenario};
+use latency_gate_core::metric::Metric;
+use latency_gate_core::plan::{MOST_TOKENS, Route, Scenario};
+use latency_gate_core::route::Graph;
+
 use super::subjects::checks;
 use super::yaml::{Fields, Node, Parsed};
-use crate::metric::Metric;
-use crate::route::Graph;
 use crate::text::suggest;
 use crate::units;
 
@@ -27,9 +28,8 @@ pub fn routes(entries: &[(Node, Node)], scenarios: &[Scenario]) -> Parsed<Vec<Ro
             return Err(name.problem(format!("the route `{text}` calls nothing"), "add a `call` to its graph"));
         }
         reader.require_room(graph.expanded_size())?;
-        let objection = |metric| {
-            (![Metric::Total, Metric::Ttft].contains(&metric)).then_some("a route's metrics are `total` and `ttft`")
-        };
+        let objection =
+            |metric: Metric| (!metric.definition().of_routes).then_some("a route's metrics are `total` and `ttft`");
         Ok(Route { name: text, graph, checks: checks(&route_fields(node)?, objection)? })
     };
     entries.iter().map(route).collect()

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::plan::{MOST_REQUESTS, MOST_TOKENS, Prompts, Requests, Scenario, Target, TargetKind};
+use latency_gate_core::metric::{Check, CheckName, Metric, Sla, Statistic, Unit};
+use latency_gate_core::plan::{Api, Arrivals, Load};
+use latency_gate_core::plan::{MOST_REQUESTS, MOST_TOKENS, Prompts, Requests, Scenario, Target, TargetKind};
+
 use super::yaml::{Fields, Node, Parsed};
-use super::{Api, Arrivals, Load, Purpose, load, targets};
-use crate::metric::{Check, CheckName, Metric, Sla, Statistic, Unit};
+use super::{Purpose, load, targets};
 use crate::text::suggest;
 use crate::units;
 
@@ -118,7 +120,7 @@ impl<F: Fn(Metric) -> Option<&'static str>> Objection for F {}
 pub fn checks(fields: &Fields, objection: impl Objection) -> Parsed<Vec<Check>> {
     let mut checks = Vec::<Check>::new();
     for (key, node) in fields.named("checks")? {
-        let name: CheckName = key.read("a check", str::parse)?;
+        let name: CheckName = key.read("a check", units::check_name)?;
         objection.raise(name.metric, key)?;
         if checks.iter().any(|check| check.name == name) {
             return Err(key.problem(format!("`{name}` is given twice"), "put `tolerance` and `budget` in one entry"));

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::plan::{CandleTarget, CargoTarget, Device, Dtype, ProgramKind, Target, TargetKind};
+use latency_gate_core::plan::{CandleTarget, CargoTarget, Device, Dtype, ProgramKind, Target, TargetKind};
+
 use super::yaml::{Node, Parsed};
 
 pub fn target(node: &Node) -> Parsed<Target> {

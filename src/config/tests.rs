@@ -1,3 +1,4 @@
+use latency_gate_core::plan::TargetKind;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use latency_gate_core::plan::{Plan, Reference};
+use latency_gate_core::record::Record;
+
 use super::Gate;
 use super::contender::Contender;
 use crate::baseline::{self, BaselineFile, Recipe, Run};
-use crate::config::{Plan, Reference};
 use crate::error::{Error, Result};
 use crate::measure::{CANDIDATE, Session};
-use crate::record::Record;
 use crate::verdict::feasibility::{self, RoundSize};
 use crate::verdict::{self, Baseline, Note, Overview, Runs, Side};
 use crate::{console, files};

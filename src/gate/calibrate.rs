@@ -1,11 +1,12 @@
 //! `calibrate`: the working tree against itself.
 
+use latency_gate_core::stats::looks::Looks;
+
 use super::Gate;
 use super::contender::Contender;
 use super::decide::Contest;
 use crate::error::{Error, Result};
 use crate::measure::Session;
-use crate::stats::looks::Looks;
 use crate::verdict::calibration::{self, Calibrated};
 use crate::verdict::{Details, REPORT_VERSION};
 

@@ -1,16 +1,17 @@
 //! `check`: the working tree against its reference.
 
+use latency_gate_core::policy;
+use latency_gate_core::record::Record;
+use latency_gate_core::stats::looks::Looks;
+
 use super::contender::Contender;
 use super::decide::{Contest, Stored};
 use super::pull_request::PullRequest;
 use super::reference::Reference;
 use super::terms::Terms;
 use super::{Gate, blame};
-use crate::config::overlay;
 use crate::error::{Exit, Result};
 use crate::measure::{self, Session};
-use crate::record::Record;
-use crate::stats::looks::Looks;
 use crate::text::change;
 use crate::verdict::shard::{self, Evidence, Part};
 use crate::verdict::{self, Comparison, Note, Report, Verdict};
@@ -147,7 +148,7 @@ fn accept(
         report.notes.push(Note::warning("stand_in_differs", message));
         return Ok(());
     }
-    let plan = overlay::with_budgets_of(&pull_request.own_plan, &gate.plan);
+    let plan = policy::with_budgets_of(&pull_request.own_plan, &gate.plan);
     let again =
         Contest { plan: &plan, replayed: replayed.as_ref(), stored: blessed.stored(gate), subjects, ..*contest };
     let (checks, session) = again.decide()?;

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use latency_gate_core::plan::{Plan, Prompts, TargetKind};
+
 use super::Gate;
 use crate::baseline::Recipe;
-use crate::batching::Settings;
-use crate::config::{self, Plan, Prompts, Purpose, TargetKind};
+use crate::config::{self, Purpose};
 use crate::error::{Error, Exit, Result};
 use crate::measure::Entrant;
 use crate::replay::Cache;
@@ -157,7 +158,7 @@ pub fn recipe_at(gate: &Gate, commit: &str) -> Result<Recipe> {
         // A file that git does not hold is the same on both sides.
         let settings = repository
             .text_at(commit, &path)
-            .map_or_else(|| input::batching::settings(&path), |text| Settings::parse(&text, &path));
+            .map_or_else(|| input::batching::settings(&path), |text| crate::batching::parse(&text, &path));
         let settings = settings
             .map_err(|error| Error { exit: Exit::CouldNotMeasure, ..error.during(format!("at {commit:.12}")) })?;
         recipe.batchers.insert(scenario, settings.0);

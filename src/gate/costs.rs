@@ -1,13 +1,15 @@
 //! `profile --costs`: what a batch of each size takes.
 
+use latency_gate_core::batching::Costs;
+use latency_gate_core::metric::Metric;
+use latency_gate_core::record;
+use latency_gate_core::stats::describe::{mean, median};
+
 use super::Gate;
 use super::contender::Contender;
-use crate::batching::Costs;
+use crate::config::Select;
 use crate::error::{Error, Result};
 use crate::measure::{CANDIDATE, Job, Session};
-use crate::metric::Metric;
-use crate::record;
-use crate::stats::describe::{mean, median};
 
 /// The gate's plan must have just the one scenario. All sizes take turns in each round, so drift is shared among them.
 pub fn costs(gate: &Gate, sizes: &[usize]) -> Result<Costs> {

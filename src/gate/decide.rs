@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use latency_gate_core::plan::Plan;
+use latency_gate_core::stats::looks::{Looks, ROUNDS_TO_FAIL};
+
 use super::Gate;
 use super::contender::Contender;
-use crate::config::Plan;
 use crate::error::Result;
 use crate::machine::probe::Probe;
 use crate::measure::{BASELINE, CANDIDATE, Session};
-use crate::stats::looks::{Looks, ROUNDS_TO_FAIL};
 use crate::text::seconds;
 use crate::verdict::sequence::Sequence;
 use crate::verdict::{Baseline, CheckResult, Runs, Side, Trial, UNKNOWN_MACHINE_CHANGE};

@@ -1,10 +1,11 @@
 //! `execute`: routes run for real, to check their composition.
 
+use latency_gate_core::stats::looks::Looks;
+
 use super::Gate;
 use super::contender::Contender;
 use crate::error::{Error, Result};
 use crate::measure::{CANDIDATE, Session};
-use crate::stats::looks::Looks;
 use crate::verdict::{Baseline, Overview, Side, routes};
 
 /// Runs each of the plan's routes about `runs` times.

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use latency_gate_core::metric::Metric;
+use latency_gate_core::record::{self, Record};
+use latency_gate_core::stats::describe::median;
+
 use crate::baseline::BaselineFile;
-use crate::metric::Metric;
-use crate::record::{self, Record};
 use crate::replay::Repository;
-use crate::stats::describe::median;
 use crate::verdict::PastBaseline;
 
 const MOST_BASELINES: usize = 50;

@@ -1,14 +1,15 @@
 //! `migrate`: two live targets on one frozen request set.
 
+use latency_gate_core::metric::{Check, Metric, Statistic};
+use latency_gate_core::plan::{Plan, Turns};
+use latency_gate_core::record::Record;
+use latency_gate_core::stats::looks::{Looks, ROUNDS_TO_FAIL};
+
 use super::Gate;
 use super::contender::Contender;
 use super::decide::Contest;
-use crate::config::{Plan, Turns};
 use crate::error::{Error, Result};
 use crate::measure::Session;
-use crate::metric::{Check, Metric, Statistic};
-use crate::record::Record;
-use crate::stats::looks::{Looks, ROUNDS_TO_FAIL};
 use crate::text::suggest;
 use crate::verdict::{Comparison, Report, migration};
 use crate::workload::Workload;

@@ -22,16 +22,16 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use contender::Contender;
+use latency_gate_core::metric::{Check, Metric, Statistic};
+use latency_gate_core::plan::{Device, Plan, Target, TargetKind};
+use latency_gate_core::record::Record;
+use latency_gate_core::stats::looks::Looks;
 
 use crate::baseline::{self, Recipe};
-use crate::config::{Device, Plan, Target, TargetKind};
 use crate::error::{Error, Result};
 use crate::machine::Machine;
 use crate::measure::{CANDIDATE, Job, Session};
-use crate::metric::{Check, Metric, Statistic};
-use crate::record::Record;
 use crate::replay::{Cache, Checkout, Repository};
-use crate::stats::looks::Looks;
 use crate::verdict::shard::Shard;
 use crate::verdict::{Baseline, Details, Note, Overview, Side, Trial};
 use crate::workload::Workload;
@@ -187,7 +187,9 @@ impl Gate {
 pub fn gpu_ordinal(plan: &Plan) -> Option<usize> {
     let ordinal = |target: &Target| match &target.kind {
         TargetKind::Candle(candle) if candle.device == Device::Cpu => None,
-        TargetKind::Candle(crate::config::CandleTarget { device: Device::Cuda(ordinal), .. }) => Some(*ordinal),
+        TargetKind::Candle(latency_gate_core::plan::CandleTarget { device: Device::Cuda(ordinal), .. }) => {
+            Some(*ordinal)
+        }
         _ => (!target.is_remote()).then_some(0),
     };
     Recipe::of(plan).targets.values().find_map(|pinned| ordinal(&pinned.target))

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use crate::config::{self, Plan, Purpose, overlay};
+use latency_gate_core::plan::Plan;
+use latency_gate_core::policy;
+
+use crate::config::{self, Purpose};
 use crate::error::{Error, Result};
 use crate::replay::Repository;
 use crate::verdict::Note;
@@ -49,7 +52,9 @@ impl PullRequest {
                 .next("name the config with `--config`"));
         }
         let mut loosened = match &parsed {
-            Some(Ok(base_plan)) => overlay::loosened(base_plan, own_plan),
+            Some(Ok(base_plan)) => {
+                policy::loosened(base_plan, own_plan).iter().map(crate::report::loosening::sentence).collect()
+            }
             Some(Err(_)) => vec!["The base's config cannot be read, so the pull request's own applies.".into()],
             None => vec!["The base has no such config, so the pull request's own applies.".into()],
         };
@@ -75,8 +80,8 @@ impl PullRequest {
     pub fn plan(&self) -> Plan {
         let Some(base) = &self.base_plan else { return self.own_plan.clone() };
         let measured =
-            if self.gives_reason { self.own_plan.clone() } else { overlay::with_subjects_of(base, &self.own_plan) };
-        overlay::under_rules_of(base, &measured)
+            if self.gives_reason { self.own_plan.clone() } else { policy::with_subjects_of(base, &self.own_plan) };
+        policy::under_rules_of(base, &measured)
     }
 
     /// Adds to an error that it may come from something which the pull request removed.

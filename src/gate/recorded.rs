@@ -2,12 +2,15 @@
 
 use std::path::Path;
 
-use crate::config::Plan;
+use latency_gate_core::plan::Plan;
+use latency_gate_core::record::Record;
+
+use crate::config::Select;
 use crate::error::{Error, Result};
 use crate::input::Source;
 use crate::record::import::Tool;
+use crate::record::jsonl;
 use crate::record::log::{self, Mapping};
-use crate::record::{Record, jsonl};
 use crate::verdict::audit::Auditor;
 use crate::verdict::{self, CheckResult, Note, Report};
 

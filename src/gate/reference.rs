@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use latency_gate_core::record::Record;
+
 use super::Gate;
 use super::contender::{Contender, recipe_at};
 use super::decide::Stored;
 use crate::baseline::{self, Found, Recipe};
 use crate::error::{Error, Result};
-use crate::record::Record;
 use crate::replay::{self, Blessed};
 use crate::verdict::{Note, Runs};
 use crate::{files, machine};

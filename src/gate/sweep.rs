@@ -2,9 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use latency_gate_core::plan::{Arrivals, Load, MOST_REQUESTS, Requests};
+
 use super::Gate;
 use super::contender::Contender;
-use crate::config::{Arrivals, Load, MOST_REQUESTS, Requests};
+use crate::config::Select;
 use crate::console;
 use crate::error::{Error, Result};
 use crate::measure::{CANDIDATE, Session};

@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use latency_gate_core::plan::Plan;
+use latency_gate_core::policy;
+
 use super::Gate;
 use super::check::Options;
 use super::pull_request::PullRequest;
 use super::reference::Reference;
-use crate::config::{self, Plan, overlay};
+use crate::config::Select;
 use crate::error::{Error, Result};
 use crate::verdict::{self, CheckResult, Note, Verdict};
 
@@ -28,7 +31,8 @@ pub struct Terms<'a> {
 impl<'a> Terms<'a> {
     pub fn of(gate: &'a Gate, options: &Options) -> Result<Self> {
         gate.plan.require_checks()?;
-        let replay = options.base.is_some() || !options.stored && gate.plan.reference == config::Reference::Replay;
+        let replay = options.base.is_some()
+            || !options.stored && gate.plan.reference == latency_gate_core::plan::Reference::Replay;
         let pull_request = options.pull_request.as_ref();
         // The base's baseline, wherever the base has rules for it to belong to.
         let has_rules = pull_request.filter(|pull_request| pull_request.base_plan.is_some());
@@ -83,7 +87,7 @@ impl<'a> Terms<'a> {
             "The base's baseline could not be compared with, so this run is against the new one and shows no cost: {cause}."
         );
         terms.notes.push(Note::warning(Note::NEW_BASELINE, message));
-        Ok(Self { plan: overlay::with_budgets_of(&pull_request.own_plan, &gate.plan), reference: Some(own), ..terms })
+        Ok(Self { plan: policy::with_budgets_of(&pull_request.own_plan, &gate.plan), reference: Some(own), ..terms })
     }
 
     fn covers(&self, gate: &Gate, subject: &str, replay: bool) -> bool {

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use latency_gate_core::batching::{Costs, Settings};
+
 use super::Source;
 use super::table::Table;
-use crate::batching::{Costs, Settings};
 use crate::error::{Error, Result};
 use crate::files;
 
 /// A `config.pbtxt`, and the warnings about it.
 pub fn settings(path: &Path) -> Result<(Settings, Vec<String>)> {
-    Settings::parse(&files::read_text_up_to(path, files::LARGEST_CONFIG)?, path)
+    crate::batching::parse(&files::read_text_up_to(path, files::LARGEST_CONFIG)?, path)
 }
 
 pub fn costs(path: &Path) -> Result<Costs> {
@@ -31,4 +32,10 @@ pub fn costs(path: &Path) -> Result<Costs> {
         _ => Err(Error::input("a row needs a possible batch size and its time").next(help)),
     })?;
     Costs::new(measured).ok_or_else(|| Error::input(format!("{} holds no costs", path.display())).next(help))
+}
+
+/// As [`costs`] reads them.
+pub fn costs_as_csv(costs: &Costs) -> String {
+    let rows: String = costs.measured().iter().map(|(size, cost)| format!("{size},{cost:.4}\n")).collect();
+    format!("batch_size,ms\n{rows}")
 }

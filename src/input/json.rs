@@ -25,25 +25,6 @@ pub fn format_version(json: &str) -> serde_json::Result<u32> {
     serde_json::from_str(json).map(|Versioned { version }| version)
 }
 
-/// A count, also where a data frame has made `3.0` of it.
-pub fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<usize, D::Error> {
-    optional_whole(deserializer)?.ok_or_else(|| de::Error::custom("expected a whole number, and found null"))
-}
-
-pub fn optional_whole<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Option<usize>, D::Error> {
-    let count = |number: f64| super::number::count(number).map_err(|error| de::Error::custom(error.cause));
-    Option::<f64>::deserialize(deserializer)?.map(count).transpose()
-}
-
-/// Null stands for the default.
-pub fn or_default<'de, D, T>(deserializer: D) -> std::result::Result<T, D::Error>
-where
-    D: Deserializer<'de>,
-    T: Deserialize<'de> + Default,
-{
-    Option::deserialize(deserializer).map(Option::unwrap_or_default)
-}
-
 /// Any value in which no object has a key twice. `Value` itself would keep the last.
 pub struct Unique(pub Value);
 

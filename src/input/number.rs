@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 
+use latency_gate_core::record::counts::as_count;
+
 use crate::error::{Error, Result};
 use crate::text::shortened;
 use crate::units;
@@ -106,8 +108,7 @@ fn impossible(text: &str) -> Error {
 }
 
 pub fn count(number: f64) -> Result<usize> {
-    let is_count = number.fract() == 0.0 && (0.0..=1e15).contains(&number);
-    is_count.then_some(number as usize).ok_or_else(|| Error::input(format!("{number} is not a whole number")))
+    as_count(number).ok_or_else(|| Error::input(format!("{number} is not a whole number")))
 }
 
 pub fn in_milliseconds(number: f64, scale: Option<f64>) -> Result<f64> {

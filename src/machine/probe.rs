@@ -5,10 +5,10 @@
 use std::hint::black_box;
 use std::time::Instant;
 
+use latency_gate_core::stats::describe::median;
 use serde::{Deserialize, Serialize};
 
 use super::Cores;
-use crate::stats::describe::median;
 
 /// 128 MiB: past any cache, as a model's weights are.
 const MEMORY_WORDS: usize = 16 << 20;

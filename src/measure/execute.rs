@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::mpsc;
 use std::time::Instant;
 
+use latency_gate_core::record::Record;
+use latency_gate_core::route::{Circuit, Graph, Run, World};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::load::{self, HEAD_START};
 use super::{CANDIDATE, Session};
 use crate::error::{Error, Result};
-use crate::record::Record;
-use crate::route::{Circuit, Graph, Run, World};
 use crate::target::Running;
 use crate::target::desk::{Desk, Order, Ticket, after, milliseconds};
 use crate::workload::Workload;

@@ -3,9 +3,10 @@
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use crate::config::{Arrivals, Load};
+use latency_gate_core::plan::{Arrivals, Load};
+use latency_gate_core::record::Record;
+
 use crate::error::{Error, Result};
-use crate::record::Record;
 use crate::target::Running;
 use crate::target::desk::{Answer, Order, Ticket, after, milliseconds, unix_ms};
 use crate::workload::Workload;

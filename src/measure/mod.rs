@@ -10,16 +10,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::time::{Duration, Instant};
 
+use latency_gate_core::batching;
+use latency_gate_core::plan::{Measure, Turns};
+use latency_gate_core::record::Record;
 use pair::Pair;
 pub use pair::devices_differ;
 
-use crate::batching;
-use crate::config::{Measure, Turns};
 use crate::error::Result;
 use crate::machine::health::{self, Reading};
 use crate::machine::probe::Probe;
 use crate::machine::{Cores, Facts, Machine};
-use crate::record::Record;
 use crate::target::Launch;
 use crate::verdict::{Note, Side, TargetFacts, cross_check};
 use crate::workload::Workload;

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use latency_gate_core::plan::Turns;
+use latency_gate_core::record::Record;
+use latency_gate_core::stats::describe::median;
+
 use super::turns::{self, Runner};
 use super::{BASELINE, CANDIDATE, Conditions, Entrant, Job, warm_up};
-use crate::config::Turns;
 use crate::console;
 use crate::error::{Error, Result};
 use crate::machine::{self, Gpu};
-use crate::record::Record;
-use crate::stats::describe::median;
 use crate::target::{Running, Starting};
 use crate::verdict::{Note, Sides, TargetFacts, WorkerFacts};
 

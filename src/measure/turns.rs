@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use latency_gate_core::record::Record;
+
 use super::{Job, load};
 use crate::error::Result;
-use crate::record::Record;
 use crate::target::{Running, worker};
 
 /// One side's target in one round.

@@ -4,7 +4,8 @@ use std::borrow::Borrow;
 use std::io::Write;
 use std::path::Path;
 
-use super::Record;
+use latency_gate_core::record::Record;
+
 use crate::error::{Error, Result};
 use crate::files;
 use crate::input::{Source, json};
@@ -21,7 +22,10 @@ pub fn stream(source: Source, mut visit: impl FnMut(usize, Record) -> Result<()>
         if record.succeeded() && record.error.as_ref().is_some_and(|error| !error.is_empty()) {
             record.status = "error".into();
         }
-        record.defect().map_or_else(|| visit(line, record), |defect| Err(Error::input(defect).next(HELP)))
+        record
+            .defect()
+            .map(crate::text::defect)
+            .map_or_else(|| visit(line, record), |defect| Err(Error::input(defect).next(HELP)))
     })
 }
 
@@ -74,7 +78,7 @@ mod tests {
             (LINE.replace("28.9", "1e999"), "out of range"),
             (LINE.replace(r#""ttft_ms":121.3,"#, ""), "needs `ttft_ms`"),
             (LINE.replace(":3,", ":2,"), "do not fit"),
-            (LINE.replace(":3,", ":3.5,"), "not a whole number"),
+            (LINE.replace(":3,", ":3.5,"), "expected a whole number"),
             (LINE.replace(r#""round":0"#, r#""round":0,"round":1"#), "duplicate field"),
             (LINE[..60].to_owned(), "cut short"),
         ] {

@@ -2,9 +2,9 @@
 
 use std::str::FromStr;
 
+use latency_gate_core::record::Record;
 use serde_json::Value;
 
-use super::Record;
 use crate::error::{Error, Result};
 use crate::input::Source;
 use crate::input::table::{self, Column, Row, Table};
@@ -136,5 +136,8 @@ fn record(row: &Row, columns: &[Vec<Column>; 9]) -> Result<Record> {
         start_ms: time.first().map_or(Ok(None), |column| row.moment(column))?,
         ..outcome
     };
-    record.defect().map_or(Ok(record), |defect| Err(Error::input(defect).next("check the columns and their units")))
+    record
+        .defect()
+        .map(crate::text::defect)
+        .map_or(Ok(record), |defect| Err(Error::input(defect).next("check the columns and their units")))
 }

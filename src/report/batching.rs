@@ -1,9 +1,10 @@
 //! What `batching simulate`, `batching tune` and `profile --costs` say.
 
+use latency_gate_core::batching::Costs;
+use latency_gate_core::batching::simulate::Figures;
+use latency_gate_core::batching::tune::{Trial, Tuning};
+
 use super::document::{Block, Item, Row};
-use crate::batching::Costs;
-use crate::batching::simulate::Figures;
-use crate::batching::tune::{Trial, Tuning};
 use crate::text::{count, milliseconds, or_absent, per_second};
 use crate::verdict::Verdict;
 
@@ -98,7 +99,7 @@ pub fn of_tuning(tuning: &Tuning, warnings: &[String]) -> Vec<Block> {
         Block::table(&titles(&[]), tuning.by_load.iter().map(|trial| row(Vec::new(), trial))),
         remarks(warnings),
         Block::Paragraph(next.into()),
-        Block::Verbatim(if best.meets_budget { tuning.pbtxt.clone() } else { String::new() }),
+        Block::Verbatim(if best.meets_budget { crate::batching::to_pbtxt(&best.settings) } else { String::new() }),
     ]
 }
 

@@ -1,6 +1,7 @@
 //! A row for each check, for spreadsheets.
 
-use crate::stats::Estimate;
+use latency_gate_core::stats::Estimate;
+
 use crate::text::printable;
 use crate::verdict::{CheckResult, Report};
 
@@ -37,7 +38,8 @@ fn row(check: &CheckResult) -> Vec<String> {
     let value = |estimate: Option<Estimate>| estimate?.value;
     let change = check.figures.change.unwrap_or_default();
     let numbers = [value(baseline), value(candidate), change.value, change.low, change.high, check.tolerance, budget];
-    let mut cells = vec![text(&check.subject), text(&check.check), check.verdict.name().into(), unit.name().into()];
+    let mut cells =
+        vec![text(&check.subject), text(&check.check), check.verdict.name().into(), <&str>::from(unit).into()];
     cells.extend(numbers.map(|number| number.map(|number| number.to_string()).unwrap_or_default()));
     cells.push(text(check.reason.as_deref().unwrap_or_default()));
     cells

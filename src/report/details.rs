@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use latency_gate_core::metric::Metric;
+
 use super::document::{Block, Item};
-use crate::metric::Metric;
 use crate::text::{ABSENT, count, milliseconds};
 use crate::verdict::summary::{Distribution, Percentile, Pools, STALL_FACTOR, Summary};
 use crate::verdict::{Details, WorkerFacts};
@@ -47,7 +48,7 @@ pub fn measurements(details: &Details) -> Vec<Block> {
     for (name, sides) in &details.scenarios {
         for (side, summary) in sides.named() {
             let side = if two_sided { side } else { "" };
-            let lengths = summary.lengths.iter().map(|part| (part.length.to_string(), &part.pools));
+            let lengths = summary.lengths.iter().map(|part| (crate::text::length(part.length), &part.pools));
             let overall = if summary.lengths.is_empty() { "" } else { "all" };
             for (prompts, pools) in [(overall.to_owned(), &summary.overall)].into_iter().chain(lengths) {
                 for (metric, found) in distributions(pools) {
@@ -72,7 +73,7 @@ pub fn measurements(details: &Details) -> Vec<Block> {
 }
 
 fn distributions(pools: &Pools) -> impl Iterator<Item = (Metric, &Distribution)> {
-    Metric::TIMES.into_iter().filter_map(|metric| Some((metric, pools.metrics.get(metric.name())?)))
+    Metric::times().filter_map(|metric| Some((metric, pools.metrics.get(metric.name())?)))
 }
 
 fn cells(found: &Distribution) -> Vec<String> {

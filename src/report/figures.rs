@@ -2,9 +2,8 @@
 
 use super::document::{Block, Item, Row};
 use super::{details, load, routes};
-use crate::text::{self, change, count, milliseconds, or_absent, percent};
-
 use crate::machine::health::Diagnosis;
+use crate::text::{self, change, count, milliseconds, or_absent, percent};
 use crate::verdict::calibration::{Calibrated, Calibration};
 use crate::verdict::{CheckedValue, Details, Note, Overview, Verdict};
 use crate::workload::sample::Sample;

@@ -1,12 +1,13 @@
 //! One check's result in words.
 
-use crate::metric::{Metric, Unit};
+use latency_gate_core::metric::{Metric, Unit};
+
 use crate::text::{self, change, milliseconds, percent};
 use crate::verdict::{CheckResult, Verdict};
 
 /// Such as "`chat` tpot.p50 on 16-token prompts".
 pub fn name(check: &CheckResult) -> String {
-    let length = check.length.map(|length| format!(" on {length}")).unwrap_or_default();
+    let length = check.length.map(|length| format!(" on {}", text::length(length))).unwrap_or_default();
     format!("`{}` {}{length}", check.subject, check.check)
 }
 

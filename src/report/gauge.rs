@@ -1,7 +1,8 @@
 //! A check's interval against its limit, for drawing.
 
-use crate::metric::Unit;
-use crate::stats::Estimate;
+use latency_gate_core::metric::Unit;
+use latency_gate_core::stats::Estimate;
+
 use crate::verdict::{CheckResult, Verdict};
 
 const CELLS: usize = 13;

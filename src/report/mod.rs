@@ -12,6 +12,7 @@ mod gauge;
 pub mod html;
 pub mod junit;
 mod load;
+pub mod loosening;
 pub mod markdown;
 mod migration;
 mod routes;

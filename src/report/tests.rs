@@ -1,5 +1,6 @@
+use latency_gate_core::stats::Estimate;
+
 use super::*;
-use crate::stats::Estimate;
 use crate::verdict::{CheckResult, Figures, Note, Report, Verdict};
 
 const HOSTILE: &str = "a`|b\n::error::x ##[group] @octocat #12 <img src=x> [link](https://example.com) **bold** https:``//a.example http:``//b.example \x1b[2J ```";

@@ -127,7 +127,7 @@ fn table<'a>(checks: impl IntoIterator<Item = &'a CheckResult>) -> Block {
         let limits: Vec<String> = check.tolerance.map(percent).into_iter().chain(budget.map(show)).collect();
         let cells = vec![
             format!("`{}`", check.subject),
-            check.length.map_or(check.check.clone(), |length| format!("{} ({length})", check.check)),
+            check.length.map_or(check.check.clone(), |length| format!("{} ({})", check.check, text::length(length))),
             match (check.no_baseline, check.rounds) {
                 // A log, which has no rounds, is never compared.
                 (true, 0) => String::new(),

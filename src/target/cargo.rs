@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use cargo_metadata::{Artifact, Message, Metadata, MetadataCommand, Package};
+use latency_gate_core::plan::{CargoTarget, ProgramKind, Target};
 
 use super::{Prepared, Site, localize, seed};
-use crate::config::{CargoTarget, ProgramKind, Target};
 use crate::error::{Error, Result};
 use crate::process::{self, Group};
 use crate::verdict::Note;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use latency_gate_core::plan::Target;
+
 use super::{Prepared, Site, localize};
-use crate::config::Target;
 use crate::error::{Error, Result};
 use crate::process::{self, Group};
 use crate::{console, files};

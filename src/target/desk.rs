@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use latency_gate_core::record::Record;
+
 use crate::error::Result;
-use crate::record::Record;
 use crate::workload::Request;
 
 pub struct Ticket {

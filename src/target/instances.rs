@@ -5,13 +5,13 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::Scope;
 use std::time::Instant;
 
+use latency_gate_core::batching::{self, Batcher, Outcome, Settings};
+use latency_gate_core::record::Record;
 use latency_gate_harness::protocol::PhaseTime;
 
 use super::desk::{Answer, Desk, Order, Ticket, after, milliseconds};
 use super::worker::{self, Worker};
-use crate::batching::{self, Batcher, Outcome, Settings};
 use crate::error::Result;
-use crate::record::Record;
 use crate::workload::Request;
 
 pub struct Instances {
@@ -93,7 +93,10 @@ fn dispatch(
                 }
                 Outcome::Rejected { id, why } => {
                     let send_lag_ms = waiting.remove(&id).map(|(_, lag)| lag);
-                    let _ = answers.send(Ok((id, Record { send_lag_ms, ..Record::failure("rejected", why) })));
+                    let _ = answers.send(Ok((
+                        id,
+                        Record { send_lag_ms, ..Record::failure("rejected", crate::text::rejection(why)) },
+                    )));
                 }
             }
         }

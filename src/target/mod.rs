@@ -16,12 +16,12 @@ pub mod worker;
 
 use std::path::{Path, PathBuf};
 
+use latency_gate_core::plan::{CandleTarget, Target, TargetKind};
 pub use launch::Launch;
 use launch::out_of_memory;
 pub use running::{Running, Starting};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{CandleTarget, Target, TargetKind};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::replay::Checkout;

@@ -4,6 +4,9 @@ use std::sync::mpsc::Sender;
 use std::thread::Scope;
 use std::time::Duration;
 
+use latency_gate_core::batching::Settings;
+use latency_gate_core::metric::Metric;
+use latency_gate_core::record::Record;
 use latency_gate_harness::protocol::Ready;
 
 use super::Launch;
@@ -11,12 +14,9 @@ use super::desk::{Answer, Desk};
 use super::endpoint::Endpoint;
 use super::instances::Instances;
 use super::worker::{self, Loading, Worker};
-use crate::batching::Settings;
 use crate::error::Result;
 use crate::machine::Cores;
-use crate::metric::Metric;
 use crate::process::Group;
-use crate::record::Record;
 use crate::workload::Request;
 
 /// A target that has been started and has not yet said that it is ready.

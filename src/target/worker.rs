@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
+use latency_gate_core::record::Record;
 use latency_gate_harness::protocol::{self, FromWorker, Ready, Run, Timings, ToWorker};
 use nix::sys::signal::Signal;
 
@@ -14,7 +15,6 @@ use crate::error::{Error, Result};
 use crate::files;
 use crate::machine::Cores;
 use crate::process::Group;
-use crate::record::Record;
 
 const TIME_TO_EXIT: Duration = Duration::from_secs(2);
 /// How often a silent worker is checked for having died while a child of its own holds its pipes open.

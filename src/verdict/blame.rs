@@ -65,9 +65,9 @@ pub fn accept(checks: &mut [CheckResult], against_new: &[CheckResult], reason: &
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::stats::Estimate;
     use crate::verdict::Figures;
     use crate::verdict::change::against_limit;
+    use latency_gate_core::stats::Estimate;
 
     fn result(change: f64, reach: f64) -> CheckResult {
         let change = Estimate::around(change, reach, reach);

@@ -1,15 +1,15 @@
 //! What a runner can resolve, from a run of unchanged code against itself.
 
+use latency_gate_core::metric::{Check, Statistic};
+use latency_gate_core::record::Record;
+use latency_gate_core::stats::describe::deviation;
+use latency_gate_core::stats::{Estimate, Risk};
 use serde::Serialize;
 
 use super::change::Change;
 use super::series::{self, Subject, Way};
 use super::{Baseline, CheckResult, Details, Note, Side, Trial, Verdict};
 use crate::error::Result;
-use crate::metric::{Check, Statistic};
-use crate::record::Record;
-use crate::stats::describe::deviation;
-use crate::stats::{Estimate, Risk};
 
 /// Multiplied into the candidate's recorded times, as fractions.
 pub const INJECTED: [f64; 5] = [0.02, 0.05, 0.10, 0.20, 0.50];

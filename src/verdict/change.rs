@@ -1,11 +1,12 @@
 //! The change of one subject against whatever kind of baseline there is.
 
+use latency_gate_core::metric::{CheckName, Statistic};
+use latency_gate_core::stats::describe::{samples_needed, student};
+use latency_gate_core::stats::looks::ROUNDS_TO_FAIL;
+use latency_gate_core::stats::{Estimate, Risk, exceedance, paired, unpaired};
+
 use super::series::{self, Side, Subject, Way};
 use super::{Baseline, Runs, Trial, UNKNOWN_MACHINE_CHANGE, Verdict};
-use crate::metric::{CheckName, Statistic};
-use crate::stats::describe::{samples_needed, student};
-use crate::stats::looks::ROUNDS_TO_FAIL;
-use crate::stats::{Estimate, Risk, exceedance, paired, unpaired};
 
 /// With too few rounds to fail, a side must be over its limit by more than a slow core could explain.
 const GROSS_FACTOR: f64 = 1.5;

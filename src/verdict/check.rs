@@ -1,13 +1,14 @@
 //! One check's verdict: its tolerance for each prompt length, its budget, and drift.
 
+use latency_gate_core::metric::{Check, Statistic};
+use latency_gate_core::record::Length;
+use latency_gate_core::stats::describe::samples_needed;
+use latency_gate_core::stats::looks::ROUNDS_TO_FAIL;
+use latency_gate_core::stats::{Estimate, Risk};
+
 use super::change::{Change, against_limit};
 use super::series::{Subject, Way};
 use super::{Baseline, Budget, CheckResult, Figures, LengthResult, Trial, Verdict, cross_check, driver, phases};
-use crate::metric::{Check, Statistic};
-use crate::record::Length;
-use crate::stats::describe::samples_needed;
-use crate::stats::looks::ROUNDS_TO_FAIL;
-use crate::stats::{Estimate, Risk};
 
 pub fn judge(trial: &Trial, subject: Subject, check: &Check, risk: Risk) -> CheckResult {
     let change = Change::of(trial, subject, check.name, check.tolerance.unwrap_or(0.0), risk);

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use latency_gate_core::plan::Plan;
+use latency_gate_core::record::Record;
+use latency_gate_core::stats::looks::Looks;
+
 use super::{Baseline, Comparison, Note, Report, Runs, Side, Trial, cross_check};
-use crate::config::Plan;
 use crate::error::Result;
-use crate::record::Record;
-use crate::stats::looks::Looks;
 
 pub fn compare(plan: &Plan, baseline: Vec<Record>, candidate: &[Record], paired: bool, seed: u64) -> Result<Report> {
     let (graphs, runs, looks) = (plan.graphs(), [baseline], Looks::once());

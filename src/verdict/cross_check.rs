@@ -3,12 +3,13 @@
 //! Turns stop the clock between tokens, so they can hide a cost that lives there: a background
 //! thread, overlapped GPU work, a sleep to a deadline.
 
+use latency_gate_core::metric::{CheckName, Metric, Statistic};
+use latency_gate_core::stats::Risk;
+use latency_gate_core::stats::describe::{interquartile_mean, mean};
+use latency_gate_core::stats::paired::{self, Round};
+
 use super::series::{Side, Subject, Way, paired_rounds};
 use super::{Baseline, Trial};
-use crate::metric::{CheckName, Metric, Statistic};
-use crate::stats::Risk;
-use crate::stats::describe::{interquartile_mean, mean};
-use crate::stats::paired::{self, Round};
 
 /// At each look. A needless move to request turns costs time, and no verdict.
 const RISK: Risk = Risk { false_failure: 0.0025, false_pass: 0.0025 };

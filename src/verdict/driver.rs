@@ -1,10 +1,11 @@
 //! Which scenario a route's failure comes from.
 
+use latency_gate_core::metric::{CheckName, Metric};
+use latency_gate_core::record::{self, Record};
+use latency_gate_core::stats::describe::{mean, statistic_of};
+
 use super::series::{Side, Subject, Way};
 use super::{Driver, Trial};
-use crate::metric::{CheckName, Metric};
-use crate::record::{self, Record};
-use crate::stats::describe::{mean, statistic_of};
 
 const MOST_TRIED: usize = 8;
 

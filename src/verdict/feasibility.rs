@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use crate::config::Plan;
-use crate::metric::{Check, Metric, Statistic};
-use crate::stats::describe::samples_needed;
-use crate::stats::looks::{Looks, ROUNDS_TO_FAIL};
+use latency_gate_core::metric::{Check, Metric, Statistic};
+use latency_gate_core::plan::Plan;
+use latency_gate_core::stats::describe::samples_needed;
+use latency_gate_core::stats::looks::{Looks, ROUNDS_TO_FAIL};
 
 /// About the fewest samples beyond a percentile, from both sides, with which counting can decide.
 const EXCEEDANCES: f64 = 7.0;

@@ -1,10 +1,9 @@
 //! What a scenario achieved under load.
 
+use latency_gate_core::metric::{Metric, Sla};
+use latency_gate_core::record::{self, Record};
+use latency_gate_core::stats::describe::{mean, quantile};
 use serde::{Deserialize, Serialize};
-
-use crate::metric::{Metric, Sla};
-use crate::record::{self, Record};
-use crate::stats::describe::{mean, quantile};
 
 /// A client that sends later than this is no longer making the load that it was asked for.
 const LARGEST_SEND_LAG_MS: f64 = 5.0;
@@ -106,7 +105,7 @@ pub fn client_lag<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Opti
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::sample_record;
+    use latency_gate_core::record::sample_record;
 
     fn sent(start_ms: f64, ttft_ms: f64, lag_ms: f64) -> Record {
         Record { start_ms: Some(start_ms), send_lag_ms: Some(lag_ms), ..sample_record(ttft_ms, &[]) }

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use latency_gate_core::metric::{Metric, Statistic};
+use latency_gate_core::record;
+use latency_gate_core::stats::describe::{mean, median, quantile, samples_needed};
 use serde::{Deserialize, Serialize};
 
 use super::change::Change;
 use super::series::{Side, Way};
 use super::{Figures, Sides, Trial, load, notes};
-use crate::metric::{Metric, Statistic};
-use crate::record;
-use crate::stats::describe::{mean, median, quantile, samples_needed};
 
 /// Room over the p99 for the days that were not measured.
 const TIMEOUT_FACTOR: f64 = 1.5;
@@ -102,7 +102,7 @@ pub fn of(trial: &Trial, scenario: &str, setting: &Setting) -> Option<Migration>
         )
     };
     let medians: BTreeMap<String, Figures> = [Metric::Ttft, Metric::Tpot, Metric::Total].map(figures).into();
-    let line = |pick: fn(&Figures) -> Option<crate::stats::Estimate>| {
+    let line = |pick: fn(&Figures) -> Option<latency_gate_core::stats::Estimate>| {
         Some(Line { first_ms: pick(&medians["ttft"])?.value?, each_ms: pick(&medians["tpot"])?.value? })
     };
     let lines = line(|figures| figures.baseline_ms).zip(line(|figures| figures.candidate_ms));
@@ -136,7 +136,7 @@ pub fn of(trial: &Trial, scenario: &str, setting: &Setting) -> Option<Migration>
             .collect(),
         crossover_tokens: lines.and_then(|(old, new)| old.crosses(new)),
         measured_tokens: sides.into_iter().filter_map(|side| answered(side).into_iter().max()).min().unwrap_or(0),
-        load: load.map_or("one request at a time".into(), |load| load.describe()),
+        load: load.map_or("one request at a time".into(), crate::text::load),
         window_ms: load::window_ms(&all),
         medians,
     })

@@ -28,18 +28,18 @@ mod validity;
 use std::collections::BTreeMap;
 
 pub use compare::compare;
+use latency_gate_core::metric::Check;
+use latency_gate_core::plan::{Plan, Prompts};
+use latency_gate_core::record::{Length, Record};
+use latency_gate_core::route::Graph;
+use latency_gate_core::stats::Risk;
+use latency_gate_core::stats::looks::Looks;
 pub use model::*;
 pub use series::Side;
 use series::{Subject, Way};
 pub use validity::{require_budget, require_sound};
 
-use crate::config::{Plan, Prompts};
 use crate::error::Result;
-use crate::metric::Check;
-use crate::record::{Length, Record};
-use crate::route::Graph;
-use crate::stats::Risk;
-use crate::stats::looks::Looks;
 
 /// The machine may have become any amount slower or faster. Finite, because shards carry it in JSON.
 pub const UNKNOWN_MACHINE_CHANGE: f64 = f64::MAX;

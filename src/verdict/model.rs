@@ -3,6 +3,10 @@
 
 use std::collections::BTreeMap;
 
+use latency_gate_core::metric::{Check, Metric, Unit};
+use latency_gate_core::plan::Turns;
+use latency_gate_core::record::Length;
+use latency_gate_core::stats::Estimate;
 use serde::{Deserialize, Serialize};
 
 use super::audit::Audit;
@@ -11,10 +15,6 @@ use super::routes::RouteFacts;
 use super::shard::Part;
 use super::summary::Summary;
 use super::sweep::Sweep;
-use crate::config::Turns;
-use crate::metric::{Check, Metric, Unit};
-use crate::record::Length;
-use crate::stats::Estimate;
 
 pub const REPORT_VERSION: u32 = 1;
 

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use latency_gate_core::metric::Metric;
+use latency_gate_core::plan::Scenario;
+use latency_gate_core::record::{self, Record};
+use latency_gate_core::stats::describe::median;
+
 use super::series::{self, Side, Way};
 use super::validity::mean_counts;
 use super::{Baseline, Note, Trial, load};
-use crate::config::Scenario;
-use crate::metric::Metric;
-use crate::record::{self, Record};
-use crate::stats::describe::median;
 use crate::text::{change, milliseconds, quoted};
 
 /// A smaller relative difference between the sides is not worth a word.

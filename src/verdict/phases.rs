@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use latency_gate_core::metric::Metric;
+use latency_gate_core::record::Record;
+use latency_gate_core::stats::describe::mean;
+
 use super::series::{Subject, Way};
 use super::{PhaseGrowth, Trial};
-use crate::metric::Metric;
-use crate::record::Record;
-use crate::stats::describe::mean;
 
 /// `None` unless both sides name phases.
 pub fn largest_growth(trial: &Trial, scenario: Subject, metric: Metric) -> Option<PhaseGrowth> {

@@ -1,17 +1,18 @@
 //! The checks that are not of a time: shares of requests, and requests a second.
 
+use latency_gate_core::metric::{Check, Metric, Unit};
+use latency_gate_core::stats::share::share;
+use latency_gate_core::stats::{Estimate, Risk};
+
 use super::change::{Change, against_limit};
 use super::series::{Side, Subject, Way};
 use super::{CheckResult, Figures, Rate, Trial, Verdict};
-use crate::metric::{Check, Metric, Unit};
-use crate::stats::share::share;
-use crate::stats::{Estimate, Risk};
 
 pub fn judge(trial: &Trial, subject: Subject, check: &Check, risk: Risk) -> CheckResult {
     let baseline = trial.baseline_side().filter(|side| side.has(subject));
     let mut result = CheckResult {
         no_baseline: baseline.is_none(),
-        rounds: crate::record::by_round(trial.candidate.all_of(subject.name)).len(),
+        rounds: latency_gate_core::record::by_round(trial.candidate.all_of(subject.name)).len(),
         ..CheckResult::of(subject.name, check)
     };
     match check.name.metric.unit() {

@@ -1,14 +1,14 @@
 //! What makes up each route's tail, and how far its composition can be trusted.
 
+use latency_gate_core::metric::{Metric, Statistic};
+use latency_gate_core::plan::Route;
+use latency_gate_core::record::Record;
+use latency_gate_core::route::{self, Anatomy, Graph};
+use latency_gate_core::stats::Estimate;
 use serde::{Deserialize, Serialize};
 
 use super::series::{Side, Subject, Way};
 use super::{Details, Note, Overview, Sides, Trial, load};
-use crate::config::Route;
-use crate::metric::{Metric, Statistic};
-use crate::record::Record;
-use crate::route::{self, Anatomy, Graph};
-use crate::stats::Estimate;
 use crate::text::{change, or_absent, share};
 
 const USUAL_PERCENTILE: f64 = 95.0;

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use latency_gate_core::stats::looks::{Looks, ROUNDS_TO_FAIL};
+
 use super::{CheckResult, Verdict};
-use crate::stats::looks::{Looks, ROUNDS_TO_FAIL};
 
 /// The results of a run that is judged at planned looks.
 pub struct Sequence<'a> {
@@ -65,8 +66,8 @@ impl<'a> Sequence<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::stats::Estimate;
     use crate::verdict::Figures;
+    use latency_gate_core::stats::Estimate;
 
     fn result(subject: &str, verdict: Verdict, change: f64) -> CheckResult {
         let figures = Figures { change: Some(Estimate::around(change, 0.03, 0.03)), ..Figures::default() };

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use latency_gate_core::metric::{Check, CheckName, Metric, Sla, Unit};
+use latency_gate_core::record::{self, Length, Record};
+use latency_gate_core::route::{self, Anatomy, Calls, Graph};
+use latency_gate_core::stats::describe::{sorted, statistic_of};
+use latency_gate_core::stats::unpaired::Run;
+use latency_gate_core::stats::{Estimate, Risk, absolute, paired, share};
+
 use super::load;
-use crate::metric::{Check, CheckName, Metric, Sla, Unit};
-use crate::record::{self, Length, Record};
-use crate::route::{self, Anatomy, Calls, Graph};
-use crate::stats::describe::{sorted, statistic_of};
-use crate::stats::unpaired::Run;
-use crate::stats::{Estimate, Risk, absolute, paired, share};
 
 /// For a route's own value. The luck of the draw is then a quarter of the luck of the requests.
 const DRAWS_A_REQUEST: usize = 16;

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
+use latency_gate_core::plan::{Plan, Route};
+use latency_gate_core::record::Record;
+use latency_gate_core::route::Graph;
+use latency_gate_core::stats::looks::Looks;
 use serde::{Deserialize, Serialize};
 
 use super::{Baseline, CheckResult, Note, Report, Runs, Side, Trial, blame};
-use crate::config::{Plan, Route};
 use crate::error::{Error, Result};
-use crate::record::Record;
-use crate::route::Graph;
-use crate::stats::looks::Looks;
 
 /// Such as 2 of 3, counted from 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -137,7 +137,9 @@ impl Evidence {
         let mut graphs = self.routes.iter().map(|route| &route.graph).chain(self.baseline_graphs.values());
         let too_large =
             graphs.any(|graph| !graph.is_sound()).then(|| "a route is too large or not possible".to_owned());
-        if let Some(defect) = too_large.or_else(|| all_records.into_iter().find_map(Record::defect)) {
+        if let Some(defect) =
+            too_large.or_else(|| all_records.into_iter().find_map(Record::defect).map(crate::text::defect))
+        {
             return Err(Error::input(format!("a shard's report is damaged: {defect}")).next("run that shard again"));
         }
         let plan = Plan { routes: self.routes.clone(), fail_on_drift: self.fail_on_drift, ..Plan::default() };

@@ -4,15 +4,17 @@
 
 use std::path::Path;
 
+use latency_gate_core::plan::Plan;
+use latency_gate_core::record::{self, Record, sample_record};
+use latency_gate_core::stats::looks::Looks;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::sequence::Sequence;
 use super::{Baseline, Side, Trial, Verdict, worst};
-use crate::config::{self, Plan, Purpose};
-use crate::record::{self, Record, jsonl, sample_record};
-use crate::stats::looks::Looks;
+use crate::config::{self, Purpose};
+use crate::record::jsonl;
 
 const ROUNDS: usize = 40;
 

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use latency_gate_core::metric::{Metric, Sla, Statistic};
+use latency_gate_core::record::{self, Length, Record};
+use latency_gate_core::stats::describe::{median, samples_needed};
+use latency_gate_core::stats::histogram::Pool;
 use serde::{Deserialize, Serialize};
 
 use super::load::{self, LoadSummary};
-use crate::metric::{Metric, Sla, Statistic};
-use crate::record::{self, Length, Record};
-use crate::stats::describe::{median, samples_needed};
-use crate::stats::histogram::Pool;
 
 /// A gap this many times its request's median gap is a stall.
 pub const STALL_FACTOR: f64 = 2.0;
@@ -138,7 +138,7 @@ fn pools(records: &[&Record]) -> Pools {
         requests: records.len(),
         input_tokens: records.iter().filter_map(|record| record.input_tokens).fold(0, usize::saturating_add),
         output_tokens: records.iter().map(|record| record.tokens()).fold(0, usize::saturating_add),
-        metrics: Metric::TIMES.into_iter().filter_map(distribution).collect(),
+        metrics: Metric::times().filter_map(distribution).collect(),
     }
 }
 
@@ -172,7 +172,7 @@ fn stalls(record: &Record) -> Vec<Stall> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::sample_record;
+    use latency_gate_core::record::sample_record;
 
     #[test]
     fn percentiles_are_withheld_then_thin_then_solid() {

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use latency_gate_core::metric::Metric;
+use latency_gate_core::plan::{Plan, Scenario};
+use latency_gate_core::record::{self, Record};
+use latency_gate_core::stats::describe::{mean, quantile, samples_needed};
 use serde::{Deserialize, Serialize};
 
 use super::audit::{self, Auditor};
 use super::{Report, Verdict, load};
-use crate::config::{Plan, Scenario};
+use crate::config::Select;
 use crate::error::{Error, Result};
-use crate::metric::Metric;
-use crate::record::{self, Record};
-use crate::stats::describe::{mean, quantile, samples_needed};
 
 /// The search ends when the highest good rate and the lowest bad one are this close.
 const RESOLUTION: f64 = 1.1;
@@ -185,7 +186,7 @@ impl Search {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::sample_record;
+    use latency_gate_core::record::sample_record;
 
     fn highest(first: f64, capacity: f64) -> Option<f64> {
         let mut search = Search::new(first, 1000.0);

@@ -1,13 +1,14 @@
 //! Ways in which a broken or unmeasured candidate could look fast.
 
+use latency_gate_core::metric::{Check, Metric, Unit};
+use latency_gate_core::plan::Plan;
+use latency_gate_core::record::{self, Length, Record};
+use latency_gate_core::stats::describe::median;
+use latency_gate_core::stats::looks::Looks;
+
 use super::series::{Side, Subject, Way};
 use super::{Baseline, CheckResult, Trial, Verdict, load, rates};
-use crate::config::Plan;
 use crate::error::{Error, Result};
-use crate::metric::{Check, Metric, Unit};
-use crate::record::{self, Length, Record};
-use crate::stats::describe::median;
-use crate::stats::looks::Looks;
 
 pub const UNCHECKED_FAILURES: &str =
     "over 1% of the requests failed; mend that, or allow it with an `error_rate` check";
@@ -251,6 +252,7 @@ fn doubt(trial: &Trial, subject: Subject, check: &Check) -> Option<String> {
     if let Some(length) =
         trial.candidate.scenarios_in(subject).into_iter().find_map(|scenario| missing_length(trial, scenario))
     {
+        let length = crate::text::length(length);
         return Some(format!(
             "the baseline has {length} and the candidate has none like them; the same prompts would settle it"
         ));

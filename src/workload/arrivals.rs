@@ -1,10 +1,10 @@
 //! When requests are due, counted from the first.
 
+use latency_gate_core::plan::{Arrivals, Load, MOST_REQUESTS};
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 
 use super::trace::Arrival;
-use crate::config::{Arrivals, Load, MOST_REQUESTS};
 
 /// Enough requests in a round for a queue to form.
 pub fn usual_count(load: &Load) -> usize {
@@ -46,7 +46,7 @@ mod tests {
     use rand::SeedableRng;
 
     use super::*;
-    use crate::stats::describe::{deviation, mean};
+    use latency_gate_core::stats::describe::{deviation, mean};
 
     #[test]
     fn each_kind_of_load_keeps_its_schedule() {

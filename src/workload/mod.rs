@@ -11,13 +11,13 @@ use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 
+use latency_gate_core::plan::{Arrivals, Load, MOST_REQUESTS, Prompts, Requests};
 use latency_gate_harness::protocol::Prompt;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 pub use request::{Message, Request};
 
-use crate::config::{Arrivals, Load, MOST_REQUESTS, Prompts, Requests};
 use crate::error::{Error, Result};
 use crate::files;
 

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use crate::config::MOST_TOKENS;
+use latency_gate_core::plan::MOST_TOKENS;
+
 use crate::error::{Error, Result};
 use crate::input::table::{self, Column, Table};
 use crate::input::{Numbers, Source};

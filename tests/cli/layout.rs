@@ -3,9 +3,9 @@
 use std::path::Path;
 
 /// A module may use only those before it.
-const ORDER: &str = "error metric stats text units console files process batching input record route config workload \
+const ORDER: &str = "error text units console files process batching input record config workload \
     machine replay verdict target baseline measure report github gate scaffold cli";
-const PURE: [&str; 4] = ["stats", "route", "batching", "verdict"];
+const PURE: [&str; 2] = ["batching", "verdict"];
 
 #[test]
 fn dependencies_go_one_way_and_pure_modules_touch_nothing() {

@@ -1,12 +1,12 @@
 //! AIPerf's `profile_export.jsonl`.
 
+use latency_gate_core::record::Record;
 use serde_json::Value;
 
 use super::{Part, streamed};
 use crate::error::{Error, Result};
 use crate::input::Source;
 use crate::input::json::{self, Unique};
-use crate::record::Record;
 use crate::units;
 
 pub fn read(source: Source) -> Result<Vec<Part>> {

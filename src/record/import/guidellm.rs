@@ -1,12 +1,12 @@
 //! GuideLLM's `benchmarks.json`.
 
+use latency_gate_core::record::Record;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Part, Tool, documents};
 use crate::error::{Error, Result};
 use crate::input::Source;
-use crate::record::Record;
 
 #[derive(Deserialize)]
 struct Results {

@@ -1,13 +1,13 @@
 //! `llama-bench -o json` and `-o jsonl`.
 
+use latency_gate_core::metric::Metric;
+use latency_gate_core::record::Record;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Part, Tool, documents};
 use crate::error::{Error, Result};
 use crate::input::Source;
-use crate::metric::Metric;
-use crate::record::Record;
 
 #[derive(Deserialize)]
 struct Test {

@@ -5,12 +5,12 @@ mod guidellm;
 mod llama_bench;
 mod vllm;
 
+use latency_gate_core::metric::Metric;
+use latency_gate_core::record::Record;
 use serde::de::DeserializeOwned;
 
-use super::Record;
 use crate::error::{Error, Result};
 use crate::input::Source;
-use crate::metric::Metric;
 
 /// A long run is cut into this many blocks in a row, which then stand in for rounds.
 const BLOCKS: usize = 10;
@@ -110,7 +110,7 @@ impl Tool {
         let named =
             |Part { name, records }| records.into_iter().map(move |record| Record { scenario: name.clone(), ..record });
         let records: Vec<Record> = parts.into_iter().flat_map(named).collect();
-        match records.iter().find_map(|record| Some((record.request, record.defect()?))) {
+        match records.iter().find_map(|record| Some((record.request, record.defect().map(crate::text::defect)?))) {
             Some((request, defect)) => Err(Error::input(format!("{file}: request {request}: {defect}"))
                 .next(format!("use the file as {} wrote it", self.name()))),
             None => Ok(records),

@@ -1,11 +1,11 @@
 //! `vllm bench serve --save-result --save-detailed`.
 
+use latency_gate_core::record::Record;
 use serde::Deserialize;
 
 use super::{Part, Tool, documents, streamed};
 use crate::error::{Error, Result};
 use crate::input::Source;
-use crate::record::Record;
 
 /// Parallel arrays, in seconds.
 #[derive(Default, Deserialize)]

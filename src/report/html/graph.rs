@@ -1,7 +1,8 @@
 //! A route's graph as nested boxes, with each call's share of the tail.
 
+use latency_gate_core::route::Graph;
+
 use super::escaped;
-use crate::route::Graph;
 use crate::text::{milliseconds, percent};
 use crate::verdict::routes::RouteFacts;
 

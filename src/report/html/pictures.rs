@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use latency_gate_core::metric::Metric;
+
 use super::chart::{Chart, Series};
 use super::{graph, inline};
-use crate::metric::Metric;
 use crate::report::findings;
 use crate::report::gauge::Gauge;
 use crate::text::{self, change, in_unit, moment, percent};
@@ -62,10 +63,7 @@ pub fn all(details: &Details, history: &[PastBaseline]) -> String {
         let mut charts = Vec::from_iter(details.sweeps.get(name).map(against_load));
         charts.extend(details.audits.get(name).into_iter().flat_map(trend));
         charts.extend(
-            Metric::TIMES
-                .map(|metric| distribution(sides, metric))
-                .into_iter()
-                .chain([gaps(sides), by_prompt_length(sides)]),
+            Metric::times().map(|metric| distribution(sides, metric)).chain([gaps(sides), by_prompt_length(sides)]),
         );
         page += &section(format!("The scenario `{name}`"), charts);
     }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use candle_core::{D, DType, Device, Tensor};
 use candle_nn::VarBuilder;
+use latency_gate_core::plan::Dtype;
 use latency_gate_harness::{Decoder, Result, phase};
 use tokenizers::Tokenizer;
 
@@ -11,7 +12,6 @@ use super::families::{self, Model};
 use super::gguf::{self, Loaded};
 use super::random::RandomWeights;
 use super::{Spec, Weights, model_config};
-use crate::config::Dtype;
 use crate::error::Error;
 
 pub struct CandleDecoder {

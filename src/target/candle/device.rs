@@ -1,6 +1,7 @@
 //! What `device` and `dtype` mean on this machine, with this binary.
 
-use crate::config::{Device, Dtype};
+use latency_gate_core::plan::{Device, Dtype};
+
 use crate::error::{Error, Result};
 
 const REBUILD: &str = "install the gate with `--features cuda`, or set `device: cpu`";

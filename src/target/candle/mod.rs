@@ -15,15 +15,15 @@ mod tests;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use latency_gate_core::plan::{CandleTarget, Device, Dtype};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use source::Source;
 
 use super::{Prepared, Site};
-use crate::config::{CandleTarget, Device, Dtype};
 use crate::error::{Error, Result};
 use crate::machine::Gpu;
 use crate::verdict::Note;
-use source::Source;
 
 /// The hidden subcommand that runs the worker.
 pub const WORKER_COMMAND: &str = "candle-worker";

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use latency_gate_core::plan::CandleTarget;
 use serde_json::Value;
 
 use super::hub::Repository;
-use crate::config::CandleTarget;
 use crate::error::{Error, Result};
 use crate::files;
 

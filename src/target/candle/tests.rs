@@ -8,6 +8,7 @@ use candle_core::quantized::{GgmlDType, QTensor, gguf_file};
 use candle_core::{DType, Device, Shape, Tensor};
 use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
+use latency_gate_core::plan::Dtype;
 use latency_gate_harness::protocol::{Prompt, Run};
 use latency_gate_harness::{Decoder, time_request};
 use serde_json::{Value, json};
@@ -17,7 +18,6 @@ use super::model_config::{FAMILIES, Family, normalize};
 use super::random::RandomWeights;
 use super::source::Source;
 use super::{Spec, Weights, families};
-use crate::config::Dtype;
 
 fn config(model_type: &str) -> Value {
     json!({

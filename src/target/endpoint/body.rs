@@ -2,9 +2,9 @@
 
 use std::hash::{BuildHasher, RandomState};
 
+use latency_gate_core::plan::{Api, EndpointTarget};
 use serde_json::{Value, json};
 
-use crate::config::{Api, EndpointTarget};
 use crate::workload::{Message, Request};
 
 /// In a `kserve` body, stands for the scenario's prompt.

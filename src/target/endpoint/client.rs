@@ -8,15 +8,15 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
+use latency_gate_core::plan::{Api, PORT};
+use latency_gate_core::record::Record;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Response, Url};
 use serde_json::Value;
 
 use super::reply::{self, Reply};
 use super::{Service, body};
-use crate::config::{Api, PORT};
 use crate::error::{Error, Result, root_cause};
-use crate::record::Record;
 use crate::target::desk::{milliseconds, unix_ms};
 use crate::text::shortened;
 use crate::workload::Request;

@@ -13,6 +13,8 @@ use std::thread::Scope;
 use std::time::{Duration, Instant};
 
 use client::Client;
+use latency_gate_core::plan::EndpointTarget;
+use latency_gate_core::record::Record;
 use latency_gate_harness::protocol::{self, Ready};
 use server::Server;
 pub use service::Service;
@@ -20,11 +22,9 @@ use tokio::runtime::Runtime;
 
 use super::desk::{Answer, Desk, Order, Ticket, milliseconds};
 use super::{Launch, Prepared, Site, command};
-use crate::config::EndpointTarget;
 use crate::error::{Error, Result};
 use crate::machine::Cores;
 use crate::process::{self, Group};
-use crate::record::Record;
 use crate::workload::Request;
 
 /// What an endpoint gives as its device, which the gate cannot see.

@@ -2,11 +2,10 @@
 
 use std::num::NonZeroUsize;
 
+use latency_gate_core::plan::{Api, MOST_TOKENS};
+use latency_gate_core::record::Record;
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
-
-use crate::config::{Api, MOST_TOKENS};
-use crate::record::Record;
 
 const LARGEST_EVENT: NonZeroUsize = NonZeroUsize::new(1 << 20).expect("it is not zero");
 const TAIL_BYTES: usize = 4 << 10;
@@ -234,7 +233,7 @@ fn keep_text(place: &mut Option<String>, text: &Value) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::metric::Metric;
+    use latency_gate_core::metric::Metric;
 
     const ROLE: &str = r#"{"model":"m-1","choices":[{"delta":{"role":"assistant","content":""}}]}"#;
     const WORD: &str = r#"{"choices":[{"delta":{"content":"né"}}],"usage":null}"#;

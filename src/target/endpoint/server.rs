@@ -5,10 +5,10 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use latency_gate_core::plan::PORT;
 use nix::sys::signal::Signal;
 
 use super::Service;
-use crate::config::PORT;
 use crate::error::{Error, Result};
 use crate::machine::Cores;
 use crate::process::Group;

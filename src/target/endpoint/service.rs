@@ -3,13 +3,13 @@
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use latency_gate_core::plan::{Api, EndpointTarget, Header, PORT};
+use latency_gate_core::record::Record;
 use reqwest::Url;
 use reqwest::header::{CONNECTION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 
-use crate::config::{Api, EndpointTarget, Header, PORT};
 use crate::error::{Error, Result, root_cause};
 use crate::process;
-use crate::record::Record;
 
 /// A service that has answered none of this many requests is not worth more.
 const FAILURES_TO_GIVE_UP: usize = 8;

@@ -5,16 +5,17 @@ mod trend;
 
 use std::collections::BTreeMap;
 
+use latency_gate_core::metric::{Check, Unit};
+use latency_gate_core::plan::Plan;
+use latency_gate_core::record::Record;
+use latency_gate_core::stats::looks::Looks;
 use serde::{Deserialize, Serialize};
 use tally::Tally;
 pub use trend::Window;
 
 use super::{CheckResult, Comparison, Note, Report};
-use crate::config::Plan;
+use crate::config::Select;
 use crate::error::{Error, Result};
-use crate::metric::{Check, Unit};
-use crate::record::Record;
-use crate::stats::looks::Looks;
 use crate::text::quoted;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -1,15 +1,16 @@
 //! The counts and histograms of one scenario's requests.
 
+use latency_gate_core::metric::{Check, Metric, Unit};
+use latency_gate_core::plan::Scenario;
+use latency_gate_core::record::Record;
+use latency_gate_core::stats::histogram::Pool;
+use latency_gate_core::stats::looks::ROUNDS_TO_FAIL;
+use latency_gate_core::stats::share::share;
+use latency_gate_core::stats::{Estimate, Risk};
+
 use super::trend::Trend;
 use super::{Audit, Worst};
-use crate::config::Scenario;
 use crate::error::{Error, Result};
-use crate::metric::{Check, Metric, Unit};
-use crate::record::Record;
-use crate::stats::histogram::Pool;
-use crate::stats::looks::ROUNDS_TO_FAIL;
-use crate::stats::share::share;
-use crate::stats::{Estimate, Risk};
 use crate::verdict::change::against_limit;
 use crate::verdict::summary::{self, Pools, Summary};
 use crate::verdict::{Budget, CheckResult, Figures, Rate, Verdict, load, validity};
@@ -27,8 +28,8 @@ pub struct Tally<'a> {
     one_token: usize,
     simulated: bool,
     tokens: (usize, usize),
-    /// For each of [`Metric::TIMES`], its samples and the number of requests that gave any.
-    pools: [(Pool, usize); 6],
+    /// For each of [`Metric::times`], its samples and the number of requests that gave any.
+    pools: Vec<(Pool, usize)>,
     /// The first start and the last end.
     span_ms: Option<(f64, f64)>,
     /// Worst first, each with how far it is into its limits.
@@ -48,7 +49,7 @@ impl<'a> Tally<'a> {
             one_token: 0,
             simulated: false,
             tokens: (0, 0),
-            pools: Metric::TIMES.map(|_| (Pool::fine(), 0)),
+            pools: Metric::times().map(|_| (Pool::fine(), 0)).collect(),
             span_ms: None,
             worst: Vec::new(),
             trend: Trend::new(window_ms),
@@ -77,7 +78,7 @@ impl<'a> Tally<'a> {
             self.tokens.0.saturating_add(record.input_tokens.unwrap_or(0)),
             self.tokens.1.saturating_add(record.output_tokens.unwrap_or(0)),
         );
-        for (metric, (pool, requests)) in Metric::TIMES.into_iter().zip(&mut self.pools) {
+        for (metric, (pool, requests)) in Metric::times().zip(&mut self.pools) {
             let before = pool.count();
             record.samples(metric).for_each(|time| pool.add(time));
             *requests += usize::from(pool.count() > before);
@@ -107,8 +108,7 @@ impl<'a> Tally<'a> {
     }
 
     fn pool(&self, wanted: Metric) -> Option<&(Pool, usize)> {
-        Metric::TIMES
-            .into_iter()
+        Metric::times()
             .zip(&self.pools)
             .find(|(metric, (_, requests))| *metric == wanted && *requests > 0)
             .map(|(_, pool)| pool)
@@ -206,7 +206,7 @@ impl<'a> Tally<'a> {
             requests: self.requests - self.failed,
             input_tokens: self.tokens.0,
             output_tokens: self.tokens.1,
-            metrics: Metric::TIMES.into_iter().filter_map(distribution).collect(),
+            metrics: Metric::times().filter_map(distribution).collect(),
         };
         Summary { failed_requests: self.failed, overall, ..Summary::default() }
     }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use latency_gate_core::metric::Metric;
+use latency_gate_core::record::Record;
+use latency_gate_core::stats::histogram::Pool;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::metric::Metric;
-use crate::record::Record;
-use crate::stats::histogram::Pool;
 
 const MOST_WINDOWS: usize = 30;
 const MOST_FIXED_WINDOWS: usize = 1_000;

@@ -1,10 +1,13 @@
+//! Routes as a config writes them, composed.
+
 use std::path::Path;
 
-use super::*;
+use latency_gate_core::metric::Metric;
+use latency_gate_core::record::{Record, sample_record};
+use latency_gate_core::route::*;
+use latency_gate_core::stats::describe::{mean, quantile};
+
 use crate::config::{self, Purpose};
-use crate::metric::Metric;
-use crate::record::{Record, sample_record};
-use crate::stats::describe::{mean, quantile};
 
 /// `c` is a call of `chat`, and `q` of the same with a capacity of 2.
 fn graph(yaml: &str) -> Graph {

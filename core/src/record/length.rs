@@ -1,7 +1,6 @@
 //! Prompt lengths, in classes that are tested and summarised on their own.
 
 use std::collections::BTreeSet;
-use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
@@ -54,15 +53,6 @@ impl Length {
 
     pub fn holds(self, record: &Record) -> bool {
         (self.min..=self.max).contains(&record.length().unwrap_or(0))
-    }
-}
-
-impl Display for Length {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.min == self.max {
-            true => write!(f, "{}-token prompts", self.min),
-            false => write!(f, "prompts of {}-{} tokens", self.min, self.max),
-        }
     }
 }
 

@@ -1,11 +1,9 @@
-//! A route's latency, composed by drawing measured requests through its call graph. Pure.
+//! A route's latency, composed by drawing measured requests through its call graph.
 
 mod circuit;
 mod draw;
 mod graph;
 mod run;
-#[cfg(test)]
-mod tests;
 
 pub use circuit::Circuit;
 pub use draw::{Anatomy, Calls, anatomy, draw, draw_together};

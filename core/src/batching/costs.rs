@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::error::{Error, Result};
+/// A batch of this size was formed, and the costs do not reach it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct UnmeasuredSize(pub usize);
 
 /// Times in ms by batch size; never empty.
 #[derive(Debug, Clone)]
@@ -18,18 +20,13 @@ impl Costs {
     }
 
     /// A straight line between the measured sizes on either side, and nothing outside them.
-    pub fn of(&self, size: usize) -> Result<f64> {
+    pub fn of(&self, size: usize) -> Result<f64, UnmeasuredSize> {
         match (self.0.range(..=size).next_back(), self.0.range(size..).next()) {
             (Some((&below, &cost)), _) if below == size => Ok(cost),
             (Some((&below, low)), Some((&above, high))) => {
                 Ok(low + (high - low) * (size - below) as f64 / (above - below) as f64)
             }
-            _ => Err(Error::input(format!("a batch of {size} was formed, and the costs do not reach that size"))
-                .next("add that size to the costs; `profile --costs` measures them")),
+            _ => Err(UnmeasuredSize(size)),
         }
-    }
-
-    pub fn to_csv(&self) -> String {
-        self.0.iter().fold("batch_size,ms\n".into(), |text, (size, cost)| format!("{text}{size},{cost:.4}\n"))
     }
 }

@@ -1,4 +1,4 @@
-//! Numbers in, intervals out. No files, clock or printing. `docs/verdict.md` explains the methods.
+//! Numbers in, intervals out. `docs/verdict.md` explains the methods.
 
 pub mod absolute;
 pub mod describe;

@@ -74,9 +74,10 @@ mod tests {
         let looks = Looks::up_to(40);
         assert_eq!(looks.rounds, [6, 10, 16, 26, 40]);
         let risk = looks.risk(6);
-        let critical = |risk| looks.rounds.iter().map(|n| format!("{:.2}", student(risk, n - 1))).collect::<Vec<_>>();
-        assert_eq!(critical(risk.false_failure)[1..], ["5.43", "4.51", "4.07", "3.86"]);
-        assert_eq!(critical(risk.false_pass), ["3.36", "2.82", "2.60", "2.49", "2.43"]);
+        let critical =
+            |risk| looks.rounds.iter().map(|n| (student(risk, n - 1) * 100.0).round() / 100.0).collect::<Vec<_>>();
+        assert_eq!(critical(risk.false_failure)[1..], [5.43, 4.51, 4.07, 3.86]);
+        assert_eq!(critical(risk.false_pass), [3.36, 2.82, 2.60, 2.49, 2.43]);
     }
 
     #[test]

@@ -1,8 +1,7 @@
 //! A pull request's config under its base's rules, so that it cannot judge itself.
 
-use super::{Plan, Reference, Route, Scenario};
-use crate::metric::{Check, Metric, Unit};
-use crate::text::{in_unit, milliseconds, percent};
+use crate::metric::{Check, CheckName, Metric, Unit};
+use crate::plan::{Plan, Reference, Route, Scenario};
 
 /// What the pull request measures, judged as the base would judge it. Checks that it adds apply too.
 pub fn under_rules_of(base: &Plan, own: &Plan) -> Plan {
@@ -74,63 +73,99 @@ pub fn with_budgets_of(own: &Plan, judged: &Plan) -> Plan {
     plan
 }
 
-/// A sentence for each way in which `own` asks less than `base`.
-pub fn loosened(base: &Plan, own: &Plan) -> Vec<String> {
+/// One way in which a pull request's config asks less than its base's.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Loosening {
+    CheckRemoved {
+        subject: String,
+        check: CheckName,
+    },
+    /// `after` is `None` where the limit is gone.
+    LimitEased {
+        subject: String,
+        check: CheckName,
+        limit: EasedLimit,
+        before: f64,
+        after: Option<f64>,
+    },
+    OtherWorkload {
+        scenario: String,
+    },
+    OtherGraph {
+        route: String,
+    },
+    FailuresAllowed {
+        scenario: String,
+    },
+    DriftNoLongerFails,
+    StoredInPlaceOfReplay,
+    OtherTestbed,
+    LessTime,
+    FewerRounds,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum EasedLimit {
+    Tolerance,
+    Budget,
+    /// The SLA's limit on this metric.
+    Sla(Metric),
+}
+
+pub fn loosened(base: &Plan, own: &Plan) -> Vec<Loosening> {
     let mut found = Vec::new();
     for (subject, rule) in base.checks() {
-        let name = format!("`{subject}` {}", rule.name);
-        let Some(check) = own.check(subject, rule) else {
-            found.push(format!("{name} is removed."));
-            continue;
-        };
-        let unit = rule.name.metric.unit();
-        let mut compare = |limit: &str, before: Option<f64>, after: Option<f64>, show: fn(f64) -> String| {
-            let is_floor = limit == "budget" && unit == Unit::PerSecond;
-            match (before, after) {
-                (Some(before), None) => found.push(format!("{name} loses its {limit} of {}.", show(before))),
-                (Some(before), Some(after)) if after != before && (after < before) == is_floor => {
-                    let way = if is_floor { "lowered" } else { "raised" };
-                    found.push(format!("{name} has its {limit} {way} from {} to {}.", show(before), show(after)))
-                }
-                _ => {}
-            }
-        };
-        compare("tolerance", rule.tolerance, check.tolerance, percent);
-        compare("budget", rule.budget, check.budget, in_unit(unit));
-        for metric in Metric::TIMES.into_iter().filter(|_| rule.name.metric == Metric::Sla) {
-            let [before, after] = [base, own].map(|plan| plan.scenario(subject)?.sla.as_ref()?.limit(metric));
-            compare(&format!("limit on {}", metric.name()), before, after, milliseconds);
-        }
+        found.extend(eased_limits(base, own, subject, rule));
     }
     let requests = own.requests();
-    let changed =
-        base.requests().into_iter().filter(|(name, before)| requests.get(name).is_some_and(|now| now != before));
-    found.extend(changed.map(|(name, _)| format!("`{name}` has another target or workload.")));
+    for (scenario, before) in base.requests() {
+        if requests.get(&scenario).is_some_and(|now| *now != before) {
+            found.push(Loosening::OtherWorkload { scenario });
+        }
+    }
     let graphs = own.graphs();
-    let redrawn = base
-        .routes
-        .iter()
-        .filter(|route| !route.checks.is_empty() && graphs.get(&route.name).is_some_and(|now| *now != route.graph));
-    found.extend(redrawn.map(|route| format!("`{}` has another graph or capacity.", route.name)));
-    let allows_more = |(subject, check): &(&str, &Check)| {
-        !check.is_of_speed()
-            && check.budget > Some(Check::USUAL_ERROR_RATE)
-            && base.scenario(subject).is_some()
-            && base.check(subject, check).is_none()
-    };
-    found.extend(
-        own.checks().filter(allows_more).map(|(subject, _)| format!("`{subject}` newly allows failed requests.")),
-    );
+    for route in base.routes.iter().filter(|route| !route.checks.is_empty()) {
+        if graphs.get(&route.name).is_some_and(|now| *now != route.graph) {
+            found.push(Loosening::OtherGraph { route: route.name.clone() });
+        }
+    }
+    for (subject, check) in own.checks().filter(|(_, check)| !check.is_of_speed()) {
+        let is_new = base.scenario(subject).is_some() && base.check(subject, check).is_none();
+        if is_new && check.budget > Some(Check::USUAL_ERROR_RATE) {
+            found.push(Loosening::FailuresAllowed { scenario: subject.into() });
+        }
+    }
     let settings = [
-        (base.fail_on_drift && !own.fail_on_drift, "`drift: fail` is removed."),
-        (
-            base.reference == Reference::Replay && own.reference == Reference::Stored,
-            "`reference` is changed to `stored`.",
-        ),
-        (base.testbed != own.testbed, "`testbed` is changed."),
-        (own.measure.time_limit < base.measure.time_limit, "`measure.time_limit` is lowered."),
-        (own.measure.max_rounds < base.measure.max_rounds, "`measure.max_rounds` is lowered."),
+        (base.fail_on_drift && !own.fail_on_drift, Loosening::DriftNoLongerFails),
+        (base.reference == Reference::Replay && own.reference == Reference::Stored, Loosening::StoredInPlaceOfReplay),
+        (base.testbed != own.testbed, Loosening::OtherTestbed),
+        (own.measure.time_limit < base.measure.time_limit, Loosening::LessTime),
+        (own.measure.max_rounds < base.measure.max_rounds, Loosening::FewerRounds),
     ];
-    found.extend(settings.into_iter().filter(|(changed, _)| *changed).map(|(_, sentence)| sentence.to_owned()));
+    found.extend(settings.into_iter().filter(|(changed, _)| *changed).map(|(_, loosening)| loosening));
     found
+}
+
+fn eased_limits(base: &Plan, own: &Plan, subject: &str, rule: &Check) -> Vec<Loosening> {
+    let Some(check) = own.check(subject, rule) else {
+        return vec![Loosening::CheckRemoved { subject: subject.into(), check: rule.name }];
+    };
+    let mut limits =
+        vec![(EasedLimit::Tolerance, rule.tolerance, check.tolerance), (EasedLimit::Budget, rule.budget, check.budget)];
+    if rule.name.metric == Metric::Sla {
+        let sla_limit = |plan: &Plan, metric| plan.scenario(subject)?.sla.as_ref()?.limit(metric);
+        limits.extend(
+            Metric::times().map(|metric| (EasedLimit::Sla(metric), sla_limit(base, metric), sla_limit(own, metric))),
+        );
+    }
+    let mut eased = Vec::new();
+    for (limit, before, after) in limits {
+        let Some(before) = before else { continue };
+        let is_floor = limit == EasedLimit::Budget && rule.name.metric.unit() == Unit::PerSecond;
+        let asks_less = after.is_none_or(|after| if is_floor { after < before } else { after > before });
+        if asks_less {
+            eased.push(Loosening::LimitEased { subject: subject.into(), check: rule.name, limit, before, after });
+        }
+    }
+    eased
 }

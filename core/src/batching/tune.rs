@@ -3,8 +3,7 @@
 use serde::Serialize;
 
 use super::simulate::{Figures, simulate};
-use super::{Costs, Settings};
-use crate::error::Result;
+use super::{Costs, Settings, UnmeasuredSize};
 use crate::metric::Statistic;
 use crate::stats::describe::statistic_of;
 
@@ -42,8 +41,6 @@ pub struct Tuning {
     pub current: Option<Trial>,
     /// The fastest, if nothing meets the budget.
     pub best: Trial,
-    /// Its settings, as the block to paste.
-    pub pbtxt: String,
     /// Each is the fastest of its instance count at its utilisation or less.
     pub alternatives: Vec<Trial>,
     /// The best settings under other multiples of the load.
@@ -56,7 +53,7 @@ pub fn tune(
     costs: &Costs,
     budget: Budget,
     most_instances: usize,
-) -> Result<Tuning> {
+) -> Result<Tuning, UnmeasuredSize> {
     let try_out = |settings: Settings| trial(settings, arrivals_ms, costs, budget);
     let latency = |trial: &Trial| trial.latency_ms.filter(|_| trial.figures.rejected == 0).unwrap_or(f64::INFINITY);
     let mut trials = Vec::<Trial>::new();
@@ -88,9 +85,8 @@ pub fn tune(
         statistic: budget.statistic.to_string(),
         budget_ms: budget.limit_ms,
         tried: trials.len(),
-        pbtxt: best.settings.to_pbtxt(),
         current: try_out(current.clone()).ok(),
-        by_load: LOAD_FACTORS.into_iter().map(under).collect::<Result<_>>()?,
+        by_load: LOAD_FACTORS.into_iter().map(under).collect::<Result<_, _>>()?,
         best,
         alternatives,
     })
@@ -115,7 +111,7 @@ fn candidates(current: &Settings, costs: &Costs, budget: Budget, instances: usiz
     found
 }
 
-fn trial(settings: Settings, arrivals_ms: &[f64], costs: &Costs, budget: Budget) -> Result<Trial> {
+fn trial(settings: Settings, arrivals_ms: &[f64], costs: &Costs, budget: Budget) -> Result<Trial, UnmeasuredSize> {
     let run = simulate(&settings, arrivals_ms, costs)?;
     let (latencies, figures) = (run.latencies_ms(), run.figures());
     let latency_ms = (!latencies.is_empty()).then(|| statistic_of(&latencies, budget.statistic));
@@ -128,20 +124,4 @@ fn trial(settings: Settings, arrivals_ms: &[f64], costs: &Costs, budget: Budget)
     let meets_budget =
         keeps_up && figures.rejected == 0 && latency_ms.is_some_and(|time| time * MARGIN <= budget.limit_ms);
     Ok(Trial { settings, latency_ms, meets_budget, figures })
-}
-
-impl Settings {
-    /// The part of a `config.pbtxt` that tuning sets.
-    pub fn to_pbtxt(&self) -> String {
-        let mut lines = vec![format!("max_batch_size: {}", self.max_batch_size), "dynamic_batching {".into()];
-        lines.extend((!self.preferred.is_empty()).then(|| format!("  preferred_batch_size: {:?}", self.preferred)));
-        lines.push(format!("  max_queue_delay_microseconds: {:.0}", self.delay_ms * 1e3));
-        lines.extend(self.preserve_ordering.then(|| "  preserve_ordering: true".into()));
-        lines.extend((!self.forms_ahead).then(|| "  # keep your own priorities and queue policies here".into()));
-        lines.extend([
-            "}".into(),
-            format!("instance_group [ {{ count: {} }} ]  # keep your own `kind` and `gpus`", self.instances),
-        ]);
-        lines.join("\n")
-    }
 }

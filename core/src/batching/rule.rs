@@ -20,6 +20,14 @@ pub struct Request {
     pub shape: usize,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rejection {
+    TooLarge,
+    QueueFull,
+    TimedOut,
+    NeverServed,
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Outcome {
     /// To be followed by [`Batcher::release`].
@@ -29,7 +37,7 @@ pub enum Outcome {
     },
     Rejected {
         id: usize,
-        why: &'static str,
+        why: Rejection,
     },
 }
 
@@ -85,10 +93,10 @@ impl<'a> Batcher<'a> {
     pub fn arrive(&mut self, request: Request) {
         let mut reject = |why| self.outcomes.push_back(Outcome::Rejected { id: request.id, why });
         if request.size > self.settings.max_batch_size {
-            reject("the request is larger than `max_batch_size`");
+            reject(Rejection::TooLarge);
         } else if self.settings.policy.max_queue_size.is_some_and(|most| self.queue.len() + self.delayed.len() >= most)
         {
-            reject("the queue is at its `max_queue_size`");
+            reject(Rejection::QueueFull);
         } else {
             self.queue.push_back(request);
             self.queued_items += request.size;
@@ -133,8 +141,7 @@ impl<'a> Batcher<'a> {
                 self.delayed.push_back(request);
             } else {
                 self.queued_items -= request.size;
-                self.outcomes
-                    .push_back(Outcome::Rejected { id: request.id, why: "the request timed out in the queue" });
+                self.outcomes.push_back(Outcome::Rejected { id: request.id, why: Rejection::TimedOut });
             }
         }
     }

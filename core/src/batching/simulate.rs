@@ -5,15 +5,13 @@ use std::collections::BinaryHeap;
 
 use serde::Serialize;
 
-use super::{Batcher, Costs, Outcome, Request, Settings};
-use crate::error::Result;
-
+use super::{Batcher, Costs, Outcome, Rejection, Request, Settings, UnmeasuredSize};
 use crate::stats::describe::{mean, quantile};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fate {
     Served { queue_ms: f64, latency_ms: f64, batch_size: usize },
-    Rejected(&'static str),
+    Rejected(Rejection),
 }
 
 pub struct Simulation<'a> {
@@ -42,9 +40,13 @@ pub struct Figures {
 }
 
 /// Each request is one item. The arrivals must be in order and not negative.
-pub fn simulate<'a>(settings: &Settings, arrivals_ms: &'a [f64], costs: &Costs) -> Result<Simulation<'a>> {
+pub fn simulate<'a>(
+    settings: &Settings,
+    arrivals_ms: &'a [f64],
+    costs: &Costs,
+) -> Result<Simulation<'a>, UnmeasuredSize> {
     let mut batcher = Batcher::new(settings);
-    let fates = vec![Fate::Rejected("it was never served"); arrivals_ms.len()];
+    let fates = vec![Fate::Rejected(Rejection::NeverServed); arrivals_ms.len()];
     let mut run = Simulation { arrivals_ms, fates, batches: 0, busy_ms: 0.0, end_ms: 0.0 };
     // The bits of times that are not negative sort as the times do.
     let mut running = BinaryHeap::<Reverse<(u64, usize)>>::new();

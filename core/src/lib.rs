@@ -1,0 +1,15 @@
+//! What `cargo latency-gate` decides, apart from how it measures and what it prints.
+//!
+//! Values go in and values come out. There is no file, process, clock, network or sentence here,
+//! which `clippy.toml` enforces. `docs/architecture.md` has the map.
+
+#![forbid(unsafe_code)]
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
+pub mod batching;
+pub mod metric;
+pub mod plan;
+pub mod policy;
+pub mod record;
+pub mod route;
+pub mod stats;

@@ -1,0 +1,188 @@
+//! What a valid config says. Targets and requests are also stored in baselines, as the recipe.
+
+mod endpoint;
+mod load;
+mod target;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub use endpoint::{Api, EndpointTarget, Header, PORT};
+pub use load::{Arrivals, Load};
+use serde::{Deserialize, Serialize};
+pub use target::*;
+
+use crate::metric::{Check, Sla};
+use crate::route::Graph;
+
+#[derive(Debug, Clone, Default)]
+pub struct Plan {
+    /// The config file, as an absolute path.
+    pub file: PathBuf,
+    /// `--manifest-path`, relative to the config, for the `cargo` targets that name none.
+    pub manifest_path: Option<PathBuf>,
+    pub targets: BTreeMap<String, Target>,
+    pub scenarios: Vec<Scenario>,
+    pub routes: Vec<Route>,
+    pub reference: Reference,
+    pub fail_on_drift: bool,
+    pub testbed: Option<String>,
+    pub measure: Measure,
+}
+
+impl Plan {
+    /// What the config's paths are relative to.
+    pub fn folder(&self) -> &Path {
+        self.file.parent().unwrap_or(&self.file)
+    }
+
+    pub fn scenario(&self, name: &str) -> Option<&Scenario> {
+        self.scenarios.iter().find(|scenario| scenario.name == name)
+    }
+
+    /// Every scenario and route, with its checks.
+    pub fn subjects(&self) -> impl Iterator<Item = (&str, &[Check])> {
+        let scenarios = self.scenarios.iter().map(|scenario| (scenario.name.as_str(), &scenario.checks[..]));
+        scenarios.chain(self.routes.iter().map(|route| (route.name.as_str(), &route.checks[..])))
+    }
+
+    pub fn subjects_mut(&mut self) -> impl Iterator<Item = (&str, &mut Vec<Check>)> {
+        let scenarios = self.scenarios.iter_mut().map(|scenario| (scenario.name.as_str(), &mut scenario.checks));
+        scenarios.chain(self.routes.iter_mut().map(|route| (route.name.as_str(), &mut route.checks)))
+    }
+
+    /// This config's check of the same subject and name as another's.
+    pub(crate) fn check(&self, subject: &str, like: &Check) -> Option<&Check> {
+        self.checks().find(|(name, check)| *name == subject && check.name == like.name).map(|(_, check)| check)
+    }
+
+    /// Every check, with its subject's name.
+    pub fn checks(&self) -> impl Iterator<Item = (&str, &Check)> {
+        self.subjects().flat_map(|(name, checks)| checks.iter().map(move |check| (name, check)))
+    }
+
+    /// The scenarios that can be measured: all of them, in a config loaded for measuring.
+    pub fn requests(&self) -> BTreeMap<String, Requests> {
+        self.scenarios.iter().filter_map(|scenario| Some((scenario.name.clone(), scenario.requests.clone()?))).collect()
+    }
+
+    pub fn graphs(&self) -> BTreeMap<String, Graph> {
+        self.routes.iter().map(|route| (route.name.clone(), route.graph.clone())).collect()
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Reference {
+    #[default]
+    Replay,
+    Stored,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Measure {
+    /// `None` leaves the choice to the gate.
+    pub turns: Option<Turns>,
+    pub cores: Option<usize>,
+    pub memory_bytes: Option<u64>,
+    pub time_limit: Duration,
+    pub timeout: Duration,
+    pub rounds: usize,
+    pub max_rounds: usize,
+    pub max_warm_up: usize,
+    pub probe: bool,
+}
+
+impl Default for Measure {
+    fn default() -> Self {
+        Self {
+            turns: None,
+            cores: None,
+            memory_bytes: None,
+            time_limit: Duration::from_secs(600),
+            timeout: Duration::from_secs(300),
+            rounds: 10,
+            max_rounds: 40,
+            max_warm_up: 6,
+            probe: true,
+        }
+    }
+}
+
+/// How the sides alternate.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Turns {
+    Token,
+    Request,
+    Process,
+}
+
+#[derive(Debug, Clone)]
+pub struct Scenario {
+    pub name: String,
+    /// `None` in a config that only judges records.
+    pub requests: Option<Requests>,
+    pub checks: Vec<Check>,
+    /// Its share of violations is among the checks.
+    pub sla: Option<Sla>,
+    /// The calls of a route that it serves at once.
+    pub capacity: Option<usize>,
+}
+
+pub const MOST_TOKENS: usize = 10_000_000;
+pub const MOST_REQUESTS: usize = 10_000;
+const MOST_TOKENS_A_ROUND: usize = 100_000_000;
+
+/// What a scenario sends to its target in each round.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Requests {
+    pub target: String,
+    pub prompts: Prompts,
+    pub output_tokens: usize,
+    pub batch_size: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub count: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load: Option<Load>,
+    /// A Triton `config.pbtxt`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batching: Option<PathBuf>,
+}
+
+impl Requests {
+    /// Whether a config could have said this; a baseline's copy may have been edited.
+    pub fn is_sound(&self) -> bool {
+        let tokens = |count: &usize| (1..=MOST_TOKENS).contains(count);
+        let prompts = match &self.prompts {
+            Prompts::Tokens(lengths) => {
+                let passes = self.count.unwrap_or(1).div_ceil(lengths.len().max(1));
+                let in_a_round = || lengths.iter().sum::<usize>().saturating_mul(passes);
+                !lengths.is_empty() && lengths.iter().all(tokens) && in_a_round() <= MOST_TOKENS_A_ROUND
+            }
+            Prompts::File(_) | Prompts::FromTrace => true,
+        };
+        prompts
+            && self.load.as_ref().is_none_or(Load::is_sound)
+            && tokens(&self.output_tokens)
+            && self.batch_size > 0
+            && self.count.is_none_or(|count| (1..=MOST_REQUESTS).contains(&count))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Prompts {
+    Tokens(Vec<usize>),
+    File(PathBuf),
+    /// Synthetic, with the lengths that the load's trace gives.
+    FromTrace,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    pub name: String,
+    pub graph: Graph,
+    pub checks: Vec<Check>,
+}
