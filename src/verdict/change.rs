@@ -28,7 +28,7 @@ pub struct Change {
 
 impl Change {
     /// `None` where there is no baseline for this subject.
-    pub fn of(trial: &Trial, subject: Subject, check: CheckName, tolerance: f64, risk: Risk) -> Option<Self> {
+    pub fn of(trial: &Trial, subject: Subject, check: CheckName, _: f64, risk: Risk) -> Option<Self> {
         match trial.baseline {
             Baseline::Paired(baseline) if baseline.has(subject) => {
                 let rounds = series::paired_rounds(baseline, trial.candidate, subject, check.metric, Way::Matched);
@@ -36,7 +36,7 @@ impl Change {
                 let estimate = match subject.is_route {
                     // Simulated runs are not samples to be counted.
                     true => paired::change_by_round(&rounds, |round| round.log_ratio(check.statistic), risk),
-                    false => paired::change(&rounds, check.statistic, tolerance, risk),
+                    false => paired::change(&rounds, check.statistic, risk),
                 };
                 let samples = rounds.iter().map(|round| round.candidate.len()).sum();
                 let pooled = match check.statistic {

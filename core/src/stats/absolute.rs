@@ -20,7 +20,8 @@ pub fn measured(rounds: &[Vec<f64>], statistic: Statistic, risk: Risk) -> Estima
     if let Statistic::Percentile(percent) = statistic {
         // However steady the rounds, a percentile is known no better than its count of samples allows.
         let (low, high) = rank_bounds(pool.len(), percent / 100.0, risk);
-        estimate.low = estimate.low.zip(low).map(|(bound, rank)| bound.min(pool[rank]));
+        // Without a rank to bound it, a budget is still broken when even the fastest sample is over it.
+        estimate.low = estimate.low.map(|bound| bound.min(pool[low.unwrap_or(0)]));
         estimate.high = estimate.high.zip(high).map(|(bound, rank)| bound.max(pool[rank]));
     }
     if pool.len() < samples_needed(statistic) {
@@ -74,6 +75,7 @@ mod tests {
         let found = measured(&vec![vec![500.0, 510.0]; 10], P95, RISK);
         assert_eq!(found.value, None);
         assert!(found.is_over(100.0));
+        assert!(measured(&vec![vec![500.0, 510.0]; 10], Statistic::Percentile(1.0), RISK).is_over(100.0));
     }
 
     #[test]

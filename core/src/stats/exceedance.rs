@@ -6,27 +6,26 @@ use super::describe::{interquartile_mean, log_ms, quantile, student};
 use super::paired::{Mean, Round};
 use super::{Estimate, Risk};
 
-/// In logs: a bound beyond a factor of about 3,000 counts as none.
-const FARTHEST: f64 = 8.0;
-const BISECTIONS: usize = 16;
+/// In logs. The steps double, so a bound beyond a factor of about 3,000 counts as none.
+const FIRST_STEP: f64 = 0.002;
+const STEPS: i32 = 13;
+const BISECTIONS: usize = 10;
 
-pub fn change(rounds: &[Round], share: f64, tolerance: f64, risk: Risk) -> Estimate {
+pub fn change(rounds: &[Round], share: f64, risk: Risk) -> Estimate {
     if rounds.is_empty() {
         return Estimate::default();
     }
     let centred: Vec<Round> = rounds.iter().map(|round| centre(round, f64::midpoint)).collect();
     let value = pooled_shift(&centred, share);
-
-    let threshold = tolerance.ln_1p();
-    let Some((_, freedom)) = score(&centred, share, threshold) else {
+    let Some((_, freedom)) = score(&centred, share, value) else {
         return Estimate::without_interval(value).map(f64::exp_m1);
     };
     let score_at = |shift| score(&centred, share, shift).map_or(0.0, |(score, _)| score);
     let (to_fail, to_pass) = (student(risk.false_failure, freedom), student(risk.false_pass, freedom));
-    let low = boundary(threshold, -FARTHEST, |shift| score_at(shift) > to_fail);
-    let high = boundary(threshold, FARTHEST, |shift| score_at(shift) < -to_pass);
-    let inside = value.max(low.unwrap_or(value)).min(high.unwrap_or(f64::INFINITY));
-    Estimate { value: Some(inside), low, high }.map(f64::exp_m1)
+    let below = reach(|distance| score_at(value - distance) > to_fail);
+    let above = reach(|distance| score_at(value + distance) < -to_pass);
+    let (low, high) = (below.map(|distance| value - distance), above.map(|distance| value + distance));
+    Estimate { value: Some(value), low, high }.map(f64::exp_m1)
 }
 
 /// The change of the pooled percentile, with no interval.
@@ -72,19 +71,20 @@ fn score(rounds: &[Round], share: f64, shift: f64) -> Option<(f64, usize)> {
     Some((count * mean.value / (count * mean.error).hypot(1.0), mean.degrees_of_freedom))
 }
 
-/// Where `rejected`, which holds towards `far`, stops holding.
+/// The nearest distance from the value at which `rejected` holds.
 ///
-/// The score need not be monotone, so the search starts from the threshold. The bound then lies on
-/// the same side of the threshold as the test there says.
-fn boundary(threshold: f64, far: f64, rejected: impl Fn(f64) -> bool) -> Option<f64> {
-    let (mut outside, mut inside) = match rejected(threshold) {
-        true => (threshold, -far),
-        false if rejected(far) => (far, threshold),
-        false => return None,
-    };
+/// The score need not be monotone. Searching from the value makes the whole interval move with
+/// the candidate's times, so that a slower candidate cannot get a better verdict.
+fn reach(rejected: impl Fn(f64) -> bool) -> Option<f64> {
+    let mut outside = (0..STEPS).map(|step| FIRST_STEP * 2_f64.powi(step)).find(|&distance| rejected(distance))?;
+    let mut inside = if outside > FIRST_STEP { outside / 2.0 } else { 0.0 };
     for _ in 0..BISECTIONS {
-        let middle = (outside + inside) / 2.0;
-        *(if rejected(middle) { &mut outside } else { &mut inside }) = middle;
+        let middle = inside.midpoint(outside);
+        if rejected(middle) {
+            outside = middle;
+        } else {
+            inside = middle;
+        }
     }
-    Some((outside + inside) / 2.0)
+    Some(outside)
 }

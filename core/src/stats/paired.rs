@@ -67,12 +67,25 @@ impl Mean {
 }
 
 /// The relative change of a statistic, such as 0.1 for a candidate that is 10% slower.
-pub fn change(rounds: &[Round], statistic: Statistic, tolerance: f64, risk: Risk) -> Estimate {
+pub fn change(rounds: &[Round], statistic: Statistic, risk: Risk) -> Estimate {
     match statistic {
         Statistic::MEDIAN => change_by_round(rounds, Round::shift, risk),
-        Statistic::Percentile(percent) => exceedance::change(rounds, percent / 100.0, tolerance, risk),
+        Statistic::Percentile(percent) => {
+            let counted = exceedance::change(rounds, percent / 100.0, risk);
+            let throughout = slower_throughout(rounds, statistic, counted.value, risk);
+            Estimate { low: counted.low.into_iter().chain(throughout).reduce(f64::max), ..counted }
+        }
         Statistic::Mean | Statistic::Tail => change_by_round(rounds, |round| round.log_ratio(statistic), risk),
     }
+}
+
+/// How much slower the typical sample, each round's own percentile and the `pooled` one all are, at least.
+///
+/// Counting needs dozens of samples beyond a percentile, however large the slowdown. This needs none.
+fn slower_throughout(rounds: &[Round], statistic: Statistic, pooled: Option<f64>, risk: Risk) -> Option<f64> {
+    let typical = change_by_round(rounds, Round::shift, risk).low?;
+    let by_round = change_by_round(rounds, |round| round.log_ratio(statistic), risk).low?;
+    Some(typical.min(by_round).min(pooled?))
 }
 
 /// The relative change from one log ratio a round.
@@ -95,7 +108,7 @@ mod tests {
     #[test]
     fn the_interval_is_students() {
         let rounds = [0.01, 0.03, 0.02, 0.06].map(|log: f64| round(log.exp(), None));
-        let logs = change(&rounds, Statistic::MEDIAN, 0.05, RISK).map(f64::ln_1p);
+        let logs = change(&rounds, Statistic::MEDIAN, RISK).map(f64::ln_1p);
         // Mean 0.03, standard error 0.0108; t with 3 degrees of freedom is 10.215 and 4.541.
         assert!((logs.low.unwrap() - -0.080_33).abs() < 1e-4, "{logs:?}");
         assert!((logs.high.unwrap() - 0.079_05).abs() < 1e-4, "{logs:?}");
@@ -105,31 +118,43 @@ mod tests {
     fn load_order_is_taken_out_even_when_unbalanced() {
         let rounds =
             [true, false, true, false, true].map(|first| round(if first { 1.03 } else { 1.0 / 1.03 }, Some(first)));
-        let found = change(&rounds, Statistic::MEDIAN, 0.01, RISK);
+        let found = change(&rounds, Statistic::MEDIAN, RISK);
         assert!(found.low.unwrap().abs() < 1e-9 && found.high.unwrap().abs() < 1e-9, "{found:?}");
     }
 
     #[test]
     fn stalls_that_fall_into_one_load_order_are_noise() {
         let rounds = [true, false].repeat(3).into_iter().map(|first| round(if first { 3.0 } else { 1.0 }, Some(first)));
-        assert!(!change(&rounds.collect::<Vec<_>>(), Statistic::Tail, 0.05, RISK).is_over(0.0));
+        assert!(!change(&rounds.collect::<Vec<_>>(), Statistic::Tail, RISK).is_over(0.0));
     }
 
     #[test]
     fn data_without_variance_is_decided_on_the_right_side() {
         for statistic in [Statistic::MEDIAN, Statistic::Mean, Statistic::Tail, Statistic::Percentile(95.0)] {
-            let at = |ratio| change(&vec![round(ratio, None); 10], statistic, 0.05, RISK);
+            let at = |ratio| change(&vec![round(ratio, None); 10], statistic, RISK);
             assert!(at(1.0).is_under(0.05) && at(1.06).is_over(0.05), "{statistic:?}");
             assert!(!at(1.05).is_over(0.05), "{statistic:?}");
         }
     }
 
     #[test]
+    fn a_percentile_that_no_sample_reaches_fails_only_when_everything_is_slower() {
+        let with = |candidate: [f64; 4]| {
+            let round =
+                Round { baseline: vec![10.0, 10.0, 10.0, 30.0], candidate: candidate.into(), candidate_first: None };
+            change(&vec![round; 10], Statistic::Percentile(99.9), RISK)
+        };
+        assert!(with([12.0, 12.0, 12.0, 36.0]).is_over(0.19));
+        assert!(!with([20.0, 20.0, 20.0, 30.0]).is_over(0.0), "the slowest are unchanged");
+        assert_eq!(with([1.0; 4]).high, None, "nothing bounds it from above");
+    }
+
+    #[test]
     fn one_round_or_none_gives_no_interval() {
         for statistic in [Statistic::MEDIAN, Statistic::Percentile(95.0)] {
-            let one = change(&[round(2.0, None)], statistic, 0.05, RISK);
+            let one = change(&[round(2.0, None)], statistic, RISK);
             assert_eq!((one.value.map(f64::round), one.low, one.high), (Some(1.0), None, None));
-            assert_eq!(change(&[], statistic, 0.05, RISK), Estimate::default());
+            assert_eq!(change(&[], statistic, RISK), Estimate::default());
         }
     }
 }
