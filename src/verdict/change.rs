@@ -65,7 +65,7 @@ impl Change {
         let after = now.run_with(subject, check.metric, failure);
         let samples = |run: &unpaired::Run| run.iter().map(Vec::len).sum::<usize>();
         (!before.is_empty() && now.has(subject)).then(|| Self {
-            estimate: unpaired::change(&before, &after, check.statistic, risk),
+            estimate: unpaired::change(&before, &after, check.statistic, unpaired::Course::Independent, risk),
             rounds: after.len(),
             samples: samples(&after).min(before.iter().map(samples).sum()),
             paired: false,

@@ -11,6 +11,9 @@ pub mod unpaired;
 
 use serde::{Deserialize, Serialize};
 
+/// A slower core, or a machine's drift, explains a slowdown of up to this factor and no more.
+pub const GROSS_FACTOR: f64 = 1.5;
+
 /// A value and its interval. What the sample cannot give is `None`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Estimate {
