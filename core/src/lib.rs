@@ -8,6 +8,7 @@
 
 pub mod batching;
 pub mod metric;
+pub mod observations;
 pub mod plan;
 pub mod policy;
 pub mod record;

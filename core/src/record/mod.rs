@@ -2,6 +2,7 @@
 
 pub mod counts;
 mod length;
+mod tool;
 
 use std::collections::BTreeMap;
 
@@ -9,6 +10,7 @@ use counts::{optional_whole, or_default, whole};
 use latency_gate_harness::protocol::PhaseTime;
 pub use length::Length;
 use serde::{Deserialize, Serialize};
+pub use tool::Tool;
 
 use crate::metric::{Metric, Sla};
 
@@ -43,6 +45,18 @@ pub struct Record {
     #[serde(skip)]
     pub length_unknown: bool,
 
+    /// Which of the side's starts served it.
+    #[serde(default, deserialize_with = "optional_whole", skip_serializing_if = "Option::is_none")]
+    pub process: Option<usize>,
+    /// Which of that process's passes over the scenario it belongs to.
+    #[serde(default, deserialize_with = "optional_whole", skip_serializing_if = "Option::is_none")]
+    pub block: Option<usize>,
+    /// The request's time by the gate's own clock, less the time that the worker reported.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub untimed_ms: Option<f64>,
+    /// The part of `untimed_ms` that the worker spent in its `reset`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reset_ms: Option<f64>,
     /// Whether this side's process was started before the other's in this round.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loaded_first: Option<bool>,
@@ -212,6 +226,12 @@ impl Record {
             [self.ttft_ms, self.tpot_ms, self.total_ms, self.queue_ms].map(|time| time.map(|time| time * factor));
         let gaps_ms = self.gaps_ms.iter().map(|gap| gap * factor).collect();
         Self { ttft_ms, tpot_ms, total_ms, queue_ms, gaps_ms, ..self.clone() }
+    }
+
+    /// This request as if the gate had sent it on time.
+    pub fn without_send_lag(&self) -> Self {
+        let on_time = |time: f64| (time - self.send_lag_ms.unwrap_or(0.0)).max(0.0);
+        Self { ttft_ms: self.ttft_ms.map(on_time), total_ms: self.total_ms.map(on_time), ..self.clone() }
     }
 
     /// Why these numbers cannot be a request's, if so.

@@ -1,0 +1,23 @@
+//! The other benchmark tools whose results can be read as records.
+
+use crate::metric::Metric;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tool {
+    Vllm,
+    Aiperf,
+    Guidellm,
+    LlamaBench,
+}
+
+impl Tool {
+    /// Whether its files can hold a metric.
+    pub fn gives(self, metric: Metric) -> bool {
+        !matches!(
+            (self, metric),
+            (Self::Guidellm, Metric::Tbt)
+                | (Self::LlamaBench, Metric::Tbt | Metric::Total)
+                | (_, Metric::Queue | Metric::SendLag)
+        )
+    }
+}
