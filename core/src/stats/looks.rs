@@ -2,6 +2,9 @@
 
 use super::Risk;
 
+/// Before this many rounds, only the time limit brings a look.
+pub const FIRST_LOOK: usize = 6;
+
 /// Below this many rounds, luck with cores can make one side look steadily slower.
 pub const ROUNDS_TO_FAIL: usize = 10;
 
@@ -22,7 +25,7 @@ impl Looks {
     /// 6, 10, 16, 26, 40, 64, 104 and so on, ending at `most_rounds`.
     pub fn up_to(most_rounds: usize) -> Self {
         let later = std::iter::successors(Some((40_usize, 64)), |&(a, b)| Some((b, a.checked_add(b)?)));
-        let planned = [6, 10, 16, 26].into_iter().chain(later.map(|(rounds, _)| rounds));
+        let planned = [FIRST_LOOK, ROUNDS_TO_FAIL, 16, 26].into_iter().chain(later.map(|(rounds, _)| rounds));
         Self {
             rounds: planned.take_while(|&rounds| rounds < most_rounds).chain([most_rounds]).collect(),
             other_tests: 0,

@@ -1,0 +1,133 @@
+//! The intervals that a check is judged by. Their JSON form is a contract, so fields are only ever added.
+
+use serde::{Deserialize, Serialize};
+
+use super::Verdict;
+use crate::metric::Unit;
+use crate::record::Length;
+use crate::stats::looks::ROUNDS_TO_FAIL;
+use crate::stats::{Estimate, GROSS_FACTOR};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Evidence {
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// Set when one prompt length decided the check; the figures are then that length's.
+    pub length: Option<Length>,
+    /// The change over all prompt lengths, where the figures are of one.
+    #[serde(skip)]
+    pub overall_change: Option<Estimate>,
+    pub tolerance: Option<f64>,
+    pub budget: Option<Budget>,
+    /// Set in place of the times, for a check that is not of one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate: Option<Rate>,
+    /// The replayed baseline against its stored numbers.
+    pub drift: Option<Estimate>,
+    /// The smallest slowdown that this run would have failed nine times in ten.
+    pub detectable: Option<f64>,
+    pub rounds: usize,
+    pub no_baseline: bool,
+    pub phase: Option<PhaseGrowth>,
+    pub driver: Option<Driver>,
+    pub blame: Option<Blame>,
+    pub lengths: Vec<LengthResult>,
+}
+
+impl Evidence {
+    pub fn is_held_to_a_limit(&self) -> bool {
+        let is_compared = self.tolerance.is_some() && self.figures.change.is_some();
+        is_compared || self.budget.is_some() || self.rate.is_some_and(|rate| rate.limit.is_some())
+    }
+
+    /// The change of one prompt length, or of all together.
+    pub fn change_at(&self, length: Option<Length>) -> Option<Estimate> {
+        match self.lengths.iter().find(|part| Some(part.length) == length) {
+            Some(part) => part.figures.change,
+            None => self.overall_change.or(self.figures.change),
+        }
+    }
+
+    pub fn is_over_tolerance(&self) -> bool {
+        self.tolerance.zip(self.figures.change).is_some_and(|(tolerance, change)| change.is_over(tolerance))
+    }
+
+    pub fn breaks_budget(&self) -> bool {
+        self.budget.is_some_and(|budget| budget.verdict == Verdict::Regression)
+            || self.rate.is_some_and(|rate| rate.broken)
+    }
+}
+
+/// What an interval alone says: wholly over the limit fails, wholly under it passes.
+pub fn against_limit(estimate: Estimate, limit: f64, rounds: usize) -> Verdict {
+    // With too few rounds to fail, a side must be over its limit by more than a slow core could explain.
+    let limit_to_fail = if rounds < ROUNDS_TO_FAIL { limit * GROSS_FACTOR } else { limit };
+    if estimate.is_over(limit_to_fail) {
+        Verdict::Regression
+    } else if estimate.is_under(limit) {
+        Verdict::Pass
+    } else {
+        Verdict::Inconclusive
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Figures {
+    pub baseline_ms: Option<Estimate>,
+    pub candidate_ms: Option<Estimate>,
+    pub change: Option<Estimate>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LengthResult {
+    pub length: Length,
+    pub verdict: Verdict,
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Budget {
+    pub limit_ms: f64,
+    /// Over all prompt lengths.
+    pub candidate_ms: Estimate,
+    pub verdict: Verdict,
+    /// False on a testbed without a baseline of its own, where a broken budget only warns.
+    pub enforced: bool,
+}
+
+/// A share of requests, or requests a second. For the latter, the check's `change` is the share that was lost.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Rate {
+    pub unit: Unit,
+    pub baseline: Option<Estimate>,
+    pub candidate: Estimate,
+    pub limit: Option<f64>,
+    /// The whole interval is past the limit.
+    pub broken: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PhaseGrowth {
+    /// `None` for time outside every named phase.
+    pub name: Option<String>,
+    pub baseline_ms: f64,
+    pub candidate_ms: f64,
+}
+
+/// The largest part of a failing route's growth, or of its time where it did not grow.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Driver {
+    /// `None` for a change of the graph itself.
+    pub scenario: Option<String>,
+    pub ms: f64,
+}
+
+/// A change against the blessed commit, split at the pull request's base.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Blame {
+    pub own: Estimate,
+    pub inherited: Estimate,
+}

@@ -1,0 +1,291 @@
+//! What the judge can find about a check, and the one effect that each finding has.
+
+use crate::metric::Metric;
+use crate::record::{Length, Tool};
+
+#[derive(Debug, Clone, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Finding {
+    /// `excess` is the factor by which the interval's low end is past the limit.
+    OverTolerance {
+        length: Option<Length>,
+        excess: f64,
+    },
+    OverBudget {
+        excess: f64,
+    },
+    /// The replayed baseline is over the tolerance of its own stored numbers, under `drift: fail`.
+    Drifted,
+    /// It also fails against the baseline that the pull request blessed on purpose.
+    OverNewBaseline,
+
+    /// A limit lies inside the interval.
+    Undecided {
+        advice: Advice,
+        looks_slower: bool,
+    },
+    DriftUndecided {
+        more_rounds_help: bool,
+    },
+    /// A route passes round by round, and its percentile over all rounds is `change` higher.
+    RareSlowRequests {
+        change: f64,
+    },
+    /// A route's tail has had too few rounds to show.
+    TailUnseen,
+    SlowerStraightThrough,
+
+    NoBaseline,
+    OverAnotherTestbedsBudget,
+    ShareLooksOver,
+    SlaTimesMissing {
+        requests: usize,
+    },
+    LogLacksTimes,
+    /// Over 1% of the requests failed, and no check allows that.
+    UncheckedFailures,
+    FailsMoreRequests,
+    ClientLagged,
+    TimeMissing {
+        metric: Metric,
+        lacking: usize,
+        of: usize,
+    },
+    TimeIsZero {
+        metric: Metric,
+    },
+    LooksBuffered,
+    LengthMissing {
+        length: Length,
+    },
+    ShorterOutput {
+        baseline_tokens: f64,
+        candidate_tokens: f64,
+    },
+    TurnsDisagree,
+    /// A side's typical request, by its own clock and by the gate's.
+    ClockDisagrees {
+        role: Role,
+        reported_ms: f64,
+        seen_ms: f64,
+    },
+    UntimedWorkGrew {
+        baseline_ms: f64,
+        candidate_ms: f64,
+    },
+    ResetGrew {
+        baseline_ms: f64,
+        candidate_ms: f64,
+    },
+    ResetOutlastsRequest {
+        reported_ms: f64,
+        reset_ms: f64,
+    },
+    Simulated,
+    ComparedWithItself,
+    BaselineNoLongerApplies,
+    /// A doubt that a shard has already put into words.
+    DoubtOfAShard(String),
+    NewSubject,
+    Removed,
+    NotInLog,
+    BeyondTool {
+        tool: Tool,
+        metric: Metric,
+    },
+    UndecidedAgainstNewBaseline,
+    /// Even a sweep's lowest rate was too high.
+    NoRateHolds(Shortfall),
+
+    /// The gate's own lateness in sending made the time longer by the factor `up_to`.
+    SendLag {
+        limit: Limit,
+        up_to: f64,
+    },
+    /// The pull request's base is already slower, by the factor `up_to` at most.
+    Inherited {
+        limit: Limit,
+        up_to: f64,
+    },
+    Accepted {
+        reason: String,
+    },
+
+    FirstFailure {
+        line: Option<usize>,
+        fault: String,
+    },
+    CrossesLimit,
+    BaseDoesNotExplain,
+}
+
+/// A side's place in a comparison.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Role {
+    Baseline,
+    Candidate,
+}
+
+/// What would settle an undecided check. A `would_pass` is a limit that a user could sensibly set.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Advice {
+    MoreSamples { needed: usize, found: usize },
+    MeasureInTurns { would_pass: Option<f64>, is_short: bool },
+    RoundsToFail { found: usize },
+    MoreRounds { needed: usize, found: usize, would_pass: Option<f64> },
+    TooCloseToTolerance { would_pass: Option<f64> },
+    Unbounded,
+    BudgetInsideInterval { would_pass_ms: Option<f64> },
+    BudgetUnbounded,
+    MoreRequests,
+}
+
+/// Why a sweep's rate is too high.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Shortfall {
+    EveryRequestFailed,
+    GateTooSlow,
+    /// The names of the checks.
+    OverLimits(Vec<String>),
+    QueueGrows,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Effect {
+    Fails(Breach),
+    Withholds(Reservation),
+    Excuses(Excuse),
+    Informs,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Limit {
+    /// Of one prompt length, or of all together.
+    Tolerance(Option<Length>),
+    Budget,
+    Drift,
+    NewBaseline,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Breach {
+    pub limit: Limit,
+    pub excess: f64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Reservation {
+    pub about: About,
+    pub more_rounds_help: bool,
+    /// The best guess is over a limit, so a run that is out of time goes on to where it can fail.
+    pub looks_slower: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum About {
+    /// The timings are sound, and do not yet decide.
+    Interval,
+    /// The timings may not be of what they claim.
+    Measurement,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Excuse {
+    /// Covers one limit up to a factor, and leaves the check inconclusive.
+    Explains { limit: Limit, metrics: Metrics, up_to: f64 },
+    /// Covers the old baseline's limits, and lets the check pass.
+    Intended,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Metrics {
+    All,
+    IncludingSendLag,
+}
+
+impl Excuse {
+    pub fn covers(self, breach: Breach, metric: Option<Metric>) -> bool {
+        let Self::Explains { limit, metrics, up_to } = self else { return breach.limit != Limit::NewBaseline };
+        let covers_metric = match metrics {
+            Metrics::All => true,
+            Metrics::IncludingSendLag => metric.is_some_and(|metric| metric.definition().includes_send_lag),
+        };
+        covers_metric && breach.limit == limit && breach.excess <= up_to
+    }
+}
+
+impl Advice {
+    /// Stored numbers keep their own noise, however long the candidate is measured.
+    fn more_rounds_help(self) -> bool {
+        !matches!(self, Self::MeasureInTurns { is_short: false, .. })
+    }
+}
+
+impl Finding {
+    /// A stable name for scripts.
+    pub fn kind(&self) -> &'static str {
+        self.into()
+    }
+
+    pub fn effect(&self) -> Effect {
+        use Effect::{Excuses, Fails, Informs, Withholds};
+        const UNDECIDED: Reservation =
+            Reservation { about: About::Interval, more_rounds_help: true, looks_slower: false };
+        const DOUBT: Reservation =
+            Reservation { about: About::Measurement, more_rounds_help: false, looks_slower: false };
+        const PASSING_DOUBT: Reservation = Reservation { more_rounds_help: true, ..DOUBT };
+        match *self {
+            Self::OverTolerance { length, excess } => Fails(Breach { limit: Limit::Tolerance(length), excess }),
+            Self::OverBudget { excess } => Fails(Breach { limit: Limit::Budget, excess }),
+            Self::Drifted => Fails(Breach { limit: Limit::Drift, excess: f64::INFINITY }),
+            Self::OverNewBaseline => Fails(Breach { limit: Limit::NewBaseline, excess: f64::INFINITY }),
+
+            Self::Undecided { advice, looks_slower } => {
+                Withholds(Reservation { more_rounds_help: advice.more_rounds_help(), looks_slower, ..UNDECIDED })
+            }
+            Self::DriftUndecided { more_rounds_help } => Withholds(Reservation { more_rounds_help, ..UNDECIDED }),
+            Self::TailUnseen => Withholds(UNDECIDED),
+            Self::RareSlowRequests { .. } | Self::SlowerStraightThrough => {
+                Withholds(Reservation { looks_slower: true, ..UNDECIDED })
+            }
+
+            Self::ShareLooksOver => Withholds(Reservation { looks_slower: true, ..PASSING_DOUBT }),
+            Self::UncheckedFailures => Withholds(Reservation { looks_slower: true, ..DOUBT }),
+            Self::SlaTimesMissing { .. } | Self::UntimedWorkGrew { .. } | Self::ResetGrew { .. } => {
+                Withholds(PASSING_DOUBT)
+            }
+            Self::NoBaseline
+            | Self::OverAnotherTestbedsBudget
+            | Self::LogLacksTimes
+            | Self::FailsMoreRequests
+            | Self::ClientLagged
+            | Self::TimeMissing { .. }
+            | Self::TimeIsZero { .. }
+            | Self::LooksBuffered
+            | Self::LengthMissing { .. }
+            | Self::ShorterOutput { .. }
+            | Self::TurnsDisagree
+            | Self::ClockDisagrees { .. }
+            | Self::ResetOutlastsRequest { .. }
+            | Self::Simulated
+            | Self::ComparedWithItself
+            | Self::BaselineNoLongerApplies
+            | Self::DoubtOfAShard(_)
+            | Self::NewSubject
+            | Self::Removed
+            | Self::NotInLog
+            | Self::BeyondTool { .. }
+            | Self::UndecidedAgainstNewBaseline
+            | Self::NoRateHolds(_) => Withholds(DOUBT),
+
+            Self::SendLag { limit, up_to } => {
+                Excuses(Excuse::Explains { limit, metrics: Metrics::IncludingSendLag, up_to })
+            }
+            Self::Inherited { limit, up_to } => Excuses(Excuse::Explains { limit, metrics: Metrics::All, up_to }),
+            Self::Accepted { .. } => Excuses(Excuse::Intended),
+
+            Self::FirstFailure { .. } | Self::CrossesLimit | Self::BaseDoesNotExplain => Informs,
+        }
+    }
+}
