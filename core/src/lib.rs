@@ -15,3 +15,4 @@ pub mod policy;
 pub mod record;
 pub mod route;
 pub mod stats;
+pub mod stopping;

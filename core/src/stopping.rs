@@ -1,0 +1,194 @@
+//! When to look at the rounds so far, and when to stop.
+
+use std::collections::BTreeSet;
+
+use crate::judge::{About, Case, Verdict};
+use crate::stats::looks::{Looks, ROUNDS_TO_FAIL};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum AtFailure {
+    Stop,
+    /// The failure may yet be excused, so the other checks still matter.
+    GoOn,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Progress {
+    pub rounds: usize,
+    /// Two more rounds would pass the time limit.
+    pub out_of_time: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Stage {
+    Measuring,
+    /// Time ran out on something that looks slower, and the run goes on to where it can fail.
+    Overtime,
+    Over,
+}
+
+/// The cases of a run that is judged at planned looks.
+pub struct Sequence<'a> {
+    cases: Vec<Case>,
+    looks: &'a Looks,
+    at_failure: AtFailure,
+    stage: Stage,
+}
+
+impl<'a> Sequence<'a> {
+    pub fn new(looks: &'a Looks, at_failure: AtFailure) -> Self {
+        Self { cases: Vec::new(), looks, at_failure, stage: Stage::Measuring }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.stage == Stage::Over
+    }
+
+    pub fn is_look(&self, Progress { rounds, out_of_time }: Progress) -> bool {
+        match self.stage {
+            // After an even number of rounds, each side was loaded first equally often.
+            Stage::Measuring => self.looks.includes(rounds) || out_of_time && rounds.is_multiple_of(2),
+            Stage::Overtime => rounds >= ROUNDS_TO_FAIL,
+            Stage::Over => false,
+        }
+    }
+
+    /// Takes in the cases of a look.
+    pub fn look(&mut self, judged: Vec<Case>, progress: Progress) {
+        for new in judged {
+            match self.cases.iter_mut().find(|old| old.is_same_check(&new)) {
+                Some(old) if stands(old, &new) => {}
+                Some(old) => *old = new,
+                None => self.cases.push(new),
+            }
+        }
+        self.stage = self.next_stage(progress);
+    }
+
+    fn next_stage(&self, Progress { rounds, out_of_time }: Progress) -> Stage {
+        let has_failed = self.cases.iter().any(|case| case.verdict() == Verdict::Regression);
+        let is_settled = has_failed && self.at_failure == AtFailure::Stop || !self.cases.iter().any(Case::is_open);
+        if is_settled || self.looks.is_last(rounds) {
+            return Stage::Over;
+        }
+        if !out_of_time {
+            return Stage::Measuring;
+        }
+        let looks_slower = self.cases.iter().any(|case| case.is_open() && case.looks_slower());
+        if looks_slower && rounds < ROUNDS_TO_FAIL { Stage::Overtime } else { Stage::Over }
+    }
+
+    /// The subjects that more rounds could still decide; `None` before the first look.
+    pub fn open_subjects(&self) -> Option<BTreeSet<&str>> {
+        let open = self.cases.iter().filter(|case| case.is_open());
+        (!self.cases.is_empty()).then(|| open.map(|case| case.subject.as_str()).collect())
+    }
+
+    pub fn into_cases(self) -> Vec<Case> {
+        self.cases
+    }
+}
+
+/// Each look has paid for its own risk, so a decision stands where a later interval is merely wider.
+fn stands(old: &Case, new: &Case) -> bool {
+    match (old.verdict(), new.verdict()) {
+        (Verdict::Regression, later) => later != Verdict::Regression,
+        (Verdict::Pass, Verdict::Inconclusive) => {
+            new.breaches().next().is_none() && new.reservations().all(|found| found.about == About::Interval)
+        }
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::judge::samples::{case, doubt, over_tolerance, undecided};
+    use crate::judge::{Finding, Limit};
+
+    fn of(subject: &str, findings: impl IntoIterator<Item = Finding>) -> Case {
+        Case { subject: subject.into(), ..case(findings) }
+    }
+
+    fn after(rounds: usize) -> Progress {
+        Progress { rounds, out_of_time: false }
+    }
+
+    fn late(rounds: usize) -> Progress {
+        Progress { rounds, out_of_time: true }
+    }
+
+    #[test]
+    fn only_undecided_subjects_are_measured_on() {
+        let looks = Looks::up_to(40);
+        let mut sequence = Sequence::new(&looks, AtFailure::Stop);
+        assert_eq!(sequence.open_subjects(), None);
+        sequence.look(vec![of("a", []), of("b", [undecided(false)]), of("c", [doubt()])], after(6));
+        assert!(!sequence.is_over());
+        assert_eq!(sequence.open_subjects(), Some(["b"].into()));
+        sequence.look(vec![of("b", [])], after(10));
+        assert!(sequence.is_over() && !sequence.is_look(after(16)));
+        assert_eq!(sequence.into_cases(), [of("a", []), of("b", []), of("c", [doubt()])]);
+    }
+
+    #[test]
+    fn a_decision_stands_against_a_wider_interval_and_not_against_a_failure_or_a_doubt() {
+        let excused = || vec![over_tolerance(1.1), Finding::SendLag { limit: Limit::Tolerance(None), up_to: 2.0 }];
+        for (first, later, kept) in [
+            (vec![], vec![undecided(true)], vec![]),
+            (vec![], vec![undecided(true), doubt()], vec![undecided(true), doubt()]),
+            (vec![], vec![Finding::ShareLooksOver], vec![Finding::ShareLooksOver]),
+            (vec![], excused(), excused()),
+            (vec![], vec![over_tolerance(1.1)], vec![over_tolerance(1.1)]),
+            (vec![over_tolerance(1.1)], vec![], vec![over_tolerance(1.1)]),
+            (vec![over_tolerance(1.1)], vec![over_tolerance(1.2)], vec![over_tolerance(1.2)]),
+            (vec![doubt()], vec![], vec![]),
+        ] {
+            let looks = Looks::up_to(40);
+            let mut sequence = Sequence::new(&looks, AtFailure::GoOn);
+            let other_check = || Case { check: "tpot.p50".into(), ..case([undecided(false)]) };
+            sequence.look(vec![other_check(), case(first)], after(10));
+            sequence.look(vec![other_check(), case(later)], after(16));
+            assert_eq!(sequence.into_cases(), [other_check(), case(kept)]);
+        }
+    }
+
+    #[test]
+    fn a_failure_ends_the_run_unless_it_may_be_excused() {
+        let looks = Looks::up_to(40);
+        let is_over = |at_failure| {
+            let mut sequence = Sequence::new(&looks, at_failure);
+            sequence.look(vec![of("a", [over_tolerance(1.1)]), of("b", [undecided(false)])], after(10));
+            sequence.is_over()
+        };
+        assert!(is_over(AtFailure::Stop) && !is_over(AtFailure::GoOn));
+    }
+
+    #[test]
+    fn the_last_look_ends_the_run() {
+        let looks = Looks::up_to(16);
+        let mut sequence = Sequence::new(&looks, AtFailure::Stop);
+        sequence.look(vec![case([undecided(true)])], after(16));
+        assert!(sequence.is_over());
+    }
+
+    #[test]
+    fn the_time_limit_does_not_let_a_slower_candidate_go() {
+        let looks = Looks::up_to(40);
+        let mut sequence = Sequence::new(&looks, AtFailure::Stop);
+        assert!(!sequence.is_look(late(3)) && sequence.is_look(late(4)));
+        assert!(!sequence.is_look(after(4)) && sequence.is_look(after(6)));
+        sequence.look(vec![case([undecided(true)])], late(4));
+        assert!(!sequence.is_over() && !sequence.is_look(late(6)) && sequence.is_look(late(10)));
+        sequence.look(vec![case([undecided(true)])], late(10));
+        assert!(sequence.is_over());
+    }
+
+    #[test]
+    fn the_time_limit_ends_a_run_in_which_nothing_open_looks_slower() {
+        let looks = Looks::up_to(40);
+        let mut sequence = Sequence::new(&looks, AtFailure::GoOn);
+        sequence.look(vec![of("a", [undecided(false)]), of("b", [over_tolerance(2.0)])], late(4));
+        assert!(sequence.is_over());
+    }
+}
