@@ -1,11 +1,28 @@
 //! The judge: observations and checks in, a [`Case`] for each check out. [`Case::verdict`] is the verdict.
 
+pub mod blame;
+mod budget;
 mod case;
+mod causes;
+pub mod change;
+mod clock;
+pub mod cross_check;
+mod doubts;
+mod drift;
 mod evidence;
 mod finding;
+mod lag;
+mod rates;
+mod refusal;
 #[cfg(test)]
 pub(crate) mod samples;
+mod tolerance;
+mod trial;
 
 pub use case::{Case, Verdict};
+pub use clock::Clocks;
+pub use doubts::{MOST_MISSING, doubt_tolerances};
 pub use evidence::*;
 pub use finding::*;
+pub use refusal::{Refusal, require_budget, require_sound};
+pub use trial::{Baseline, Trial, UNKNOWN_MACHINE_CHANGE};

@@ -1,0 +1,39 @@
+//! A replayed baseline against its own stored numbers.
+
+use super::change::{self, Change};
+use super::{Baseline, Case, Finding, Trial, Verdict};
+use crate::metric::Check;
+use crate::observations::{Subject, Way};
+use crate::record::Length;
+use crate::stats::Risk;
+use crate::stats::looks::ROUNDS_TO_FAIL;
+
+pub fn hold(case: &mut Case, trial: &Trial, subject: Subject, check: &Check, risk: Risk) {
+    let Some(drift) = measure(trial, subject, check, risk) else { return };
+    case.evidence.drift = Some(drift.estimate);
+    if !trial.plan.fail_on_drift {
+        return;
+    }
+    match check.tolerance.map(|tolerance| drift.verdict(tolerance)) {
+        Some(Verdict::Regression) => case.findings.push(Finding::Drifted),
+        Some(Verdict::Inconclusive) => {
+            let more_rounds_help = drift.rounds < ROUNDS_TO_FAIL || drift.estimate.value.is_none();
+            case.findings.push(Finding::DriftUndecided { more_rounds_help });
+        }
+        _ => {}
+    }
+}
+
+fn measure(trial: &Trial, subject: Subject, check: &Check, risk: Risk) -> Option<Change> {
+    let Baseline::Paired(replayed) = trial.baseline else { return None };
+    let stored = trial.stored?;
+    let overall = Change::unpaired(stored, replayed, subject, check.name, None, risk)?;
+    // A median over several prompt lengths can lie between two of them, and jump from one to the other.
+    let of_length = |length: Length| {
+        let part = subject.at(Some(length));
+        Some((length, Change::unpaired(stored, replayed, part, check.name, Some(overall.samples), risk)?))
+    };
+    let lengths = Length::testable_classes(&replayed.requests(subject.name, Way::Straight));
+    let drifts: Vec<(Length, Change)> = lengths.into_iter().filter_map(of_length).collect();
+    Some(change::worst(&drifts, check.tolerance).map_or(overall, |(_, drift)| drift))
+}

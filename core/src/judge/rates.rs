@@ -1,0 +1,114 @@
+//! The checks that are not of a time: shares of requests, and requests a second.
+
+use super::change::Change;
+use super::{Advice, Budget, Case, Evidence, Figures, Finding, Rate, Trial, Verdict, against_limit, budget};
+use crate::metric::{Check, Metric, Unit};
+use crate::observations::{Observations, Subject, Way};
+use crate::record::{self, Record};
+use crate::stats::share::share;
+use crate::stats::{Estimate, Risk};
+
+/// The share of requests that failed or broke the SLA.
+pub struct Violations {
+    pub share: Estimate,
+    /// Requests that lack a time which the SLA limits.
+    untold: usize,
+}
+
+impl Violations {
+    pub fn of(side: Observations, subject: Subject, metric: Metric, risk: Risk) -> Self {
+        let violates = |record: &Record| match subject.sla {
+            Some(sla) if metric == Metric::Sla => record.breaks(sla),
+            _ => Some(!record.succeeded()),
+        };
+        let outcomes: Vec<Option<bool>> = side.attempts(subject.name, Way::Straight).map(violates).collect();
+        let count = |outcome| outcomes.iter().filter(|&&found| found == outcome).count();
+        Self { share: share(count(Some(true)), outcomes.len(), risk), untold: count(None) }
+    }
+}
+
+fn evidence(trial: &Trial, subject: Subject, check: &Check, rate: Rate) -> Evidence {
+    Evidence {
+        tolerance: check.tolerance,
+        rate: Some(rate),
+        no_baseline: rate.baseline.is_none(),
+        rounds: rounds(trial, subject),
+        ..Evidence::default()
+    }
+}
+
+fn rounds(trial: &Trial, subject: Subject) -> usize {
+    record::by_round(trial.candidate.all_of(subject.name)).len()
+}
+
+/// A run is too short to bound a share of 1%, so what was seen is enough to pass. It never passes when over.
+pub fn examine_share(trial: &Trial, subject: Subject, check: &Check, risk: Risk) -> Case {
+    let violations = |side| Violations::of(side, subject, check.name.metric, risk);
+    let Violations { share, untold } = violations(trial.candidate);
+    let limit = check.budget.unwrap_or(1.0);
+    let rate = Rate {
+        unit: Unit::Share,
+        baseline: trial.pair_with(subject).map(|pair| violations(pair.baseline).share),
+        candidate: share,
+        limit: Some(limit),
+        broken: share.is_over(limit),
+    };
+
+    let mut findings = Vec::new();
+    if rate.broken {
+        findings.push(Finding::OverBudget { excess: f64::INFINITY });
+    } else if share.value.is_none_or(|value| value > limit) {
+        findings.push(Finding::ShareLooksOver);
+    }
+    if let (false, Some(first)) = (findings.is_empty(), trial.candidate.first_failure(subject.name)) {
+        findings.push(Finding::FirstFailure { line: None, fault: first.fault().to_owned() });
+    }
+    if untold > 0 {
+        findings.push(Finding::SlaTimesMissing { requests: untold });
+    }
+    Case::new(subject.name, check, evidence(trial, subject, check, rate), findings)
+}
+
+/// Each round gives the time that it took a request, which is compared like any other and then turned over.
+pub fn examine_rate(trial: &Trial, subject: Subject, check: &Check, risk: Risk) -> Case {
+    let time = |side: Observations| side.absolute(subject, check.name, risk);
+    let per_second = |time: Estimate| time.inverse().map(|a_millisecond| a_millisecond * 1e3);
+    let undecided = |looks_slower| Finding::Undecided { advice: Advice::MoreRequests, looks_slower };
+    let candidate_ms = time(trial.candidate);
+    let change = Change::of(trial, subject, check.name, risk);
+
+    let mut findings = Vec::new();
+    let compared = check.tolerance.zip(change);
+    if let Some((loss, change)) = compared {
+        let more_time = loss / (1.0 - loss).max(1e-9);
+        match change.verdict(more_time) {
+            Verdict::Pass => {}
+            Verdict::Inconclusive => findings.push(undecided(change.looks_over(more_time))),
+            _ => findings.push(Finding::OverTolerance { length: None, excess: change.excess(more_time) }),
+        }
+    }
+    let floor = check.budget.map(|floor| {
+        let limit_ms = 1e3 / floor;
+        let verdict = against_limit(candidate_ms, limit_ms, rounds(trial, subject));
+        Budget { limit_ms, candidate_ms, verdict, enforced: trial.enforce_budgets }
+    });
+    match floor {
+        Some(floor) => {
+            let looks_slower = candidate_ms.value > Some(floor.limit_ms);
+            findings.extend(budget::finding(floor, compared.is_some(), || undecided(looks_slower)));
+        }
+        None if compared.is_none() => findings.push(Finding::NoBaseline),
+        None => {}
+    }
+
+    let rate = Rate {
+        unit: Unit::PerSecond,
+        baseline: trial.pair_with(subject).map(|pair| per_second(time(pair.baseline))),
+        candidate: per_second(candidate_ms),
+        limit: check.budget,
+        broken: floor.is_some_and(|floor| floor.verdict == Verdict::Regression),
+    };
+    let loss = change.map(|change| change.estimate.map(|more| more / (1.0 + more)));
+    let figures = Figures { change: loss, ..Figures::default() };
+    Case::new(subject.name, check, Evidence { figures, ..evidence(trial, subject, check, rate) }, findings)
+}

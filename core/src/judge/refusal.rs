@@ -1,0 +1,136 @@
+//! Why there can be no verdict at all.
+
+use super::rates::Violations;
+use super::{Role, Trial};
+use crate::metric::{COMPARABLE_OUTPUT, Check, Metric, Unit};
+use crate::observations::{Observations, Subject, Way};
+use crate::plan::Plan;
+use crate::record::Record;
+use crate::stats::looks::Looks;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Refusal {
+    NoRecords { scenario: String },
+    RequestsFailed { scenario: String, failed: usize, of: usize, first_fault: String },
+    FailsTooOften { scenario: String, share: f64, first_fault: String },
+    NoBaselineOrBudget { subject: String },
+    AnswersTooShort { route: String, scenario: String, stated_tokens: usize, long_enough: usize, of: usize },
+    MetricMissing { role: Role, scenario: String, metric: Metric },
+    RequestTwice { scenario: String, round: usize, request: usize },
+    RequestMissing { scenario: String, round: usize, request: usize },
+}
+
+type Result = std::result::Result<(), Refusal>;
+
+/// Refuses a check that the candidate's records cannot answer.
+pub(super) fn require_measured(trial: &Trial, subject: Subject, check: &Check) -> Result {
+    let metric = if subject.is_route { Metric::Total } else { check.name.metric };
+    // A stored run may be from before the scenario had a load, and a budget does not need it.
+    let needs_baseline = check.tolerance.is_some() || !metric.needs_load();
+    for scenario in trial.candidate.scenarios_in(subject) {
+        require_answers(trial, scenario)?;
+        require_metric(trial.candidate, Role::Candidate, scenario, metric)?;
+        require_stated_length(trial.candidate, subject, scenario)?;
+        if let Some(baseline) = trial.baseline_side().filter(|side| needs_baseline && side.has_scenario(scenario)) {
+            require_metric(baseline, Role::Baseline, scenario, metric)?;
+        }
+        require_pairs(trial, scenario)?;
+    }
+    match trial.pair_with(subject) {
+        Some(_) => Ok(()),
+        None => require_budget(trial.plan, subject.name),
+    }
+}
+
+/// Without a baseline, a budget is all that a subject can be held against.
+pub fn require_budget(plan: &Plan, subject: &str) -> Result {
+    let mut of_speed = plan.checks().filter(|(name, check)| *name == subject && check.is_of_speed()).peekable();
+    if of_speed.peek().is_none() || of_speed.any(|(_, check)| check.budget.is_some()) {
+        return Ok(());
+    }
+    Err(Refusal::NoBaselineOrBudget { subject: subject.into() })
+}
+
+/// Refuses a side that is shown to fail too often.
+pub fn require_sound(plan: &Plan, side: Observations) -> Result {
+    for scenario in plan.scenarios.iter().map(|scenario| scenario.name.as_str()) {
+        let Some(first) = side.first_failure(scenario) else { continue };
+        let share = Violations::of(side, Subject::scenario(scenario), Metric::ErrorRate, Looks::once().risk(1)).share;
+        if share.is_over(allowed_failures(plan, scenario).unwrap_or(Check::USUAL_ERROR_RATE)) {
+            let share = share.value.unwrap_or_default();
+            return Err(Refusal::FailsTooOften { scenario: scenario.into(), share, first_fault: first.fault().into() });
+        }
+    }
+    Ok(())
+}
+
+/// The budget of a scenario's `error_rate`, if it has that check.
+pub(super) fn allowed_failures(plan: &Plan, scenario: &str) -> Option<f64> {
+    plan.scenario(scenario)?.checks.iter().find(|check| !check.is_of_speed())?.budget
+}
+
+fn require_answers(trial: &Trial, scenario: &str) -> Result {
+    let candidate = trial.candidate;
+    if !candidate.has_scenario(scenario) {
+        return Err(Refusal::NoRecords { scenario: scenario.into() });
+    }
+    let Some(first) = candidate.first_failure(scenario) else { return Ok(()) };
+    let of = candidate.all_of(scenario).count();
+    let failed = candidate.all_of(scenario).filter(|record| !record.succeeded()).count();
+    let as_baseline = trial.baseline_side().map_or(0.0, |side| side.failed_share(scenario));
+    let is_allowed =
+        allowed_failures(trial.plan, scenario).is_some() || candidate.failed_share(scenario) <= as_baseline;
+    if failed < of && is_allowed {
+        return Ok(());
+    }
+    Err(Refusal::RequestsFailed { scenario: scenario.into(), failed, of, first_fault: first.fault().into() })
+}
+
+/// Later tokens are slower, so a route's call is never made longer than what was measured.
+fn require_stated_length(side: Observations, subject: Subject, scenario: &str) -> Result {
+    let stated = side.graphs.get(subject.name).and_then(|graph| graph.longest_output(scenario));
+    let Some(stated_tokens) = stated else { return Ok(()) };
+    let requests = side.requests(scenario, Way::Straight);
+    let long_enough = requests.iter().filter(|record| record.tokens() >= stated_tokens).count();
+    let of = requests.len();
+    if long_enough as f64 >= COMPARABLE_OUTPUT * of as f64 {
+        return Ok(());
+    }
+    Err(Refusal::AnswersTooShort {
+        route: subject.name.into(),
+        scenario: scenario.into(),
+        stated_tokens,
+        long_enough,
+        of,
+    })
+}
+
+fn require_metric(side: Observations, role: Role, scenario: &str, metric: Metric) -> Result {
+    let has_it = |record: &Record| match metric.unit() {
+        Unit::Milliseconds => record.samples(metric).next().is_some(),
+        Unit::PerSecond => record.start_ms.is_some() && record.value(Metric::Total).is_some(),
+        Unit::Share => true,
+    };
+    if side.all_of(scenario).any(has_it) {
+        return Ok(());
+    }
+    Err(Refusal::MetricMissing { role, scenario: scenario.into(), metric })
+}
+
+/// Paired records must match one to one, and requests that the candidate left out may be its slowest.
+fn require_pairs(trial: &Trial, scenario: &str) -> Result {
+    let Some(pair) = trial.pair_in_turns() else { return Ok(()) };
+    let keys = |side: Observations| {
+        let mut keys: Vec<_> = side.all_of(scenario).map(|record| (record.round, record.request)).collect();
+        keys.sort_unstable();
+        match keys.windows(2).find(|pair| pair[0] == pair[1]) {
+            Some(&[(round, request), _]) => Err(Refusal::RequestTwice { scenario: scenario.into(), round, request }),
+            _ => Ok(keys),
+        }
+    };
+    let (before, after) = (keys(pair.baseline)?, keys(pair.candidate)?);
+    match before.into_iter().find(|key| after.binary_search(key).is_err()) {
+        Some((round, request)) => Err(Refusal::RequestMissing { scenario: scenario.into(), round, request }),
+        None => Ok(()),
+    }
+}

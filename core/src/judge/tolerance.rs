@@ -1,0 +1,94 @@
+//! A time against its tolerance, for each prompt length.
+
+use super::change::{self, Change};
+use super::{Advice, Case, Finding, LengthResult, Trial, Verdict, cross_check};
+use crate::metric::Statistic;
+use crate::observations::Subject;
+use crate::record::Length;
+use crate::stats::describe::samples_needed;
+use crate::stats::looks::ROUNDS_TO_FAIL;
+
+/// A wider tolerance lets a doubled time through, and is no advice.
+const WIDEST_SUGGESTED: f64 = 1.0;
+/// More are hours of measuring.
+const MOST_ROUNDS_SUGGESTED: usize = 1_000;
+
+pub fn hold(case: &mut Case, trial: &Trial, subject: Subject, tolerance: f64, overall: Change) {
+    // A slowdown of short prompts alone would drown among the long ones, so each length is a test.
+    let mut tests: Vec<(Option<Length>, Change)> = Vec::new();
+    for length in trial.lengths(subject) {
+        let part = subject.at(Some(length));
+        let Some(change) = overall.part(trial, part) else { continue };
+        let figures = trial.figures(part, overall.check, Some(change), overall.risk);
+        case.evidence.lengths.push(LengthResult { length, verdict: change.verdict(tolerance), figures });
+        tests.push((Some(length), change));
+    }
+    let any_fails = tests.iter().any(|(_, change)| change.verdict(tolerance) == Verdict::Regression);
+    // Lengths with few samples each must not hide what all of them together show beyond doubt.
+    if tests.is_empty() || !any_fails && overall.is_gross(tolerance) {
+        tests = vec![(None, overall)];
+    }
+
+    let (length, deciding) = change::worst(&tests, Some(tolerance)).unwrap_or((None, overall));
+    if deciding.verdict(tolerance) != overall.verdict(tolerance) {
+        show_length(case, length);
+    }
+    let detectable = tests.iter().map(|(_, change)| change.detectable(tolerance));
+    case.evidence.detectable = detectable.reduce(|a, b| Some(a?.max(b?))).flatten();
+
+    match deciding.verdict(tolerance) {
+        Verdict::Pass => case.findings.extend(beyond_the_interval(trial, subject, tolerance, overall)),
+        Verdict::Inconclusive => {
+            let looks_slower = tests.iter().any(|(_, change)| change.looks_over(tolerance));
+            case.findings.push(Finding::Undecided { advice: advice(deciding, tolerance), looks_slower });
+        }
+        Verdict::Regression | Verdict::Error => {
+            let failed = tests.into_iter().filter(|(_, change)| change.verdict(tolerance) == Verdict::Regression);
+            let finding =
+                |(length, change): (_, Change)| Finding::OverTolerance { length, excess: change.excess(tolerance) };
+            case.findings.extend(failed.map(finding));
+        }
+    }
+}
+
+fn show_length(case: &mut Case, length: Option<Length>) {
+    let evidence = &mut case.evidence;
+    let Some(part) = evidence.lengths.iter().find(|part| Some(part.length) == length) else { return };
+    evidence.overall_change = evidence.figures.change;
+    evidence.figures = part.figures;
+    evidence.length = length;
+}
+
+/// What speaks against a pass that the interval would give.
+fn beyond_the_interval(trial: &Trial, subject: Subject, tolerance: f64, overall: Change) -> Option<Finding> {
+    if let Some(change) = overall.pooled {
+        if change > tolerance + 1e-9 {
+            return Some(Finding::RareSlowRequests { change });
+        }
+        if overall.check.statistic != Statistic::MEDIAN && overall.rounds < ROUNDS_TO_FAIL {
+            return Some(Finding::TailUnseen);
+        }
+    }
+    cross_check::is_slower_straight(trial, subject, overall.check, tolerance).then_some(Finding::SlowerStraightThrough)
+}
+
+fn advice(change: Change, tolerance: f64) -> Advice {
+    let found = change.rounds;
+    let needed = samples_needed(change.check.statistic);
+    if change.samples < needed {
+        return Advice::MoreSamples { needed, found: change.samples };
+    }
+    let would_pass = change.estimate.high.map(|high| (high * 100.0).ceil() / 100.0);
+    let would_pass = would_pass.filter(|&wider| wider <= WIDEST_SUGGESTED);
+    if !change.paired {
+        return Advice::MeasureInTurns { would_pass, is_short: found < ROUNDS_TO_FAIL };
+    }
+    if change.estimate.is_over(tolerance) {
+        return Advice::RoundsToFail { found };
+    }
+    match change.rounds_to_settle(tolerance) {
+        Some(needed) if needed < MOST_ROUNDS_SUGGESTED => Advice::MoreRounds { needed, found, would_pass },
+        Some(_) => Advice::TooCloseToTolerance { would_pass },
+        None => Advice::Unbounded,
+    }
+}
