@@ -26,3 +26,8 @@ pub use evidence::*;
 pub use finding::*;
 pub use refusal::{Refusal, require_budget, require_sound};
 pub use trial::{Baseline, Trial, UNKNOWN_MACHINE_CHANGE};
+
+#[cfg(test)]
+mod laws;
+#[cfg(test)]
+mod tests;

@@ -1,8 +1,14 @@
-//! Cases for tests.
+//! Cases, plans and records for tests.
 
-use super::{Advice, Case, Evidence, Figures, Finding};
-use crate::metric::Metric;
+use std::collections::BTreeMap;
+
+use super::{Advice, Baseline, Case, Evidence, Figures, Finding, Trial};
+use crate::metric::{Check, Metric};
+use crate::observations::{Observations, Runs};
+use crate::plan::{Plan, Scenario};
+use crate::record::Record;
 use crate::stats::Estimate;
+use crate::stats::looks::Looks;
 
 /// A TTFT that is unchanged at a tolerance of 5%, with these findings.
 pub fn case(findings: impl IntoIterator<Item = Finding>) -> Case {
@@ -27,4 +33,42 @@ pub fn undecided(looks_slower: bool) -> Finding {
 
 pub fn doubt() -> Finding {
     Finding::LooksBuffered
+}
+
+pub fn tolerance(name: &str, tolerance: f64) -> Check {
+    Check { name: name.parse().unwrap(), tolerance: Some(tolerance), budget: None, line: None }
+}
+
+pub fn budget(name: &str, budget: f64) -> Check {
+    Check { name: name.parse().unwrap(), tolerance: None, budget: Some(budget), line: None }
+}
+
+/// With the one scenario `chat`.
+pub fn plan(checks: impl IntoIterator<Item = Check>) -> Plan {
+    let checks = checks.into_iter().collect();
+    let chat = Scenario { name: "chat".into(), requests: None, checks, sla: None, capacity: None };
+    Plan { scenarios: vec![chat], ..Plan::default() }
+}
+
+/// Four requests in each round.
+pub fn rounds(count: usize, mut record: impl FnMut(usize, usize) -> Record) -> Vec<Record> {
+    let places = (0..count).flat_map(|round| (0..4).map(move |request| (round, request)));
+    places.map(|(round, request)| Record { round, request, ..record(round, request) }).collect()
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Pairing {
+    Paired,
+    Unpaired,
+}
+
+pub fn judge(plan: &Plan, baseline: &[Record], candidate: &[Record], pairing: Pairing) -> Vec<Case> {
+    let graphs: BTreeMap<_, _> = plan.graphs();
+    let runs = [baseline.to_vec()];
+    let baseline = match pairing {
+        Pairing::Paired => Baseline::Paired(Observations { records: baseline, graphs: &graphs }),
+        Pairing::Unpaired => Baseline::Unpaired { runs: Runs { records: &runs, graphs: &graphs }, machine_change: 0.0 },
+    };
+    let candidate = Observations { records: candidate, graphs: &graphs };
+    Trial::new(plan, baseline, candidate, &Looks::up_to(40), 0).judge_all().unwrap()
 }
