@@ -9,10 +9,13 @@
 pub mod batching;
 pub mod judge;
 pub mod metric;
+pub mod note;
 pub mod observations;
 pub mod plan;
 pub mod policy;
 pub mod record;
 pub mod route;
+pub mod shard;
+pub mod sizing;
 pub mod stats;
 pub mod stopping;

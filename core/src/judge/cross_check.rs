@@ -18,7 +18,7 @@ const RISK: Risk = Risk { false_failure: 0.0025, false_pass: 0.0025 };
 const NEGLIGIBLE: f64 = 0.005;
 
 /// The change of a scenario's TPOT, as each way of measuring sees it.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Disagreement {
     pub paced: f64,
     pub straight: f64,

@@ -139,6 +139,7 @@ pub enum Advice {
     BudgetInsideInterval { would_pass_ms: Option<f64> },
     BudgetUnbounded,
     MoreRequests,
+    LongerLog,
 }
 
 /// Why a sweep's rate is too high.

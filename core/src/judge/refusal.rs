@@ -5,19 +5,85 @@ use super::{Role, Trial};
 use crate::metric::{COMPARABLE_OUTPUT, Check, Metric, Unit};
 use crate::observations::{Observations, Subject, Way};
 use crate::plan::Plan;
-use crate::record::Record;
+use crate::record::{Defect, Record};
+use crate::shard::Shard;
 use crate::stats::looks::Looks;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Refusal {
-    NoRecords { scenario: String },
-    RequestsFailed { scenario: String, failed: usize, of: usize, first_fault: String },
-    FailsTooOften { scenario: String, share: f64, first_fault: String },
-    NoBaselineOrBudget { subject: String },
-    AnswersTooShort { route: String, scenario: String, stated_tokens: usize, long_enough: usize, of: usize },
-    MetricMissing { role: Role, scenario: String, metric: Metric },
-    RequestTwice { scenario: String, round: usize, request: usize },
-    RequestMissing { scenario: String, round: usize, request: usize },
+    NoRecords {
+        scenario: String,
+    },
+    RequestsFailed {
+        scenario: String,
+        failed: usize,
+        of: usize,
+        first_fault: String,
+    },
+    FailsTooOften {
+        scenario: String,
+        share: f64,
+        first_fault: String,
+    },
+    NoBaselineOrBudget {
+        subject: String,
+    },
+    AnswersTooShort {
+        route: String,
+        scenario: String,
+        stated_tokens: usize,
+        long_enough: usize,
+        of: usize,
+    },
+    MetricMissing {
+        role: Role,
+        scenario: String,
+        metric: Metric,
+    },
+    RequestTwice {
+        scenario: String,
+        round: usize,
+        request: usize,
+    },
+    RequestMissing {
+        scenario: String,
+        round: usize,
+        request: usize,
+    },
+
+    NothingToAudit,
+    /// `other` is a scenario that the log has in their place.
+    LogLacksScenarios {
+        wanted: Vec<String>,
+        other: Option<String>,
+    },
+    LogAllFailed {
+        scenario: String,
+        requests: usize,
+        line: usize,
+        fault: String,
+    },
+    LogLacksMetric {
+        scenario: String,
+        metric: Metric,
+    },
+    WindowsNeedTimes,
+    TooManyWindows {
+        most: usize,
+    },
+
+    NoLimitToSweep {
+        scenario: String,
+    },
+    NoAnswerToSweep {
+        first_fault: String,
+    },
+
+    ShardMissing(Option<Shard>),
+    ShardTwice(Shard),
+    ShardsOfOtherRuns,
+    ShardHasBadRoute,
+    ShardHasBadRecord(Defect),
 }
 
 type Result = std::result::Result<(), Refusal>;

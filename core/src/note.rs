@@ -1,0 +1,279 @@
+//! Findings about a whole run. They inform, and change no verdict.
+
+use crate::judge::Role;
+use crate::judge::cross_check::Disagreement;
+use crate::metric::CheckName;
+use crate::plan::Turns;
+use crate::policy::Loosening;
+use crate::record::Tool;
+use crate::shard::Shard;
+
+/// The names are released as each note's `kind`.
+#[derive(Debug, Clone, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Note {
+    /// What a scenario's records show. It has a kind of its own.
+    OfRecords {
+        scenario: String,
+        seen: Seen,
+    },
+
+    FallsBack {
+        route: String,
+        share: f64,
+        baseline_share: Option<f64>,
+    },
+    FanOutUnmeasured {
+        route: String,
+        scenario: String,
+        width: usize,
+        measured: usize,
+    },
+    CompositionDiffers {
+        route: String,
+        check: CheckName,
+        error: f64,
+    },
+
+    #[strum(serialize = "not_checked")]
+    ScenarioUnknown {
+        scenario: String,
+    },
+    #[strum(serialize = "not_checked")]
+    ChecksLeftOut {
+        count: usize,
+    },
+    #[strum(serialize = "not_checked")]
+    RequestsWithoutLimits {
+        count: usize,
+        scenario: String,
+    },
+    Imported {
+        tool: Tool,
+        lines_are_places: bool,
+    },
+    DifferentTools,
+
+    PromptsSampled {
+        scenario: String,
+        used: usize,
+        offered: usize,
+    },
+    TraceSampled {
+        scenario: String,
+        played: usize,
+        arrivals: usize,
+    },
+    /// What the reader of a scenario's `batching` file had to say.
+    Batching {
+        scenario: String,
+        remark: String,
+    },
+    #[strum(serialize = "undecidable")]
+    ZeroTolerance {
+        subject: String,
+        check: CheckName,
+    },
+    #[strum(serialize = "undecidable")]
+    TooFewRounds {
+        subject: String,
+        check: CheckName,
+        needed: usize,
+        available: usize,
+        cap: Cap,
+    },
+    OverBudget {
+        subject: String,
+        check: String,
+    },
+    Shard(Shard),
+
+    OutsideDependency {
+        path: String,
+    },
+    SharedPath {
+        path: String,
+    },
+    DebugBuild,
+    NoRepositoryCode,
+
+    Machine(Concern),
+    RoundRedone {
+        round: usize,
+        cause: Disturbance,
+    },
+    Disturbed(Disturbance),
+    TurnsChanged {
+        target: String,
+        turns: Turns,
+        why: Switch,
+    },
+    WarmUpUnsettled {
+        target: String,
+        passes: usize,
+    },
+
+    WorkloadChanged {
+        scenario: String,
+    },
+    EnvironmentChanged(Vec<Difference>),
+    OtherTestbed {
+        testbed: String,
+        recipe_file: String,
+    },
+    MachineChanged {
+        probe_change: f64,
+    },
+    #[strum(serialize = "machine_changed")]
+    DriverChanged,
+    StandIn {
+        blessed: String,
+        replayed: String,
+    },
+    StandInDiffers {
+        blessed: String,
+        replayed: String,
+    },
+    #[strum(serialize = "stand_in_differs")]
+    ReasonCoversNothing,
+
+    /// `base_still_applies` is set on the last of them, where the pull request gives no reason.
+    Loosened {
+        how: Loosening,
+        base_still_applies: bool,
+    },
+    #[strum(serialize = "loosened")]
+    BaseConfigUnreadable,
+    #[strum(serialize = "loosened")]
+    BaseHasNoConfig,
+    NewBaseline {
+        file: String,
+        reason: Option<String>,
+    },
+    #[strum(serialize = "new_baseline")]
+    BaselineRemoved {
+        file: String,
+    },
+    #[strum(serialize = "new_baseline")]
+    OldBaselineUnusable {
+        cause: String,
+    },
+    BaseNotMeasured {
+        cause: String,
+    },
+}
+
+impl Note {
+    /// A stable name for scripts.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::OfRecords { seen: Seen::Requests { oddity, .. }, .. } => oddity.into(),
+            Self::OfRecords { seen, .. } => seen.into(),
+            _ => self.into(),
+        }
+    }
+}
+
+/// Pairs of figures are the baseline's and the candidate's.
+#[derive(Debug, Clone, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Seen {
+    #[strum(serialize = "token_counts_differ")]
+    InputsDiffer {
+        tokens: [f64; 2],
+    },
+    #[strum(serialize = "token_counts_differ")]
+    OutputLengthsDiffer {
+        tokens: [f64; 2],
+    },
+    AnswersLonger {
+        tokens: [f64; 2],
+        total: f64,
+        ttft: f64,
+        tpot: f64,
+    },
+    FailedRequests {
+        baseline: Option<usize>,
+        candidate: usize,
+    },
+    OutputsDiffer {
+        count: usize,
+        of: usize,
+    },
+    ChunksDiffer {
+        tokens: [f64; 2],
+    },
+    CacheUseDiffers {
+        shares: [f64; 2],
+    },
+    ModelChanged {
+        models: [Vec<String>; 2],
+    },
+    Requests {
+        role: Role,
+        oddity: Oddity,
+        count: usize,
+        of: usize,
+    },
+    ClientBottleneck {
+        role: Role,
+        p99_ms: f64,
+    },
+    TimesOverstated {
+        reported_ms: f64,
+        seen_ms: f64,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Oddity {
+    UsageMissing,
+    HiddenReasoning,
+    EndedEarly,
+    CapIgnored,
+}
+
+/// The setting under `measure` that ends a run.
+#[derive(Debug, Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Cap {
+    TimeLimit,
+    MaxRounds,
+}
+
+/// What makes timings noisier than they need be.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Concern {
+    Busy { load: f64, cores: usize },
+    Governor(String),
+    GpuThrottled(&'static str),
+    GpuShared { processes: usize },
+}
+
+/// Evidence, other than its timings, that a round was disturbed.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Disturbance {
+    GpuThrottled(&'static str),
+    GpuShared,
+    CpuThrottled,
+    Swapped,
+    Stolen { share: f64 },
+}
+
+/// Why the sides take other turns than at first.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Switch {
+    OutOfMemory,
+    DoNotFit,
+    CannotPace,
+    TurnsHideACost { scenario: String, found: Disagreement },
+}
+
+/// A fact about the machine that is not what it was.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Difference {
+    pub name: String,
+    pub before: Option<String>,
+    pub now: Option<String>,
+}

@@ -1,0 +1,174 @@
+//! One gate spread over several machines. Each judges its own scenarios, and routes are composed from all.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+use crate::judge::{self, Baseline, Case, Finding, Refusal, Trial, blame};
+use crate::observations::{Observations, Runs};
+use crate::plan::{Plan, Route};
+use crate::record::Record;
+use crate::route::Graph;
+use crate::stats::looks::Looks;
+
+/// Such as 2 of 3, counted from 1.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    pub index: usize,
+    pub count: usize,
+}
+
+impl Shard {
+    const MOST: usize = 256;
+
+    pub fn is_sound(self) -> bool {
+        (1..=self.count).contains(&self.index) && self.count <= Self::MOST
+    }
+
+    /// Scenarios are dealt out in the config's order. One that only the baseline has goes to the first shard.
+    pub fn runs(self, plan: &Plan, scenario: &str) -> bool {
+        plan.scenarios.iter().position(|known| known.name == scenario).unwrap_or(0) % self.count + 1 == self.index
+    }
+}
+
+impl Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.count)
+    }
+}
+
+/// What a shard's report carries for the merge.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    #[serde(flatten)]
+    pub shard: Shard,
+    /// Equal for the shards of one commit and config.
+    pub run: String,
+    pub routes: RouteTrial,
+    /// The reason of the pull request's own `bless`, and the routes against that baseline.
+    #[serde(default)]
+    pub acceptance: Option<(String, RouteTrial)>,
+    /// For each subject whose tolerances may not pass, why.
+    #[serde(default)]
+    pub doubts: BTreeMap<String, String>,
+}
+
+/// A [`Trial`] of the routes, with one shard's records.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RouteTrial {
+    routes: Vec<Route>,
+    baseline_graphs: BTreeMap<String, Graph>,
+    candidate: Vec<Record>,
+    replayed: Option<Vec<Record>>,
+    stored: Option<Vec<Vec<Record>>>,
+    machine_change: f64,
+    /// The tests of all shards' scenarios, with which the routes share the risk of a false failure.
+    other_tests: usize,
+    enforce_budgets: bool,
+    fail_on_drift: bool,
+    seed: u64,
+}
+
+impl RouteTrial {
+    /// Later rounds are left out: whether they were run depended on the timings.
+    pub fn of(trial: &Trial, rounds: usize) -> Self {
+        let (stored, machine_change) = match trial.baseline {
+            Baseline::Unpaired { runs, machine_change } => (Some(runs), machine_change),
+            Baseline::Paired(_) | Baseline::None => (trial.stored, 0.0),
+        };
+        let baseline_graphs = trial.baseline_side().map(|side| side.graphs.clone()).unwrap_or_default();
+        let graphs = trial.candidate.graphs.values().chain(baseline_graphs.values());
+        let scenarios: Vec<&str> = graphs.flat_map(|graph| graph.calls().into_keys()).collect();
+        let called = |records: &[Record], rounds: usize| -> Vec<Record> {
+            let is_called = |record: &&Record| record.round < rounds && scenarios.contains(&record.scenario.as_str());
+            records.iter().filter(is_called).cloned().collect()
+        };
+        Self {
+            routes: trial.plan.routes.clone(),
+            candidate: called(trial.candidate.records, rounds),
+            replayed: trial.pair_in_turns().map(|pair| called(pair.baseline.records, rounds)),
+            stored: stored.map(|runs| runs.records.iter().map(|run| called(run, usize::MAX)).collect()),
+            machine_change,
+            other_tests: trial.tests(|name| trial.plan.scenario(name).is_some()),
+            enforce_budgets: trial.enforce_budgets,
+            fail_on_drift: trial.plan.fail_on_drift,
+            seed: trial.seed,
+            baseline_graphs,
+        }
+    }
+
+    pub fn retain(&mut self, is_judged: impl Fn(&str) -> bool) {
+        self.routes.retain(|route| is_judged(&route.name));
+    }
+
+    fn join(mut self, other: Self) -> Self {
+        // Shards of different testbeds have no drift in common.
+        self.stored = self.stored.filter(|stored| Some(stored) == other.stored.as_ref());
+        self.candidate.extend(other.candidate);
+        self.replayed.iter_mut().zip(other.replayed).for_each(|(all, more)| all.extend(more));
+        if other.machine_change.abs() > self.machine_change.abs() {
+            self.machine_change = other.machine_change;
+        }
+        self.other_tests = self.other_tests.max(other.other_tests);
+        self.enforce_budgets &= other.enforce_budgets;
+        self
+    }
+
+    /// A report may come from a stranger.
+    fn require_sound(&self) -> Result<(), Refusal> {
+        let mut graphs = self.routes.iter().map(|route| &route.graph).chain(self.baseline_graphs.values());
+        if !graphs.all(Graph::is_sound) {
+            return Err(Refusal::ShardHasBadRoute);
+        }
+        let runs = [&self.candidate].into_iter().chain(&self.replayed).chain(self.stored.iter().flatten());
+        runs.flatten().find_map(Record::defect).map_or(Ok(()), |defect| Err(Refusal::ShardHasBadRecord(defect)))
+    }
+
+    fn judge(&self, strict: bool) -> Result<Vec<Case>, Refusal> {
+        self.require_sound()?;
+        let plan = Plan { routes: self.routes.clone(), fail_on_drift: self.fail_on_drift, ..Plan::default() };
+        let stored = self.stored.as_ref().map(|records| Runs { records, graphs: &self.baseline_graphs });
+        let baseline = match (&self.replayed, stored) {
+            (Some(records), _) => Baseline::Paired(Observations { records, graphs: &self.baseline_graphs }),
+            (None, Some(runs)) => Baseline::Unpaired { runs, machine_change: self.machine_change },
+            (None, None) => Baseline::None,
+        };
+        let (graphs, looks) = (plan.graphs(), Looks::once().beside(self.other_tests));
+        let candidate = Observations { records: &self.candidate, graphs: &graphs };
+        let trial = Trial::new(&plan, baseline, candidate, &looks, self.seed);
+        Trial { stored, enforce_budgets: self.enforce_budgets || strict, ..trial }.judge_all()
+    }
+}
+
+/// The routes' cases, from every shard's part in the order of shards.
+pub fn judge_routes(parts: &[Part], strict: bool) -> Result<Vec<Case>, Refusal> {
+    require_each_once(parts)?;
+    let routes = parts.iter().map(|part| part.routes.clone()).reduce(RouteTrial::join);
+    let mut cases = routes.ok_or(Refusal::ShardMissing(None))?.judge(strict)?;
+
+    let acceptances: Option<Vec<_>> = parts.iter().map(|part| part.acceptance.clone()).collect();
+    let acceptance = acceptances.into_iter().flatten().reduce(|(reason, all), (_, more)| (reason, all.join(more)));
+    if let Some((reason, against_new)) = acceptance {
+        blame::accept(&mut cases, &against_new.judge(strict)?, &reason);
+    }
+    let doubts = parts.iter().flat_map(|part| part.doubts.clone());
+    judge::doubt_tolerances(&mut cases, &doubts.map(|(subject, why)| (subject, Finding::DoubtOfAShard(why))).collect());
+    Ok(cases)
+}
+
+fn require_each_once(sorted: &[Part]) -> Result<(), Refusal> {
+    let first = sorted.first().ok_or(Refusal::ShardMissing(None))?;
+    let count = first.shard.count;
+    let belongs = |part: &Part| part.run == first.run && part.shard.count == count && part.shard.is_sound();
+    if !sorted.iter().all(belongs) {
+        return Err(Refusal::ShardsOfOtherRuns);
+    }
+    if let Some(pair) = sorted.windows(2).find(|pair| pair[0].shard == pair[1].shard) {
+        return Err(Refusal::ShardTwice(pair[0].shard));
+    }
+    match (1..=count).find(|&index| sorted.get(index - 1).is_none_or(|part| part.shard.index != index)) {
+        Some(index) => Err(Refusal::ShardMissing(Some(Shard { index, count }))),
+        None => Ok(()),
+    }
+}
