@@ -7,6 +7,7 @@
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
 pub mod batching;
+pub mod describe;
 pub mod judge;
 pub mod metric;
 pub mod note;

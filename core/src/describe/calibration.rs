@@ -1,0 +1,91 @@
+//! What a runner can resolve, from a run of unchanged code against itself.
+
+use serde::Serialize;
+
+use crate::judge::change::Change;
+use crate::judge::{Case, Refusal, Trial, Verdict};
+use crate::metric::{Check, Statistic};
+use crate::observations::pairs::Pair;
+use crate::observations::{Observations, Subject, Way};
+use crate::record::Record;
+use crate::stats::Estimate;
+use crate::stats::describe::deviation;
+
+/// Multiplied into the candidate's recorded times, as fractions.
+pub const INJECTED: [f64; 5] = [0.02, 0.05, 0.10, 0.20, 0.50];
+
+const TOLERANCES: [f64; 12] = [0.01, 0.02, 0.03, 0.05, 0.075, 0.10, 0.15, 0.20, 0.25, 0.35, 0.50, 1.0];
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Calibration {
+    pub subject: String,
+    pub check: String,
+    pub tolerance: f64,
+    pub rounds: usize,
+    /// The verdict and change of unchanged code.
+    pub verdict: Verdict,
+    pub change: Option<Estimate>,
+    /// The standard deviation of one round's change.
+    pub noise: Option<f64>,
+    pub detectable: Option<f64>,
+    /// The smallest round tolerance that unchanged code would pass in most runs of this length.
+    pub holds_tolerance: Option<f64>,
+    pub injected: Vec<Injected>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Injected {
+    pub slowdown: f64,
+    pub verdict: Verdict,
+}
+
+/// One entry for each check with a tolerance.
+pub fn calibrate(trial: &Trial) -> Result<Vec<Calibration>, Refusal> {
+    let Some(pair) = trial.pair_in_turns() else { return Ok(Vec::new()) };
+    let slowed = |slowdown: f64| {
+        let records: Vec<Record> = trial.candidate.records.iter().map(|record| record.scaled(1.0 + slowdown)).collect();
+        Trial { candidate: Observations { records: &records, ..trial.candidate }, ..*trial }.judge_all()
+    };
+    let injected = INJECTED.into_iter().map(slowed).collect::<Result<Vec<_>, _>>()?;
+
+    let mut entries = Vec::new();
+    for (index, (case, (name, check))) in trial.judge_all()?.into_iter().zip(trial.plan.checks()).enumerate() {
+        let Some(tolerance) = check.tolerance else { continue };
+        let subject = trial.subject(name);
+        let outcome = |(slowdown, cases): (f64, &Vec<Case>)| Injected { slowdown, verdict: cases[index].verdict() };
+        entries.push(Calibration {
+            noise: noise(pair, subject, check),
+            holds_tolerance: holds_tolerance(trial, subject, check),
+            injected: INJECTED.into_iter().zip(&injected).map(outcome).collect(),
+            verdict: case.verdict(),
+            subject: case.subject,
+            check: case.check,
+            tolerance,
+            rounds: case.evidence.rounds,
+            change: case.evidence.figures.change,
+            detectable: case.evidence.detectable,
+        });
+    }
+    Ok(entries)
+}
+
+fn noise(pair: Pair, subject: Subject, check: &Check) -> Option<f64> {
+    let rounds = pair.rounds(subject, check.name.metric, Way::Matched);
+    let ratios = rounds.values().map(|round| match check.name.statistic {
+        Statistic::MEDIAN if !subject.is_route => round.shift(),
+        statistic => round.log_ratio(statistic),
+    });
+    (rounds.len() > 1).then(|| deviation(&ratios.collect::<Vec<_>>()))
+}
+
+fn holds_tolerance(trial: &Trial, subject: Subject, check: &Check) -> Option<f64> {
+    let overall = Change::of(trial, subject, check.name, trial.risk())?;
+    let reach = |change: Change| Some(change.estimate.high? - change.estimate.value?);
+    let lengths = if check.name.metric.is_time() { trial.lengths(subject) } else { Vec::new() };
+    let mut widest = if lengths.is_empty() { reach(overall)? } else { 0.0 };
+    for length in lengths {
+        widest = reach(overall.part(trial, subject.at(Some(length)))?)?.max(widest);
+    }
+    // Half as much again leaves room for where the next run's estimate happens to fall.
+    TOLERANCES.into_iter().find(|&tolerance| tolerance >= 1.5 * widest)
+}

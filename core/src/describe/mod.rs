@@ -1,0 +1,129 @@
+//! What was measured, without any judgement. The JSON form is a contract, so fields are only ever added.
+
+pub mod calibration;
+pub mod migration;
+mod records;
+pub mod routes;
+pub mod summary;
+
+use std::collections::BTreeMap;
+
+use routes::RouteFacts;
+use serde::{Deserialize, Serialize};
+use summary::Summary;
+
+use crate::judge::change::Change;
+use crate::judge::{Figures, Role, Trial};
+use crate::metric::Check;
+use crate::note::Note;
+use crate::observations::Observations;
+use crate::plan::Turns;
+
+/// What was measured, and on what.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Details {
+    pub testbed: Option<String>,
+    pub seconds: Option<f64>,
+    pub scenarios: BTreeMap<String, Sides<Summary>>,
+    pub targets: BTreeMap<String, TargetFacts>,
+    pub machine: BTreeMap<String, String>,
+    pub health: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub routes: BTreeMap<String, RouteFacts>,
+}
+
+/// The summaries of a trial's scenarios and routes.
+pub fn details(trial: &Trial) -> Details {
+    let mut details = Details::default();
+    for scenario in &trial.plan.scenarios {
+        let batch_size = scenario.requests.as_ref().map_or(1, |requests| requests.batch_size);
+        let summary =
+            |side: Observations| summary::summarize(side.all_of(&scenario.name), batch_size, scenario.sla.as_ref());
+        let sides = Sides { baseline: trial.baseline_side().and_then(summary), candidate: summary(trial.candidate) };
+        if sides.candidate.is_some() {
+            details.scenarios.insert(scenario.name.clone(), sides);
+        }
+    }
+    for route in &trial.plan.routes {
+        details.routes.extend(routes::facts(trial, route).map(|facts| (route.name.clone(), facts)));
+    }
+    details
+}
+
+/// What the records give cause to say.
+pub fn notes(trial: &Trial, details: &Details) -> Vec<Note> {
+    [records::notes(trial), routes::notes(trial, details)].concat()
+}
+
+/// The statistic that a check is about.
+#[derive(Debug, Clone, Serialize)]
+pub struct CheckedValue {
+    pub subject: String,
+    pub check: String,
+    pub budget_ms: Option<f64>,
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+/// The figures of every check of a time, which need no baseline.
+pub fn values(trial: &Trial) -> Vec<CheckedValue> {
+    let risk = trial.risk();
+    let value = |(name, check): (&str, &Check)| {
+        let subject = trial.subject(name);
+        let figures = trial.figures(subject, check.name, Change::of(trial, subject, check.name, risk), risk);
+        CheckedValue { subject: name.into(), check: check.name.to_string(), budget_ms: check.budget, figures }
+    };
+    trial.plan.checks().filter(|(_, check)| check.name.metric.is_time()).map(value).collect()
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Sides<T> {
+    pub baseline: Option<T>,
+    pub candidate: Option<T>,
+}
+
+impl<T> Default for Sides<T> {
+    fn default() -> Self {
+        Self { baseline: None, candidate: None }
+    }
+}
+
+impl<T> Sides<T> {
+    pub fn named(&self) -> impl Iterator<Item = (Role, &T)> {
+        [(Role::Baseline, &self.baseline), (Role::Candidate, &self.candidate)]
+            .into_iter()
+            .filter_map(|(role, side)| Some((role, side.as_ref()?)))
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct TargetFacts {
+    #[serde(default)]
+    pub turns: Option<Turns>,
+    #[serde(flatten)]
+    pub sides: Sides<WorkerFacts>,
+}
+
+/// What ran on one side, and what it cost before the first measured request.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WorkerFacts {
+    pub description: String,
+    pub commit: Option<String>,
+    pub binary_hash: Option<String>,
+    pub device: String,
+    pub dtype: Option<String>,
+    /// The median of the times that it loaded alone.
+    pub load_ms: f64,
+    pub warm_up: WarmUp,
+    pub peak_memory_bytes: Option<u64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WarmUp {
+    /// The first start's passes over every prompt shape.
+    pub passes_ms: Vec<f64>,
+    pub settled: bool,
+}
