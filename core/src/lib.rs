@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
+pub mod audit;
 pub mod batching;
 pub mod describe;
 pub mod judge;
@@ -20,3 +21,4 @@ pub mod shard;
 pub mod sizing;
 pub mod stats;
 pub mod stopping;
+pub mod sweep;
