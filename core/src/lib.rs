@@ -15,6 +15,7 @@ pub mod note;
 pub mod observations;
 pub mod plan;
 pub mod policy;
+pub mod quantity;
 pub mod record;
 pub mod route;
 pub mod shard;
