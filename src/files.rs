@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::{Component, Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use sha2::{Digest, Sha256};
 
 use crate::error::{Error, Result};
@@ -21,7 +22,8 @@ pub fn read_text(path: &Path) -> Result<String> {
 
 pub fn read_text_up_to(path: &Path, most_bytes: u64) -> Result<String> {
     require_size(path, most_bytes)?;
-    decode(File::open(path).map_err(|error| Error::reading(path, error))?, path, most_bytes)
+    let file = File::open(path).map_err(|error| Error::reading(path, error))?;
+    whole_text(decode(file), path, most_bytes)
 }
 
 pub fn require_size(path: &Path, most_bytes: u64) -> Result<()> {
@@ -37,36 +39,33 @@ pub fn not_utf8() -> Error {
     Error::input("this is not UTF-8 text").next("save the file as UTF-8")
 }
 
-/// Whether a file that starts so is UTF-16 or has old Mac line ends.
-pub fn needs_recoding(start: &[u8]) -> bool {
-    start.starts_with(&[0xff, 0xfe])
-        || start.starts_with(&[0xfe, 0xff])
-        || start.contains(&b'\r') && !start.contains(&b'\n')
+/// The bytes of any text file as UTF-8, without a byte-order mark.
+pub fn decode(bytes: impl Read) -> impl Read {
+    // UTF-8 passes unrepaired, so that another encoding is refused and not misread.
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
-pub fn decode(reader: impl Read, path: &Path, most_bytes: u64) -> Result<String> {
+/// Whether lines end in a bare CR, as in a spreadsheet's "CSV (Macintosh)".
+pub fn has_mac_line_ends(text: &[u8]) -> bool {
+    !text.contains(&b'\n') && text.contains(&b'\r')
+}
+
+/// All that [`decode`] gives. `path` is for errors.
+pub fn whole_text(decoded: impl Read, path: &Path, most_bytes: u64) -> Result<String> {
     let mut bytes = Vec::new();
-    if reader.take(most_bytes + 1).read_to_end(&mut bytes).map_err(|error| Error::reading(path, error))? as u64
-        > most_bytes
-    {
+    decoded.take(most_bytes + 1).read_to_end(&mut bytes).map_err(|error| Error::reading(path, error))?;
+    if bytes.len() as u64 > most_bytes {
         return Err(too_large(path, most_bytes));
     }
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| not_utf8().during(path.display()))
-    };
-    let mut text = match bytes[..] {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            not_utf8().during(format!("{}:{}", path.display(), valid.iter().filter(|&&byte| byte == b'\n').count() + 1))
-        })?,
-    };
-    if text.starts_with('\u{feff}') {
-        text.remove(0);
+    let text = String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = valid.split(|&byte| byte == b'\n').count();
+        not_utf8().during(format!("{}:{line}", path.display()))
+    })?;
+    if has_mac_line_ends(text.as_bytes()) {
+        return Ok(text.replace('\r', "\n"));
     }
-    Ok(if text.contains('\n') { text } else { text.replace('\r', "\n") })
+    Ok(text)
 }
 
 /// The line of the first merge-conflict marker.
@@ -193,4 +192,35 @@ pub fn relative(to: &Path, from: &Path) -> PathBuf {
 pub fn shown(path: &Path) -> String {
     let inside = std::env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok());
     inside.filter(|inside| !inside.as_os_str().is_empty()).unwrap_or(path).display().to_string()
+}
+
+/// As UTF-8 without and with a byte-order mark, and as UTF-16 in both byte orders.
+#[cfg(test)]
+pub fn in_every_encoding(text: &str) -> [Vec<u8>; 4] {
+    let marked = format!("\u{feff}{text}");
+    let utf16 = |order: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(order).collect();
+    [text.into(), marked.as_str().into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(bytes: &[u8]) -> Result<String> {
+        whole_text(decode(bytes), Path::new("f"), 100)
+    }
+
+    #[test]
+    fn every_encoding_gives_the_same_text() {
+        for text in ["", "a", "é\r\n語🦀\n"] {
+            assert_eq!(in_every_encoding(text).map(|bytes| read(&bytes).unwrap()), [text; 4]);
+        }
+    }
+
+    #[test]
+    fn another_encoding_is_refused_by_line_even_after_a_mark() {
+        for bytes in [&b"a\ncaf\xe9\n"[..], b"\xef\xbb\xbfa\ncaf\xe9\n"] {
+            assert_eq!(read(bytes).unwrap_err().cause, "f:2: this is not UTF-8 text");
+        }
+    }
 }

@@ -30,19 +30,18 @@ pub struct Source {
 impl Source {
     pub fn open(path: &Path) -> Result<Self> {
         let failed = |error| Error::reading(path, error);
-        let mut file = File::open(path).map_err(failed)?;
-        let mut head = Vec::new();
-        file.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(failed)?;
-        if files::needs_recoding(&head) {
-            let text = files::decode(Cursor::new(head).chain(file), path, files::LARGEST_FILE)?;
-            return Ok(Self::of_text(path, text));
-        }
-        let head = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&head).to_vec();
-        Ok(Self {
+        let mut decoded = files::decode(File::open(path).map_err(failed)?);
+        let mut start = Vec::new();
+        decoded.by_ref().take(HEAD_BYTES).read_to_end(&mut start).map_err(failed)?;
+        let source = Self {
             path: path.to_owned(),
-            head: String::from_utf8_lossy(&head).into_owned(),
-            reader: Box::new(BufReader::with_capacity(1 << 16, Cursor::new(head).chain(file))),
-        })
+            head: String::from_utf8_lossy(&start).into_owned(),
+            reader: Box::new(BufReader::with_capacity(1 << 16, Cursor::new(start).chain(decoded))),
+        };
+        if files::has_mac_line_ends(source.head.as_bytes()) {
+            return Ok(Self::of_text(path, source.into_text()?));
+        }
+        Ok(source)
     }
 
     pub fn of_text(path: &Path, text: String) -> Self {
@@ -65,7 +64,7 @@ impl Source {
     }
 
     pub fn into_text(self) -> Result<String> {
-        files::decode(self.reader, &self.path, files::LARGEST_FILE)
+        files::whole_text(self.reader, &self.path, files::LARGEST_FILE)
     }
 
     /// Shows `visit` every line that holds something. Its errors gain the file and line.
@@ -116,9 +115,18 @@ mod tests {
 
     #[test]
     fn marks_line_ends_and_utf16_make_no_difference() {
-        let utf16: Vec<u8> = "\u{feff}é\r\n\r\nb\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for bytes in ["é\n\nb".as_bytes(), "\u{feff}é\r\n \r\nb\r\n".as_bytes(), "é\r\rb\r".as_bytes(), &utf16] {
-            assert_eq!(lines(bytes).unwrap(), [(1, "é".into()), (3, "b".into())]);
+        for line_end in ["\n", "\r\n", "\r"] {
+            for bytes in files::in_every_encoding(&"é\n \n🦀\n".replace('\n', line_end)) {
+                assert_eq!(lines(&bytes).unwrap(), [(1, "é".into()), (3, "🦀".into())], "{bytes:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_character_may_straddle_the_end_of_the_head() {
+        let line = format!("a{}", "🦀".repeat(HEAD_BYTES as usize / 4));
+        for bytes in files::in_every_encoding(&format!("{line}\nb")) {
+            assert!(lines(&bytes).unwrap() == [(1, line.clone()), (2, "b".into())]);
         }
     }
 

@@ -138,18 +138,18 @@ impl Repository {
         entry.split_whitespace().next().map(str::to_owned)
     }
 
-    /// A file's text at a commit, through links, or `None` if it was not there.
+    /// A file's text at a commit, through links, as it would be read from disk. `None` if no text was there.
     pub fn text_at(&self, commit: &str, path: &Path) -> Option<String> {
         const LINK_MODE: &str = "120000";
         const MOST_LINKS: usize = 8;
         let mut path = path.to_owned();
         for _ in 0..MOST_LINKS {
             let object = format!("{commit}:{}", self.inside(&path).display());
-            let text = String::from_utf8(output_bytes(&mut self.git(&["cat-file", "blob", &object])).ok()?).ok()?;
+            let blob = output_bytes(&mut self.git(&["cat-file", "blob", &object])).ok()?;
             if self.mode_at(commit, &path)? != LINK_MODE {
-                return Some(text.trim_start_matches('\u{feff}').to_owned());
+                return files::whole_text(files::decode(&blob[..]), &path, files::LARGEST_FILE).ok();
             }
-            path = files::normalize(&path.with_file_name(text));
+            path = files::normalize(&path.with_file_name(OsStr::from_bytes(&blob)));
         }
         None
     }
@@ -203,5 +203,26 @@ impl Repository {
     fn is_under(&self, inside: &Path, absolute: &[PathBuf]) -> bool {
         let path = self.root.join(inside);
         absolute.iter().any(|excepted| path.starts_with(excepted))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_at_a_commit_is_read_like_the_one_on_disk() {
+        let folder = tempfile::tempdir().unwrap();
+        output(git(folder.path()).arg("init")).unwrap();
+        let repository = Repository::around(folder.path()).unwrap();
+        let [file, link] = ["file", "link"].map(|name| repository.root.join(name));
+        std::os::unix::fs::symlink("file", &link).unwrap();
+        for bytes in ["é\nb\n", "é\rb\r"].into_iter().flat_map(files::in_every_encoding) {
+            std::fs::write(&file, bytes).unwrap();
+            output(&mut repository.git(&["add", "."])).unwrap();
+            let tree = output(&mut repository.git(&["write-tree"])).unwrap();
+            assert_eq!(files::read_text(&file).unwrap(), "é\nb\n");
+            assert_eq!([&file, &link].map(|path| repository.text_at(&tree, path).unwrap()), ["é\nb\n"; 2]);
+        }
     }
 }

@@ -80,7 +80,7 @@ impl Project {
         self.root.with_file_name(name)
     }
 
-    pub fn write(&self, path: impl AsRef<Path>, text: &str) {
+    pub fn write(&self, path: impl AsRef<Path>, text: &(impl AsRef<[u8]> + ?Sized)) {
         let path = self.root.join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, text).unwrap();

@@ -55,6 +55,18 @@ fn loosening_its_own_rules_does_not_help_it_and_heads_the_report() {
 }
 
 #[test]
+fn the_rules_of_a_base_that_was_saved_as_utf16_apply() {
+    let project = Project::blessed(CONFIG);
+    let utf16: Vec<u8> = format!("\u{feff}{CONFIG}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    project.write("thresholds.yaml", &utf16);
+    project.commit();
+    project.git("switch --quiet --create feature");
+    project.set("GAP=12");
+    project.write("thresholds.yaml", &CONFIG.replace("tolerance: 5%", "tolerance: 50%"));
+    project.gate(CHECK).exits(1).says("tolerance raised from 5% to 50%");
+}
+
+#[test]
 fn blessing_itself_takes_a_reason_which_covers_only_what_was_blessed() {
     let project = branch(&CONFIG.replace("tolerance: 5%", "tolerance: 5%, budget: 11ms"), "");
     project.set("GAP=12");
