@@ -206,13 +206,14 @@ impl Field {
             Some(digits) => (16, digits),
             None => (if digits.starts_with('0') { 8 } else { 10 }, digits),
         };
-        let number = i64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with(['+', '-']));
-        number.map(|number| sign * number).filter(|number| (least..=most).contains(number)).ok_or_else(|| {
-            self.problem(
+        let has_second_sign = digits.starts_with(['+', '-']);
+        match i64::from_str_radix(digits, radix) {
+            Ok(size) if !has_second_sign && (least..=most).contains(&(sign * size)) => Ok(sign * size),
+            _ => Err(self.problem(
                 format!("`{}` has a value that is not allowed", self.name),
                 format!("write a whole number from {least} to {most}"),
-            )
-        })
+            )),
+        }
     }
 
     pub fn count(&self, least: usize, most: usize) -> Parsed<usize> {

@@ -151,11 +151,11 @@ fn dynamic_batching(field: &Field, largest: usize, settings: &mut Settings) -> P
     settings.forms_ahead =
         levels == 0 && !can_be_overridden && usual.timeout_ms.is_none() && usual.max_queue_size.is_none();
     let reorders = levels > 1 || settings.policy.delays && settings.policy.timeout_ms.is_some();
-    match block.all("preserve_ordering").next().filter(|_| settings.preserve_ordering && reorders) {
-        Some(field) => {
+    match block.all("preserve_ordering").next() {
+        Some(field) if settings.preserve_ordering && reorders => {
             Err(field.problem("order cannot be preserved with priorities or `DELAY` timeouts", "remove one of them"))
         }
-        None => Ok(()),
+        _ => Ok(()),
     }
 }
 

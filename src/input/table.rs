@@ -145,11 +145,7 @@ impl Table {
                 _ => Error::reading(&path, error),
             })?;
             if !has_row {
-                let unclosed = Error::input("a quote is not closed, and takes in the rest of the file")
-                    .next("close it, or remove the row");
-                return long_row
-                    .filter(|_| rows.get_ref().in_quotes)
-                    .map_or(Ok(()), |line| Err(at(&path, line, unclosed)));
+                break;
             }
             row_bytes.set(0);
             // Counted back from the row's end, since its start is given before the blank lines above it.
@@ -166,6 +162,13 @@ impl Table {
                     .map_err(|error| at(&path, line, error))?;
             }
         }
+        if let Some(line) = long_row
+            && rows.get_ref().in_quotes
+        {
+            let unclosed = Error::input("a quote is not closed, and takes in the rest of the file");
+            return Err(at(&path, line, unclosed.next("close it, or remove the row")));
+        }
+        Ok(())
     }
 }
 

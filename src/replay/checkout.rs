@@ -85,9 +85,12 @@ impl Checkout {
 
     /// Makes a path outside the repository reachable by the same relative way as from the working tree.
     pub fn link_outside(&self, path: &Path) -> Result<()> {
+        if path.starts_with(&self.repository_root) {
+            return Ok(());
+        }
         // The highest folder that leads away from the repository, as a crate may need its workspace.
         let branch = path.ancestors().take_while(|folder| !self.repository_root.starts_with(folder)).last();
-        branch.filter(|_| !path.starts_with(&self.repository_root)).map_or(Ok(()), |branch| self.link_missing(branch))
+        branch.map_or(Ok(()), |branch| self.link_missing(branch))
     }
 
     /// Links whatever exists under `path` in the working tree and not here, such as ignored weights.

@@ -45,8 +45,9 @@ fn record(request: &Value) -> Result<Record> {
     } else {
         let tokens = count(&["usage_completion_tokens", "output_sequence_length"]);
         let record = streamed(times("time_to_first_token")?.pop(), times("inter_chunk_latency")?, tokens);
-        // A run that did not stream has only this.
-        let total_ms = times("request_latency")?.pop().filter(|_| record.gaps_ms.is_empty());
+        let latency_ms = times("request_latency")?.pop();
+        // A run that did not stream has only its latency.
+        let total_ms = if record.gaps_ms.is_empty() { latency_ms } else { None };
         Record { total_ms, ..record }
     };
     Ok(Record {

@@ -61,9 +61,11 @@ fn moment(request: &Value, name: &str, legacy_name: &str) -> Option<f64> {
 }
 
 fn start_ms(request: &Value, scheduled: bool) -> Option<f64> {
-    let sent = moment(request, "request_start", "start_time");
-    let planned = request["info"]["timings"]["targeted_start"].as_f64().filter(|_| scheduled);
-    sent.map(|sent| planned.map_or(sent, |seconds| sent.min(seconds * 1e3)))
+    let sent = moment(request, "request_start", "start_time")?;
+    match request["info"]["timings"]["targeted_start"].as_f64() {
+        Some(planned_seconds) if scheduled => Some(sent.min(planned_seconds * 1e3)),
+        _ => Some(sent),
+    }
 }
 
 fn answered(request: &Value, scheduled: bool) -> Record {
