@@ -3,129 +3,171 @@
 use latency_gate_core::plan::{Api, EndpointTarget, Header, PORT};
 use reqwest::Url;
 use reqwest::header::{HeaderName, HeaderValue};
+use schemars::{JsonSchema, json_schema};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+use serde_with::apply;
 
-use super::yaml::{Node, Parsed};
-use crate::units;
+use super::problem::Parsed;
+use super::secrets;
+use super::values::{Count, Time, choice, plain};
+use super::yaml::{At, List, Named, Section, Shape, Text, given, schema};
 
 const REMOTE_REQUESTS: usize = 2_000;
 
-pub(super) fn endpoint(node: &Node) -> Parsed<EndpointTarget> {
-    let fields = node.fields(&[
-        "url",
-        "api",
-        "model",
-        "start",
-        "ready",
-        "key_env",
-        "headers",
-        "body",
-        "max_tokens_field",
-        "cache",
-        "timeout",
-        "max_requests",
-    ])?;
-    let apis = [
-        ("openai-chat", Api::OpenaiChat),
-        ("openai-completions", Api::OpenaiCompletions),
-        ("anthropic", Api::Anthropic),
-        ("kserve", Api::Kserve),
-    ];
-    let start = fields.optional("start", |node| node.list(Node::string))?.unwrap_or_default();
-    if let Some(ready) = fields.get("ready").filter(|_| start.is_empty()) {
+#[apply(Option => #[serde(default, deserialize_with = "given")] #[schemars(required)])]
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EndpointKeys {
+    /// With {port} where the gate starts the server
+    url: At<Text>,
+    /// The protocol
+    api: ApiWord,
+    model: Text,
+    /// The command of a server that the gate starts
+    start: Option<List<Text>>,
+    /// The path that answers once it is ready
+    ready: Option<At<Text>>,
+    /// The variable that holds the key
+    key_env: Option<At<Text>>,
+    #[serde(default)]
+    headers: Named<At<HeaderSource>>,
+    /// Further fields; null removes one
+    #[serde(default)]
+    body: Named<At<Json>>,
+    /// The name of the cap on tokens
+    max_tokens_field: Option<Text>,
+    /// Cold prompts begin with a nonce
+    cache: Option<IsWarm>,
+    /// Of one request, such as 2m
+    timeout: Option<Time>,
+    /// The most requests of one run
+    max_requests: Option<Count<1, 1_000_000_000>>,
+}
+
+choice!(IsWarm(bool): "cold" => false, "warm" => true);
+choice!(ApiWord(Api):
+    "openai-chat" => Api::OpenaiChat,
+    "openai-completions" => Api::OpenaiCompletions,
+    "anthropic" => Api::Anthropic,
+    "kserve" => Api::Kserve
+);
+
+pub fn endpoint(keys: &Section<EndpointKeys>) -> Parsed<EndpointTarget> {
+    if let (Some(ready), None) = (&keys.ready, &keys.start) {
         return Err(ready.problem("`ready` is for a server that the gate starts", "add `start`, or remove this"));
     }
+    let usual_max_requests = if keys.start.is_some() { None } else { Some(REMOTE_REQUESTS) };
     let target = EndpointTarget {
-        url: url(fields.required("url", "\"https://llm.example.com/v1\"")?, !start.is_empty())?,
-        api: fields.required("api", "openai-chat")?.choice(&apis)?,
-        model: fields.required("model", "NAME")?.string()?,
-        ready: fields.optional("ready", Node::string)?,
-        key_env: fields.optional("key_env", variable)?,
-        headers: fields.named("headers")?.iter().map(header).collect::<Parsed<_>>()?,
-        body: fields.named("body")?.iter().map(body_field).collect::<Parsed<_>>()?,
-        max_tokens_field: fields.optional("max_tokens_field", Node::string)?.unwrap_or("max_tokens".into()),
-        warm_cache: fields.optional("cache", |node| node.choice(&[("cold", false), ("warm", true)]))?.unwrap_or(false),
-        timeout_ms: fields
-            .optional("timeout", |node| node.read("a time", units::duration))?
-            .map_or(120e3, |time| time.as_secs_f64() * 1e3),
-        max_requests: fields
-            .optional("max_requests", |node| node.count(1, 1_000_000_000))?
-            .or(start.is_empty().then_some(REMOTE_REQUESTS)),
-        start,
+        url: url(keys)?,
+        api: keys.api.0,
+        model: keys.model.to_string(),
+        start: keys.start.as_ref().map(List::to_vec).unwrap_or_default(),
+        ready: keys.ready.as_deref().map(String::from),
+        key_env: keys.key_env.as_ref().map(variable).transpose()?,
+        headers: keys.headers.0.iter().map(header).collect::<Parsed<_>>()?,
+        body: keys.body.0.iter().map(body_field).collect::<Parsed<_>>()?,
+        max_tokens_field: plain(&keys.max_tokens_field).unwrap_or("max_tokens".into()),
+        warm_cache: plain(&keys.cache).unwrap_or(false),
+        timeout_ms: keys.timeout.as_ref().map_or(120e3, |Time(time)| time.as_secs_f64() * 1e3),
+        max_requests: plain(&keys.max_requests).or(usual_max_requests),
     };
     if target.api == Api::Kserve && !target.body.contains_key("inputs") {
         let example = "add `body: { inputs: [{ name: IN, shape: [1, 1], datatype: INT32, data: [0] }] }`";
-        return Err(node.problem("a `kserve` model needs its input tensors", example));
+        return Err(keys.problem("a `kserve` model needs its input tensors", example));
     }
     Ok(target)
 }
 
-fn url(node: &Node, is_started: bool) -> Parsed<String> {
-    let text = node.string()?;
-    let parsed = Url::parse(&text.replace(PORT, "1")).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    let url =
-        parsed.ok_or_else(|| node.problem("this is not a URL", "write it with `http://` or `https://`, in quotes"))?;
-    if !url.username().is_empty()
-        || url.password().is_some()
-        || url.query_pairs().any(|(name, _)| names_a_secret(&name))
-    {
-        return Err(node.secret("the URL holds a key, and is stored in baselines", "take it out, and set `key_env`"));
+fn url(EndpointKeys { url, start, .. }: &EndpointKeys) -> Parsed<String> {
+    let parsed = match Url::parse(&url.replace(PORT, "1")) {
+        Ok(parsed) if ["http", "https"].contains(&parsed.scheme()) => parsed,
+        _ => return Err(url.problem("this is not a URL", "write it with `http://` or `https://`, in quotes")),
+    };
+    if secrets::is_in_url(&parsed) {
+        let fix = "take it out, and set `key_env`";
+        return Err(url.problem("the URL holds a key, and is stored in baselines", fix).secret());
     }
-    match (is_started, text.contains(PORT)) {
-        (true, false) => {
-            Err(node.problem("each side's server needs a port of its own", "write `{port}` here and in `start`"))
-        }
-        (false, true) => {
-            Err(node.problem("`{port}` is for a server that the gate starts", "add `start`, or write the port"))
-        }
-        _ => Ok(text),
+    if start.is_some() && !url.contains(PORT) {
+        return Err(url.problem("each side's server needs a port of its own", "write `{port}` here and in `start`"));
     }
+    if start.is_none() && url.contains(PORT) {
+        return Err(url.problem("`{port}` is for a server that the gate starts", "add `start`, or write the port"));
+    }
+    Ok(url.to_string())
 }
 
-fn names_a_secret(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    ["authorization", "key", "token", "secret", "cookie", "password", "auth", "jwt", "sig", "signature"]
-        .iter()
-        .any(|word| name.ends_with(word))
-}
-
-fn body_field((key, value): &(Node, Node)) -> Parsed<(String, Value)> {
-    let name = key.string()?;
-    let plain = name.to_ascii_lowercase().replace(['_', '-'], "");
-    if ["apikey", "secret", "password", "accesstoken", "authorization"].iter().any(|word| plain.ends_with(word)) {
-        return Err(value.secret(
-            format!("`{name}` is a secret, and the body is stored in baselines"),
-            "send it with `key_env` or a header",
-        ));
-    }
-    Ok((name, value.json()?))
-}
-
-fn variable(node: &Node) -> Parsed<String> {
-    let name = node.string()?;
+fn variable(name: &At<Text>) -> Parsed<String> {
     // Lower case is left out, because a key that was pasted here nearly always has some.
-    let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
-    is_name.then_some(name).ok_or_else(|| {
-        node.secret(
-            "this is not the name of a variable",
-            "write the name in capitals, such as `OPENAI_API_KEY`, and never the key itself",
-        )
-    })
+    if name.is_empty() || !name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_') {
+        let fix = "write the name in capitals, such as `OPENAI_API_KEY`, and never the key itself";
+        return Err(name.problem("this is not the name of a variable", fix).secret());
+    }
+    Ok(name.to_string())
 }
 
-fn header((key, value): &(Node, Node)) -> Parsed<(String, Header)> {
-    let name = key
-        .read("a header's name", |name| name.parse::<HeaderName>().map_err(|_| "use letters, digits and `-`".into()))?;
-    let header = if value.is_map() {
-        Header::Env(variable(value.fields(&["env"])?.required("env", "VARIABLE")?)?)
-    } else if names_a_secret(name.as_str()) {
-        return Err(value.secret(
-            format!("`{name}` is a secret, and headers are stored in baselines"),
-            "write `{ env: VARIABLE }`, or set `key_env`",
-        ));
-    } else {
-        value.read("a header's value", |text| HeaderValue::from_str(text).map_err(|_| "keep it on one line".into()))?;
-        Header::Text(value.string()?)
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+enum HeaderSource {
+    Text(Text),
+    Env(EnvKeys),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct EnvKeys {
+    /// The variable that holds the value
+    env: At<Text>,
+}
+
+impl<'de> Deserialize<'de> for HeaderSource {
+    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
+        match Shape::<IgnoredAny, EnvKeys>::as_written(value)? {
+            Shape::Map(keys) => Ok(Self::Env(keys)),
+            other => Ok(Self::Text(Text(other.into_text()?))),
+        }
+    }
+}
+
+fn header((name, source): &(At<Text>, At<HeaderSource>)) -> Parsed<(String, Header)> {
+    let name: HeaderName =
+        name.read("a header's name", |name| name.parse().map_err(|_| "use letters, digits and `-`".into()))?;
+    let header = match &source.value {
+        HeaderSource::Env(keys) => Header::Env(variable(&keys.env)?),
+        HeaderSource::Text(_) if secrets::is_named(name.as_str()) => {
+            let what = format!("`{name}` is a secret, and headers are stored in baselines");
+            return Err(source.problem(what, "write `{ env: VARIABLE }`, or set `key_env`").secret());
+        }
+        HeaderSource::Text(text) if HeaderValue::from_str(text).is_err() => {
+            return Err(source.problem("this is not a header's value", "keep it on one line"));
+        }
+        HeaderSource::Text(text) => Header::Text(text.to_string()),
     };
     Ok((name.to_string(), header))
+}
+
+/// Unlike a plain `Value`, it takes any number and any single value as a key.
+struct Json(Value);
+
+schema!(Json, |_| json_schema!({}));
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
+        Ok(Self(match Shape::<Vec<Self>, Named<Self>>::as_written(value)? {
+            Shape::Null => Value::Null,
+            Shape::Text(text) => text.into(),
+            Shape::Literal(text) => text.parse().unwrap_or_else(|_| text.parse::<f64>().ok().into()),
+            Shape::List(items) => items.into_iter().map(|Self(item)| item).collect(),
+            Shape::Map(fields) => fields.0.into_iter().map(|(name, Self(value))| (name.to_string(), value)).collect(),
+        }))
+    }
+}
+
+fn body_field((name, json): &(At<Text>, At<Json>)) -> Parsed<(String, Value)> {
+    if secrets::is_named_in_body(name) {
+        let what = format!("`{}` is a secret, and the body is stored in baselines", name.0);
+        return Err(json.problem(what, "send it with `key_env` or a header").secret());
+    }
+    Ok((name.to_string(), json.0.clone()))
 }

@@ -1,38 +1,66 @@
 //! A scenario's `load`.
 
 use latency_gate_core::plan::{Arrivals, Load, MOST_REQUESTS};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_with::apply;
 
-use super::yaml::{Node, Parsed};
-use crate::units;
+use super::problem::Parsed;
+use super::values::{Count, Factor, Milliseconds, Rate, choice, plain};
+use super::yaml::{At, Section, Text, at_most_one, given};
 
-pub(super) fn load(node: &Node) -> Parsed<Load> {
-    let fields = node.fields(&["concurrency", "rate", "arrivals", "bursts", "trace", "scale"])?;
-    for (key, owner) in [("arrivals", "rate"), ("scale", "trace")] {
-        if let Some(stray) = fields.get(key).filter(|_| fields.get(owner).is_none()) {
-            return Err(
-                stray.problem(format!("`{key}` belongs to `{owner}`"), format!("add `{owner}`, or remove this"))
-            );
-        }
+#[apply(Option => #[serde(default, deserialize_with = "given")] #[schemars(required)])]
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LoadKeys {
+    /// The most requests in flight
+    concurrency: Option<Count<1, MOST_REQUESTS>>,
+    /// Requests in a time, such as 5/s or 300/min
+    rate: Option<At<Rate>>,
+    /// How a rate is spread
+    arrivals: Option<At<Spread>>,
+    bursts: Option<Section<BurstKeys>>,
+    /// A file of arrival times
+    trace: Option<At<Text>>,
+    /// Plays the trace so many times as fast
+    scale: Option<At<Factor>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct BurstKeys {
+    /// Requests in a burst
+    size: Count<1, MOST_REQUESTS>,
+    every: Milliseconds,
+}
+
+choice!(Spread(fn(f64) -> Arrivals): "poisson" => Arrivals::Poisson as fn(_) -> _, "constant" => Arrivals::Constant);
+
+pub fn load(keys: &Section<LoadKeys>) -> Parsed<Load> {
+    if let (Some(arrivals), None) = (&keys.arrivals, &keys.rate) {
+        return Err(arrivals.problem("`arrivals` belongs to `rate`", "add `rate`, or remove this"));
     }
-    let arrivals = match fields.at_most_one(&["rate", "bursts", "trace"])? {
-        Some(("rate", rate)) => {
-            let kinds = [("poisson", Arrivals::Poisson as fn(f64) -> Arrivals), ("constant", Arrivals::Constant)];
-            let kind = fields.optional("arrivals", |node| node.choice(&kinds))?.unwrap_or(Arrivals::Poisson);
-            Some(kind(rate.read("a rate", units::per_second)?))
+    if let (Some(scale), None) = (&keys.scale, &keys.trace) {
+        return Err(scale.problem("`scale` belongs to `trace`", "add `trace`, or remove this"));
+    }
+    at_most_one!(keys: rate, bursts, trace);
+    let load = Load { arrivals: arrivals(keys), concurrency: plain(&keys.concurrency) };
+    if !load.is_sound() {
+        return Err(keys.problem("the `load` is empty", "add `concurrency`, `rate`, `bursts` or `trace`"));
+    }
+    Ok(load)
+}
+
+fn arrivals(keys: &LoadKeys) -> Option<Arrivals> {
+    match keys {
+        LoadKeys { rate: Some(rate), arrivals: Some(spread), .. } => Some(spread.0(rate.0)),
+        LoadKeys { rate: Some(rate), .. } => Some(Arrivals::Poisson(rate.0)),
+        LoadKeys { bursts: Some(bursts), .. } => {
+            Some(Arrivals::Bursts { size: bursts.size.0, every_ms: bursts.every.0 })
         }
-        Some(("bursts", bursts)) => {
-            let fields = bursts.fields(&["size", "every"])?;
-            let every_ms = fields.required("every", "2s")?.read("a time", units::milliseconds)?;
-            Some(Arrivals::Bursts { size: fields.required("size", "20")?.count(1, MOST_REQUESTS)?, every_ms })
+        LoadKeys { trace: Some(file), scale, .. } => {
+            Some(Arrivals::Trace { file: file.to_string().into(), scale: scale.as_deref().map_or(1.0, f64::from) })
         }
-        Some((_, file)) => {
-            let scale = fields.optional("scale", |node| node.read("a factor", units::factor))?.unwrap_or(1.0);
-            Some(Arrivals::Trace { file: file.text()?.into(), scale })
-        }
-        None => None,
-    };
-    let load = Load { arrivals, concurrency: fields.optional("concurrency", |node| node.count(1, MOST_REQUESTS))? };
-    load.is_sound()
-        .then_some(load)
-        .ok_or_else(|| node.problem("the `load` is empty", "add `concurrency`, `rate`, `bursts` or `trace`"))
+        _ => None,
+    }
 }

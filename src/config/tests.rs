@@ -1,4 +1,4 @@
-use latency_gate_core::plan::TargetKind;
+use latency_gate_core::plan::{Reference, TargetKind};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -59,6 +59,34 @@ fn a_revision_that_looks_like_a_number_stays_as_written() {
     }
 }
 
+/// Baselines hold these texts, so reading one in another way would change a fingerprint.
+#[test]
+fn odd_spellings_keep_the_meaning_that_baselines_hold() {
+    let words = "True, 0x10, 1_000, +5, '0x10', !!str True, &é 1.50, *é";
+    let plan = read(&FULL.replace("python, worker.py, 1.10, no", words).replace("  torch:", "  007:")).unwrap();
+    let meant = ["true", "16", "1000", "+5", "0x10", "True", "1.50", "1.50"];
+    assert_eq!(plan.targets["7"].kind, TargetKind::Command(meant.map(String::from).into()));
+
+    let plan = endpoint("url: 'http://h', body: { a: 007, b: .inf, c: { 50256: -100 } }").unwrap();
+    let body = serde_json::to_string(&plan.targets["smol"].endpoint().unwrap().body).unwrap();
+    assert_eq!(body, r#"{"a":7.0,"b":null,"c":{"50256":-100}}"#);
+}
+
+#[test]
+fn nothing_at_all_is_an_empty_section() {
+    let cargo = |keys| read(&FULL.replace("{ package: my-engine, bench: latency, features: [cuda] }", keys)).unwrap();
+    assert_eq!(cargo("").targets, cargo("{}").targets);
+    assert_eq!(read(&format!("{FULL}measure:\n")).unwrap().measure, read(FULL).unwrap().measure);
+    assert!(read("# Nothing yet\n").unwrap_err().cause.contains("`version` is missing"));
+}
+
+#[test]
+fn judging_records_does_not_look_at_what_would_be_sent() {
+    let source = FULL.replace("{ tokens: [16, 64] }", "later").replace("output_tokens: 16", "output_tokens:");
+    assert_eq!(parse(&source, Path::new("t.yaml"), Purpose::JudgeRecords).unwrap().scenarios[0].checks.len(), 2);
+    assert!(read(&source).unwrap_err().cause.contains("expected keys and values"));
+}
+
 #[test]
 fn judging_records_needs_only_checks() {
     let source = "version: 1\nscenarios:\n  chat:\n    checks: { tpot.p50: { tolerance: 5% } }\n";
@@ -101,6 +129,12 @@ fn a_mistake_is_shown_with_its_line_its_text_and_the_fix() {
             6,
             "`http://`",
         ),
+        ("tolerance: 5%", "tolerance: ~", 14, "give a value"),
+        ("[16, 64]", "[16, many]", 10, "whole number"),
+        ("{ tokens: [16, 64] }", "[[16], a.txt]", 10, "{ tokens: ... }"),
+        ("times: 3, ", "", 21, "add `times: 2`"),
+        ("bench: latency", "bench: a, bin: b", 5, "keep one"),
+        ("worker.py, 1.10, no] }", "&word x], build: *word }", 6, "in brackets"),
         ("version: 1", "version: 2", 1, "upgrade"),
         ("    target: smol", "\ttarget: smol", 9, "spaces"),
     ] {
@@ -134,6 +168,10 @@ fn a_key_in_the_config_is_refused_without_being_shown() {
         "'http://h', key_env: hunter2",
         "'http://h', body: { api_key: hunter2 }",
         "'http://h', headers: { X-Api-Key: hunter2 }",
+        "'h?api_key=hunter2'",
+        "'http://me:hunter2@h', timeout: 5",
+        "'http://h', keyenv: x, key_env: hunter2",
+        "'http://h', headers: 'Authorization: hunter2'",
     ] {
         let shown = endpoint(&format!("url: {keys}")).unwrap_err().to_string();
         assert!(shown.starts_with("thresholds.yaml:4: ") && !shown.contains("hunter2"), "{shown}");
@@ -161,6 +199,14 @@ fn what_would_expand_without_end_is_refused_at_once() {
         let shown = read(&format!("{FULL}{more}")).unwrap_err().to_string();
         assert!(shown.contains(message), "{shown}");
     }
+}
+
+#[test]
+fn the_deepest_yaml_fits_the_main_threads_stack() {
+    let nested = (0..30).fold("{ call: chat }".to_owned(), |inner, _| format!("{{ first_of: [{inner}] }}"));
+    let thread = std::thread::Builder::new().stack_size(8 << 20);
+    let reading = thread.spawn(move || read(&format!("{FULL}  deep: {{ graph: {nested} }}\n"))).unwrap();
+    assert_eq!(reading.join().unwrap().unwrap().routes[1].graph.calls()["chat"], 1);
 }
 
 proptest! {

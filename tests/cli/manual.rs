@@ -70,7 +70,7 @@ fn objects<'a>(
     found: &mut Vec<(String, &'a Value)>,
 ) {
     let schema = schema["$ref"].as_str().map_or(schema, |path| all.pointer(&path[1..]).unwrap());
-    for option in schema["anyOf"].as_array().into_iter().flatten() {
+    for option in ["anyOf", "allOf"].iter().filter_map(|key| schema[key].as_array()).flatten() {
         objects(all, option, value, pointer.clone(), found);
     }
     if value.is_object() && schema["additionalProperties"] == false {

@@ -1,0 +1,27 @@
+//! What looks like a secret. The config is stored in baselines and quoted in logs, so it may hold none.
+
+use reqwest::Url;
+
+/// Of a header or a URL's parameter.
+pub fn is_named(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let words = ["authorization", "key", "token", "secret", "cookie", "password", "auth", "jwt", "sig", "signature"];
+    words.iter().any(|word| name.ends_with(word))
+}
+
+/// Narrower than [`is_named`], since a body has harmless fields such as `eos_token`.
+pub fn is_named_in_body(name: &str) -> bool {
+    let name = name.to_ascii_lowercase().replace(['_', '-'], "");
+    ["apikey", "secret", "password", "accesstoken", "authorization"].iter().any(|word| name.ends_with(word))
+}
+
+pub fn is_in_url(url: &Url) -> bool {
+    !url.username().is_empty() || url.password().is_some() || url.query_pairs().any(|(name, _)| is_named(&name))
+}
+
+/// For a line of the file, where another mistake may be found before the secret is.
+pub fn may_be_in(line: &str) -> bool {
+    let has_login = line.contains("://") && line.contains('@');
+    let mut names = line.match_indices([':', '=']).map(|(end, _)| line[..end].trim_end_matches([' ', '"', '\'']));
+    has_login || line.contains("key_env") || names.any(is_named)
+}
