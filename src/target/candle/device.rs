@@ -1,5 +1,6 @@
 //! What `device` and `dtype` mean on this machine, with this binary.
 
+use latency_gate_candle::Precision;
 use latency_gate_core::plan::{Device, Dtype};
 
 use crate::error::{Error, Result};
@@ -23,12 +24,14 @@ pub fn resolve(device: Device, built_for_cuda: bool, gpu_present: bool) -> Resul
 }
 
 /// On the CPU Candle's bf16 is several times slower than f32, and GPUs before Ampere lack it.
-pub fn resolve_dtype(dtype: Dtype, on_cuda: bool, compute_capability: Option<i32>) -> Dtype {
+pub fn resolve_dtype(dtype: Dtype, on_cuda: bool, compute_capability: Option<i32>) -> Precision {
     match dtype {
-        Dtype::Auto if !on_cuda => Dtype::F32,
-        Dtype::Auto if compute_capability.is_some_and(|major| major < 8) => Dtype::F16,
-        Dtype::Auto => Dtype::Bf16,
-        chosen => chosen,
+        Dtype::Auto if !on_cuda => Precision::F32,
+        Dtype::Auto if compute_capability.is_some_and(|major| major < 8) => Precision::F16,
+        Dtype::Auto => Precision::Bf16,
+        Dtype::F32 => Precision::F32,
+        Dtype::F16 => Precision::F16,
+        Dtype::Bf16 => Precision::Bf16,
     }
 }
 
@@ -50,6 +53,6 @@ mod tests {
     #[test]
     fn the_automatic_dtype_is_one_that_the_device_runs_well() {
         let auto = |on_cuda, major| resolve_dtype(Dtype::Auto, on_cuda, Some(major));
-        assert_eq!([auto(false, 9), auto(true, 7), auto(true, 9)], [Dtype::F32, Dtype::F16, Dtype::Bf16]);
+        assert_eq!([auto(false, 9), auto(true, 7), auto(true, 9)], [Precision::F32, Precision::F16, Precision::Bf16]);
     }
 }

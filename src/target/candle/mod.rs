@@ -1,23 +1,12 @@
-//! The built-in `candle` target: the gate's own binary, started again as a worker.
+//! The built-in `candle` target: finds the model's files, and has the gate's own binary started again as the worker.
 
-mod by_hand;
-mod decoder;
 mod device;
-mod families;
-mod gguf;
 mod hub;
-mod model_config;
-mod random;
 mod source;
-#[cfg(test)]
-mod tests;
 
-use std::path::PathBuf;
-use std::process::ExitCode;
-
-use latency_gate_core::plan::{CandleTarget, Device, Dtype};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+pub use latency_gate_candle::serve;
+use latency_gate_candle::{Spec, Weights};
+use latency_gate_core::plan::{CandleTarget, Device};
 use source::Source;
 
 use super::{Prepared, Site};
@@ -27,23 +16,6 @@ use crate::verdict::Note;
 
 /// The hidden subcommand that runs the worker.
 pub const WORKER_COMMAND: &str = "candle-worker";
-
-/// All that the worker needs; nothing in it takes a download or a decision.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-struct Spec {
-    weights: Weights,
-    tokenizer: Option<PathBuf>,
-    /// `None` for the CPU.
-    cuda: Option<usize>,
-    dtype: Dtype,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-enum Weights {
-    Safetensors { config: Value, files: Vec<PathBuf> },
-    Random { config: Value },
-    Gguf(PathBuf),
-}
 
 pub fn prepare(target: &CandleTarget, site: Site, prepared: &mut Prepared) -> Result<()> {
     let gpu = Gpu::at(if let Device::Cuda(ordinal) = target.device { ordinal } else { 0 });
@@ -59,7 +31,8 @@ pub fn prepare(target: &CandleTarget, site: Site, prepared: &mut Prepared) -> Re
         (None, None) => {
             let config = source.json("config.json")?;
             // Before the weights, which may be a long download.
-            model_config::family(&config)?;
+            latency_gate_candle::family(&config)
+                .map_err(|refusal| Error::measure(refusal.cause).next(refusal.next_step))?;
             match target.random_weights {
                 true => Weights::Random { config },
                 false => Weights::Safetensors { config, files: source.safetensors()? },
@@ -103,13 +76,4 @@ fn describe(target: &CandleTarget, commit: Option<&str>, weights: &Weights) -> S
         text += &format!(", random weights in {} layers", config["num_hidden_layers"]);
     }
     text
-}
-
-/// The worker's `main`.
-pub fn serve(spec: &str) -> ExitCode {
-    let load = || decoder::CandleDecoder::load(&serde_json::from_str(spec)?);
-    if std::env::var_os(by_hand::VARIABLE).is_some() {
-        return by_hand::serve(load);
-    }
-    latency_gate_harness::serve(load)
 }

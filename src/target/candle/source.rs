@@ -85,3 +85,26 @@ impl Source {
         shards.into_iter().map(|shard| self.require(shard)).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_index_gives_each_shard_beside_it_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let shards = |weight_map: Value| {
+            let index = json!({ "weight_map": weight_map }).to_string();
+            std::fs::write(folder.path().join("model.safetensors.index.json"), index).unwrap();
+            Source::open(".", None, folder.path()).unwrap().safetensors()
+        };
+        let files = ["first", "second"].map(|name| folder.path().join(name));
+        for file in &files {
+            std::fs::write(file, "").unwrap();
+        }
+        assert_eq!(shards(json!({ "a": "second", "b": "first", "c": "second" })).unwrap(), files);
+        assert!(shards(json!({ "a": "../first" })).unwrap_err().cause.contains("does not name shards beside it"));
+    }
+}

@@ -6,7 +6,7 @@ use candle_transformers::models::{gemma, gemma2, gemma3, llama, mistral, phi3, q
 use latency_gate_harness::Result;
 use serde_json::Value;
 
-use super::model_config::Family;
+use crate::model_config::Family;
 
 pub trait Model {
     /// The last position's logits for a batch of equally long rows, as (B, V) or (B, 1, V).

@@ -11,7 +11,7 @@ use candle_core::Tensor;
 use latency_gate_harness::protocol::{self, FromWorker, Prompt, Ready, Timings, ToWorker};
 use latency_gate_harness::{Decoder, Result};
 
-use super::decoder::CandleDecoder;
+use crate::decoder::CandleDecoder;
 
 /// Selects this loop when it is set in a `candle` target's `env`.
 pub const VARIABLE: &str = "LATENCY_GATE_TIME_BY_HAND";

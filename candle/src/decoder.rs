@@ -4,15 +4,13 @@ use std::path::PathBuf;
 
 use candle_core::{D, DType, Device, Tensor};
 use candle_nn::VarBuilder;
-use latency_gate_core::plan::Dtype;
 use latency_gate_harness::{Decoder, Result, phase};
 use tokenizers::Tokenizer;
 
-use super::families::{self, Model};
-use super::gguf::{self, Loaded};
-use super::random::RandomWeights;
-use super::{Spec, Weights, model_config};
-use crate::error::Error;
+use crate::families::{self, Model};
+use crate::gguf::{self, Loaded};
+use crate::random::RandomWeights;
+use crate::{Precision, Refusal, Spec, Weights, model_config};
 
 pub struct CandleDecoder {
     pub(super) model: Box<dyn Model>,
@@ -34,8 +32,8 @@ impl CandleDecoder {
         let device = match spec.cuda {
             None => Device::Cpu,
             Some(ordinal) => Device::new_cuda(ordinal).map_err(|error| {
-                Error::measure(format!("there is no usable GPU at cuda:{ordinal}: {error}"))
-                    .next("check the driver with `nvidia-smi`, or set `device: cpu`")
+                let cause = format!("there is no usable GPU at cuda:{ordinal}: {error}");
+                Refusal::new(cause, "check the driver with `nvidia-smi`, or set `device: cpu`")
             })?,
         };
         let Loaded { model, vocabulary, context, dtype } = load_weights(spec, &device)?;
@@ -62,7 +60,7 @@ impl CandleDecoder {
                 "the prompt and its output need at least {end} positions, and the model's context is {}",
                 self.context
             );
-            return Err(Error::measure(cause).next("shorten the prompts, or lower `output_tokens`").into());
+            return Err(Refusal::new(cause, "shorten the prompts, or lower `output_tokens`").into());
         }
         let logits = phase(name, || self.model.logits(ids, self.position))?;
         self.position = end;
@@ -78,9 +76,9 @@ impl CandleDecoder {
 
 fn load_weights(spec: &Spec, device: &Device) -> Result<Loaded> {
     let dtype = match spec.dtype {
-        Dtype::Auto | Dtype::F32 => DType::F32,
-        Dtype::F16 => DType::F16,
-        Dtype::Bf16 => DType::BF16,
+        Precision::F32 => DType::F32,
+        Precision::F16 => DType::F16,
+        Precision::Bf16 => DType::BF16,
     };
     let (config, weights) = match &spec.weights {
         Weights::Gguf(path) => return gguf::load(path, device),
@@ -140,9 +138,9 @@ impl Decoder for CandleDecoder {
             (None, None) => {
                 let next_step =
                     "set the target's `tokenizer` to a hub model, folder or file, or use `prompts: { tokens: [...] }`";
-                return Err(Error::measure("text prompts need a tokenizer.json, and the model has none")
-                    .next(next_step)
-                    .into());
+                return Err(
+                    Refusal::new("text prompts need a tokenizer.json, and the model has none", next_step).into()
+                );
             }
         };
         let ids = tokenizer.encode_fast(text, true)?.get_ids().to_vec();

@@ -11,8 +11,8 @@ use candle_transformers::models::{
 };
 use latency_gate_harness::Result;
 
-use super::families::{Model, models_with_own_cache};
-use super::model_config::unsupported;
+use crate::families::{Model, models_with_own_cache};
+use crate::model_config::unsupported;
 
 models_with_own_cache!(quantized_llama::ModelWeights, quantized_qwen2::ModelWeights, quantized_qwen3::ModelWeights);
 

@@ -8,16 +8,14 @@ use candle_core::quantized::{GgmlDType, QTensor, gguf_file};
 use candle_core::{DType, Device, Shape, Tensor};
 use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
-use latency_gate_core::plan::Dtype;
 use latency_gate_harness::protocol::{Prompt, Run};
 use latency_gate_harness::{Decoder, time_request};
 use serde_json::{Value, json};
 
-use super::decoder::CandleDecoder;
-use super::model_config::{FAMILIES, Family, normalize};
-use super::random::RandomWeights;
-use super::source::Source;
-use super::{Spec, Weights, families};
+use crate::decoder::CandleDecoder;
+use crate::model_config::{FAMILIES, Family, normalize};
+use crate::random::RandomWeights;
+use crate::{Precision, Spec, Weights, families};
 
 fn config(model_type: &str) -> Value {
     json!({
@@ -28,7 +26,7 @@ fn config(model_type: &str) -> Value {
 }
 
 fn load(weights: Weights) -> CandleDecoder {
-    CandleDecoder::load(&Spec { weights, tokenizer: None, cuda: None, dtype: Dtype::F32 }).unwrap()
+    CandleDecoder::load(&Spec { weights, tokenizer: None, cuda: None, dtype: Precision::F32 }).unwrap()
 }
 
 fn decode(decoder: &mut CandleDecoder, batch_size: usize) -> Vec<u32> {
@@ -87,15 +85,14 @@ fn sharded_safetensors_give_the_model_that_was_saved() {
     families::load(Family::Llama, &normalize(&config("llama"), Family::Llama), weights).unwrap();
     let (folder, tensors) = (tempfile::tempdir().unwrap(), tensors.lock().unwrap());
     let shard = |name: &str| if name.contains("layers.1") { "second.safetensors" } else { "first.safetensors" };
-    for file in ["first.safetensors", "second.safetensors"] {
+    let files = ["first.safetensors", "second.safetensors"].map(|file| {
         let part: HashMap<_, _> = tensors.clone().into_iter().filter(|(name, _)| shard(name) == file).collect();
-        candle_core::safetensors::save(&part, folder.path().join(file)).unwrap();
-    }
-    let index = json!({ "weight_map": tensors.keys().map(|name| (name, shard(name))).collect::<HashMap<_, _>>() });
-    std::fs::write(folder.path().join("model.safetensors.index.json"), index.to_string()).unwrap();
+        let path = folder.path().join(file);
+        candle_core::safetensors::save(&part, &path).unwrap();
+        path
+    });
 
-    let files = Source::open(".", None, folder.path()).unwrap().safetensors().unwrap();
-    let mut saved = load(Weights::Safetensors { config: config("llama"), files });
+    let mut saved = load(Weights::Safetensors { config: config("llama"), files: files.into() });
     assert_eq!(first_logits(&mut saved), first_logits(&mut load(Weights::Random { config: config("llama") })));
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::error::{Error, Result};
+use crate::Refusal;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Family {
@@ -28,7 +28,7 @@ pub const FAMILIES: [(&str, Family); 8] = [
 ];
 
 /// Refuses a model that Candle would not load, or would silently run as another.
-pub fn family(config: &Value) -> Result<Family> {
+pub fn family(config: &Value) -> Result<Family, Refusal> {
     let model_type = config["model_type"].as_str().unwrap_or("(none)");
     // A `gemma3` with a nested `text_config` is multimodal, and its weights have other names.
     let name = if model_type == "gemma3" && config.get("text_config").is_none() { "gemma3_text" } else { model_type };
@@ -39,25 +39,23 @@ pub fn family(config: &Value) -> Result<Family> {
     if let Some(key) =
         ["hidden_size", "num_attention_heads", "vocab_size"].into_iter().find(|key| size(key).unwrap_or(0) == 0)
     {
-        return Err(Error::measure(format!("the model's config.json has no usable `{key}`"))
-            .next("give it a number above zero"));
+        let cause = format!("the model's config.json has no usable `{key}`");
+        return Err(Refusal::new(cause, "give it a number above zero"));
     }
     let odd_heads = size("head_dim")
         .is_some_and(|head| Some(head.saturating_mul(size("num_attention_heads").unwrap_or(1))) != size("hidden_size"));
     if family == Family::Llama && (odd_heads || config["attention_bias"] == true || config["mlp_bias"] == true) {
-        return Err(Error::measure(
-            "Candle's llama has no biases and no `head_dim` of its own, and this model needs them",
-        )
-        .next(OTHER_TARGETS));
+        let cause = "Candle's llama has no biases and no `head_dim` of its own, and this model needs them";
+        return Err(Refusal::new(cause, OTHER_TARGETS));
     }
     Ok(family)
 }
 
 const OTHER_TARGETS: &str = "measure it through a `cargo` or `command` target";
 
-pub fn unsupported(what: &str, known: &[&str]) -> Error {
-    Error::measure(format!("the built-in target does not support {what}"))
-        .next(format!("use one of {}, or {OTHER_TARGETS}", known.join(", ")))
+pub fn unsupported(what: &str, known: &[&str]) -> Refusal {
+    let next_step = format!("use one of {}, or {OTHER_TARGETS}", known.join(", "));
+    Refusal::new(format!("the built-in target does not support {what}"), next_step)
 }
 
 pub fn normalize(config: &Value, family: Family) -> Value {
