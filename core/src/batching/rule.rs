@@ -158,7 +158,9 @@ impl<'a> Batcher<'a> {
             return false;
         };
         let Settings { delay_ms, max_batch_size, dynamic, .. } = *self.settings;
-        while let Some(next) = self.ready.front().filter(|_| dynamic && delay_ms > 0.0)
+        while dynamic
+            && delay_ms > 0.0
+            && let Some(next) = self.ready.front()
             && now - next.requests[0].arrival_ms > delay_ms
             && batch.items + next.items <= max_batch_size
             && self.may_share(&batch.requests[0], &next.requests[0])
@@ -187,12 +189,12 @@ impl<'a> Batcher<'a> {
         let Settings { delay_ms, max_batch_size, instances, forms_ahead, dynamic, .. } = *self.settings;
         let has_room = if forms_ahead { self.ready.len() < 2 * instances } else { !self.idle.is_empty() };
         let mut waiting = self.queue.iter().chain(&self.delayed).peekable();
-        let Some(&&oldest) = waiting.peek().filter(|_| has_room) else { return false };
+        let (true, Some(&&oldest)) = (has_room, waiting.peek()) else { return false };
         if !dynamic {
             return self.hand_over(1, true);
         }
 
-        let open = self.ready.back().filter(|_| self.open);
+        let open = if self.open { self.ready.back() } else { None };
         let (held, first) = open.map_or((0, oldest), |batch| (batch.items, batch.requests[0]));
         let largest_preferred = self.preferred[self.preferred.len() - 1];
         // `taken` and `best` count requests, and `items` includes those of the open batch.

@@ -55,7 +55,10 @@ pub fn tune(
     most_instances: usize,
 ) -> Result<Tuning, UnmeasuredSize> {
     let try_out = |settings: Settings| trial(settings, arrivals_ms, costs, budget);
-    let latency = |trial: &Trial| trial.latency_ms.filter(|_| trial.figures.rejected == 0).unwrap_or(f64::INFINITY);
+    let latency = |trial: &Trial| match trial.latency_ms {
+        Some(latency_ms) if trial.figures.rejected == 0 => latency_ms,
+        _ => f64::INFINITY,
+    };
     let mut trials = Vec::<Trial>::new();
     let mut instances = 0;
     while instances < most_instances && !trials.iter().any(|trial| trial.meets_budget) {

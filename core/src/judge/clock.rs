@@ -84,9 +84,10 @@ impl Clocks {
 pub fn doubts(trial: &Trial, subject: Subject, check: &Check, evidence: &Evidence) -> Vec<Finding> {
     let metric = check.name.metric;
     let mut doubts = Vec::new();
-    let time_ms = evidence.figures.candidate_ms.and_then(|time| time.value);
+    let shown_ms = evidence.figures.candidate_ms.and_then(|time| time.value);
+    let time_ms = || shown_ms.or_else(|| trial.candidate.best_guess(subject, check.name));
     // A queue may well be empty.
-    if !metric.needs_load() && time_ms.is_some_and(|time| time < SHORTEST_TIME_MS) {
+    if metric.is_time() && !metric.needs_load() && time_ms().is_some_and(|time| time < SHORTEST_TIME_MS) {
         doubts.push(Finding::TimeIsZero { metric });
     }
 

@@ -1,5 +1,7 @@
 //! The laws of the judge, on seeded noise and over every kind of check that a config can state.
 
+#![allow(clippy::disallowed_macros, reason = "proptest formats its own messages")]
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rand::{RngExt, SeedableRng};

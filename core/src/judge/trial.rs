@@ -85,8 +85,14 @@ impl<'a> Trial<'a> {
             Some(change) => change.rounds,
             None => self.candidate.units(subject, check.name.metric, Failures::LeftOut).len(),
         };
+        let mut figures = self.figures(subject, check.name, change, risk);
+        // With only a budget, the times are the ones that a budget judges.
+        if let (None, Some(pair)) = (check.tolerance, self.pair_with(subject)) {
+            figures.baseline_ms = Some(pair.baseline.absolute(subject, check.name, risk));
+            figures.candidate_ms = Some(pair.candidate.absolute(subject, check.name, risk));
+        }
         let evidence = Evidence {
-            figures: self.figures(subject, check.name, change, risk),
+            figures,
             tolerance: check.tolerance,
             rounds,
             no_baseline: change.is_none(),

@@ -44,7 +44,9 @@ impl Length {
             _ => 2 * rounds(class) <= all_rounds,
         };
         let mut classes = Self::classes(records.iter().copied());
-        while let Some(rare) = classes.iter().position(|&class| is_rare(class)).filter(|_| classes.len() > 1) {
+        while classes.len() > 1
+            && let Some(rare) = classes.iter().position(|&class| is_rare(class))
+        {
             let first = rare.min(classes.len() - 2);
             classes[first].max = classes.remove(first + 1).max;
         }

@@ -237,10 +237,12 @@ impl Record {
     /// Why these numbers cannot be a request's, if so.
     pub fn defect(&self) -> Option<Defect> {
         let times = [self.ttft_ms, self.tpot_ms, self.total_ms];
-        let answer = times.iter().flatten().chain(&self.gaps_ms).filter(|_| self.succeeded());
+        let mut judged: Vec<&f64> = self.queue_ms.iter().chain(&self.send_lag_ms).collect();
+        if self.succeeded() {
+            judged.extend(times.iter().flatten().chain(&self.gaps_ms));
+        }
         // The upper end, some eleven days, keeps sums and histograms far from overflow.
-        let impossible =
-            answer.chain(&self.queue_ms).chain(&self.send_lag_ms).find(|time| !(0.0..=1e9).contains(*time));
+        let impossible = judged.into_iter().find(|time| !(0.0..=1e9).contains(*time));
         if let Some(time) = impossible.or(self.start_ms.as_ref().filter(|time| !(0.0..1e13).contains(*time))) {
             return Some(Defect::ImpossibleTime { time_ms: *time });
         }

@@ -119,8 +119,9 @@ impl<'a> Circuit<'a> {
         let mut counts = BTreeMap::<&str, usize>::new();
         self.places.iter().for_each(|(scenario, _)| *counts.entry(scenario).or_default() += 1);
         let named = |(scenario, step): &(&str, Vec<usize>)| {
-            let step = step.iter().filter(|_| counts[scenario] > 1).map(usize::to_string);
-            ((*scenario).to_owned(), step.collect::<Vec<_>>().join("."))
+            let numbers: Vec<String> = step.iter().map(usize::to_string).collect();
+            let step = if counts[scenario] > 1 { numbers.join(".") } else { String::new() };
+            ((*scenario).to_owned(), step)
         };
         self.places.iter().map(named).collect()
     }
