@@ -69,5 +69,6 @@ fn time(decoder: &mut CandleDecoder, prompt: &[u32], output_tokens: usize) -> Re
         gaps_ms: times,
         tokens,
         phases: Default::default(),
+        reset_ms: None,
     })
 }

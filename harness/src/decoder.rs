@@ -21,7 +21,8 @@ pub trait Decoder {
         None
     }
 
-    /// Forgets the previous request, KV cache included, and waits for the device. Not timed.
+    /// Forgets the previous request, KV cache included, and waits for the device.
+    /// It is no part of any latency, but a reset that grows keeps a check from passing.
     fn reset(&mut self) -> Result<()>;
 
     /// Makes the next request decode `size` copies of its prompt together. Not timed.

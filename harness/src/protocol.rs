@@ -66,6 +66,9 @@ pub struct Timings {
     pub tokens: Vec<u32>,
     #[serde(default)]
     pub phases: BTreeMap<String, PhaseTime>,
+    /// The time of the reset after this request, which tells it from other work off the clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reset_ms: Option<f64>,
 }
 
 /// One phase's share of a request: before the first token, and summed over all later ones.

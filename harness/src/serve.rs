@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use crate::decoder::{Decoder, Error, Result};
 use crate::protocol::{FromWorker, MARKER, Ready, ToWorker, VERSION, VERSION_VARIABLE, millis};
-use crate::timed_loop::time_request;
+use crate::timed_loop::{prepare, time_prepared};
 
 /// Loads a decoder and measures it for the gate until the gate is done. Return the result from `main`.
 ///
@@ -40,11 +40,18 @@ fn converse<D: Decoder>(gate: &mut Gate<impl BufRead, impl Write>, load: impl Fn
         dtype: decoder.dtype(),
         can_pace: true,
     }))?;
+    let mut prepared_size = None;
     while let Some(message) = gate.receive()? {
         let ToWorker::Run(run) = message else {
             return Err("the gate sent `step` outside a request".into());
         };
-        let timings = time_request(&mut decoder, &run, || gate.wait_for_turn())?;
+        if prepared_size != Some(run.batch_size) {
+            prepare(&mut decoder, run.batch_size)?;
+            prepared_size = Some(run.batch_size);
+        }
+        let mut timings = time_prepared(&mut decoder, &run, || gate.wait_for_turn())?;
+        // Before the answer, so that the gate's clock sees work that this request left running on the device.
+        timings.reset_ms = Some(prepare(&mut decoder, run.batch_size)?);
         gate.send(&FromWorker::Done(timings))?;
     }
     Ok(())
@@ -126,6 +133,7 @@ mod tests {
         assert_eq!((first.input_tokens, first.gaps_ms.len()), (2, 2));
         assert_eq!(first.tokens, [2, 3, 4]);
         assert_eq!(second.tokens, first.tokens);
+        assert!(first.reset_ms.is_some());
     }
 
     #[test]

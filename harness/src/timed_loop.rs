@@ -7,8 +7,26 @@ use crate::decoder::{Decoder, Result};
 use crate::phases::{self, phase};
 use crate::protocol::{Prompt, Run, Timings, millis};
 
-/// Times one request. In a paced run `wait_for_turn` is called before each token, off the clock.
+/// Resets the decoder and times one request.
 pub fn time_request(
+    decoder: &mut impl Decoder,
+    run: &Run,
+    wait_for_turn: impl FnMut() -> Result<()>,
+) -> Result<Timings> {
+    prepare(decoder, run.batch_size)?;
+    time_prepared(decoder, run, wait_for_turn)
+}
+
+/// Readies the decoder for a request, and gives the time that this took in ms.
+pub(crate) fn prepare(decoder: &mut impl Decoder, batch_size: usize) -> Result<f64> {
+    let start = Instant::now();
+    decoder.set_batch_size(batch_size)?;
+    decoder.reset()?;
+    Ok(millis(start.elapsed()))
+}
+
+/// In a paced run `wait_for_turn` is called before each token, off the clock.
+pub(crate) fn time_prepared(
     decoder: &mut impl Decoder,
     run: &Run,
     mut wait_for_turn: impl FnMut() -> Result<()>,
@@ -16,8 +34,6 @@ pub fn time_request(
     // Sized and written here, so that nothing allocates or faults a page between tokens.
     let mut tokens = vec![u32::MAX; run.output_tokens.max(1)];
     let mut gaps_ms = vec![f64::NAN; tokens.len() - 1];
-    decoder.set_batch_size(run.batch_size)?;
-    decoder.reset()?;
     phases::begin_request();
 
     if run.paced {
@@ -44,5 +60,5 @@ pub fn time_request(
         previous = now;
     }
 
-    Ok(Timings { input_tokens: prompt.len(), ttft_ms, gaps_ms, tokens, phases: phases::totals() })
+    Ok(Timings { input_tokens: prompt.len(), ttft_ms, gaps_ms, tokens, phases: phases::totals(), reset_ms: None })
 }
