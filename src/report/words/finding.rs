@@ -1,0 +1,215 @@
+//! Why a check has its verdict, and what would settle it.
+
+use latency_gate_core::judge::{About, Advice, Case, Effect, Finding, Limit, Shortfall, Verdict};
+use latency_gate_core::metric::Metric;
+use latency_gate_core::record::Tool;
+use latency_gate_core::stats::looks::ROUNDS_TO_FAIL;
+
+use crate::text::{self, milliseconds};
+
+const SENT_LATE: &str = "the gate could not send its requests on time; a lower load, or a free core, would settle it";
+
+/// What a report gives as the check's `reason`.
+pub fn reason(case: &Case) -> Option<String> {
+    let remarks = case.findings.iter().filter(|found| found.effect() == Effect::Informs);
+    let chosen: Vec<&Finding> = match case.verdict() {
+        Verdict::Pass => Vec::new(),
+        Verdict::Inconclusive => {
+            let first_failure = remarks.filter(|found| matches!(found, Finding::FirstFailure { .. }));
+            first_failure.chain(weightiest_obstacle(case)).collect()
+        }
+        Verdict::Regression | Verdict::Error => {
+            failure_without_figures(case).into_iter().chain(remarks.take(1)).collect()
+        }
+    };
+    let clauses: Vec<String> = chosen.into_iter().map(finding).collect();
+    (!clauses.is_empty()).then(|| clauses.join("; "))
+}
+
+/// An excused failure matters most. Then comes a doubt, since more rounds would not mend that.
+fn weightiest_obstacle(case: &Case) -> Option<&Finding> {
+    let rank = |found: &Finding| match found.effect() {
+        Effect::Excuses(_) if matches!(found, Finding::Accepted { .. }) => None,
+        Effect::Excuses(excuse) => case.breaches().any(|breach| excuse.covers(breach, case.metric)).then_some(0),
+        Effect::Withholds(reservation) if reservation.about == About::Measurement => Some(1),
+        Effect::Withholds(_) => Some(2),
+        Effect::Fails(_) | Effect::Informs => None,
+    };
+    let ranked = case.findings.iter().filter_map(|found| Some((rank(found)?, found)));
+    ranked.min_by_key(|(rank, _)| *rank).map(|(_, found)| found)
+}
+
+/// The check's own figures show a broken tolerance or budget, and no other failure.
+fn failure_without_figures(case: &Case) -> Option<&Finding> {
+    let mut standing = case.breaches().filter(|&breach| case.excuse_for(breach).is_none());
+    if standing.any(|breach| matches!(breach.limit, Limit::Tolerance(_) | Limit::Budget)) {
+        return None;
+    }
+    case.findings.iter().rfind(|found| matches!(found, Finding::Drifted | Finding::OverNewBaseline))
+}
+
+/// As a clause that follows the check's name and a colon.
+pub fn finding(finding: &Finding) -> String {
+    use Finding::*;
+    match finding {
+        OverTolerance { .. } => "it is over its tolerance".into(),
+        OverBudget { .. } => "it is over its budget".into(),
+        Drifted => "the blessed code itself now runs slower on this machine, and `drift: fail` is set".into(),
+        OverNewBaseline => "it also fails against the pull request's own baseline and budget".into(),
+
+        Undecided { advice: what, .. } => advice(*what),
+        DriftUndecided { .. } => {
+            "`drift: fail` is set and the drift is undecided; `bless --append` at other times would settle it".into()
+        }
+        RareSlowRequests { change } => format!(
+            "it passes round by round, but rare slow requests put it {:.0}% higher over all rounds; \
+             more rounds would settle it",
+            change * 100.0
+        ),
+        TailUnseen => format!("a route's tail comes from rare slow requests; {ROUNDS_TO_FAIL} rounds would settle it"),
+        SlowerStraightThrough => "it passes in token turns, but requests run straight through were slower; \
+                                  more rounds, or `measure: { turns: request }`, would settle it"
+            .into(),
+
+        NoBaseline => "there is no baseline to compare with; `cargo latency-gate bless` makes one".into(),
+        OverAnotherTestbedsBudget => {
+            "it is over a budget that was set on another testbed; `bless` here, or `--strict`, enforces it".into()
+        }
+        ShareLooksOver => "more requests would settle it".into(),
+        SlaTimesMissing { requests } => format!("{requests} requests lack a time that the SLA limits"),
+        LogLacksTimes => "too many requests lack the time that it limits".into(),
+        UncheckedFailures => "over 1% of the requests failed; mend that, or allow it with an `error_rate` check".into(),
+        FailsMoreRequests => "the candidate fails more requests than the baseline, which leaves it less work; \
+                              fewer failures would settle it"
+            .into(),
+        ClientLagged | SendLag { .. } => SENT_LATE.into(),
+        TimeMissing { metric, lacking, of } => format!(
+            "{lacking} of the candidate's {of} requests have no {}, as when an answer comes in one piece",
+            metric.name()
+        ),
+        TimeIsZero { metric } => format!(
+            "the candidate's {} is under a microsecond, which no model reaches; time each token as it arrives, in ms",
+            metric.name()
+        ),
+        LooksBuffered => "the candidate's tokens come in a rush after a longer wait, as from a buffering proxy; \
+                          check `ttft` and `total`"
+            .into(),
+        LengthMissing { length } => format!(
+            "the baseline has {} and the candidate has none like them; the same prompts would settle it",
+            text::length(*length)
+        ),
+        ShorterOutput { baseline_tokens, candidate_tokens } => format!(
+            "the candidate gave {candidate_tokens:.1} tokens a request against {baseline_tokens:.1}, \
+             which is less work; equal lengths would settle it"
+        ),
+        TurnsDisagree => {
+            "token turns and requests run straight through disagree; `measure: { turns: request }` would settle it"
+                .into()
+        }
+        ClockDisagrees { role, reported_ms, seen_ms } => format!(
+            "the {role} reports {} for a request that takes {} by the gate's clock; \
+             it must time all of its work, in ms, up to each token's arrival on the host",
+            milliseconds(*reported_ms),
+            milliseconds(*seen_ms)
+        ),
+        UntimedWorkGrew { baseline_ms, candidate_ms } => format!(
+            "by the gate's clock, the time of a request that the worker does not report grew from {} to {}; \
+             bring that work back into the timed part",
+            milliseconds(*baseline_ms),
+            milliseconds(*candidate_ms)
+        ),
+        ResetGrew { baseline_ms, candidate_ms } => format!(
+            "the worker's `reset` grew from {} to {}, so work may have moved there, or be left running on the device; \
+             read each token back before returning it, or `bless` if that is intended",
+            milliseconds(*baseline_ms),
+            milliseconds(*candidate_ms)
+        ),
+        ResetOutlastsRequest { reported_ms, reset_ms } => format!(
+            "the worker's `reset` takes {} after a request of {}, as when work is left running on the device; \
+             read each token back before returning it, or `bless` if that is intended",
+            milliseconds(*reset_ms),
+            milliseconds(*reported_ms)
+        ),
+        Simulated => "the records are simulated, and those decide no verdict".into(),
+        ComparedWithItself => {
+            "the blessed sources are gone, and these were compared with themselves; `bless` would settle it".into()
+        }
+        BaselineNoLongerApplies => {
+            "what was blessed does not apply to it now, so only its budget was checked; `bless` would settle it".into()
+        }
+        DoubtOfAShard(words) => words.clone(),
+        NewSubject => "it has no budget, and its baseline applies only once this is merged".into(),
+        Removed => "the config no longer has it; put it back, or `bless` on this testbed to drop it".into(),
+        NotInLog => "the log has no request of it; `--scenario` audits one alone".into(),
+        BeyondTool { tool, metric } => beyond_tool(*tool, *metric).into(),
+        UndecidedAgainstNewBaseline => "it was blessed on purpose, and is undecided against that new baseline".into(),
+        NoRateHolds(why) => shortfall(why),
+
+        Inherited { .. } => "the base branch already carries this slowdown; mend it there, or `bless` it there".into(),
+        Accepted { reason } => format!("it was blessed on purpose: `{reason}`"),
+
+        FirstFailure { line, fault } => first_failure(*line, fault),
+        CrossesLimit => "this change is the one that crosses the limit".into(),
+        BaseDoesNotExplain => "the base branch was not shown to account for it".into(),
+    }
+}
+
+fn advice(advice: Advice) -> String {
+    let or_wider = |tolerance: Option<f64>| {
+        tolerance.map(|tolerance| format!(", or a tolerance of {:.0}%,", tolerance * 100.0)).unwrap_or_default()
+    };
+    match advice {
+        Advice::MoreSamples { needed, found } => {
+            format!("it needs {needed} samples and has {found}; more requests or rounds would settle it")
+        }
+        Advice::MeasureInTurns { would_pass, .. } => format!(
+            "timings from different times vary too much; measuring both sides in turns{} would settle it",
+            or_wider(would_pass)
+        ),
+        Advice::RoundsToFail { found } => {
+            format!("it looks slower, but failing takes {ROUNDS_TO_FAIL} rounds and there were {found}")
+        }
+        Advice::MoreRounds { needed, found, would_pass } => {
+            format!("about {needed} rounds (there were {found}){} would settle it", or_wider(would_pass))
+        }
+        Advice::TooCloseToTolerance { would_pass } => format!(
+            "the change is too close to the tolerance for more rounds to help; a faster candidate{} would settle it",
+            or_wider(would_pass)
+        ),
+        Advice::Unbounded => {
+            "there are too few rounds or slow samples to bound it; more requests or rounds would settle it".into()
+        }
+        Advice::BudgetInsideInterval { would_pass_ms } => {
+            let or_higher = would_pass_ms.map(|budget| format!(", or a budget of {budget:.0} ms,")).unwrap_or_default();
+            format!("the budget lies inside the interval; more rounds{or_higher} would settle it")
+        }
+        Advice::BudgetUnbounded => {
+            "there are too few samples to hold it to its budget; more requests or rounds would settle it".into()
+        }
+        Advice::MoreRequests => "more rounds, or more requests in each, would settle it".into(),
+        Advice::LongerLog => "the limit lies inside the interval; more requests would settle it".into(),
+    }
+}
+
+fn beyond_tool(tool: Tool, metric: Metric) -> &'static str {
+    match tool {
+        _ if metric.needs_load() => "only the gate's own load records it",
+        Tool::Guidellm => "GuideLLM does not record the gaps between tokens",
+        Tool::LlamaBench => "llama-bench times whole repetitions, not requests",
+        Tool::Vllm | Tool::Aiperf => "the tool does not record it",
+    }
+}
+
+pub(super) fn first_failure(line: Option<usize>, fault: &str) -> String {
+    let place = line.map(|line| format!(", on line {line},")).unwrap_or_default();
+    format!("the first failure{place} was `{}`", fault.replace('`', "'"))
+}
+
+pub fn shortfall(shortfall: &Shortfall) -> String {
+    match shortfall {
+        Shortfall::EveryRequestFailed => "every request failed".into(),
+        Shortfall::GateTooSlow => "the gate itself could not send that fast".into(),
+        Shortfall::OverLimits(checks) => format!("over the limit in {}", checks.join(", ")),
+        Shortfall::QueueGrows => "its queue keeps growing".into(),
+    }
+}
