@@ -1,0 +1,275 @@
+//! What is said about a whole run.
+
+use latency_gate_core::note::{Concern, Difference, Disturbance, Note, Oddity, Seen, Switch};
+use latency_gate_core::record::Tool;
+
+use super::loosening;
+use crate::text::{self, change, milliseconds, quoted, share};
+
+/// The others are background.
+pub fn is_warning(note: &Note) -> bool {
+    use Note::*;
+    !matches!(
+        note,
+        ChecksLeftOut { .. }
+            | Imported { .. }
+            | PromptsSampled { .. }
+            | TraceSampled { .. }
+            | Batching { .. }
+            | Machine(_)
+            | RoundRedone { .. }
+            | TurnsChanged { .. }
+            | EnvironmentChanged(_)
+            | OtherTestbed { .. }
+            | StandIn { .. }
+    )
+}
+
+/// As whole sentences.
+pub fn note(note: &Note) -> String {
+    use Note::*;
+    match note {
+        OfRecords { scenario, seen: what } => format!("`{scenario}`: {}.", seen(what)),
+        FallsBack { route, share: now, baseline_share } => format!(
+            "`{route}` takes a timeout's fallback in {} of its runs{}; its time does not show how slow those calls are.",
+            share(*now),
+            baseline_share.map(|before| format!(", against {} in the baseline", share(before))).unwrap_or_default()
+        ),
+        FanOutUnmeasured { route, scenario, width, measured } => format!(
+            "`{route}` makes {width} calls of `{scenario}` at once, and it was measured with {measured}; \
+             they are taken not to slow each other. Measure it under a `load`, or state its `capacity`."
+        ),
+        CompositionDiffers { route, check, error } => format!(
+            "`{route}` {check} is composed {} off its real runs; \
+             more runs narrow that, unless calls slow each other or queue without a `capacity`.",
+            change(*error)
+        ),
+
+        ScenarioUnknown { scenario } => {
+            format!("The records of `{scenario}` are not checked, because the config has no such scenario.")
+        }
+        ChecksLeftOut { count } => {
+            format!("Left out: {count} of the config's checks. A log is not held to tolerances, rates or routes.")
+        }
+        RequestsWithoutLimits { count, scenario } => {
+            format!("{count} requests are of scenarios without limits, such as `{scenario}`.")
+        }
+        Imported { tool, lines_are_places } => {
+            let order = if *lines_are_places { " A line is a request's place in the order of starts." } else { "" };
+            format!("Read as {}'s results. {}.{order}", text::tool(*tool), caveat(*tool))
+        }
+        DifferentTools => "The two files are of different tools, whose clocks start and stop at other points.".into(),
+
+        PromptsSampled { scenario, used, offered } => {
+            format!("`{scenario}` uses {used} of its {offered} prompts, spread by length; `requests` sets how many.")
+        }
+        TraceSampled { scenario, played, arrivals } => format!(
+            "`{scenario}` played at most {played} of its trace's {arrivals} arrivals, in stretches spread over it; \
+             `requests` sets their length."
+        ),
+        Batching { scenario, remark } => format!("`{scenario}`: {remark}"),
+        ZeroTolerance { subject, check } => {
+            format!("`{subject}` {check} can fail but hardly ever pass at a tolerance of 0%; allow 1% or more")
+        }
+        TooFewRounds { subject, check, needed, available, cap } => format!(
+            "`{subject}` {check} needs about {needed} rounds to be decided, and `measure.{cap}` allows {available}; \
+             raise that limit, or change the scenario's size or the statistic"
+        ),
+        OverBudget { subject, check } => {
+            format!("`{subject}` {check} is over its budget, which `bless` does not change.")
+        }
+        Shard(shard) => {
+            format!("This is shard {shard}, without the routes; `cargo latency-gate merge` gives the gate's verdict.")
+        }
+
+        OutsideDependency { path } => {
+            format!("The path dependency {path} is outside the repository, so both sides use it as it is now.")
+        }
+        SharedPath { path } => format!("{path} is not in the baseline's commit, so both sides use the working tree's."),
+        DebugBuild => "This is a debug build of the gate, so the built-in model runs many times too slowly; \
+                       build with `--release`."
+            .into(),
+        NoRepositoryCode => "Both sides are the same built-in model, so none of this repository's code was exercised; \
+                             a `cargo` or `command` target gates that."
+            .into(),
+
+        Machine(found) => concern(found),
+        RoundRedone { round, cause } => format!("Round {round} was redone: {}.", disturbance(*cause)),
+        Disturbed(cause) => {
+            format!("Rounds kept being disturbed ({}), and the later ones were kept.", disturbance(*cause))
+        }
+        TurnsChanged { target, turns, why } => format!("`{target}` took turns by {turns}: {}.", switch(why)),
+        WarmUpUnsettled { target, passes } => {
+            format!("`{target}` was still getting faster after {passes} warm-up passes; raise `measure.max_warm_up`.")
+        }
+
+        WorkloadChanged { scenario } => format!(
+            "The workload of `{scenario}` is not the blessed one, so its stored numbers no longer apply; \
+             run `cargo latency-gate bless`."
+        ),
+        EnvironmentChanged(facts) => {
+            format!("Changed since `bless`: {}.", facts.iter().map(difference).collect::<Vec<_>>().join("; "))
+        }
+        OtherTestbed { testbed, recipe_file } => format!(
+            "This testbed, `{testbed}`, has no baseline; the recipe is from {recipe_file}. \
+             There is no drift, and budgets only warn."
+        ),
+        MachineChanged { probe_change } => format!(
+            "The machine changed: a fixed probe's time moved by {} since `bless`, and the intervals allow for that.",
+            change(*probe_change)
+        ),
+        DriverChanged => {
+            "The GPU driver changed since `bless`, so stored numbers decide no tolerance; bless again.".into()
+        }
+        StandIn { blessed, replayed } => format!("{} Its sources are the same.", stand_in(blessed, replayed)),
+        StandInDiffers { blessed, replayed } => format!(
+            "{} Its sources differ from those blessed; `cargo latency-gate bless` settles that.",
+            stand_in(blessed, replayed)
+        ),
+        ReasonCoversNothing => "The commit that this pull request blessed is gone and its sources have changed since, \
+                                so its reason covers nothing; `bless` again."
+            .into(),
+
+        Loosened { how, base_still_applies } => {
+            let still = if *base_still_applies { " The base's limits still apply to this run." } else { "" };
+            loosening::sentence(how) + still
+        }
+        BaseConfigUnreadable => "The base's config cannot be read, so the pull request's own applies.".into(),
+        BaseHasNoConfig => "The base has no such config, so the pull request's own applies.".into(),
+        NewBaseline { file, reason: Some(reason) } => format!("`{file}` is blessed anew: `{reason}`."),
+        NewBaseline { file, reason: None } => format!("`{file}` is blessed anew, with no reason given."),
+        BaselineRemoved { file } => format!("`{file}` is removed."),
+        OldBaselineUnusable { cause } => format!(
+            "The base's baseline could not be compared with, so this run is against the new one and shows no cost: {cause}."
+        ),
+        BaseNotMeasured { cause } => {
+            format!("The pull request's base could not be measured, so a slowdown may be its own: {cause}.")
+        }
+    }
+}
+
+fn seen(seen: &Seen) -> String {
+    match seen {
+        Seen::InputsDiffer { tokens: [before, after] } => {
+            format!("{before:.1} input tokens a request in the baseline, {after:.1} in the candidate")
+        }
+        Seen::OutputLengthsDiffer { tokens: [before, after] } => {
+            format!("{before:.1} output tokens a request in the baseline, {after:.1} in the candidate")
+        }
+        Seen::AnswersLonger { tokens: [before, after], total, ttft, tpot } => {
+            let [total, ttft, tpot] = [*total, *ttft, *tpot].map(change);
+            format!(
+                "the answers got longer, not slower: the total is {total} with {after:.0} tokens in place of \
+                 {before:.0}, while TTFT is {ttft} and TPOT {tpot}"
+            )
+        }
+        Seen::FailedRequests { baseline, candidate } => {
+            let baselines = baseline.map(|count| format!(" and {count} of the baseline's")).unwrap_or_default();
+            format!("{candidate} of the candidate's requests{baselines} failed")
+        }
+        Seen::OutputsDiffer { count, of } => {
+            format!("the two sides' greedy outputs differ in {count} of {of} requests")
+        }
+        Seen::ChunksDiffer { tokens: [before, after] } => format!(
+            "a chunk holds {before:.1} tokens in the baseline and {after:.1} in the candidate, \
+             which moves TBT, and TPOT on short answers"
+        ),
+        Seen::CacheUseDiffers { shares: [before, after] } => format!(
+            "a prefix cache served {:.0}% of the baseline's prompt tokens and {:.0}% of the candidate's, which moves TTFT",
+            before * 100.0,
+            after * 100.0
+        ),
+        Seen::ModelChanged { models } => {
+            let [before, after] = models.each_ref().map(|names| quoted(names.iter().take(3).map(String::as_str)));
+            format!("the baseline was served by {before} and the candidate by {after}")
+        }
+        Seen::Requests { role, oddity: which, count, of } => {
+            let (what, consequence) = oddity(*which);
+            format!("the {role} {what} in {count} of {of} requests, {consequence}")
+        }
+        Seen::ClientBottleneck { role, p99_ms } => format!(
+            "the {role}'s requests left up to {} late (p99), so the gate itself was a bottleneck; \
+             lower the load, or free a core for it",
+            milliseconds(*p99_ms)
+        ),
+        Seen::TimesOverstated { reported_ms, seen_ms } => format!(
+            "the worker reports {} for a request that takes {} by the gate's clock; its times must be in ms",
+            milliseconds(*reported_ms),
+            milliseconds(*seen_ms)
+        ),
+    }
+}
+
+/// What was done, and what follows from it.
+fn oddity(oddity: Oddity) -> (&'static str, &'static str) {
+    match oddity {
+        Oddity::UsageMissing => ("gave no usage", "so chunks were counted as tokens"),
+        Oddity::HiddenReasoning => ("reasoned without streaming it", "which counts in TTFT and not as tokens"),
+        Oddity::EndedEarly => (
+            "stopped short of `output_tokens`",
+            "so lengths vary; `body: { ignore_eos: true }` fixes them on most self-hosted servers",
+        ),
+        Oddity::CapIgnored => {
+            ("went past `output_tokens`", "so it seems to ignore the cap; set the endpoint's `max_tokens_field`")
+        }
+    }
+}
+
+/// How a tool's timings differ from the gate's own.
+fn caveat(tool: Tool) -> &'static str {
+    match tool {
+        Tool::Vllm => "Its TTFT may end at a chunk that only names the role, and its gaps are between chunks",
+        Tool::Aiperf => "Its times count from sending and not from a schedule, and its gaps are between chunks",
+        Tool::Guidellm => "It has no gaps between tokens, and TPOT is its `inter_token_latency_ms`",
+        Tool::LlamaBench => {
+            "Prompt processing stands in for TTFT, nothing is tokenized or sampled, and there are no gaps"
+        }
+    }
+}
+
+pub fn concern(concern: &Concern) -> String {
+    match concern {
+        Concern::Busy { load, cores } => {
+            format!("The load is {load:.1} on {cores} cores; stop other work for a quicker verdict.")
+        }
+        Concern::Governor(governor) => {
+            format!("The CPU governor is `{governor}`; `cpupower frequency-set -g performance` steadies the clock.")
+        }
+        Concern::GpuThrottled(reason) => format!("The GPU is throttled ({reason}); check its cooling and power."),
+        Concern::GpuShared { processes } => {
+            format!("The GPU runs {processes} other process(es); give the gate the GPU to itself.")
+        }
+    }
+}
+
+pub(super) fn disturbance(cause: Disturbance) -> String {
+    match cause {
+        Disturbance::GpuThrottled(reason) => format!("the GPU began to throttle ({reason})"),
+        Disturbance::GpuShared => "another process came to or left the GPU".into(),
+        Disturbance::CpuThrottled => "the CPU was throttled for heat".into(),
+        Disturbance::Swapped => "memory was swapped".into(),
+        Disturbance::Stolen { share } => format!("the hypervisor took {:.0}% of the CPU", share * 100.0),
+    }
+}
+
+pub(super) fn switch(why: &Switch) -> String {
+    match why {
+        Switch::OutOfMemory => "a side ran out of memory, and was tried again alone".into(),
+        Switch::DoNotFit => "the sides do not fit in memory together".into(),
+        Switch::CannotPace => "a target cannot wait between tokens".into(),
+        Switch::TurnsHideACost { scenario, found } => format!(
+            "the TPOT of `{scenario}` changed by {} in token turns and by {} straight through",
+            change(found.paced),
+            change(found.straight)
+        ),
+    }
+}
+
+fn difference(Difference { name, before, now }: &Difference) -> String {
+    let [before, now] = [before, now].map(|value| value.as_deref().unwrap_or("none"));
+    format!("{name}: {before} -> {now}")
+}
+
+fn stand_in(blessed: &str, replayed: &str) -> String {
+    format!("The blessed commit {blessed:.12} is gone, so {replayed:.12}, which brought the baseline in, was replayed.")
+}

@@ -1,0 +1,29 @@
+//! The status lines of a run.
+
+use std::time::Duration;
+
+use super::note::{disturbance, switch};
+use crate::run::Progress;
+use crate::{console, text};
+
+pub fn show_progress(progress: Progress) {
+    let seconds = |time: Duration| text::seconds(time.as_secs_f64());
+    match progress {
+        Progress::WarmingUp => console::progress("Warming up", "and measuring the first round"),
+        Progress::Redoing { round, cause } => {
+            console::status("Redoing", format!("round {round}: {}", disturbance(cause)))
+        }
+        Progress::Switching { turns, why } => {
+            console::status("Switching", format!("to {turns} turns: {}", switch(why)))
+        }
+        Progress::Measured { round, of, left } => {
+            let outlook = if round < of { format!(", about {} left", seconds(left)) } else { String::new() };
+            console::progress("Measured", format!("round {round} of {of}{outlook}"));
+        }
+        Progress::Undecided { round, next_look, most } => {
+            let outlook = format!("next look in about {}; at most {} to go", seconds(next_look), seconds(most));
+            console::progress("Measured", format!("round {round} ({outlook})"));
+        }
+        Progress::Ended => console::end_progress(),
+    }
+}
