@@ -1,0 +1,201 @@
+//! What each command reports. The JSON form is a contract, so fields are only ever added, each with a default.
+
+mod check;
+mod figures;
+
+use std::collections::BTreeMap;
+
+pub use check::{CheckResult, Shown, times_in_a_row};
+pub use figures::{Calibrated, Diagnosis, Overview, PastBaseline};
+use latency_gate_core::audit::Audit;
+use latency_gate_core::describe::Details;
+use latency_gate_core::describe::migration::Migration;
+use latency_gate_core::judge::{Case, Verdict};
+use latency_gate_core::note::Note;
+use latency_gate_core::shard::Part;
+use latency_gate_core::sweep::{Achieved, Search, Step};
+use serde::{Deserialize, Serialize};
+
+use super::words;
+
+pub const VERSION: u32 = 1;
+
+/// Any report with a verdict, as it is saved.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Report {
+    Check(Box<CheckReport>),
+    Audit(AuditReport),
+    Sweep(SweepReport),
+    Migration(MigrationReport),
+    Error(ErrorReport),
+}
+
+impl Report {
+    pub fn of_check(outcome: Outcome, shard: Option<Part>) -> Self {
+        Self::Check(Box::new(CheckReport { outcome, shard }))
+    }
+
+    pub fn of_error(error: String) -> Self {
+        let outcome = Outcome { version: VERSION, verdict: Verdict::Error, ..Outcome::default() };
+        Self::Error(ErrorReport { outcome, error })
+    }
+
+    pub fn outcome(&self) -> &Outcome {
+        match self {
+            Self::Check(report) => &report.outcome,
+            Self::Audit(report) => &report.outcome,
+            Self::Sweep(report) => &report.outcome,
+            Self::Migration(report) => &report.outcome,
+            Self::Error(report) => &report.outcome,
+        }
+    }
+
+    pub fn error(&self) -> Option<&str> {
+        let Self::Error(report) = self else { return None };
+        Some(&report.error)
+    }
+}
+
+/// Of `check`, `compare` and `merge`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CheckReport {
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Part>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AuditReport {
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    pub audits: BTreeMap<String, Audit>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SweepReport {
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    pub sweeps: BTreeMap<String, Sweep>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct MigrationReport {
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    pub migrations: BTreeMap<String, Migration>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ErrorReport {
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    pub error: String,
+}
+
+/// What every report with a verdict has.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub version: u32,
+    pub verdict: Verdict,
+    #[serde(default)]
+    pub checks: Vec<CheckResult>,
+    #[serde(default)]
+    pub notes: Vec<WordedNote>,
+    #[serde(default)]
+    pub reference: Option<Comparison>,
+    /// The config's path from the repository's root.
+    #[serde(default)]
+    pub config: Option<String>,
+    #[serde(flatten)]
+    pub details: Details,
+}
+
+impl Outcome {
+    pub fn new(cases: &[Case], notes: &[Note], details: Details) -> Self {
+        Self::of_results(cases.iter().map(CheckResult::from).collect(), WordedNote::all(notes), details)
+    }
+
+    pub fn of_results(checks: Vec<CheckResult>, notes: Vec<WordedNote>, details: Details) -> Self {
+        let verdict = Verdict::worst(checks.iter().map(|check| check.verdict));
+        Self { version: VERSION, verdict, checks, notes, reference: None, config: None, details }
+    }
+
+    pub fn against(self, reference: Comparison) -> Self {
+        Self { reference: Some(reference), ..self }
+    }
+}
+
+/// What the candidate was held against.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Comparison {
+    Replay,
+    Stored,
+    Paired,
+    Unpaired,
+    None,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct WordedNote {
+    /// A stable name for scripts, such as `outputs_differ`.
+    pub kind: String,
+    pub warning: bool,
+    pub message: String,
+}
+
+impl WordedNote {
+    pub fn all(notes: &[Note]) -> Vec<Self> {
+        let worded = |note: &Note| Self {
+            kind: note.kind().into(),
+            warning: words::is_warning(note),
+            message: words::note(note),
+        };
+        Self::distinct(notes.iter().map(worded))
+    }
+
+    pub fn distinct(notes: impl Iterator<Item = Self>) -> Vec<Self> {
+        let mut distinct = Vec::new();
+        for note in notes {
+            if !distinct.contains(&note) {
+                distinct.push(note);
+            }
+        }
+        distinct
+    }
+
+    /// Whether it tells of a pull request's change to the gate itself.
+    pub fn changes_rules(&self) -> bool {
+        ["loosened", "new_baseline"].contains(&self.kind.as_str())
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sweep {
+    /// In requests a second; `None` if no rate that was tried meets the budgets.
+    pub highest_rate: Option<f64>,
+    /// By rate.
+    pub steps: Vec<SweepStep>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SweepStep {
+    #[serde(flatten)]
+    pub achieved: Achieved,
+    /// Why the rate is too high, if it is.
+    pub shortfall: Option<String>,
+}
+
+impl From<&Search> for Sweep {
+    fn from(search: &Search) -> Self {
+        let worded = |step: &Step| SweepStep {
+            achieved: step.achieved.clone(),
+            shortfall: step.shortfall.as_ref().map(words::shortfall),
+        };
+        Self { highest_rate: search.highest_rate(), steps: search.steps().iter().map(worded).collect() }
+    }
+}
