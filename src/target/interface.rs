@@ -1,0 +1,99 @@
+//! What the run loop asks of a target: start, request, stop. Dropping a started target stops it.
+
+use std::sync::mpsc::Sender;
+use std::thread::Scope;
+use std::time::Duration;
+
+use latency_gate_core::batching::Settings;
+use latency_gate_core::describe::WorkerFacts;
+use latency_gate_core::metric::Metric;
+use latency_gate_core::record::Record;
+use latency_gate_harness::protocol::Ready;
+
+use super::desk::{Answer, Desk};
+use crate::error::Result;
+use crate::machine::Cores;
+use crate::workload::Request;
+
+/// Downloaded and built, so that starting it does nothing else.
+pub trait Target {
+    /// Returns at once, so that several sides can load together.
+    fn start(&self, start: &Start) -> Result<Box<dyn Starting>>;
+
+    fn form(&self) -> Form;
+
+    /// What is known before it starts.
+    fn facts(&self) -> WorkerFacts;
+
+    /// `None` where it may be sent any number of requests.
+    fn quota(&self) -> Option<Quota> {
+        None
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Form {
+    Worker,
+    StartedServer,
+    RemoteService,
+}
+
+#[derive(Clone, Copy)]
+pub struct Quota {
+    pub most: usize,
+    pub sent: usize,
+}
+
+pub struct Start<'a> {
+    /// Opens the target's errors.
+    pub label: &'a str,
+    pub batching: Option<&'a Settings>,
+    pub cores: Option<&'a Cores>,
+    pub timeout: Duration,
+}
+
+pub trait Starting {
+    /// Waits until it is ready.
+    fn finish(self: Box<Self>) -> Result<Box<dyn Running>>;
+}
+
+pub trait Running {
+    fn ready(&self) -> &Ready;
+
+    /// One request, with nothing else in flight.
+    fn ask(&mut self, request: &Request, batch_size: usize) -> Result<Record>;
+
+    /// One turn of a request that waits before each token, and its record after the last.
+    /// A target that cannot pace answers in one turn.
+    fn take_turn(&mut self, request: &Request, batch_size: usize) -> Result<Option<Record>> {
+        self.ask(request, batch_size).map(Some)
+    }
+
+    /// For requests that overlap.
+    fn open_desk<'scope>(&'scope mut self, scope: &'scope Scope<'scope, '_>, answers: Sender<Answer>) -> Desk;
+
+    /// An unrecorded request. Gives its time in ms.
+    fn warm(&mut self, request: &Request, batch_size: usize) -> Result<f64> {
+        Ok(self.ask(request, batch_size)?.value(Metric::Total).unwrap_or(0.0))
+    }
+
+    /// What a batcher's `model_warmup` asks for.
+    fn warm_batches(&mut self, _request: &Request) -> Result<()> {
+        Ok(())
+    }
+
+    /// Stops it until its next request, so that none of its threads takes another side's time.
+    fn pause(&self);
+
+    fn peak_memory_bytes(&self) -> Option<u64>;
+
+    /// Whether an answer waits for those of earlier requests.
+    fn preserves_order(&self) -> bool {
+        false
+    }
+
+    /// A server that has died shows only as failed requests, which would not say why.
+    fn require_alive(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
