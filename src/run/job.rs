@@ -1,0 +1,63 @@
+//! What each scenario sends in a round.
+
+use std::collections::BTreeMap;
+
+use latency_gate_core::metric::{Check, Metric, Statistic};
+use latency_gate_core::plan::{Plan, Requests};
+use latency_gate_core::sizing;
+
+use super::Side;
+use crate::error::Result;
+use crate::workload::Workload;
+
+/// It runs on every side that has its scenario.
+#[derive(Clone)]
+pub struct Job {
+    pub scenario: String,
+    pub workload: Workload,
+    /// Token turns run every request straight through as well, and not just one of each shape.
+    pub all_straight: bool,
+}
+
+/// Each scenario's workload, with as many blocks as its checks need.
+pub fn workloads(plan: &Plan, seed: u64) -> Result<BTreeMap<String, Workload>> {
+    let mut workloads = BTreeMap::new();
+    for scenario in &plan.scenarios {
+        let Some(requests) = &scenario.requests else { continue };
+        let mut workload = Workload::new(requests, plan.folder(), seed)?;
+        if !has_stated_size(plan, requests) {
+            workload.blocks = sizing::blocks(&scenario.checks, workload.block_size(), plan.measure.max_rounds);
+        }
+        workloads.insert(scenario.name.clone(), workload);
+    }
+    Ok(workloads)
+}
+
+fn has_stated_size(plan: &Plan, requests: &Requests) -> bool {
+    let endpoint = plan.targets.get(&requests.target).and_then(|target| target.endpoint());
+    let has_quota = endpoint.is_some_and(|endpoint| endpoint.max_requests.is_some());
+    requests.count.is_some() || requests.load.is_some() || has_quota
+}
+
+/// The config's scenarios that some side has, and whatever else a side's own routes call.
+pub fn jobs(plan: &Plan, workloads: &BTreeMap<String, Workload>, sides: &[&Side], seed: u64) -> Result<Vec<Job>> {
+    let mut jobs = BTreeMap::new();
+    for side in sides {
+        for (scenario, requests) in &side.recipe.scenarios {
+            let workload = match workloads.get(scenario) {
+                Some(workload) => workload.clone(),
+                None => Workload::new(requests, &side.folder, seed)?,
+            };
+            let all_straight =
+                plan.scenario(scenario).is_some_and(|found| found.checks.iter().any(needs_many_straight));
+            jobs.insert(scenario, Job { scenario: scenario.clone(), workload, all_straight });
+        }
+    }
+    Ok(jobs.into_values().collect())
+}
+
+/// A budget is held against requests that ran straight through, and a far percentile needs many.
+fn needs_many_straight(check: &Check) -> bool {
+    let is_far = ![Statistic::MEDIAN, Statistic::Mean].contains(&check.name.statistic);
+    check.name.metric == Metric::Sla || check.budget.is_some() && is_far
+}

@@ -1,0 +1,258 @@
+//! The run loop: rounds of fresh starts, warm-up and requests in turns, over any number of sides.
+//!
+//! It measures and never judges. It meets the world only through [`Target`](crate::target::Target) and [`Host`].
+
+mod execute;
+pub mod job;
+mod lineup;
+mod load;
+#[cfg(test)]
+pub mod scripted;
+mod side;
+#[cfg(test)]
+mod tests;
+mod turns;
+mod warm_up;
+
+use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+pub use job::Job;
+use latency_gate_core::describe::TargetFacts;
+use latency_gate_core::note::{Disturbance, Note, Switch};
+use latency_gate_core::observations::Observations;
+use latency_gate_core::plan::{Measure, Turns};
+use latency_gate_core::record::Record;
+use lineup::Lineup;
+pub use lineup::devices_differ;
+pub use side::Side;
+
+use crate::error::Result;
+use crate::machine::health::Reading;
+use crate::machine::probe::Probe;
+use crate::machine::{Cores, Facts, Host};
+
+/// A machine that is always disturbed must still reach a verdict.
+const MOST_REDONE: usize = 5;
+
+/// What every round runs under.
+#[derive(Clone, Copy)]
+pub struct Conditions<'a> {
+    pub settings: &'a Measure,
+    pub host: &'a dyn Host,
+    pub show: fn(Progress),
+    /// Stored numbers are written or judged by, so the machine's own speed matters.
+    pub needs_probe: bool,
+    /// The sides are meant to be different things.
+    pub allows_other_devices: bool,
+}
+
+impl<'a> Conditions<'a> {
+    pub fn new(settings: &'a Measure, host: &'a dyn Host, show: fn(Progress)) -> Self {
+        Self { settings, host, show, needs_probe: false, allows_other_devices: false }
+    }
+
+    fn cores(&self) -> Option<Cores> {
+        self.settings.cores.map(|count| self.host.cores(count))
+    }
+}
+
+/// For whoever waits.
+pub enum Progress<'a> {
+    WarmingUp,
+    Redoing { round: usize, cause: Disturbance },
+    Switching { turns: Turns, why: &'a Switch },
+    Measured { round: usize, of: usize, left: Duration },
+    Undecided { round: usize, next_look: Duration, most: Duration },
+    Ended,
+}
+
+/// The rounds measured so far. It keeps other gates off the device while it lives.
+pub struct Run<'a> {
+    /// The last one is the candidate.
+    pub sides: Vec<&'a Side>,
+    pub conditions: Conditions<'a>,
+    /// Back to zero whenever the way of taking turns changes, since records of two ways do not mix.
+    pub rounds: usize,
+    /// The host's state at the start.
+    pub health: Facts,
+    /// By side.
+    records: Vec<Vec<Record>>,
+    lineups: Vec<Lineup<'a>>,
+    notes: Vec<Note>,
+    probes: Vec<Probe>,
+    disturbed_rounds: usize,
+    started: Instant,
+    last_round: Duration,
+    _reservation: Box<dyn Any>,
+}
+
+impl<'a> Run<'a> {
+    pub fn open(sides: &[&'a Side], jobs: Vec<Job>, conditions: Conditions<'a>) -> Result<Self> {
+        let host = conditions.host;
+        let reservation = host.reserve()?;
+        Ok(Self {
+            sides: sides.to_vec(),
+            conditions,
+            rounds: 0,
+            health: host.state(),
+            records: vec![Vec::new(); sides.len()],
+            lineups: Lineup::all(sides, jobs, conditions),
+            notes: host.concerns().into_iter().map(Note::Machine).collect(),
+            probes: Vec::new(),
+            disturbed_rounds: 0,
+            started: host.now(),
+            last_round: Duration::ZERO,
+            _reservation: reservation,
+        })
+    }
+
+    /// Measures every scenario for a fixed number of rounds.
+    pub fn measure(&mut self, rounds: usize) -> Result<()> {
+        self.lineups.iter().try_for_each(|lineup| lineup.require_requests_for(rounds))?;
+        while self.rounds < rounds {
+            self.add_round(None)?;
+            let left = self.time_for(rounds - self.rounds);
+            (self.conditions.show)(Progress::Measured { round: self.rounds, of: rounds, left });
+        }
+        Ok(())
+    }
+
+    /// Of the `wanted` scenarios, or of all.
+    pub fn add_round(&mut self, mut wanted: Option<&BTreeSet<&str>>) -> Result<()> {
+        let Conditions { host, settings, show, needs_probe, .. } = self.conditions;
+        if self.rounds == 0 {
+            show(Progress::WarmingUp);
+        }
+        loop {
+            let (start, before) = (host.now(), host.reading());
+            let Some(records) = self.attempt(wanted)? else {
+                self.start_over();
+                wanted = None;
+                continue;
+            };
+            if self.must_redo(&before) {
+                continue;
+            }
+            self.records.iter_mut().zip(records).for_each(|(all, new)| all.extend(new));
+            if needs_probe && settings.probe && !self.is_remote() {
+                self.probes.extend(host.probe(self.conditions.cores().as_ref()));
+            }
+            self.rounds += 1;
+            self.last_round = host.now() - start;
+            return Ok(());
+        }
+    }
+
+    /// `None` if a side ran out of memory beside another, and will now be tried alone.
+    fn attempt(&mut self, wanted: Option<&BTreeSet<&str>>) -> Result<Option<Vec<Vec<Record>>>> {
+        let mut records = vec![Vec::new(); self.sides.len()];
+        for lineup in &mut self.lineups {
+            match lineup.round(self.rounds, wanted, &mut records) {
+                Err(error) if error.out_of_memory && lineup.shares_memory() => {
+                    lineup.switch(Turns::Process, Switch::OutOfMemory);
+                    return Ok(None);
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(Some(records))
+    }
+
+    fn must_redo(&mut self, before: &Reading) -> bool {
+        // Sending again may cost money.
+        if self.is_remote() {
+            return false;
+        }
+        let Some(cause) = before.disturbance_until(&self.conditions.host.reading()) else { return false };
+        self.disturbed_rounds += 1;
+        if self.disturbed_rounds <= MOST_REDONE {
+            let round = self.rounds + 1;
+            (self.conditions.show)(Progress::Redoing { round, cause });
+            self.notes.push(Note::RoundRedone { round, cause });
+            return true;
+        }
+        if self.disturbed_rounds == MOST_REDONE + 1 {
+            self.notes.push(Note::Disturbed(cause));
+        }
+        false
+    }
+
+    /// This machine's speed and state say nothing of a remote service's.
+    fn is_remote(&self) -> bool {
+        self.lineups.iter().all(Lineup::is_remote)
+    }
+
+    /// Moves to request turns wherever `objection` has one to a scenario's token turns, and then starts over.
+    pub fn review_token_turns(&mut self, objection: impl Fn(&Self, &str) -> Option<Switch>) {
+        let of_lineup = |lineup: &Lineup| match lineup.turns {
+            Some(Turns::Token) => lineup.jobs.iter().find_map(|job| objection(self, &job.scenario)),
+            _ => None,
+        };
+        let objections: Vec<Option<Switch>> = self.lineups.iter().map(of_lineup).collect();
+        for (place, why) in objections.into_iter().enumerate() {
+            let Some(why) = why else { continue };
+            self.lineups[place].switch(Turns::Request, why);
+            self.start_over();
+        }
+    }
+
+    fn start_over(&mut self) {
+        self.rounds = 0;
+        self.records.iter_mut().for_each(Vec::clear);
+    }
+
+    /// Whether two more rounds would pass the time limit, or the requests that an endpoint may be sent.
+    pub fn is_near_its_limits(&self) -> bool {
+        self.elapsed() + self.time_for(2) > self.conditions.settings.time_limit
+            || self.lineups.iter().any(|lineup| lineup.lacks_requests_for(2, self.rounds))
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.conditions.host.now() - self.started
+    }
+
+    /// About how long that many more rounds would take.
+    pub fn time_for(&self, rounds: usize) -> Duration {
+        self.last_round.mul_f64(rounds as f64)
+    }
+
+    /// `side` is its place in the list.
+    pub fn observations(&self, side: usize) -> Observations<'_> {
+        Observations { records: &self.records[side], graphs: &self.sides[side].recipe.routes }
+    }
+
+    pub fn candidate(&self) -> Observations<'_> {
+        self.observations(self.sides.len() - 1)
+    }
+
+    pub fn probe(&self) -> Option<Probe> {
+        Probe::median(&self.probes)
+    }
+
+    /// The device that the candidate ran each scenario on.
+    pub fn devices(&self) -> BTreeMap<String, String> {
+        let mut devices = BTreeMap::new();
+        for lineup in &self.lineups {
+            let Some(facts) = lineup.facts().sides.candidate else { continue };
+            devices.extend(lineup.jobs.iter().map(|job| (job.scenario.clone(), facts.device.clone())));
+        }
+        devices
+    }
+
+    pub fn targets(&self) -> BTreeMap<String, TargetFacts> {
+        // Lineups with a baseline sort last, and so replace a one-sided run of the same target.
+        self.lineups.iter().map(|lineup| (lineup.name(), lineup.facts())).collect()
+    }
+
+    pub fn notes(&self) -> impl Iterator<Item = &Note> {
+        self.notes.iter().chain(self.lineups.iter().flat_map(|lineup| &lineup.notes))
+    }
+}
+
+impl Drop for Run<'_> {
+    fn drop(&mut self) {
+        (self.conditions.show)(Progress::Ended);
+    }
+}

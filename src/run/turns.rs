@@ -1,0 +1,120 @@
+//! How started targets alternate. Whoever does not have the turn is stopped.
+
+use latency_gate_core::record::Record;
+
+use super::{Job, load};
+use crate::error::Result;
+use crate::target::Running;
+
+/// One side's target in one round.
+pub struct Process {
+    pub running: Box<dyn Running>,
+    pub side: usize,
+    pub round: usize,
+    /// `None` for a service that the gate does not start.
+    pub number: Option<usize>,
+    pub loaded_first: Option<bool>,
+}
+
+/// How long a turn is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pace {
+    Token,
+    Request,
+    /// Requests under load overlap, so a turn is a whole block.
+    Load,
+}
+
+/// A request's place in its round.
+#[derive(Clone, Copy)]
+struct Place {
+    block: usize,
+    request: usize,
+}
+
+impl Process {
+    fn keep(&self, job: &Job, place: Place, record: Record, records: &mut [Vec<Record>]) {
+        records[self.side].push(Record {
+            scenario: job.scenario.clone(),
+            round: self.round,
+            request: place.request,
+            process: self.number,
+            block: Some(place.block),
+            loaded_first: self.loaded_first,
+            ..record
+        });
+    }
+}
+
+/// Runs one round of a job on every process, and adds to each side's `records`.
+pub fn take(processes: &mut [Process], job: &Job, pace: Pace, records: &mut [Vec<Record>]) -> Result<()> {
+    let count = job.workload.requests.len();
+    // Beside token turns, some requests run straight through, for the absolute figures and the cross-check.
+    let (paced, straight) = match pace {
+        Pace::Token if job.all_straight => (count, count),
+        Pace::Token => (count, job.workload.shapes),
+        Pace::Request | Pace::Load => (0, count),
+    };
+    for block in 0..job.workload.blocks {
+        let place = |index: usize| Place { block, request: block * (paced + straight) + index };
+        if pace == Pace::Load {
+            by_load(processes, job, place, records)?;
+            continue;
+        }
+        for index in 0..paced + straight {
+            alternate(processes, job, place(index), index < paced, records)?;
+        }
+    }
+    Ok(())
+}
+
+fn by_load(
+    processes: &mut [Process],
+    job: &Job,
+    place: impl Fn(usize) -> Place,
+    records: &mut [Vec<Record>],
+) -> Result<()> {
+    let is_shared = processes.len() > 1;
+    for process in processes {
+        for (index, record) in load::run(process.running.as_mut(), &job.workload)?.into_iter().enumerate() {
+            process.keep(job, place(index), record, records);
+        }
+        if is_shared {
+            process.running.pause();
+        }
+    }
+    Ok(())
+}
+
+/// One request on every process.
+fn alternate(
+    processes: &mut [Process],
+    job: &Job,
+    place: Place,
+    paced: bool,
+    records: &mut [Vec<Record>],
+) -> Result<()> {
+    let is_shared = processes.len() > 1;
+    let (request, batch_size) = (job.workload.request(place.request), job.workload.batch_size);
+    let mut unfinished: Vec<&mut Process> = processes.iter_mut().collect();
+    if job.workload.last_side_leads(place.request) {
+        unfinished.reverse();
+    }
+    while !unfinished.is_empty() {
+        for process in std::mem::take(&mut unfinished) {
+            let answer = if paced {
+                process.running.take_turn(request, batch_size)?
+            } else {
+                Some(process.running.ask(request, batch_size)?)
+            };
+            if is_shared {
+                process.running.pause();
+            }
+            match answer {
+                Some(record) => process.keep(job, place, Record { paced, ..record }, records),
+                None => unfinished.push(process),
+            }
+        }
+    }
+    Ok(())
+}
