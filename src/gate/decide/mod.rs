@@ -1,0 +1,160 @@
+//! Adding rounds to a run until its questions are answered, or the rounds or the time run out.
+
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use latency_gate_core::judge::{Baseline, Case, Trial, UNKNOWN_MACHINE_CHANGE, cross_check};
+use latency_gate_core::note::Switch;
+use latency_gate_core::observations::Runs;
+use latency_gate_core::plan::Plan;
+use latency_gate_core::stats::looks::Looks;
+use latency_gate_core::stopping::{self, AtFailure, Sequence};
+
+use crate::error::Result;
+use crate::machine::probe::Probe;
+use crate::run::{Progress, Run};
+
+/// Whether one side of a run is within its limits, against another side, stored numbers, or nothing.
+#[derive(Clone)]
+pub struct Question<'a> {
+    pub plan: &'a Plan,
+    /// This and `candidate` are places in the run's list of sides.
+    pub baseline: Option<usize>,
+    pub candidate: usize,
+    /// The source of drift beside a baseline side, and the baseline without one.
+    pub stored: Option<Stored<'a>>,
+    pub subjects: BTreeSet<&'a str>,
+    pub looks: &'a Looks,
+    pub enforce_budgets: bool,
+    pub at_failure: AtFailure,
+    pub seed: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Stored<'a> {
+    pub runs: Runs<'a>,
+    pub probe: Option<Probe>,
+    /// The probe runs on the CPU and cannot tell what another GPU driver does.
+    pub driver_changed: bool,
+}
+
+impl Stored<'_> {
+    /// How much slower the machine is than when it was blessed, as a fraction.
+    pub fn machine_change(&self, run: &Run) -> f64 {
+        if self.driver_changed {
+            return UNKNOWN_MACHINE_CHANGE;
+        }
+        run.probe().zip(self.probe).map_or(0.0, |(now, then)| now.change_since(then))
+    }
+}
+
+impl Question<'_> {
+    pub fn trial<'t>(&'t self, run: &'t Run) -> Trial<'t> {
+        let baseline = match (self.baseline, self.stored) {
+            (Some(side), _) => Baseline::Paired(run.observations(side)),
+            (None, Some(stored)) => {
+                Baseline::Unpaired { runs: stored.runs, machine_change: stored.machine_change(run) }
+            }
+            (None, None) => Baseline::None,
+        };
+        Trial {
+            stored: self.stored.map(|stored| stored.runs),
+            enforce_budgets: self.enforce_budgets,
+            ..Trial::new(self.plan, baseline, run.observations(self.candidate), self.looks, self.seed)
+        }
+    }
+
+    fn objection_to_token_turns(&self, run: &Run, scenario: &str) -> Option<Switch> {
+        let found = cross_check::disagreement(self.trial(run).pair_in_turns()?, scenario)?;
+        Some(Switch::TurnsHideACost { scenario: scenario.into(), found })
+    }
+}
+
+/// Scenarios that are measured for so many rounds, whatever the answers.
+#[derive(Default)]
+pub struct Minimum<'a> {
+    pub scenarios: BTreeSet<&'a str>,
+    pub rounds: usize,
+}
+
+/// A question, and its cases so far.
+struct Inquiry<'a> {
+    question: &'a Question<'a>,
+    sequence: Sequence<'a>,
+}
+
+impl<'a> Inquiry<'a> {
+    fn new(question: &'a Question) -> Self {
+        Self { question, sequence: Sequence::new(question.looks, question.at_failure) }
+    }
+
+    fn is_answered(&self) -> bool {
+        self.question.subjects.is_empty() || self.sequence.is_over()
+    }
+
+    fn look(&mut self, run: &Run, progress: stopping::Progress) -> Result<()> {
+        if self.is_answered() || !self.sequence.is_look(progress) {
+            return Ok(());
+        }
+        let open = self.sequence.open_subjects().unwrap_or_else(|| self.question.subjects.clone());
+        let cases = self.question.trial(run).judge(|subject| open.contains(subject))?;
+        self.sequence.look(cases, progress);
+        Ok(())
+    }
+}
+
+/// Each question's cases.
+pub fn decide<const N: usize>(run: &mut Run, questions: [&Question; N], minimum: &Minimum) -> Result<[Vec<Case>; N]> {
+    let mut inquiries = questions.map(Inquiry::new);
+    loop {
+        let owes_rounds = !minimum.scenarios.is_empty() && run.rounds < minimum.rounds;
+        if inquiries.iter().all(Inquiry::is_answered) && !owes_rounds {
+            return Ok(inquiries.map(|inquiry| inquiry.sequence.into_cases()));
+        }
+        let mut wanted = open_scenarios(run, &inquiries);
+        if let (Some(wanted), true) = (&mut wanted, owes_rounds) {
+            wanted.extend(&minimum.scenarios);
+        }
+        run.add_round(wanted.as_ref())?;
+
+        let progress = stopping::Progress { rounds: run.rounds, out_of_time: run.is_near_its_limits() };
+        if inquiries.iter().any(|inquiry| inquiry.sequence.is_look(progress)) {
+            run.review_token_turns(|run, scenario| {
+                questions.iter().find_map(|question| question.objection_to_token_turns(run, scenario))
+            });
+        }
+        // The run has started over, and what its earlier rounds showed is void.
+        if run.rounds <= 1 {
+            inquiries = questions.map(Inquiry::new);
+        }
+        if run.rounds == 0 {
+            continue;
+        }
+        inquiries.iter_mut().try_for_each(|inquiry| inquiry.look(run, progress))?;
+        if let Some(open) = inquiries.iter().find(|inquiry| !inquiry.is_answered()) {
+            show_outlook(run, open.question.looks);
+        }
+    }
+}
+
+/// `None` before the first look, when every scenario is measured.
+fn open_scenarios<'a>(run: &Run<'a>, inquiries: &[Inquiry]) -> Option<BTreeSet<&'a str>> {
+    let mut scenarios = BTreeSet::new();
+    for inquiry in inquiries.iter().filter(|inquiry| !inquiry.sequence.is_over()) {
+        let subjects = inquiry.sequence.open_subjects()?;
+        scenarios.extend(run.sides.iter().flat_map(|&side| side.scenarios_in(&subjects)));
+    }
+    Some(scenarios)
+}
+
+fn show_outlook(run: &Run, looks: &Looks) {
+    let settings = run.conditions.settings;
+    let Some(look) = looks.after(run.rounds) else { return };
+    let time_to = |rounds: usize| run.time_for(rounds.saturating_sub(run.rounds));
+    let most = time_to(settings.max_rounds).min(settings.time_limit.saturating_sub(run.elapsed()));
+    (run.conditions.show)(Progress::Undecided { round: run.rounds, next_look: time_to(look).min(most), most });
+}
