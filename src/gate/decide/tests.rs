@@ -1,0 +1,116 @@
+use latency_gate_core::judge::Verdict;
+use latency_gate_core::metric::Metric;
+use latency_gate_core::record::Record;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::*;
+use crate::run::scripted::{Cue, ScriptedHost, plan};
+
+fn question<'a>(plan: &'a Plan, looks: &'a Looks, [baseline, candidate]: [usize; 2]) -> Question<'a> {
+    Question {
+        plan,
+        baseline: Some(baseline),
+        candidate,
+        stored: None,
+        subjects: plan.checks().map(|(subject, _)| subject).collect(),
+        looks,
+        enforce_budgets: true,
+        at_failure: AtFailure::Stop,
+        seed: 0,
+    }
+}
+
+/// What `check` finds between two scripted sides.
+pub fn check(
+    plan: &Plan,
+    baseline: impl Fn(Cue) -> Record + 'static,
+    candidate: impl Fn(Cue) -> Record + 'static,
+) -> Vec<Case> {
+    let (host, looks) = (ScriptedHost::new(), Looks::up_to(plan.measure.max_rounds));
+    let sides = [host.side('a', plan, baseline), host.side('b', plan, candidate)];
+    let mut run = host.open(plan, &sides.each_ref());
+    let [cases] = decide(&mut run, [&question(plan, &looks, [0, 1])], &Minimum::default()).unwrap();
+    cases
+}
+
+/// About 20 ms a prompt token and 30 ms an output token, times `factor`, with 10% of noise.
+fn engine(factor: f64, seed: u64) -> impl Fn(Cue) -> Record {
+    move |cue| {
+        let mut random = ChaCha8Rng::seed_from_u64(seed ^ (cue.life * 10_000 + cue.number) as u64);
+        let mut record = cue.answer(20.0 * cue.request.size() as f64, 30.0);
+        for time in record.gaps_ms.iter_mut().chain(&mut record.ttft_ms) {
+            *time *= factor * random.random_range(1.0..1.1);
+        }
+        record
+    }
+}
+
+const CHAT: &str = "target: engine, prompts: { tokens: [16] }, output_tokens: 4";
+
+proptest! {
+    #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(12), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_candidate_three_times_as_slow_fails_within_the_runs_own_limits(
+        metric in select(Metric::times().filter(|metric| !metric.needs_load()).collect::<Vec<_>>()),
+        statistic in select(&["mean", "p1", "p50", "p90", "p95", "p99", "p99.9", "tail"][..]),
+        tolerance in 0..=60,
+        is_of_route: bool,
+        lengths in select(&["16", "16, 64", "8, 16, 32, 64, 128"][..]),
+        requests in select(&["", "requests: 1", "requests: 7"][..]),
+        measure in select(&["", "max_rounds: 10", "time_limit: 1s", "time_limit: 1m", "turns: process"][..]),
+        seed: u64,
+    ) {
+        let checks = format!("checks: {{ {}.{statistic}: {{ tolerance: {tolerance}% }} }}", metric.name());
+        let chat = format!("target: engine, prompts: {{ tokens: [{lengths}] }}, output_tokens: 4");
+        let subjects = if is_of_route && metric.definition().of_routes {
+            format!("scenarios: {{ chat: {{ {chat}, {requests} }} }}\nroutes: {{ answer: {{ graph: {{ call: chat }}, {checks} }} }}")
+        } else {
+            format!("scenarios: {{ chat: {{ {chat}, {checks}, {requests} }} }}")
+        };
+        let cases = check(&plan(&format!("measure: {{ {measure} }}\n{subjects}")), engine(1.0, seed), engine(3.0, !seed));
+        prop_assert_eq!(cases[0].verdict(), Verdict::Regression, "{:?}", cases);
+    }
+}
+
+#[test]
+fn a_budget_an_sla_or_a_rate_that_is_missed_three_times_over_fails() {
+    for keys in [
+        "checks: { tpot.p50: { budget: 35ms } }",
+        "checks: { ttft.p99: { budget: 400ms } }",
+        "checks: { tbt.tail: { budget: 35ms } }",
+        "sla: { ttft: 400ms, violations: 1% }",
+        "load: { concurrency: 2 }, requests: 4, checks: { throughput: { tolerance: 20% } }",
+    ] {
+        let plan = plan(&format!("measure: {{ time_limit: 1s }}\nscenarios: {{ chat: {{ {CHAT}, {keys} }} }}"));
+        let cases = check(&plan, engine(1.0, 1), engine(3.0, 2));
+        assert_eq!(Verdict::worst(cases.iter().map(Case::verdict)), Verdict::Regression, "{keys}: {cases:?}");
+    }
+}
+
+#[test]
+fn the_manuals_far_percentile_passes_unchanged_code_in_the_usual_rounds() {
+    let chat = "target: engine, prompts: { tokens: [16, 64] }, output_tokens: 2";
+    let plan = plan(&format!("scenarios: {{ chat: {{ {chat}, checks: {{ ttft.p95: {{ tolerance: 10% }} }} }} }}"));
+    assert_eq!(check(&plan, engine(1.0, 1), engine(1.0, 2))[0].verdict(), Verdict::Pass);
+}
+
+#[test]
+fn one_run_of_three_sides_answers_two_questions() {
+    let plan = plan(&format!("scenarios: {{ chat: {{ {CHAT}, checks: {{ tpot.p50: {{ tolerance: 10% }} }} }} }}"));
+    let (host, looks) = (ScriptedHost::new(), Looks::up_to(40));
+    let sides =
+        [('a', 1.0), ('b', 1.3), ('c', 1.3)].map(|(name, factor)| host.side(name, &plan, engine(factor, name.into())));
+    let mut run = host.open(&plan, &sides.each_ref());
+    let questions = [[0, 1], [1, 2]].map(|sides| question(&plan, &looks, sides));
+    let answers = decide(&mut run, questions.each_ref(), &Minimum::default()).unwrap();
+    assert_eq!(
+        answers.map(|cases| (cases[0].verdict(), cases[0].evidence.rounds)),
+        [(Verdict::Regression, 10), (Verdict::Pass, 6)]
+    );
+    assert_eq!(run.rounds, 10);
+}

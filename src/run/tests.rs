@@ -1,0 +1,68 @@
+use std::rc::Rc;
+
+use latency_gate_core::note::{Disturbance, Note};
+use latency_gate_core::plan::Plan;
+
+use super::MOST_REDONE;
+use super::scripted::{ScriptedHost, plan};
+
+fn chat(keys: &str) -> Plan {
+    plan(&format!("scenarios: {{ chat: {{ target: engine, prompts: {{ tokens: [8] }}, output_tokens: 2, {keys} }} }}"))
+}
+
+#[test]
+fn of_three_sides_any_two_lead_and_load_first_equally_often() {
+    let (plan, host) = (chat("requests: 2"), ScriptedHost::new());
+    let sides = ['a', 'b', 'c'].map(|name| host.side(name, &plan, |cue| cue.answer(10.0, 1.0)));
+    let mut run = host.open(&plan, &sides.each_ref());
+    run.measure(2).unwrap();
+    assert_eq!(*host.world.log.borrow(), "abccbacbaabc");
+    let loaded_first =
+        |side| run.observations(side).records.iter().map(|record| record.loaded_first.unwrap()).collect::<Vec<_>>();
+    assert_eq!(
+        [0, 1, 2].map(loaded_first),
+        [[true, true, false, false], [false, false, true, true], [false, false, true, true]]
+    );
+}
+
+#[test]
+fn a_far_percentile_gets_more_blocks_unless_the_config_states_the_requests() {
+    let places = |keys: &str| {
+        let (plan, host) =
+            (chat(&format!("checks: {{ ttft.p95: {{ tolerance: 10% }} }}, {keys}")), ScriptedHost::new());
+        let side = host.side('a', &plan, |cue| cue.answer(10.0, 1.0));
+        let mut run = host.open(&plan, &[&side]);
+        run.measure(2).unwrap();
+        let second_round = run.candidate().records.iter().filter(|record| record.round == 1);
+        second_round.map(|record| (record.process.unwrap(), record.block.unwrap(), record.request)).collect::<Vec<_>>()
+    };
+    assert_eq!(places(""), (0..8).map(|request| (1, request / 4, request)).collect::<Vec<_>>());
+    assert_eq!(places("requests: 2"), [(1, 0, 0), (1, 0, 1)]);
+}
+
+/// Gives each kept round's TTFT, which is the number of its attempt, and the run's notes.
+fn with_heat_in(is_hot: fn(usize) -> bool) -> (Vec<f64>, Vec<Note>) {
+    let (plan, host) = (chat("requests: 1"), ScriptedHost::new());
+    let world = Rc::clone(&host.world);
+    let side = host.side('a', &plan, move |cue| {
+        world.thermal_events.set(world.thermal_events.get() + u64::from(is_hot(cue.life)));
+        cue.answer(cue.life as f64, 1.0)
+    });
+    let mut run = host.open(&plan, &[&side]);
+    run.measure(3).unwrap();
+    (run.candidate().records.iter().filter_map(|record| record.ttft_ms).collect(), run.notes().cloned().collect())
+}
+
+#[test]
+fn a_disturbed_round_is_redone_and_leaves_no_record() {
+    let (kept, notes) = with_heat_in(|attempt| attempt == 1);
+    assert_eq!(kept, [0.0, 2.0, 3.0]);
+    assert_eq!(notes, [Note::RoundRedone { round: 2, cause: Disturbance::CpuThrottled }]);
+}
+
+#[test]
+fn a_machine_that_is_always_disturbed_still_finishes_and_says_so_once() {
+    let (kept, notes) = with_heat_in(|_| true);
+    assert_eq!(kept, [5.0, 6.0, 7.0]);
+    assert_eq!(notes[MOST_REDONE..], [Note::Disturbed(Disturbance::CpuThrottled)]);
+}
