@@ -51,6 +51,10 @@ impl Error {
         Self { next_step: Some(step.to_string()), ..self }
     }
 
+    pub fn first_line(&self) -> &str {
+        self.cause.lines().next().unwrap_or_default()
+    }
+
     /// Says what was being done, ahead of the cause.
     pub fn during(self, activity: impl Display) -> Self {
         Self { cause: format!("{activity}: {}", self.cause), ..self }

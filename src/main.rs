@@ -13,16 +13,15 @@ mod gate;
 mod github;
 mod input;
 mod machine;
-mod measure;
 mod process;
 mod record;
 mod replay;
 mod report;
+mod run;
 mod scaffold;
 mod target;
 mod text;
 mod units;
-mod verdict;
 mod workload;
 
 fn main() -> std::process::ExitCode {

@@ -3,7 +3,7 @@
 use latency_gate_core::batching::Rejection;
 use latency_gate_core::metric::Unit;
 use latency_gate_core::plan::{Arrivals, Load};
-use latency_gate_core::record::{Defect, Length};
+use latency_gate_core::record::{Defect, Length, Tool};
 use latency_gate_core::stats::Estimate;
 
 /// Stands where the sample gives no figure.
@@ -64,16 +64,12 @@ pub fn estimate(estimate: Estimate, show: fn(f64) -> String) -> String {
 }
 
 pub fn count(number: usize, noun: &str) -> String {
-    format!(
-        "{number} {noun}{}",
-        if number == 1 {
-            ""
-        } else if noun.ends_with('s') {
-            "es"
-        } else {
-            "s"
-        }
-    )
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{number} {noun}{ending}")
 }
 
 /// A measured share, such as `0.25%`.
@@ -102,13 +98,24 @@ pub fn or_absent(number: Option<f64>, show: fn(f64) -> String) -> String {
 
 /// A Unix time in ms, to the second. One from before 2001 is taken to count from the start of a run.
 pub fn moment(time_ms: f64) -> String {
-    let date = jiff::Timestamp::from_second((time_ms / 1e3) as i64).ok().filter(|_| time_ms >= 1e12);
-    date.map_or_else(|| format!("+{:.0} s", time_ms / 1e3), |date| date.to_string())
+    match jiff::Timestamp::from_second((time_ms / 1e3) as i64) {
+        Ok(date) if time_ms >= 1e12 => date.to_string(),
+        _ => format!("+{:.0} s", time_ms / 1e3),
+    }
 }
 
 /// Such as "16-token prompts".
 pub fn length(Length { min, max }: Length) -> String {
     if min == max { format!("{min}-token prompts") } else { format!("prompts of {min}-{max} tokens") }
+}
+
+pub fn tool(tool: Tool) -> &'static str {
+    match tool {
+        Tool::Vllm => "vllm bench serve",
+        Tool::Aiperf => "AIPerf",
+        Tool::Guidellm => "GuideLLM",
+        Tool::LlamaBench => "llama-bench",
+    }
 }
 
 pub fn defect(defect: Defect) -> String {

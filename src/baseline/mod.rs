@@ -217,6 +217,11 @@ pub fn compact(record: &Record) -> Record {
         phases: BTreeMap::new(),
         output_hash: None,
         connect_ms: None,
+        // A reader takes a round for a process, and a process for one block, unless it is told otherwise.
+        process: record.process.filter(|&process| process != record.round),
+        block: record.block.filter(|&block| block > 0),
+        untimed_ms: record.untimed_ms.as_ref().map(rounded),
+        reset_ms: record.reset_ms.as_ref().map(rounded),
         // Throughput is computed from it.
         start_ms: record.send_lag_ms.and(record.start_ms.as_ref()).map(rounded),
         queue_ms: record.queue_ms.as_ref().map(rounded),

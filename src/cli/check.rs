@@ -1,11 +1,12 @@
+use latency_gate_core::shard::Shard;
+
 use super::Global;
 use super::global::{Judging, Keeping};
 use crate::error::{Exit, Result};
-use crate::gate::check::{self, Options};
-use crate::gate::pull_request::PullRequest;
+use crate::gate::Measured;
+use crate::gate::check::{self, Options, PullRequest};
 use crate::github::Event;
-use crate::verdict::Report;
-use crate::verdict::shard::Shard;
+use crate::report::model::Report;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,12 +24,20 @@ pub struct Args {
     #[arg(long, value_name = "ACTION", value_parser = ["warn", "fail"])]
     drift: Option<String>,
     /// Measure only this machine's share of the scenarios, for `merge` to judge
-    #[arg(long, value_name = "I/N")]
+    #[arg(long, value_name = "I/N", value_parser = shard)]
     shard: Option<Shard>,
     #[command(flatten)]
     keeping: Keeping,
     #[command(flatten)]
     judging: Judging,
+}
+
+fn shard(text: &str) -> std::result::Result<Shard, &'static str> {
+    let parse = || {
+        let (index, count) = text.split_once('/')?;
+        Some(Shard { index: index.trim().parse().ok()?, count: count.trim().parse().ok()? })
+    };
+    parse().filter(|shard| shard.is_sound()).ok_or("write it as `2/3`, counting from 1")
 }
 
 impl Args {
@@ -55,7 +64,7 @@ impl Args {
         };
 
         let outcome = global.gate(plan).and_then(|gate| check::check(&gate.on_shard(self.shard), &options));
-        let (report, records) =
+        let Measured { report, records } =
             outcome.map_err(|error| options.pull_request.iter().fold(error, |error, found| found.explain(error)))?;
         self.keeping.keep(&records);
         Ok(report)

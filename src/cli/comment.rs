@@ -4,7 +4,7 @@ use std::time::Duration;
 use crate::console;
 use crate::error::{Error, Result};
 use crate::github::comment::{Comment, Outcome, When};
-use crate::github::{Api, Event, Thread};
+use crate::github::{Api, Event, GitHub, Thread};
 use crate::report::saved;
 use crate::units;
 
@@ -82,9 +82,9 @@ impl Args {
                 .next("set GITHUB_TOKEN to one with `pull-requests: write`")
         })?;
 
-        let comment =
-            Comment { repository, key: &self.key, author: self.author.as_deref(), when: self.when, report: &report };
-        match comment.post(&Api::new(&self.api_url, token.trim(), self.timeout)?, &thread) {
+        let comment = Comment { key: &self.key, author: self.author.as_deref(), when: self.when, report: &report };
+        let api = Api::new(&self.api_url, token.trim(), self.timeout)?;
+        match api.with_retries(|| comment.post(&GitHub { api: &api, repository }, &thread)) {
             Ok(Outcome::Created(number)) => console::status("Commented", format!("on {repository}#{number}")),
             Ok(Outcome::Updated(number)) => console::status("Updated", format!("the comment on {repository}#{number}")),
             Ok(Outcome::NothingToSay) => console::status("Skipping", "the comment: nothing needs attention"),

@@ -2,9 +2,9 @@ use super::Global;
 use crate::config::{self, Purpose};
 use crate::error::Result;
 use crate::gate;
-use crate::machine::Machine;
-use crate::machine::health::{self, Diagnosis};
-use crate::report::figures;
+use crate::machine::{Host, Machine};
+use crate::report::model::Diagnosis;
+use crate::report::{figures, words};
 
 pub fn run(global: &Global) -> Result<()> {
     let path = global.config();
@@ -13,8 +13,8 @@ pub fn run(global: &Global) -> Result<()> {
     let diagnosis = Diagnosis {
         testbed: global.testbed.clone().or(plan.and_then(|plan| plan.testbed)).unwrap_or_else(|| machine.testbed()),
         machine: machine.fingerprint(),
-        health: health::state(&machine),
-        concerns: health::concerns(&machine),
+        health: machine.state(),
+        concerns: machine.concerns().iter().map(words::concern).collect(),
     };
     global.show(&diagnosis, &figures::of_diagnosis(&diagnosis))
 }

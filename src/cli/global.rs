@@ -4,6 +4,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
+use latency_gate_core::describe::Sides;
+use latency_gate_core::judge::Verdict;
 use latency_gate_core::plan::Plan;
 use latency_gate_core::record::Record;
 use serde::Serialize;
@@ -13,8 +15,8 @@ use crate::error::{Error, Exit, Result};
 use crate::gate::Gate;
 use crate::github::Event;
 use crate::record::jsonl;
+use crate::report::model::Report;
 use crate::report::{self, Audience, Block, terminal};
-use crate::verdict::{Report, Verdict};
 use crate::{console, files};
 
 #[derive(clap::Args)]
@@ -68,8 +70,10 @@ impl Global {
     /// The search ends at a repository's root, above which a config is another project's.
     pub fn config(&self) -> PathBuf {
         let here = self.config_here();
-        let absolute = std::path::absolute(&here).map(|path| files::normalize(&path));
-        let Some(absolute) = absolute.ok().filter(|_| self.config.is_none() && !here.exists()) else { return here };
+        if self.config.is_some() || here.exists() {
+            return here;
+        }
+        let Ok(absolute) = std::path::absolute(&here).map(|path| files::normalize(&path)) else { return here };
         for folder in absolute.ancestors().skip(1) {
             if folder.join(config::DEFAULT_FILE).exists() {
                 return folder.join(config::DEFAULT_FILE);
@@ -114,7 +118,7 @@ impl Global {
         console::error(error);
         if self.wants_json() {
             // The error has been shown, and a second one about stdout would only hide it.
-            let _ = self.show(&Report::failed(error.to_string()), &[]);
+            let _ = self.show(&Report::of_error(error.to_string()), &[]);
         }
         error.exit
     }
@@ -144,17 +148,19 @@ impl Judging {
             |report: &Report| self.out.as_ref().map_or(Ok(()), |path| files::write_atomically(path, &json(report)?));
         // An interrupted run must not leave an earlier run's pass behind. It also shows a bad path before the long part.
         if self.out.as_ref().is_some_and(|path| !files::is_stream(path)) {
-            save(&Report::failed("the gate was interrupted before a verdict".into()))?;
+            save(&Report::of_error("the gate was interrupted before a verdict".into()))?;
         }
-        let report = judge().inspect_err(|error| drop(save(&Report::failed(error.to_string()))))?;
+        let report = judge().inspect_err(|error| drop(save(&Report::of_error(error.to_string()))))?;
         save(&report)?;
         global.show(&report, &report::of_verdict(&report, Audience::Developer))?;
-        Ok(match report.verdict {
+        // A shard may have had only scenarios for routes.
+        let is_idle_shard =
+            matches!(&report, Report::Check(check) if check.shard.is_some() && check.outcome.checks.is_empty());
+        Ok(match report.outcome().verdict {
             Verdict::Pass => Exit::Pass,
             Verdict::Regression => Exit::Regression,
             Verdict::Error => Exit::CouldNotMeasure,
-            // A shard may have had only scenarios for routes.
-            Verdict::Inconclusive if report.shard.is_some() && report.checks.is_empty() => Exit::Pass,
+            Verdict::Inconclusive if is_idle_shard => Exit::Pass,
             Verdict::Inconclusive if self.strict => Exit::Inconclusive,
             Verdict::Inconclusive => {
                 console::warn("the verdict is inconclusive; `--strict` makes that a failure");
@@ -173,10 +179,10 @@ pub struct Keeping {
 
 impl Keeping {
     /// The verdict stands whether or not its records could be kept.
-    pub fn keep(&self, records: &[Vec<Record>; 2]) {
+    pub fn keep(&self, records: &Sides<Vec<Record>>) {
         let Some(folder) = &self.records else { return };
-        for (name, records) in ["baseline.jsonl", "candidate.jsonl"].into_iter().zip(records) {
-            jsonl::write(&folder.join(name), records).unwrap_or_else(console::warn);
+        for (name, records) in [("baseline.jsonl", &records.baseline), ("candidate.jsonl", &records.candidate)] {
+            jsonl::write(&folder.join(name), records.as_deref().unwrap_or_default()).unwrap_or_else(console::warn);
         }
     }
 }

@@ -1,5 +1,6 @@
 use std::path::{Path, PathBuf};
 
+use latency_gate_core::judge::Verdict;
 use serde_json::json;
 
 use super::Global;
@@ -7,9 +8,8 @@ use crate::config::{self, Purpose};
 use crate::error::{Error, Result};
 use crate::gate::bless;
 use crate::replay::Repository;
-use crate::report::Block;
+use crate::report::{Block, words};
 use crate::scaffold::{self, CandleCrate};
-use crate::verdict::Verdict;
 use crate::{console, files};
 
 #[derive(clap::Args)]
@@ -49,7 +49,7 @@ impl Args {
             let project = CandleCrate::around(global.manifest_path.as_deref(), folder);
             let text = scaffold::config(&self.model, &self.checks, project.as_ref(), folder);
             let plan = config::parse(&text, &config, Purpose::Measure)?;
-            bless::undecidable(&global.gate(plan)?, None).into_iter().for_each(console::warn);
+            bless::undecidable(&global.gate(plan)?, None).iter().map(words::note).for_each(console::warn);
             new_files.push((absolute.clone(), text));
             let schema = folder.join(scaffold::SCHEMA.0);
             new_files.extend((self.force || !schema.exists()).then(|| (schema, scaffold::SCHEMA.1.to_owned())));

@@ -3,8 +3,8 @@ use std::path::PathBuf;
 use super::Global;
 use super::global::Judging;
 use crate::error::{Exit, Result};
+use crate::gate::merge;
 use crate::report::saved;
-use crate::verdict::shard;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,6 +19,6 @@ impl Args {
         // Read first, because `--out` may be one of them.
         let read = |path: &PathBuf| Ok((path.display().to_string(), saved::read(path)?));
         let reports = self.reports.iter().map(read).collect::<Result<_>>();
-        self.judging.conclude(global, || shard::merge(reports?, self.judging.strict))
+        self.judging.conclude(global, || merge::merge(reports?, self.judging.strict))
     }
 }

@@ -2,7 +2,7 @@ use super::Global;
 use super::global::{Judging, Keeping};
 use crate::config::Select;
 use crate::error::{Exit, Result};
-use crate::gate::migrate;
+use crate::gate::{Measured, migrate};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +33,7 @@ impl Args {
             let plan = global.plan()?.narrowed_to(self.scenario.as_deref())?;
             migrate::on_target(&plan, &self.from)?;
             let gate = global.gate(migrate::on_target(&plan, &self.to)?)?;
-            let (report, records) = migrate::migrate(gate, [&self.from, &self.to], &self.at)?;
+            let Measured { report, records } = migrate::migrate(gate, [&self.from, &self.to], &self.at)?;
             self.keeping.keep(&records);
             Ok(report)
         })

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Global;
 use crate::config::Select;
 use crate::error::Result;
-use crate::gate::costs;
+use crate::gate::{costs, profile};
 use crate::record::jsonl;
 use crate::report::{batching, figures};
 use crate::{files, input};
@@ -39,7 +39,7 @@ impl Args {
             global.show(&json!({ "costs_ms": costs.measured() }), &batching::of_costs(&costs, &files::shown(path)))?;
             return files::write_atomically(path, &input::batching::costs_as_csv(&costs));
         }
-        let (overview, records) = gate.profile()?;
+        let (overview, records) = profile::profile(&gate)?;
         global.show(&overview, &figures::of_profile(&overview))?;
         self.out.map_or(Ok(()), |path| jsonl::write(&path, &records))
     }

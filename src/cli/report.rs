@@ -4,8 +4,8 @@ use super::Global;
 use super::global::{json, print};
 use crate::error::Result;
 use crate::gate::history;
+use crate::report::model::Report;
 use crate::report::{self, Audience, annotations, csv, html, junit, markdown, saved};
-use crate::verdict::Report;
 use crate::{baseline, console, files};
 
 #[derive(clap::Args)]
@@ -51,17 +51,18 @@ impl Args {
             Format::Terminal => return global.show(&report, &report::of_verdict(&report, Audience::Developer)),
             Format::Json => json(&report)?,
             Format::Markdown => markdown::render(&report::of_verdict(&report, Audience::Reviewer)),
-            Format::Junit => junit::render(&report),
+            Format::Junit => junit::render(&report)?,
             Format::Csv => csv::render(&report),
             Format::Annotations => annotations::render(&report),
-            Format::Verdict => format!("{}\n", report.verdict.name()),
+            Format::Verdict => format!("{}\n", report.outcome().verdict.name()),
         })
     }
 }
 
 /// Of the report's testbed, beside the config.
 fn baseline_file(report: &Report, global: &Global) -> Option<PathBuf> {
-    let testbed = crate::config::testbed_name(global.testbed.as_ref().or(report.details.testbed.as_ref())?).ok()?;
+    let testbed =
+        crate::config::testbed_name(global.testbed.as_ref().or(report.outcome().details.testbed.as_ref())?).ok()?;
     let plan = latency_gate_core::plan::Plan { file: global.config().canonicalize().ok()?, ..Default::default() };
     Some(baseline::path(&plan, &testbed))
 }

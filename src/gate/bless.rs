@@ -1,18 +1,21 @@
 //! `bless`: the working tree becomes this testbed's baseline.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use latency_gate_core::describe::{self, CheckedValue};
+use latency_gate_core::judge::{self, Baseline, Trial};
+use latency_gate_core::note::Note;
+use latency_gate_core::observations::Runs;
 use latency_gate_core::plan::{Plan, Reference};
-use latency_gate_core::record::Record;
+use latency_gate_core::sizing;
+use latency_gate_core::stats::looks::Looks;
 
-use super::Gate;
-use super::contender::Contender;
-use crate::baseline::{self, BaselineFile, Recipe, Run};
+use super::{Gate, sides};
+use crate::baseline::{self, BaselineFile, Recipe};
 use crate::error::{Error, Result};
-use crate::measure::{CANDIDATE, Session};
-use crate::verdict::feasibility::{self, RoundSize};
-use crate::verdict::{self, Baseline, Note, Overview, Runs, Side};
+use crate::report::model::Overview;
+use crate::run::{Conditions, Run, Side};
 use crate::{console, files};
 
 /// Older runs are dropped, which keeps the file small and the machine in it recent.
@@ -33,82 +36,76 @@ pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overv
         }
         old => old?,
     };
-    let candidate = Contender::working_tree(gate)?;
+    let candidate = sides::working_tree(gate)?;
     let recipe = committed_recipe(gate, &candidate)?;
-    let require_like = |old: &Option<BaselineFile>| match old
-        .as_ref()
-        .filter(|old| append && !measures_the_same(&old.recipe, &recipe))
-    {
-        Some(_) => Err(Error::input(format!(
-            "{} is of other sources, targets or workloads, so this run cannot join it",
-            files::shown(&path)
-        ))
-        .next("run `bless` without `--append`, or check out the blessed sources")),
-        None => Ok(()),
-    };
-    require_like(&old)?;
+    if append {
+        require_like(old.as_ref(), &recipe, &path)?;
+    }
 
-    let mut session = Session::open(gate.jobs(None, &candidate)?, &gate.plan.measure, &gate.machine, true)?;
+    let mut run = gate.open(&[&candidate], Conditions { needs_probe: true, ..gate.conditions() })?;
     if append {
         // Another `bless` may have written while this one waited for the device.
         old = read_old()?;
-        require_like(&old)?;
+        require_like(old.as_ref(), &recipe, &path)?;
     }
-    let kept = old.as_ref().filter(|_| append);
-    session.run_for(gate.plan.measure.rounds)?;
-    let measured = Side { records: &session.records[CANDIDATE], graphs: &recipe.routes };
-    verdict::require_sound(&gate.plan, measured).map_err(|error| error.during("this cannot be a baseline"))?;
-    let mut runs = kept.map_or_else(Vec::new, |old| old.runs[old.runs.len().saturating_sub(MOST_RUNS - 1)..].to_vec());
-    runs.push(Run {
+    run.measure(gate.plan.measure.rounds)?;
+    judge::require_sound(&gate.plan, run.candidate())
+        .map_err(|refusal| Error::from(refusal).during("this cannot be a baseline"))?;
+    let overview = overview(gate, &run, old.as_ref());
+
+    let (mut runs, old_reason) = match old {
+        Some(old) if append => (old.runs, old.reason),
+        _ => (Vec::new(), None),
+    };
+    runs.push(baseline::Run {
         time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
         machine: gate.machine.fingerprint(),
-        probe: session.probe(),
-        devices: session.devices(),
-        records: session.records[CANDIDATE].iter().map(baseline::compact).collect(),
+        probe: run.probe(),
+        devices: run.devices(),
+        records: run.candidate().records.iter().map(baseline::compact).collect(),
     });
-
-    let old_records: Vec<Vec<Record>> = old.iter().map(|old| old.newest().records.clone()).collect();
-    let against = old.as_ref().map_or(Baseline::None, |old| Baseline::Unpaired {
-        runs: Runs { records: &old_records, graphs: &old.recipe.routes },
-        machine_change: 0.0,
-    });
-    let mut overview = gate.overview(&session, &candidate, against);
-    let round_time =
-        session.time_for(1).mul_f64(if gate.plan.reference == Reference::Replay { CHECK_ROUND_FACTOR } else { 1.0 });
-    overview
-        .notes
-        .extend(undecidable(gate, Some(round_time)).into_iter().map(|warning| Note::warning("undecidable", warning)));
-    overview.notes.extend(over_budget(&overview));
-
-    let reason = reason.or_else(|| kept?.reason.clone());
+    runs.drain(..runs.len().saturating_sub(MOST_RUNS));
+    let reason = reason.or(old_reason);
     BaselineFile { version: baseline::VERSION, testbed: gate.testbed.clone(), reason, recipe, runs }.write(&path)?;
     Ok((overview, path))
 }
 
-/// Warnings about checks that the config's limits leave no room to decide.
-pub fn undecidable(gate: &Gate, round_time: Option<Duration>) -> Vec<String> {
-    let size = |name: &str| {
-        let workload = gate.workloads.get(name)?;
-        Some(RoundSize {
-            requests: workload.requests.len(),
-            lengths: workload.shapes,
-            output_tokens: workload.output_tokens,
-        })
-    };
-    feasibility::warnings(&gate.plan, size, round_time)
+fn require_like(old: Option<&BaselineFile>, recipe: &Recipe, path: &Path) -> Result<()> {
+    if old.is_none_or(|old| measures_the_same(&old.recipe, recipe)) {
+        return Ok(());
+    }
+    let cause = format!("{} is of other sources, targets or workloads, so this run cannot join it", files::shown(path));
+    Err(Error::input(cause).next("run `bless` without `--append`, or check out the blessed sources"))
 }
 
-fn over_budget(overview: &Overview) -> Vec<Note> {
-    let note = |value: &crate::verdict::CheckedValue| {
-        let over = value.figures.candidate_ms?.value? > value.budget_ms?;
-        over.then(|| {
-            Note::warning(
-                "over_budget",
-                format!("`{}` {} is over its budget, which `bless` does not change.", value.subject, value.check),
-            )
-        })
-    };
-    overview.values.iter().filter_map(note).collect()
+/// The old figures against the new.
+fn overview(gate: &Gate, run: &Run, old: Option<&BaselineFile>) -> Overview {
+    let looks = Looks::once();
+    let alone = gate.trial(run, Baseline::None, &looks);
+    let baseline = old.map_or(Baseline::None, |old| Baseline::Unpaired {
+        runs: Runs { records: std::slice::from_ref(&old.newest().records), graphs: &old.recipe.routes },
+        machine_change: 0.0,
+    });
+    let against_old = Trial { baseline, ..alone };
+    let details = gate.with_circumstances(describe::details(&against_old), run);
+    let values = describe::values(&against_old);
+
+    let factor = if gate.plan.reference == Reference::Replay { CHECK_ROUND_FACTOR } else { 1.0 };
+    let mut notes = [gate.notes(run), describe::notes(&alone, &details)].concat();
+    notes.extend(undecidable(gate, Some(run.time_for(1).mul_f64(factor))));
+    notes.extend(values.iter().filter_map(over_budget));
+    Overview::new(values, &notes, details)
+}
+
+/// Warnings about checks that the config's limits leave no room to decide.
+pub fn undecidable(gate: &Gate, round_time: Option<Duration>) -> Vec<Note> {
+    let round_of = |name: &str| gate.workloads.get(name).map(|workload| (workload.block_size(), workload.blocks));
+    sizing::undecidable(&gate.plan, round_of, round_time)
+}
+
+fn over_budget(value: &CheckedValue) -> Option<Note> {
+    let is_over = value.figures.candidate_ms?.value? > value.budget_ms?;
+    is_over.then(|| Note::OverBudget { subject: value.subject.clone(), check: value.check.clone() })
 }
 
 fn measures_the_same(old: &Recipe, new: &Recipe) -> bool {
@@ -116,7 +113,7 @@ fn measures_the_same(old: &Recipe, new: &Recipe) -> bool {
 }
 
 /// The candidate's recipe with the commit that holds its sources.
-fn committed_recipe(gate: &Gate, candidate: &Contender) -> Result<Recipe> {
+fn committed_recipe(gate: &Gate, candidate: &Side) -> Result<Recipe> {
     let mut recipe = candidate.recipe.clone();
     let has_local_weights = recipe.targets.values().any(|pinned| pinned.weights_hash.is_some());
     if !recipe.runs_sources() && !has_local_weights {

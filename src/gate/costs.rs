@@ -5,11 +5,10 @@ use latency_gate_core::metric::Metric;
 use latency_gate_core::record;
 use latency_gate_core::stats::describe::{mean, median};
 
-use super::Gate;
-use super::contender::Contender;
+use super::{Gate, sides};
 use crate::config::Select;
 use crate::error::{Error, Result};
-use crate::measure::{CANDIDATE, Job, Session};
+use crate::run::{Job, Run};
 
 /// The gate's plan must have just the one scenario. All sizes take turns in each round, so drift is shared among them.
 pub fn costs(gate: &Gate, sizes: &[usize]) -> Result<Costs> {
@@ -21,22 +20,27 @@ pub fn costs(gate: &Gate, sizes: &[usize]) -> Result<Costs> {
         ))
         .next("use a local target, or write the costs from the server's own statistics"));
     }
-    let side = Contender::working_tree(gate)?;
+    let mut side = sides::working_tree(gate)?;
+    let mut workload = gate.workloads[&scenario.name].clone();
+    workload.load = None;
+    workload.blocks = 1;
+    workload.requests.truncate(workload.shapes);
+
+    // Each size is measured as a scenario of its own, with no batcher.
     let names: Vec<String> = sizes.iter().map(usize::to_string).collect();
-    let mut jobs = Vec::new();
-    for mut job in gate.jobs(None, &side)? {
-        job.targets.iter_mut().flatten().for_each(|entrant| entrant.batching = None);
-        job.workload.load = None;
-        job.workload.requests.truncate(job.workload.shapes);
-        for (name, &size) in names.iter().zip(sizes) {
-            job.workload.batch_size = size;
-            jobs.push(Job { scenario: name, ..job.clone() });
-        }
-    }
-    let mut session = Session::open(jobs, &gate.plan.measure, &gate.machine, false)?;
-    session.run_for(gate.plan.measure.rounds)?;
+    let requests = side.recipe.scenarios[&scenario.name].clone();
+    side.recipe.scenarios = names.iter().map(|name| (name.clone(), requests.clone())).collect();
+    side.recipe.batchers.clear();
+    let job = |(name, &batch_size): (&String, &usize)| Job {
+        scenario: name.clone(),
+        workload: workload.in_batches_of(batch_size),
+        all_straight: false,
+    };
+    let mut run = Run::open(&[&side], names.iter().zip(sizes).map(job).collect(), gate.conditions())?;
+    run.measure(gate.plan.measure.rounds)?;
+
     let cost = |name: &String| {
-        let rounds = record::by_round(session.records[CANDIDATE].iter().filter(|record| record.scenario == *name));
+        let rounds = record::by_round(run.candidate().all_of(name));
         median(&rounds.into_values().map(|round| mean(&record::pool(round, Metric::Total))).collect::<Vec<_>>())
     };
     Costs::new(sizes.iter().copied().zip(names.iter().map(cost)).collect())

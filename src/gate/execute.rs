@@ -1,26 +1,26 @@
 //! `execute`: routes run for real, to check their composition.
 
+use latency_gate_core::describe::{self, routes};
+use latency_gate_core::judge::Baseline;
 use latency_gate_core::stats::looks::Looks;
 
-use super::Gate;
-use super::contender::Contender;
+use super::{Gate, sides};
 use crate::error::{Error, Result};
-use crate::measure::{CANDIDATE, Session};
-use crate::verdict::{Baseline, Overview, Side, routes};
+use crate::report::model::Overview;
 
 /// Runs each of the plan's routes about `runs` times.
 pub fn execute(gate: &Gate, runs: usize) -> Result<Overview> {
     if gate.plan.routes.is_empty() {
         return Err(Error::input("the config has no routes").next("add one under `routes`"));
     }
-    let side = Contender::working_tree(gate)?;
-    let mut session = Session::open(gate.jobs(None, &side)?, &gate.plan.measure, &gate.machine, false)?;
+    let side = sides::working_tree(gate)?;
+    let mut run = gate.open(&[&side], gate.conditions())?;
     let rounds = gate.plan.measure.rounds;
-    let executed = session.execute(&side.recipe.routes, rounds, runs.div_ceil(rounds), gate.seed)?;
-    let mut overview = gate.overview(&session, &side, Baseline::None);
+    let executed = run.execute(rounds, runs.div_ceil(rounds), gate.seed)?;
+
     let looks = Looks::once();
-    let trial =
-        gate.trial(Side { records: &session.records[CANDIDATE], graphs: &side.recipe.routes }, Baseline::None, &looks);
-    routes::add_executed(&trial, &executed, &mut overview);
-    Ok(overview)
+    let trial = gate.trial(&run, Baseline::None, &looks);
+    let (mut details, mut notes) = gate.describe(&run, &trial);
+    notes.extend(routes::add_executed(&trial, &executed, &mut details));
+    Ok(Overview::new(describe::values(&trial), &notes, details))
 }

@@ -9,7 +9,7 @@ use latency_gate_core::stats::describe::median;
 
 use crate::baseline::BaselineFile;
 use crate::replay::Repository;
-use crate::verdict::PastBaseline;
+use crate::report::model::PastBaseline;
 
 const MOST_BASELINES: usize = 50;
 

@@ -1,17 +1,18 @@
 //! `migrate`: two live targets on one frozen request set.
 
+use std::collections::BTreeMap;
+
+use latency_gate_core::describe::migration::{self, Setting};
+use latency_gate_core::judge::Baseline;
 use latency_gate_core::metric::{Check, Metric, Statistic};
 use latency_gate_core::plan::{Plan, Turns};
-use latency_gate_core::record::Record;
 use latency_gate_core::stats::looks::{Looks, ROUNDS_TO_FAIL};
 
-use super::Gate;
-use super::contender::Contender;
-use super::decide::Contest;
+use super::{Gate, Measured, measuring, sides};
 use crate::error::{Error, Result};
-use crate::measure::Session;
-use crate::text::suggest;
-use crate::verdict::{Comparison, Report, migration};
+use crate::report::model::{Comparison, MigrationReport, Outcome, Report};
+use crate::run::Conditions;
+use crate::text::{self, suggest};
 use crate::workload::Workload;
 
 /// For a scenario that has no check of speed.
@@ -56,29 +57,27 @@ pub fn on_target(plan: &Plan, name: &str) -> Result<Plan> {
 }
 
 /// The gate's plan must be [`on_target`] `to`. `lengths` are output lengths to evaluate besides the traffic's.
-pub fn migrate(mut gate: Gate, [from, to]: [&str; 2], lengths: &[usize]) -> Result<(Report, [Vec<Record>; 2])> {
+pub fn migrate(mut gate: Gate, [from, to]: [&str; 2], lengths: &[usize]) -> Result<Measured> {
     let rounds = gate.plan.measure.rounds.max(ROUNDS_TO_FAIL).next_multiple_of(2);
     for (name, requests) in gate.plan.requests() {
         gate.workloads.insert(name, Workload::dealt(&requests, gate.plan.folder(), gate.seed, rounds)?);
     }
-    let gate = &gate;
-    let (old, new) = (Contender::of_plan(gate, &on_target(&gate.plan, from)?)?, Contender::working_tree(gate)?);
-    let mut session = Session::open(gate.jobs(Some(&old), &new)?, &gate.plan.measure, &gate.machine, false)?;
-    session.allow_other_devices();
-    session.run_for(rounds)?;
+    let old = sides::working_tree_under(&gate, &on_target(&gate.plan, from)?)?;
+    let new = sides::working_tree(&gate)?;
+    let mut run = gate.open(&[&old, &new], Conditions { allows_other_devices: true, ..gate.conditions() })?;
+    run.measure(rounds)?;
 
     let looks = Looks::once();
-    let contest = Contest::between(gate, &old, &new, &looks);
-    let trial = contest.trial(&session);
-    let mut report = Report {
-        reference: Some(Comparison::Paired),
-        ..trial.report(trial.judge(|_| true)?, gate.notes(&session, &[&old, &new]))
-    };
+    let trial = gate.trial(&run, Baseline::Paired(run.observations(0)), &looks);
+    let (details, notes) = gate.describe(&run, &trial);
+    let outcome = Outcome::new(&trial.judge_all()?, &notes, details).against(Comparison::Paired);
+    let mut migrations = BTreeMap::new();
     for (name, workload) in &gate.workloads {
         let logged: Vec<usize> = workload.requests.iter().filter_map(|request| request.logged_tokens).collect();
-        let setting = migration::Setting { targets: [from, to], logged_tokens: &logged, more_lengths: lengths };
-        report.details.migrations.extend(migration::of(&trial, name, &setting).map(|found| (name.clone(), found)));
+        let load = workload.load.as_ref().map_or("one request at a time".into(), text::load);
+        let setting = Setting { targets: [from, to], logged_tokens: &logged, more_lengths: lengths, load };
+        migrations.extend(migration::of(&trial, name, &setting).map(|found| (name.clone(), found)));
     }
-    gate.add_details(&mut report.details, &session);
-    Ok((report, std::mem::take(&mut session.records)))
+    let report = Report::Migration(MigrationReport { outcome, migrations });
+    Ok(Measured { report, records: measuring::records(&trial) })
 }

@@ -1,90 +1,116 @@
 //! `compare` and `audit`: verdicts on files, whoever wrote them.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use latency_gate_core::audit::{Audited, Auditor, Shares};
+use latency_gate_core::describe;
+use latency_gate_core::judge::{Baseline, Case, Finding, Trial, cross_check};
+use latency_gate_core::note::Note;
+use latency_gate_core::observations::{Observations, Runs};
 use latency_gate_core::plan::Plan;
-use latency_gate_core::record::Record;
+use latency_gate_core::record::{Record, Tool};
+use latency_gate_core::stats::looks::Looks;
 
 use crate::config::Select;
 use crate::error::{Error, Result};
 use crate::input::Source;
-use crate::record::import::Tool;
-use crate::record::jsonl;
 use crate::record::log::{self, Mapping};
-use crate::verdict::audit::Auditor;
-use crate::verdict::{self, CheckResult, Note, Report};
+use crate::record::{import, jsonl};
+use crate::report::model::{AuditReport, Comparison, Outcome, Report};
+use crate::report::words;
 
-fn import(tool: Tool, source: Source, plan: &Plan) -> Result<Vec<Record>> {
-    let names: Vec<&str> = plan.scenarios.iter().map(|scenario| scenario.name.as_str()).collect();
-    tool.read(source, &names, plan.scenario_meant(None).map(|scenario| scenario.name.as_str()))
-}
-
-pub fn compare(plan: Plan, files: [&Path; 2], paired: bool, seed: u64) -> Result<Report> {
+pub fn compare(mut plan: Plan, [baseline, candidate]: [&Path; 2], paired: bool, seed: u64) -> Result<Report> {
     plan.require_checks()?;
-    let mut tools = Vec::new();
-    let mut read = |path| {
-        let source = Source::open(path)?;
-        tools.push(Tool::of(&source));
-        match tools[tools.len() - 1] {
-            Some(tool) => import(tool, source, &plan),
-            None => jsonl::read(source),
-        }
+    let (baseline_tool, before) = read(baseline, &plan)?;
+    let (candidate_tool, after) = read(candidate, &plan)?;
+    let tools: Vec<Tool> = baseline_tool.into_iter().chain(candidate_tool).collect();
+    let beyond = set_aside(&mut plan, &tools)?;
+
+    let (graphs, looks) = (plan.graphs(), Looks::once());
+    let (baseline, comparison) = if paired {
+        (Baseline::Paired(Observations { records: &before, graphs: &graphs }), Comparison::Paired)
+    } else {
+        let runs = Runs { records: std::slice::from_ref(&before), graphs: &graphs };
+        (Baseline::Unpaired { runs, machine_change: 0.0 }, Comparison::Unpaired)
     };
-    let (baseline, candidate) = (read(files[0])?, read(files[1])?);
-    let mut report = within_reach(plan, &tools, |plan| verdict::compare(plan, baseline, &candidate, paired, seed))?;
-    if tools[0] != tools[1] {
-        let message = "The two files are of different tools, whose clocks start and stop at other points.";
-        report.notes.push(Note::warning("different_tools", message));
+    let trial = Trial::new(&plan, baseline, Observations { records: &after, graphs: &graphs }, &looks, seed);
+    let mut cases = trial.judge_all()?;
+    for case in &mut cases {
+        // A live run would move to request turns here, and a file cannot.
+        let disagreement = trial.pair_in_turns().and_then(|pair| cross_check::disagreement(pair, &case.subject));
+        case.findings.extend(disagreement.map(|_| Finding::TurnsDisagree));
     }
-    Ok(report)
+    cases.extend(beyond);
+
+    let details = describe::details(&trial);
+    let named: BTreeSet<&str> = before.iter().chain(&after).map(|record| record.scenario.as_str()).collect();
+    let unknown = named.into_iter().filter(|name| plan.scenario(name).is_none());
+    let mut notes: Vec<Note> = unknown.map(|name| Note::ScenarioUnknown { scenario: name.into() }).collect();
+    notes.extend(describe::notes(&trial, &details));
+    notes.extend(tools.into_iter().map(|tool| Note::Imported { tool, lines_are_places: false }));
+    if baseline_tool != candidate_tool {
+        notes.push(Note::DifferentTools);
+    }
+    Ok(Report::of_check(Outcome::new(&cases, &notes, details).against(comparison), None))
 }
 
 /// A log is never held in memory whole.
-pub fn audit(plan: Plan, file: &Path, mappings: &[Mapping], window_ms: Option<f64>) -> Result<Report> {
+pub fn audit(mut plan: Plan, file: &Path, mappings: &[Mapping], window_ms: Option<f64>) -> Result<Report> {
     let source = Source::open(file)?;
-    let tool = Tool::of(&source).filter(|_| mappings.is_empty());
-    within_reach(plan, &[tool], |plan| {
-        let mut auditor = Auditor::new(plan, window_ms)?;
-        let is_ours =
-            source.is_json() && source.has_key("scenario") && (source.has_key("gaps_ms") || source.has_key("round"));
-        match tool {
-            Some(tool) => {
-                import(tool, source, plan)?.iter().try_for_each(|record| auditor.add(record.request + 1, record))
-            }
-            None if is_ours && mappings.is_empty() && !log::has_own_outcomes(&source) => {
-                jsonl::stream(source, |line, record| auditor.add(line, &record))
-            }
-            None => log::stream(source, mappings, |line, record| auditor.add(line, &record)),
-        }?;
-        auditor.finish().map_err(|error| error.during(file.display()))
+    let tool = if mappings.is_empty() { import::tool_of(&source) } else { None };
+    let beyond = set_aside(&mut plan, tool.as_slice())?;
+
+    let mut auditor = Auditor::new(&plan, window_ms)?;
+    let mut add = |line: usize, record: Record| {
+        let scenario = if record.scenario.is_empty() { &plan.scenario_meant(None)?.name } else { &record.scenario };
+        Ok(auditor.add(scenario, line, &record)?)
+    };
+    match tool {
+        Some(tool) => imported(tool, source, &plan)?.into_iter().try_for_each(|record| add(record.request + 1, record)),
+        None if mappings.is_empty() && holds_records(&source) => jsonl::stream(source, add),
+        None => log::stream(source, mappings, add),
+    }?;
+    let audited = auditor.finish(Shares::Bounded).map_err(|refusal| Error::from(refusal).during(file.display()));
+    let Audited { mut cases, mut notes, details, audits } = audited?;
+    cases.extend(beyond);
+    notes.extend(tool.map(|tool| Note::Imported { tool, lines_are_places: true }));
+    Ok(Report::Audit(AuditReport { outcome: Outcome::new(&cases, &notes, details), audits }))
+}
+
+fn holds_records(source: &Source) -> bool {
+    let has_our_keys = source.has_key("scenario") && (source.has_key("gaps_ms") || source.has_key("round"));
+    source.is_json() && has_our_keys && !log::has_own_outcomes(source)
+}
+
+fn read(file: &Path, plan: &Plan) -> Result<(Option<Tool>, Vec<Record>)> {
+    let source = Source::open(file)?;
+    Ok(match import::tool_of(&source) {
+        Some(tool) => (Some(tool), imported(tool, source, plan)?),
+        None => (None, jsonl::read(source)?),
     })
 }
 
-/// Judges the checks that the tools' files can support, and lists the others as undecided.
-fn within_reach(mut plan: Plan, tools: &[Option<Tool>], judge: impl FnOnce(&Plan) -> Result<Report>) -> Result<Report> {
-    let mut tools: Vec<Tool> = tools.iter().copied().flatten().collect();
-    tools.dedup();
+fn imported(tool: Tool, source: Source, plan: &Plan) -> Result<Vec<Record>> {
+    let names: Vec<&str> = plan.scenarios.iter().map(|scenario| scenario.name.as_str()).collect();
+    import::read(tool, source, &names, plan.scenario_meant(None).map(|scenario| scenario.name.as_str()))
+}
+
+/// Takes the checks that the tools' files cannot support out of the plan, and gives them as undecided cases.
+fn set_aside(plan: &mut Plan, tools: &[Tool]) -> Result<Vec<Case>> {
     let mut beyond = Vec::new();
     for (subject, checks) in plan.subjects_mut() {
         checks.retain(|check| {
-            let why = tools.iter().find_map(|tool| tool.cannot_give(check.name.metric));
-            beyond.extend(why.map(|why| CheckResult {
-                line: check.line,
-                ..CheckResult::undecided(subject, &check.name.to_string(), why)
-            }));
-            why.is_none()
+            let metric = check.name.metric;
+            let Some(&tool) = tools.iter().find(|tool| !tool.gives(metric)) else { return true };
+            beyond.push(Case::unmeasured(subject, check, Finding::BeyondTool { tool, metric }));
+            false
         });
     }
-    if let Some(CheckResult { reason: Some(why), .. }) = beyond.first().filter(|_| plan.require_checks().is_err()) {
-        return Err(Error::measure(format!("no check can be judged: {why}")).next("add a check of `ttft` or `tpot`"));
+    match beyond.first().and_then(words::reason) {
+        Some(why) if plan.require_checks().is_err() => {
+            Err(Error::measure(format!("no check can be judged: {why}")).next("add a check of `ttft` or `tpot`"))
+        }
+        _ => Ok(beyond),
     }
-    let mut report = judge(&plan)?;
-    report.checks.extend(beyond);
-    report.verdict = verdict::worst(&report.checks);
-    let order =
-        if report.details.audits.is_empty() { "" } else { " A line is a request's place in the order of starts." };
-    let imported =
-        |tool: &Tool| Note::info("imported", format!("Read as {}'s results. {}.{order}", tool.name(), tool.caveat()));
-    report.notes.extend(tools.iter().map(imported));
-    Ok(report)
 }

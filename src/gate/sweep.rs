@@ -2,17 +2,18 @@
 
 use std::time::{Duration, Instant};
 
+use latency_gate_core::note::Note;
 use latency_gate_core::plan::{Arrivals, Load, MOST_REQUESTS, Requests};
+use latency_gate_core::sweep::{self, Search, Step};
 
-use super::Gate;
-use super::contender::Contender;
+use super::{Gate, sides};
 use crate::config::Select;
 use crate::console;
 use crate::error::{Error, Result};
-use crate::measure::{CANDIDATE, Session};
+use crate::report::model::{Outcome, Report, Sweep, SweepReport};
+use crate::report::words;
+use crate::run::{Job, Run};
 use crate::text::per_second;
-use crate::verdict::Report;
-use crate::verdict::sweep::{self, Search, Step};
 use crate::workload::Workload;
 
 pub struct Options {
@@ -28,47 +29,49 @@ pub fn sweep(gate: &Gate, options: &Options) -> Result<Report> {
     let scenario = gate.plan.scenario_meant(None)?;
     let (least_requests, started) = (sweep::requests_needed(scenario)?, Instant::now());
     let requests = scenario.requests.as_ref().ok_or_else(|| Error::input("the scenario has no requests"))?;
-    let side = Contender::working_tree(gate)?;
-    let own = requests.load.clone().unwrap_or(Load { arrivals: None, concurrency: None });
+    let side = sides::working_tree(gate)?;
     // A fresh start for each step, so that no queue is left over from the last.
     let measure = |load: Load, count: usize| {
-        let mut jobs = gate.jobs(None, &side)?;
-        for job in &mut jobs {
-            // The scenario's own load is replaced last, since its trace may give the prompts.
-            let requests = Requests { count: Some(count.min(MOST_REQUESTS)), ..requests.clone() };
-            job.workload = Workload::new(&requests, gate.plan.folder(), gate.seed)?;
-            job.workload.load = Some(load.clone());
-        }
-        let mut session = Session::open(jobs, &gate.plan.measure, &gate.machine, false)?;
-        session.round(None).map(|()| session)
+        // The scenario's own load is replaced last, since its trace may give the prompts.
+        let requests = Requests { count: Some(count.min(MOST_REQUESTS)), ..requests.clone() };
+        let mut workload = Workload::new(&requests, gate.plan.folder(), gate.seed)?;
+        workload.load = Some(load);
+        let job = Job { scenario: scenario.name.clone(), workload, all_straight: true };
+        let mut run = Run::open(&[&side], vec![job], gate.conditions())?;
+        run.add_round(None).map(|()| run)
     };
     let first = match options.from {
         Some(rate) => rate,
-        None => sweep::first_rate(&measure(Load { arrivals: None, concurrency: Some(1) }, 4)?.records[CANDIDATE])?,
+        None => sweep::first_rate(measure(Load { arrivals: None, concurrency: Some(1) }, 4)?.candidate().records)?,
     };
+
     let mut search = Search::new(first, options.to);
     while let Some(rate) = search.next_rate(started.elapsed() >= gate.plan.measure.time_limit) {
-        let arrivals = if let Some(Arrivals::Constant(_)) = own.arrivals {
-            Arrivals::Constant(rate)
-        } else {
-            Arrivals::Poisson(rate)
-        };
-        let load = Load { arrivals: Some(arrivals), concurrency: own.concurrency.filter(|_| own.can_queue()) };
-        let session = measure(load, ((rate * options.duration.as_secs_f64()) as usize).max(least_requests))?;
+        let count = ((rate * options.duration.as_secs_f64()) as usize).max(least_requests);
+        let run = measure(at_rate(requests.load.as_ref(), rate), count)?;
         if search.is_new() {
-            sweep::require_an_answer(&session.records[CANDIDATE])?;
+            sweep::require_an_answer(run.candidate().records)?;
         }
-        let (step, mut report) = Step::judge(&gate.plan, rate, &session.records[CANDIDATE])?;
-        console::status(
-            "Measured",
-            format!("{}: {}", per_second(rate), step.shortfall.as_deref().unwrap_or("within the budgets")),
-        );
+        let mut step = Step::judge(&gate.plan, scenario, rate, run.candidate().records)?;
+        let outcome = step.shortfall.as_ref().map_or("within the budgets".into(), words::shortfall);
+        console::status("Measured", format!("{}: {outcome}", per_second(rate)));
         // A sweep makes its own arrivals.
-        report.notes.extend(gate.notes(&session, &[&side]).into_iter().filter(|note| note.kind != "trace_sampled"));
-        gate.add_details(&mut report.details, &session);
-        search.add(step, report);
+        step.notes.extend(gate.notes(&run).into_iter().filter(|note| !matches!(note, Note::TraceSampled { .. })));
+        step.details = gate.with_circumstances(step.details, &run);
+        search.add(step);
     }
-    let mut report = search.into_report(&scenario.name);
-    report.details.seconds = Some(started.elapsed().as_secs_f64());
-    Ok(report)
+
+    let Step { cases, notes, mut details, .. } = search.answer();
+    details.seconds = Some(started.elapsed().as_secs_f64());
+    let sweeps = [(scenario.name.clone(), Sweep::from(&search))].into();
+    Ok(Report::Sweep(SweepReport { outcome: Outcome::new(&cases, &notes, details), sweeps }))
+}
+
+/// The scenario's own load, as far as it fits another rate.
+fn at_rate(own: Option<&Load>, rate: f64) -> Load {
+    let arrivals = match own.and_then(|own| own.arrivals.as_ref()) {
+        Some(Arrivals::Constant(_)) => Arrivals::Constant(rate),
+        _ => Arrivals::Poisson(rate),
+    };
+    Load { arrivals: Some(arrivals), concurrency: own.filter(|own| own.can_queue()).and_then(|own| own.concurrency) }
 }

@@ -156,9 +156,11 @@ fn next_page_query(headers: &HeaderMap) -> Option<&str> {
 fn retry_after(status: u16, headers: &HeaderMap, message: &str) -> Option<Duration> {
     let number = |name| headers.get(name)?.to_str().ok()?.trim().parse::<u64>().ok();
     let asked = number("retry-after").map(Duration::from_secs);
-    let until_reset = number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0)).map(|reset| {
-        Duration::from_secs(reset).saturating_sub(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
-    });
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let until_reset = match (number("x-ratelimit-remaining"), number("x-ratelimit-reset")) {
+        (Some(0), Some(reset)) => Some(Duration::from_secs(reset).saturating_sub(now)),
+        _ => None,
+    };
     match status {
         500.. => asked.or(Some(Duration::ZERO)),
         403 | 429 => asked

@@ -1,15 +1,13 @@
 //! One comment for each gate on a pull request, edited in place.
 
-use serde_json::{Value, json};
+use latency_gate_core::judge::Verdict;
 
 use super::Thread;
-use super::api::{Answer, Api, Request};
+use super::api::Answer;
+use super::forge::{Edit, Forge, Posted};
 use crate::replay::is_commit_id;
+use crate::report::model::{Report, WordedNote};
 use crate::report::{self, Audience, markdown};
-use crate::verdict::{Note, Report, Verdict};
-
-/// Whose comments a workflow's own token writes. Such a token may not ask who it is.
-const WORKFLOW_AUTHOR: &str = "github-actions[bot]";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum When {
@@ -21,8 +19,6 @@ pub enum When {
 }
 
 pub struct Comment<'a> {
-    /// As `owner/name`.
-    pub repository: &'a str,
     /// Tells the gates of one repository apart.
     pub key: &'a str,
     pub author: Option<&'a str>,
@@ -30,6 +26,7 @@ pub struct Comment<'a> {
     pub report: &'a Report,
 }
 
+#[derive(Debug, PartialEq)]
 pub enum Outcome {
     Created(u64),
     Updated(u64),
@@ -39,40 +36,31 @@ pub enum Outcome {
 }
 
 impl Comment<'_> {
-    /// Every try lists the comments first, so a comment that was created despite an error is found and not repeated.
-    pub fn post(&self, api: &Api, thread: &Thread) -> Answer<Outcome> {
-        let repository = self.repository;
-        api.with_retries(|| {
-            let author = self.author(api)?;
-            let Some(number) = self.pull_request(api, thread)? else { return Ok(Outcome::Outdated) };
-            let comments = format!("/repos/{repository}/issues/{number}/comments");
-            let marker = self.marker();
-            let is_ours = |comment: &&Value| {
-                // Anyone can paste the marker.
-                comment["body"].as_str().is_some_and(|body| body.starts_with(&marker))
-                    && comment["user"]["login"].as_str().is_some_and(|login| login.eq_ignore_ascii_case(&author))
-            };
-            let existing = api
-                .list(&format!("{comments}?per_page=100"))?
-                .iter()
-                .find(is_ours)
-                .and_then(|comment| comment["id"].as_u64());
-            let body = json!({ "body": self.body(thread) });
-            if let Some(id) = existing {
-                match api.send(Request::Patch(&body), &format!("/repos/{repository}/issues/comments/{id}")) {
-                    Err(fault) if fault.status == Some(404) => {}
-                    answer => return answer.map(|_| Outcome::Updated(number)),
-                }
-            }
-            if self.when != When::Always && !self.needs_attention() {
-                return Ok(Outcome::NothingToSay);
-            }
-            api.send(Request::Post(&body), &comments).map(|_| Outcome::Created(number))
-        })
+    /// It lists the comments first, so another try finds one that was created despite an error.
+    pub fn post(&self, forge: &dyn Forge, thread: &Thread) -> Answer<Outcome> {
+        let author = match self.author {
+            Some(author) => author.to_owned(),
+            None => forge.author()?,
+        };
+        let Some(number) = forge.pull_request(thread)? else { return Ok(Outcome::Outdated) };
+        let (marker, body) = (self.marker(), self.body(thread));
+        // Anyone can paste the marker.
+        let is_ours = |posted: &Posted| posted.body.starts_with(&marker) && posted.author.eq_ignore_ascii_case(&author);
+        if let Some(existing) = forge.comments(number)?.into_iter().find(is_ours)
+            && forge.update(existing.id, &body)? == Edit::Made
+        {
+            return Ok(Outcome::Updated(number));
+        }
+        if self.when != When::Always && !self.needs_attention() {
+            return Ok(Outcome::NothingToSay);
+        }
+        forge.create(number, &body)?;
+        Ok(Outcome::Created(number))
     }
 
     fn needs_attention(&self) -> bool {
-        self.report.verdict >= Verdict::Regression || self.report.notes.iter().any(Note::changes_rules)
+        let outcome = self.report.outcome();
+        outcome.verdict >= Verdict::Regression || outcome.notes.iter().any(WordedNote::changes_rules)
     }
 
     fn marker(&self) -> String {
@@ -88,44 +76,66 @@ impl Comment<'_> {
         let report = markdown::render(&report::of_verdict(self.report, Audience::Reviewer));
         format!("{}{report}\n<sub>latency gate <code>{}</code>{commit}</sub>\n", self.marker(), self.key)
     }
-
-    fn author(&self, api: &Api) -> Answer<String> {
-        if let Some(author) = self.author {
-            return Ok(author.to_owned());
-        }
-        match api.send(Request::Get, "/user") {
-            Err(fault) if fault.is_refusal() => Ok(WORKFLOW_AUTHOR.into()),
-            answer => Ok(answer?["login"].as_str().unwrap_or(WORKFLOW_AUTHOR).into()),
-        }
-    }
-
-    /// The pull request's number, if its head is still the commit that was measured.
-    fn pull_request(&self, api: &Api, thread: &Thread) -> Answer<Option<u64>> {
-        let pulls = format!("/repos/{}/pulls", self.repository);
-        match thread {
-            Thread::Number { number, head: None } => Ok(Some(*number)),
-            Thread::Number { number, head: Some(head) } => match api.send(Request::Get, &format!("{pulls}/{number}")) {
-                // A token for issues alone may comment without seeing the pull request.
-                Err(fault) if fault.is_refusal() => Ok(Some(*number)),
-                answer => Ok(answer?["head"]["sha"].as_str().is_none_or(|now| now == head).then_some(*number)),
-            },
-            // Nothing in the report is believed: it comes from the pull request's own run.
-            Thread::Branch { repository, branch, head } => {
-                let owner = repository.split('/').next().unwrap_or_default();
-                let open = api.list(&format!(
-                    "{pulls}?state=open&per_page=100&head={}",
-                    percent_encoded(&format!("{owner}:{branch}"))
-                ))?;
-                let is_measured =
-                    |pull: &&Value| pull["head"]["sha"] == **head && pull["head"]["repo"]["full_name"] == **repository;
-                Ok(open.iter().find(is_measured).and_then(|pull| pull["number"].as_u64()))
-            }
-        }
-    }
 }
 
-fn percent_encoded(text: &str) -> String {
-    text.bytes()
-        .map(|byte| if byte.is_ascii_alphanumeric() { char::from(byte).to_string() } else { format!("%{byte:02X}") })
-        .collect()
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Scripted {
+        comments: RefCell<Vec<Posted>>,
+        has_moved_on: bool,
+    }
+
+    impl Forge for Scripted {
+        fn author(&self) -> Answer<String> {
+            Ok("gate".into())
+        }
+
+        fn pull_request(&self, _: &Thread) -> Answer<Option<u64>> {
+            Ok((!self.has_moved_on).then_some(7))
+        }
+
+        fn comments(&self, _: u64) -> Answer<Vec<Posted>> {
+            Ok(self.comments.borrow().clone())
+        }
+
+        fn create(&self, _: u64, body: &str) -> Answer<()> {
+            let mut comments = self.comments.borrow_mut();
+            let id = comments.len() as u64;
+            comments.push(Posted { id, author: "gate".into(), body: body.into() });
+            Ok(())
+        }
+
+        fn update(&self, id: u64, body: &str) -> Answer<Edit> {
+            self.comments.borrow_mut()[id as usize].body = body.into();
+            Ok(Edit::Made)
+        }
+    }
+
+    fn post(forge: &Scripted, error: &str) -> Outcome {
+        let report = Report::of_error(error.into());
+        let comment = Comment { key: "default", author: None, when: When::Regression, report: &report };
+        comment.post(forge, &Thread::Number { number: 7, head: None }).unwrap()
+    }
+
+    #[test]
+    fn the_gate_keeps_one_comment_and_leaves_a_copy_of_it_alone() {
+        let forge = Scripted::default();
+        let copy = Posted { id: 0, author: "someone".into(), body: "<!-- latency-gate: default -->\n".into() };
+        forge.comments.borrow_mut().push(copy.clone());
+        assert_eq!([post(&forge, "first"), post(&forge, "second")], [Outcome::Created(7), Outcome::Updated(7)]);
+        let comments = forge.comments.into_inner();
+        assert!(comments.len() == 2 && comments[0].body == copy.body && comments[1].body.contains("second"));
+    }
+
+    #[test]
+    fn an_outdated_run_says_nothing() {
+        let forge = Scripted { has_moved_on: true, ..Scripted::default() };
+        assert_eq!(post(&forge, "late"), Outcome::Outdated);
+        assert!(forge.comments.into_inner().is_empty());
+    }
 }

@@ -3,6 +3,8 @@
 mod api;
 pub mod comment;
 mod event;
+mod forge;
 
 pub use api::Api;
 pub use event::{Event, Thread};
+pub use forge::GitHub;

@@ -2,7 +2,7 @@
 //!
 //! Timings are never evidence: dropping rounds for being slow would drop real stalls too.
 
-use serde::Serialize;
+use latency_gate_core::note::{Concern, Disturbance};
 use sysinfo::System;
 
 use super::{Cores, Facts, Machine};
@@ -16,16 +16,16 @@ const SWAPPED_PAGES: u64 = 2_500;
 /// Counters to compare before and after a round, taken while none of the gate's workers runs.
 #[derive(Debug, Clone, Default)]
 pub struct Reading {
-    cpu_ticks: u64,
-    stolen_ticks: u64,
-    pages_swapped_in: u64,
-    thermal_events: u64,
-    gpu_throttling: Option<&'static str>,
-    gpu_processes: usize,
+    pub cpu_ticks: u64,
+    pub stolen_ticks: u64,
+    pub pages_swapped_in: u64,
+    pub thermal_events: u64,
+    pub gpu_throttling: Option<&'static str>,
+    pub gpu_processes: usize,
 }
 
 impl Reading {
-    pub fn take(machine: &Machine) -> Self {
+    pub(super) fn take(machine: &Machine) -> Self {
         let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
         let numbers_after = |text: &str, label: &str| -> Vec<u64> {
             let line = text.lines().find_map(|line| line.strip_prefix(label)).unwrap_or_default();
@@ -44,41 +44,30 @@ impl Reading {
     }
 
     /// What happened between this reading and a later one, if anything did.
-    pub fn disturbance_until(&self, later: &Self) -> Option<String> {
+    pub fn disturbance_until(&self, later: &Self) -> Option<Disturbance> {
         let ticks = later.cpu_ticks.saturating_sub(self.cpu_ticks);
-        let stolen = later.stolen_ticks.saturating_sub(self.stolen_ticks) as f64 / ticks.max(LEAST_TICKS) as f64;
-        if let Some(reason) = later.gpu_throttling.filter(|_| self.gpu_throttling.is_none()) {
-            Some(format!("the GPU began to throttle ({reason})"))
+        let share = later.stolen_ticks.saturating_sub(self.stolen_ticks) as f64 / ticks.max(LEAST_TICKS) as f64;
+        if let (None, Some(reason)) = (self.gpu_throttling, later.gpu_throttling) {
+            Some(Disturbance::GpuThrottled(reason))
         } else if later.gpu_processes != self.gpu_processes {
-            Some("another process came to or left the GPU".into())
+            Some(Disturbance::GpuShared)
         } else if later.thermal_events > self.thermal_events {
-            Some("the CPU was throttled for heat".into())
+            Some(Disturbance::CpuThrottled)
         } else if later.pages_swapped_in > self.pages_swapped_in + SWAPPED_PAGES {
-            Some("memory was swapped".into())
+            Some(Disturbance::Swapped)
         } else {
-            (stolen > STOLEN_SHARE).then(|| format!("the hypervisor took {:.0}% of the CPU", stolen * 100.0))
+            (share > STOLEN_SHARE).then_some(Disturbance::Stolen { share })
         }
     }
 }
 
-/// What `doctor` says.
-#[derive(Serialize)]
-pub struct Diagnosis {
-    pub testbed: String,
-    pub machine: Facts,
-    pub health: Facts,
-    pub concerns: Vec<String>,
-}
-
-/// What changes from minute to minute.
-pub fn state(machine: &Machine) -> Facts {
+pub(super) fn state(machine: &Machine) -> Facts {
     let mut facts = Facts::from([("load".into(), format!("{:.2}", System::load_average().one))]);
     facts.extend(machine.gpu.iter().flat_map(|gpu| gpu.state()));
     facts
 }
 
-/// What would make timings noisier than they need be, each with its remedy.
-pub fn concerns(machine: &Machine) -> Vec<String> {
+pub(super) fn concerns(machine: &Machine) -> Vec<Concern> {
     let mut concerns = Vec::new();
     let load = System::load_average().one;
     // The average also remembers the gate's own builds, so something else must be running now.
@@ -86,22 +75,15 @@ pub fn concerns(machine: &Machine) -> Vec<String> {
         .ok()
         .and_then(|text| text.split([' ', '/']).nth(3)?.parse::<usize>().ok());
     if load > 0.75 * Cores::available() as f64 && running.is_none_or(|count| count > 1) {
-        concerns.push(format!(
-            "The load is {load:.1} on {} cores; stop other work for a quicker verdict.",
-            Cores::available()
-        ));
+        concerns.push(Concern::Busy { load, cores: Cores::available() });
     }
-    if let Some(governor) = machine.fingerprint().get("governor").filter(|governor| *governor != "performance") {
-        concerns.push(format!(
-            "The CPU governor is `{governor}`; `cpupower frequency-set -g performance` steadies the clock."
-        ));
+    if let Some(governor) = machine.fingerprint().remove("governor").filter(|governor| governor != "performance") {
+        concerns.push(Concern::Governor(governor));
     }
     if let Some(gpu) = &machine.gpu {
-        concerns.extend(
-            gpu.throttling().map(|reason| format!("The GPU is throttled ({reason}); check its cooling and power.")),
-        );
-        if let count @ 1.. = gpu.processes() {
-            concerns.push(format!("The GPU runs {count} other process(es); give the gate the GPU to itself."));
+        concerns.extend(gpu.throttling().map(Concern::GpuThrottled));
+        if let processes @ 1.. = gpu.processes() {
+            concerns.push(Concern::GpuShared { processes });
         }
     }
     concerns
@@ -118,14 +100,14 @@ mod tests {
         assert_eq!(quiet.disturbance_until(&later), None);
         let hot = Reading { gpu_throttling: Some("power brake"), ..later.clone() };
         assert_eq!(hot.disturbance_until(&hot), None);
-        for (reading, word) in [
-            (hot, "power brake"),
-            (Reading { gpu_processes: 2, ..later.clone() }, "another process"),
-            (Reading { thermal_events: 1, ..later.clone() }, "heat"),
-            (Reading { pages_swapped_in: 10_000, ..later.clone() }, "swapped"),
-            (Reading { stolen_ticks: 300, ..later }, "30%"),
+        for (reading, cause) in [
+            (hot, Disturbance::GpuThrottled("power brake")),
+            (Reading { gpu_processes: 2, ..later.clone() }, Disturbance::GpuShared),
+            (Reading { thermal_events: 1, ..later.clone() }, Disturbance::CpuThrottled),
+            (Reading { pages_swapped_in: 10_000, ..later.clone() }, Disturbance::Swapped),
+            (Reading { stolen_ticks: 300, ..later }, Disturbance::Stolen { share: 0.3 }),
         ] {
-            assert!(quiet.disturbance_until(&reading).unwrap().contains(word), "{word}");
+            assert_eq!(quiet.disturbance_until(&reading), Some(cause));
         }
     }
 }

@@ -3,14 +3,17 @@
 mod cores;
 mod gpu;
 pub mod health;
+mod host;
 pub mod probe;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::PathBuf;
 
 pub use cores::Cores;
 pub use gpu::Gpu;
+pub use host::{Host, Memory};
+use latency_gate_core::note::Difference;
 use sysinfo::{CpuRefreshKind, System};
 
 use crate::error::Result;
@@ -65,8 +68,7 @@ impl Machine {
         facts
     }
 
-    /// Waits until no other gate measures on this device, and keeps others out while the file is open.
-    pub fn lock(&self) -> Result<File> {
+    fn lock(&self) -> Result<File> {
         let device = self.gpu.as_ref().map_or("cpu".into(), |gpu| slug(&gpu.id()));
         // Not TMPDIR, which differs between the runners of one machine.
         let folder = std::env::var_os("LATENCY_GATE_LOCK_DIR").map_or(PathBuf::from("/tmp"), PathBuf::from);
@@ -77,20 +79,11 @@ impl Machine {
     }
 }
 
-/// What a new process could use without swapping or meeting its container's limit.
-pub fn available_memory_bytes() -> u64 {
-    let mut system = System::new();
-    system.refresh_memory();
-    let in_container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
-    system.available_memory().min(in_container)
-}
-
-/// The facts that differ, as "name: old -> new".
-pub fn differences(old: &Facts, new: &Facts) -> Vec<String> {
-    let names: std::collections::BTreeSet<&String> = old.keys().chain(new.keys()).collect();
-    let shown = |facts: &Facts, name: &String| facts.get(name).cloned().unwrap_or("none".into());
-    let changed = names.into_iter().filter(|name| old.get(*name) != new.get(*name));
-    changed.map(|name| format!("{name}: {} -> {}", shown(old, name), shown(new, name))).collect()
+pub fn differences(old: &Facts, new: &Facts) -> Vec<Difference> {
+    let names: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
+    let of =
+        |name: &String| Difference { name: name.clone(), before: old.get(name).cloned(), now: new.get(name).cloned() };
+    names.into_iter().map(of).filter(|fact| fact.before != fact.now).collect()
 }
 
 fn slug(name: &str) -> String {
@@ -116,6 +109,8 @@ mod tests {
             &facts(&[("cpu", "x"), ("driver", "1"), ("os", "a")]),
             &facts(&[("cpu", "x"), ("driver", "2")]),
         );
-        assert_eq!(found, ["driver: 1 -> 2", "os: a -> none"]);
+        let found: Vec<_> =
+            found.iter().map(|fact| (&*fact.name, fact.before.as_deref(), fact.now.as_deref())).collect();
+        assert_eq!(found, [("driver", Some("1"), Some("2")), ("os", Some("a"), None)]);
     }
 }

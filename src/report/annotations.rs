@@ -1,25 +1,28 @@
 //! Workflow commands that mark the config's failed lines in a pull request.
 
+use latency_gate_core::judge::Verdict;
+
 use super::findings;
+use super::model::{CheckResult, Report};
 use crate::text::{printable, shortened};
-use crate::verdict::{CheckResult, Report, Verdict};
 
 /// The runner keeps ten of each level, and cuts a message at 4,096 characters.
 const MOST_OF_A_LEVEL: usize = 10;
 const LONGEST_MESSAGE: usize = 4_000;
 
 pub fn render(report: &Report) -> String {
+    let outcome = report.outcome();
     let of_check = |level, check: &CheckResult| {
         let place =
-            report.config.as_ref().zip(check.line).map(|(file, line)| format!(",file={},line={line}", property(file)));
+            outcome.config.as_ref().zip(check.line).map(|(file, line)| format!(",file={},line={line}", property(file)));
         Some(command(level, &place.unwrap_or_default(), &findings::explained(check)?))
     };
     let (failed, others): (Vec<_>, Vec<_>) =
-        report.checks.iter().partition(|check| check.verdict == Verdict::Regression);
-    let errors = report.error.iter().map(|error| command("error", "", error));
+        outcome.checks.iter().partition(|check| check.verdict == Verdict::Regression);
+    let errors = report.error().into_iter().map(|error| command("error", "", error));
     let errors = errors.chain(failed.into_iter().filter_map(|check| of_check("error", check)));
     let warnings =
-        report.notes.iter().filter(|note| note.changes_rules()).map(|note| command("warning", "", &note.message));
+        outcome.notes.iter().filter(|note| note.changes_rules()).map(|note| command("warning", "", &note.message));
     let warnings = warnings.chain(others.into_iter().filter_map(|check| of_check("warning", check)));
     errors.take(MOST_OF_A_LEVEL).chain(warnings.take(MOST_OF_A_LEVEL)).collect()
 }

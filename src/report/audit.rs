@@ -1,14 +1,15 @@
 //! A log's worst requests and its trend.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
+
+use latency_gate_core::audit::{Audit, Window, Worst};
 
 use super::document::Block;
 use crate::text::{count, milliseconds, moment, per_second, share};
-use crate::verdict::Details;
-use crate::verdict::audit::{Audit, Window, Worst};
 
-pub fn blocks(details: &Details) -> Vec<Block> {
-    details.audits.iter().flat_map(|(scenario, audit)| of_scenario(scenario, audit)).collect()
+pub fn blocks(audits: &BTreeMap<String, Audit>) -> Vec<Block> {
+    audits.iter().flat_map(|(scenario, audit)| of_scenario(scenario, audit)).collect()
 }
 
 fn of_scenario(scenario: &str, audit: &Audit) -> [Block; 4] {

@@ -3,10 +3,10 @@
 use latency_gate_core::batching::Costs;
 use latency_gate_core::batching::simulate::Figures;
 use latency_gate_core::batching::tune::{Trial, Tuning};
+use latency_gate_core::judge::Verdict;
 
 use super::document::{Block, Item, Row};
 use crate::text::{count, milliseconds, or_absent, per_second};
-use crate::verdict::Verdict;
 
 const LIMITS: [&str; 2] = [
     "These figures are simulated, and decide no verdict. Instances are taken not to slow each other.",

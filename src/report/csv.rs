@@ -1,9 +1,10 @@
 //! A row for each check, for spreadsheets.
 
+use latency_gate_core::judge::Verdict;
 use latency_gate_core::stats::Estimate;
 
+use super::model::{CheckResult, Report, Shown};
 use crate::text::printable;
-use crate::verdict::{CheckResult, Report};
 
 const TITLES: [&str; 12] = [
     "subject",
@@ -21,11 +22,10 @@ const TITLES: [&str; 12] = [
 ];
 
 pub fn render(report: &Report) -> String {
-    let failed = report
-        .error
-        .iter()
-        .map(|error| CheckResult { verdict: report.verdict, ..CheckResult::undecided("", "", error) });
-    let rows = failed.collect::<Vec<_>>().iter().chain(&report.checks).map(row).collect::<Vec<_>>();
+    let failed =
+        |error: &str| CheckResult { verdict: Verdict::Error, reason: Some(error.into()), ..CheckResult::default() };
+    let error = report.error().map(failed);
+    let rows = error.iter().chain(&report.outcome().checks).map(row);
     let mut writer = csv::Writer::from_writer(Vec::new());
     for cells in [TITLES.map(str::to_owned).to_vec()].into_iter().chain(rows) {
         writer.write_record(cells).expect("writing equally long rows to memory cannot fail");
@@ -34,10 +34,11 @@ pub fn render(report: &Report) -> String {
 }
 
 fn row(check: &CheckResult) -> Vec<String> {
-    let (unit, baseline, candidate, budget) = check.absolutes();
+    let Shown { unit, baseline, candidate, budget } = check.shown();
     let value = |estimate: Option<Estimate>| estimate?.value;
-    let change = check.figures.change.unwrap_or_default();
-    let numbers = [value(baseline), value(candidate), change.value, change.low, change.high, check.tolerance, budget];
+    let change = check.evidence.figures.change.unwrap_or_default();
+    let numbers =
+        [value(baseline), value(candidate), change.value, change.low, change.high, check.evidence.tolerance, budget];
     let mut cells =
         vec![text(&check.subject), text(&check.check), check.verdict.name().into(), <&str>::from(unit).into()];
     cells.extend(numbers.map(|number| number.map(|number| number.to_string()).unwrap_or_default()));

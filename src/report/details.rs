@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use latency_gate_core::describe::summary::{Distribution, Percentile, Pools, STALL_FACTOR, Summary};
+use latency_gate_core::describe::{Details, WorkerFacts};
 use latency_gate_core::metric::Metric;
 
 use super::document::{Block, Item};
 use crate::text::{ABSENT, count, milliseconds};
-use crate::verdict::summary::{Distribution, Percentile, Pools, STALL_FACTOR, Summary};
-use crate::verdict::{Details, WorkerFacts};
 
 /// What ran on each side, and the machine it ran on.
 pub fn targets(details: &Details) -> Vec<Item> {
@@ -47,14 +47,14 @@ pub fn measurements(details: &Details) -> Vec<Block> {
     let two_sided = details.scenarios.values().any(|sides| sides.named().count() > 1);
     for (name, sides) in &details.scenarios {
         for (side, summary) in sides.named() {
-            let side = if two_sided { side } else { "" };
+            let side = if two_sided { side.to_string() } else { String::new() };
             let lengths = summary.lengths.iter().map(|part| (crate::text::length(part.length), &part.pools));
             let overall = if summary.lengths.is_empty() { "" } else { "all" };
             for (prompts, pools) in [(overall.to_owned(), &summary.overall)].into_iter().chain(lengths) {
                 for (metric, found) in distributions(pools) {
                     any_thin |= found.p95.thin || found.p99.thin;
                     rows.push(
-                        [vec![format!("`{name}`"), side.into(), prompts.clone(), metric.name().into()], cells(found)]
+                        [vec![format!("`{name}`"), side.clone(), prompts.clone(), metric.name().into()], cells(found)]
                             .concat(),
                     );
                 }

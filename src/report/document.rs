@@ -1,6 +1,8 @@
 //! What a report says, apart from how a terminal or Markdown shows it. In text, backticks mark names.
 
-use crate::verdict::{Note, Verdict};
+use latency_gate_core::judge::Verdict;
+
+use super::model::WordedNote;
 
 pub enum Block {
     /// The answer: a word that carries the verdict, and a sentence.
@@ -32,8 +34,8 @@ impl Item {
     }
 }
 
-impl From<&Note> for Item {
-    fn from(note: &Note) -> Self {
+impl From<&WordedNote> for Item {
+    fn from(note: &WordedNote) -> Self {
         Self { warning: note.warning, text: note.message.clone() }
     }
 }

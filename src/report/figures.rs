@@ -1,18 +1,20 @@
 //! What the commands without a verdict say: `profile`, `bless`, `execute`, `sample`, `calibrate` and `doctor`.
 
+use latency_gate_core::describe::calibration::{Calibration, INJECTED};
+use latency_gate_core::describe::{CheckedValue, Details};
+use latency_gate_core::judge::Verdict;
+
 use super::document::{Block, Item, Row};
+use super::model::{Calibrated, Diagnosis, Overview, WordedNote, times_in_a_row};
 use super::{details, load, routes};
-use crate::machine::health::Diagnosis;
 use crate::text::{self, change, count, milliseconds, or_absent, percent};
-use crate::verdict::calibration::{Calibrated, Calibration};
-use crate::verdict::{CheckedValue, Details, Note, Overview, Verdict};
 use crate::workload::sample::Sample;
 
 pub fn of_profile(overview: &Overview) -> Vec<Block> {
     let text = format!("{}{}.", count(overview.details.scenarios.len(), "scenario"), circumstances(&overview.details));
     let mut blocks = vec![Block::Headline { verdict: Verdict::Pass, word: "Profiled", text }];
     blocks.extend(details::measurements(&overview.details));
-    blocks.extend(load::blocks(&overview.details).into_iter().chain([values(overview, ">value")]));
+    blocks.extend([load::achieved(&overview.details), values(overview, ">value")]);
     blocks
         .extend(routes::blocks(&overview.details).into_iter().chain([background(&overview.notes, &overview.details)]));
     blocks
@@ -60,10 +62,11 @@ pub fn of_bless(overview: &Overview, path: &str) -> Vec<Block> {
 
 fn values(overview: &Overview, title: &str) -> Block {
     let row = |CheckedValue { subject, check, budget_ms, figures }: &CheckedValue| {
+        let [old, _] = times_in_a_row(*figures);
         vec![
             format!("`{subject}`"),
             check.clone(),
-            figures.baseline_ms.map(|time| text::value(Some(time), milliseconds)).unwrap_or_default(),
+            old.map(|time| text::value(Some(time), milliseconds)).unwrap_or_default(),
             text::value(figures.candidate_ms, milliseconds),
             text::interval(figures.candidate_ms.unwrap_or_default(), milliseconds),
             figures.change.map(|found| text::value(Some(found), change)).unwrap_or_default(),
@@ -111,7 +114,7 @@ pub fn of_calibration(Calibrated { checks, notes, details, .. }: &Calibrated) ->
         ">can hold",
         "unchanged code",
     ];
-    let injected: Vec<String> = crate::verdict::calibration::INJECTED.into_iter().map(percent).collect();
+    let injected: Vec<String> = INJECTED.into_iter().map(percent).collect();
     let legend = format!(
         "Noise is the standard deviation of one round's change. Detectable is the smallest slowdown caught 9 times in 10. \
          Slowdowns of {} were multiplied into one side's timings.",
@@ -156,6 +159,6 @@ fn circumstances(details: &Details) -> String {
     details.testbed.iter().map(|testbed| format!(" on `{testbed}`")).chain(time).collect()
 }
 
-fn background(notes: &[Note], details: &Details) -> Block {
+fn background(notes: &[WordedNote], details: &Details) -> Block {
     Block::List(details::targets(details).into_iter().chain(notes.iter().map(Item::from)).collect())
 }

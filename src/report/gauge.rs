@@ -1,9 +1,10 @@
 //! A check's interval against its limit, for drawing.
 
+use latency_gate_core::judge::Verdict;
 use latency_gate_core::metric::Unit;
 use latency_gate_core::stats::Estimate;
 
-use crate::verdict::{CheckResult, Verdict};
+use super::model::CheckResult;
 
 const CELLS: usize = 13;
 
@@ -20,8 +21,12 @@ impl Gauge {
             interval: found.map(|value| value / limit.max(1e-9) / 2.0),
             unchanged: None,
         };
-        let gauge = match (check.tolerance.zip(check.figures.change), check.budget, check.rate) {
-            (Some((tolerance, change)), ..) if !check.breaks_budget() => {
+        let gauge = match (
+            check.evidence.tolerance.zip(check.evidence.figures.change),
+            check.evidence.budget,
+            check.evidence.rate,
+        ) {
+            (Some((tolerance, change)), ..) if !check.evidence.breaks_budget() => {
                 let width = 4.0 * tolerance.max(0.005);
                 Self {
                     interval: change.map(|change| 0.5 + (change - tolerance) / width),
@@ -80,13 +85,14 @@ impl Gauge {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::verdict::Figures;
+    use latency_gate_core::judge::{Evidence, Figures};
 
     #[test]
     fn the_bar_shows_which_side_of_the_limit_the_interval_is_on() {
         let bar = |change: f64, reach| {
             let figures = Figures { change: Some(Estimate::around(change, reach, reach)), ..Figures::default() };
-            Gauge::of(&CheckResult { figures, tolerance: Some(0.06), ..CheckResult::default() }).unwrap().bar()
+            let evidence = Evidence { figures, tolerance: Some(0.06), ..Evidence::default() };
+            Gauge::of(&CheckResult { evidence, ..CheckResult::default() }).unwrap().bar()
         };
         assert_eq!(
             [bar(0.0, 0.02), bar(0.04, 0.06), bar(0.12, 0.02), bar(2.0, 0.5)],

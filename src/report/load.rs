@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::document::{Block, Row};
-use crate::text::{milliseconds, or_absent, per_second};
-use crate::verdict::summary::Summary;
-use crate::verdict::sweep::{Step, Sweep};
-use crate::verdict::{Details, Verdict};
+use latency_gate_core::describe::Details;
+use latency_gate_core::describe::summary::Summary;
+use latency_gate_core::judge::{Role, Verdict};
 
-pub fn blocks(details: &Details) -> Vec<Block> {
+use super::document::{Block, Row};
+use super::model::{Sweep, SweepStep};
+use crate::text::{milliseconds, or_absent, per_second};
+
+pub fn achieved(details: &Details) -> Block {
     let sides = details
         .scenarios
         .iter()
@@ -24,13 +26,12 @@ pub fn blocks(details: &Details) -> Vec<Block> {
         ">queue.p50",
         ">send_lag.p99",
     ];
-    let achieved = Block::table(&titles, sides.filter_map(|(name, side, summary)| achieved(name, side, summary)));
-    details.sweeps.values().map(steps).chain([achieved]).collect()
+    Block::table(&titles, sides.filter_map(|(name, side, summary)| of_side(name, side, summary)))
 }
 
-fn achieved(name: &str, side: &str, summary: &Summary) -> Option<Vec<String>> {
+fn of_side(name: &str, side: Role, summary: &Summary) -> Option<Vec<String>> {
     let load = summary.load.as_ref()?;
-    let mut cells = vec![format!("`{name}`"), side.into()];
+    let mut cells = vec![format!("`{name}`"), side.to_string()];
     cells.extend([load.offered, load.throughput, load.goodput].map(|rate| rate.map(per_second).unwrap_or_default()));
     cells.extend([
         load.peak_concurrency.to_string(),
@@ -43,12 +44,15 @@ fn achieved(name: &str, side: &str, summary: &Summary) -> Option<Vec<String>> {
     Some(cells)
 }
 
-fn steps(sweep: &Sweep) -> Block {
-    let checks: BTreeSet<&String> = sweep.steps.iter().flat_map(|step| step.times_ms.keys()).collect();
-    let row = |step: &Step| {
-        let mut cells = vec![per_second(step.rate), step.requests.to_string()];
-        cells.extend([step.load.throughput, step.load.goodput].map(|rate| rate.map(per_second).unwrap_or_default()));
-        cells.extend(checks.iter().map(|check| or_absent(step.times_ms.get(*check).copied(), milliseconds)));
+pub fn steps(sweep: &Sweep) -> Block {
+    let checks: BTreeSet<&String> = sweep.steps.iter().flat_map(|step| step.achieved.times_ms.keys()).collect();
+    let row = |step: &SweepStep| {
+        let mut cells = vec![per_second(step.achieved.rate), step.achieved.requests.to_string()];
+        cells.extend(
+            [step.achieved.load.throughput, step.achieved.load.goodput]
+                .map(|rate| rate.map(per_second).unwrap_or_default()),
+        );
+        cells.extend(checks.iter().map(|check| or_absent(step.achieved.times_ms.get(*check).copied(), milliseconds)));
         cells.push(step.shortfall.clone().unwrap_or("within the budgets".into()));
         Row { cells, verdict: Some(if step.shortfall.is_some() { Verdict::Regression } else { Verdict::Pass }) }
     };
@@ -60,15 +64,13 @@ fn steps(sweep: &Sweep) -> Block {
     Block::table(&titles.collect::<Vec<_>>(), sweep.steps.iter().map(row))
 }
 
-/// The answer of a sweep, if the report is one's.
-pub fn answer(details: &Details) -> Option<String> {
-    let (name, sweep) = details.sweeps.first_key_value()?;
-    let next = sweep.steps.iter().find_map(|step| Some((per_second(step.rate), step.shortfall.as_ref()?)));
-    Some(match (sweep.highest_rate.map(per_second), next) {
+pub fn answer(name: &str, sweep: &Sweep) -> String {
+    let next = sweep.steps.iter().find_map(|step| Some((per_second(step.achieved.rate), step.shortfall.as_ref()?)));
+    match (sweep.highest_rate.map(per_second), next) {
         (Some(rate), Some((next, why))) => format!("`{name}` meets its budgets up to {rate}; at {next}, {why}."),
         (Some(rate), None) => {
             format!("`{name}` meets its budgets at {rate}, the highest rate that `--to` and the time limit allowed.")
         }
         (None, _) => format!("`{name}` meets its budgets at no rate that was tried."),
-    })
+    }
 }

@@ -1,8 +1,9 @@
 //! GitHub's Markdown. Every word may be a stranger's, so none of it can format, link or mention.
 
+use latency_gate_core::judge::Verdict;
+
 use super::document::{Block, Item, Table};
 use crate::text::{printable, shortened};
-use crate::verdict::Verdict;
 
 /// GitHub refuses a comment past 65,536 characters; this leaves room for its marker and footer.
 pub const MOST_BYTES: usize = 64_000;

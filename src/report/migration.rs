@@ -1,12 +1,15 @@
 //! Two providers side by side.
 
-use super::document::{Block, Item};
-use crate::text::{self, ABSENT, change, milliseconds, moment, or_absent};
-use crate::verdict::Details;
-use crate::verdict::migration::{AtLength, Migration, Provider, Tail};
+use std::collections::BTreeMap;
 
-pub fn blocks(details: &Details) -> Vec<Block> {
-    details.migrations.iter().filter_map(|(scenario, found)| of_scenario(scenario, found)).flatten().collect()
+use latency_gate_core::describe::migration::{AtLength, Migration, Provider, Tail};
+
+use super::document::{Block, Item};
+use super::model::times_in_a_row;
+use crate::text::{self, ABSENT, change, milliseconds, moment, or_absent};
+
+pub fn blocks(migrations: &BTreeMap<String, Migration>) -> Vec<Block> {
+    migrations.iter().filter_map(|(scenario, found)| of_scenario(scenario, found)).flatten().collect()
 }
 
 fn of_scenario(scenario: &str, found: &Migration) -> Option<Vec<Block>> {
@@ -15,8 +18,8 @@ fn of_scenario(scenario: &str, found: &Migration) -> Option<Vec<Block>> {
     for (metric, figures) in
         ["ttft", "tpot", "total"].into_iter().filter_map(|name| Some((name, found.medians.get(name)?)))
     {
-        let [before, after] = [figures.baseline_ms, figures.candidate_ms]
-            .map(|time| text::estimate(time.unwrap_or_default(), milliseconds));
+        let [before, after] =
+            times_in_a_row(*figures).map(|time| text::estimate(time.unwrap_or_default(), milliseconds));
         rows.push(vec![
             format!("{metric}.p50"),
             before,

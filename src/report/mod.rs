@@ -3,6 +3,7 @@
 pub mod annotations;
 mod audit;
 pub mod batching;
+mod checks;
 pub mod csv;
 mod details;
 mod document;
@@ -12,15 +13,17 @@ mod gauge;
 pub mod html;
 pub mod junit;
 mod load;
-pub mod loosening;
 pub mod markdown;
 mod migration;
+pub mod model;
 mod routes;
 pub mod saved;
+mod sensitivity;
 pub mod terminal;
 #[cfg(test)]
 mod tests;
 mod verdict;
+pub mod words;
 
 pub use document::Block;
 pub use verdict::{Audience, of_verdict};

@@ -1,9 +1,10 @@
 //! What each route's tail is made of.
 
+use latency_gate_core::describe::Details;
+use latency_gate_core::describe::routes::{Executed, RouteFacts, Share};
+
 use super::document::Block;
 use crate::text::{self, change, milliseconds, or_absent, share};
-use crate::verdict::Details;
-use crate::verdict::routes::{Executed, RouteFacts, Share};
 
 const MOST_SHARES: usize = 12;
 

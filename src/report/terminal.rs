@@ -1,10 +1,10 @@
 //! Plain text with colour, which the output stream removes where it is not wanted.
 
 use anstyle::{AnsiColor, Style};
+use latency_gate_core::judge::Verdict;
 
 use super::document::{Block, Item, Table};
 use crate::text::printable;
-use crate::verdict::Verdict;
 
 const BOLD: Style = Style::new().bold();
 
@@ -42,7 +42,7 @@ fn table(Table { columns, rows }: &Table) -> String {
         let mut line = String::new();
         for (index, cell) in cells.iter().enumerate() {
             let room = " ".repeat(widths[index] - cell.chars().count());
-            let colored = verdict.filter(|_| index + 1 == cells.len()).map(color);
+            let colored = if index + 1 == cells.len() { verdict.map(color) } else { None };
             let cell = styled(cell, if number == 0 { BOLD } else { colored.unwrap_or_default() });
             line += &if columns[index].is_number { format!("{room}{cell}  ") } else { format!("{cell}{room}  ") };
         }

@@ -1,22 +1,35 @@
+use latency_gate_core::describe::Details;
+use latency_gate_core::judge::{Advice, Case, Evidence, Figures, Finding, Limit, Verdict};
+use latency_gate_core::metric::Metric;
 use latency_gate_core::stats::Estimate;
 
+use super::model::{CheckResult, Outcome, Report, WordedNote};
 use super::*;
-use crate::verdict::{CheckResult, Figures, Note, Report, Verdict};
 
 const HOSTILE: &str = "a`|b\n::error::x ##[group] @octocat #12 <img src=x> [link](https://example.com) **bold** https:``//a.example http:``//b.example \x1b[2J ```";
 
+fn changed_by(change: f64, reach: f64) -> Evidence {
+    let figures = Figures { change: Some(Estimate::around(change, reach, reach)), ..Figures::default() };
+    Evidence { figures, tolerance: Some(0.05), ..Evidence::default() }
+}
+
 fn failed(subject: &str) -> CheckResult {
-    let figures = Figures { change: Some(Estimate::around(0.12, 0.02, 0.02)), ..Figures::default() };
-    let (subject, check) = (subject.into(), "tpot.p50".into());
     CheckResult {
-        subject,
-        check,
+        subject: subject.into(),
+        check: "tpot.p50".into(),
         verdict: Verdict::Regression,
-        figures,
-        tolerance: Some(0.05),
+        evidence: changed_by(0.12, 0.02),
         line: Some(3),
         ..CheckResult::default()
     }
+}
+
+fn report(checks: Vec<CheckResult>, notes: Vec<WordedNote>) -> Report {
+    Report::of_check(Outcome::of_results(checks, notes, Details::default()), None)
+}
+
+fn loosened(message: &str) -> WordedNote {
+    WordedNote { kind: "loosened".into(), warning: true, message: message.into() }
 }
 
 fn comment(report: &Report) -> String {
@@ -25,13 +38,14 @@ fn comment(report: &Report) -> String {
 
 fn hostile() -> Report {
     let check = CheckResult { check: HOSTILE.into(), reason: Some(HOSTILE.into()), ..failed(HOSTILE) };
-    Report { config: Some(HOSTILE.into()), ..Report::new(vec![check], vec![Note::warning(Note::LOOSENED, HOSTILE)]) }
+    let outcome = Outcome::of_results(vec![check], vec![loosened(HOSTILE)], Details::default());
+    Report::of_check(Outcome { config: Some(HOSTILE.into()), ..outcome }, None)
 }
 
 #[test]
 fn the_comment_shows_what_failed_and_folds_what_passed() {
-    let passed = CheckResult { verdict: Verdict::Pass, tolerance: Some(0.5), ..failed("fine") };
-    let text = comment(&Report::new(vec![passed, failed("chat")], Vec::new()));
+    let passed = CheckResult { verdict: Verdict::Pass, evidence: changed_by(0.0, 0.02), ..failed("fine") };
+    let text = comment(&report(vec![passed, failed("chat")], Vec::new()));
     let (open, folded) = text.split_once("<details>").unwrap();
     assert!(text.starts_with(
         "🔴 **Regression:** `chat` tpot.p50 changed by +12.0% (+10.0% to +14.0%), over its tolerance of 5%.\n"
@@ -42,7 +56,7 @@ fn the_comment_shows_what_failed_and_folds_what_passed() {
 #[test]
 fn five_hundred_checks_with_long_names_fit_in_a_comment() {
     let checks = (0..500).map(|index| failed(&format!("`{index}{}", "<@語".repeat(400)))).collect();
-    let text = comment(&Report::new(checks, vec![Note::warning(Note::LOOSENED, "@".repeat(5000)); 500]));
+    let text = comment(&report(checks, vec![loosened(&"@".repeat(5000)); 500]));
     assert!(
         text.len() <= markdown::MOST_BYTES && text.contains("more are in the JSON report") && text.contains("bless")
     );
@@ -59,12 +73,12 @@ fn names_stay_text_in_markdown() {
         );
         assert!(!line.starts_with('|') || line.matches('|').count() == 10, "{line}");
     }
-    assert_eq!(comment(&Report::failed(HOSTILE.into())).matches("```").count(), 2);
+    assert_eq!(comment(&Report::of_error(HOSTILE.into())).matches("```").count(), 2);
 }
 
 #[test]
 fn names_stay_text_in_logs_and_xml() {
-    for report in [hostile(), Report::failed(HOSTILE.into())] {
+    for report in [hostile(), Report::of_error(HOSTILE.into())] {
         let shown = anstream::adapter::strip_str(&terminal::render(&of_verdict(&report, Audience::Developer), true))
             .to_string();
         assert!(
@@ -77,18 +91,18 @@ fn names_stay_text_in_logs_and_xml() {
             commands.lines().all(|line| line.contains(" title=latency gate")) && !commands.contains("##["),
             "{commands}"
         );
-        let xml = junit::render(&report);
+        let xml = junit::render(&report).unwrap();
         assert!(xml.contains("&lt;img") && !xml.contains("<img") && !xml.contains('\x1b'), "{xml}");
     }
 }
 
 #[test]
 fn names_stay_text_in_html_and_csv() {
-    for report in [hostile(), Report::failed(HOSTILE.into())] {
+    for report in [hostile(), Report::of_error(HOSTILE.into())] {
         let page = html::render(&report, &[]);
         assert!(page.contains("&lt;img") && !page.contains("<img") && !page.contains('\x1b'), "{page}");
     }
-    let sheet = csv::render(&Report::new(vec![failed("=1+1;@SUM(A1),\"x\"")], Vec::new()));
+    let sheet = csv::render(&report(vec![failed("=1+1;@SUM(A1),\"x\"")], Vec::new()));
     assert!(
         sheet.lines().nth(1).unwrap().starts_with(r#""'=1+1;'@SUM(A1),""x""",tpot.p50,regression,ms,,,0.12,"#),
         "{sheet}"
@@ -98,13 +112,53 @@ fn names_stay_text_in_html_and_csv() {
 #[test]
 fn junit_counts_each_verdict() {
     let with = |verdict| CheckResult { verdict, ..failed("chat") };
-    let xml = junit::render(&Report::new(
+    let xml = junit::render(&report(
         [Verdict::Pass, Verdict::Regression, Verdict::Inconclusive].map(with).into(),
         Vec::new(),
-    ));
-    assert!(xml.contains(r#"tests="3" failures="1" errors="0" skipped="1""#), "{xml}");
+    ))
+    .unwrap();
+    for total in [r#"tests="3""#, r#"failures="1""#, r#"errors="0""#, r#"skipped="1""#] {
+        assert!(xml.contains(total), "{xml}");
+    }
     assert!(
         xml.contains(r#"<failure message="`chat` tpot.p50 changed by +12.0%"#) && xml.contains("<skipped"),
         "{xml}"
     );
+}
+
+#[test]
+fn the_two_times_in_a_row_agree_with_its_change() {
+    let mut check = CheckResult { verdict: Verdict::Pass, evidence: changed_by(-0.006, 0.01), ..failed("chat") };
+    check.evidence.figures.baseline_ms = Some(Estimate::around(25.2, 1.0, 1.0));
+    check.evidence.figures.candidate_ms = Some(Estimate::around(27.1, 1.0, 1.0));
+    let report = report(vec![check], Vec::new());
+    assert!(comment(&report).contains("| 27.3 ms | 27.1 ms | -0.6% |"), "{}", comment(&report));
+    assert!(csv::render(&report).contains(",ms,27.26"));
+    assert_eq!(serde_json::to_value(&report).unwrap()["checks"][0]["baseline_ms"]["value"], 25.2);
+}
+
+#[test]
+fn a_pass_says_what_it_rules_out_and_a_short_run_claims_no_sensitivity() {
+    let says = |verdict, reach, rounds| {
+        let evidence = Evidence { rounds, detectable: Some(0.09), ..changed_by(0.0, reach) };
+        sensitivity::sentences(&[CheckResult { verdict, evidence, ..failed("chat") }])
+    };
+    assert_eq!(says(Verdict::Pass, 0.04, 6), "What passed has changed by at most: +4.0% in `chat` tpot.p50.");
+    assert!(says(Verdict::Inconclusive, 0.06, 10).ends_with("9 times in 10: +9.0% in `chat` tpot.p50."));
+    assert!(says(Verdict::Inconclusive, 0.06, 2).starts_with("This run was too short"));
+}
+
+#[test]
+fn the_reason_is_the_finding_that_more_rounds_would_not_mend() {
+    let reason = |findings: &[Finding]| {
+        let (metric, evidence) = (Some(Metric::Ttft), changed_by(0.0, 0.1));
+        words::reason(&Case { metric, evidence, findings: findings.to_vec(), ..Case::default() })
+    };
+    let undecided = Finding::Undecided { advice: Advice::Unbounded, looks_slower: false };
+    let over = Finding::OverTolerance { length: None, excess: 1.1 };
+    let inherited = Finding::Inherited { limit: Limit::Tolerance(None), up_to: 2.0 };
+    assert_eq!(reason(&[undecided, Finding::LooksBuffered]), Some(words::finding(&Finding::LooksBuffered)));
+    assert_eq!(reason(&[Finding::LooksBuffered, over.clone(), inherited.clone()]), Some(words::finding(&inherited)));
+    assert_eq!(reason(&[over.clone(), inherited, Finding::Drifted]), Some(words::finding(&Finding::Drifted)));
+    assert_eq!(reason(&[over, Finding::Drifted, Finding::LooksBuffered]), None);
 }

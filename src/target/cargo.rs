@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use cargo_metadata::{Artifact, Message, Metadata, MetadataCommand, Package};
+use latency_gate_core::note::Note;
 use latency_gate_core::plan::{CargoTarget, ProgramKind, Target};
 
 use super::{Prepared, Site, localize, seed};
 use crate::error::{Error, Result};
 use crate::process::{self, Group};
-use crate::verdict::Note;
 use crate::{console, files};
 
 /// What a finished build leaves for the other side's to start from.
@@ -92,11 +92,7 @@ pub fn prepare(target: &CargoTarget, site: Site, prepared: &mut Prepared) -> Res
 
     for path in &outside {
         let path = site.checkout.map_or(path.clone(), |checkout| checkout.original(path));
-        let message = format!(
-            "The path dependency {} is outside the repository, so both sides use it as it is now.",
-            path.display()
-        );
-        prepared.notes.push(Note::warning("outside_dependency", message));
+        prepared.notes.push(Note::OutsideDependency { path: path.display().to_string() });
     }
     let launch = &mut prepared.launch;
     launch.env.insert(
@@ -182,7 +178,10 @@ fn programs(package: &Package, kind: ProgramKind) -> impl Iterator<Item = &str> 
 }
 
 fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
-    items.next().filter(|_| items.next().is_none())
+    match (items.next(), items.next()) {
+        (Some(only), None) => Some(only),
+        _ => None,
+    }
 }
 
 impl Job<'_> {

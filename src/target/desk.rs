@@ -28,7 +28,7 @@ pub enum Order {
 pub type Answer = Result<(usize, Record)>;
 
 /// Dropping it ends the threads behind it.
-pub struct Desk(pub(super) Box<dyn Fn(Order)>);
+pub struct Desk(pub Box<dyn Fn(Order)>);
 
 impl Desk {
     pub fn take(&self, order: Order) {

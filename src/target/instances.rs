@@ -6,18 +6,41 @@ use std::thread::Scope;
 use std::time::Instant;
 
 use latency_gate_core::batching::{self, Batcher, Outcome, Settings};
+use latency_gate_core::metric::Metric;
 use latency_gate_core::record::Record;
-use latency_gate_harness::protocol::PhaseTime;
+use latency_gate_harness::protocol::{PhaseTime, Ready};
 
 use super::desk::{Answer, Desk, Order, Ticket, after, milliseconds};
-use super::worker::{self, Worker};
+use super::worker::{Loading, Worker};
+use super::{Launch, Running, Start, Starting};
 use crate::error::Result;
+use crate::process::Group;
 use crate::workload::Request;
 
-pub struct Instances {
+pub struct LoadingInstances {
+    workers: Vec<Loading>,
+    settings: Settings,
+}
+
+impl LoadingInstances {
+    pub fn start(launch: &Launch, start: &Start) -> Result<Self> {
+        let settings = start.batching.cloned().unwrap_or_default();
+        let workers = (0..settings.instances).map(|_| Loading::start(launch, start)).collect::<Result<_>>()?;
+        Ok(Self { workers, settings })
+    }
+}
+
+impl Starting for LoadingInstances {
+    fn finish(self: Box<Self>) -> Result<Box<dyn Running>> {
+        let workers = self.workers.into_iter().map(Loading::finish).collect::<Result<_>>()?;
+        Ok(Box::new(Instances { workers, settings: self.settings }))
+    }
+}
+
+struct Instances {
     /// Never empty.
-    pub workers: Vec<Worker>,
-    pub settings: Settings,
+    workers: Vec<Worker>,
+    settings: Settings,
 }
 
 enum Event {
@@ -28,16 +51,47 @@ enum Event {
 /// A ticket, and how late it reached the batcher in ms.
 type Waiting = (Ticket, f64);
 
-impl Instances {
-    /// What `model_warmup` asks of every instance.
-    pub fn warm_batches(&mut self, request: &Request) -> Result<()> {
+impl Running for Instances {
+    fn ready(&self) -> &Ready {
+        &self.workers[0].ready
+    }
+
+    fn ask(&mut self, request: &Request, batch_size: usize) -> Result<Record> {
+        self.workers[0].run(&request.run(batch_size, false))
+    }
+
+    fn take_turn(&mut self, request: &Request, batch_size: usize) -> Result<Option<Record>> {
+        self.workers[0].take_turn(|| request.run(batch_size, true))
+    }
+
+    fn pause(&self) {
+        self.workers.iter().map(Worker::group).for_each(Group::pause);
+    }
+
+    fn peak_memory_bytes(&self) -> Option<u64> {
+        self.workers.iter().filter_map(|worker| worker.group().peak_memory_bytes()).reduce(|a, b| a + b)
+    }
+
+    fn preserves_order(&self) -> bool {
+        self.settings.preserve_ordering
+    }
+
+    /// On every instance, with the first one's time.
+    fn warm(&mut self, request: &Request, batch_size: usize) -> Result<f64> {
+        for worker in &mut self.workers[1..] {
+            worker.run(&request.run(batch_size, false))?;
+        }
+        Ok(self.ask(request, batch_size)?.value(Metric::Total).unwrap_or(0.0))
+    }
+
+    fn warm_batches(&mut self, request: &Request) -> Result<()> {
         let warm = |worker: &mut Worker| {
             self.settings.warm_up.iter().try_for_each(|&size| worker.run(&request.run(size, false)).map(drop))
         };
         self.workers.iter_mut().try_for_each(warm)
     }
 
-    pub fn open_desk<'scope>(&'scope mut self, scope: &'scope Scope<'scope, '_>, answers: Sender<Answer>) -> Desk {
+    fn open_desk<'scope>(&'scope mut self, scope: &'scope Scope<'scope, '_>, answers: Sender<Answer>) -> Desk {
         let (events, inbox) = mpsc::channel();
         let start_instance = |(instance, worker): (usize, &'scope mut Worker)| {
             let (sender, batches) = mpsc::channel::<Vec<Waiting>>();
@@ -111,7 +165,7 @@ fn execute(worker: &mut Worker, batch: Vec<Waiting>) -> Result<Vec<(usize, Recor
     let mut run = longest.run(items, false);
     run.output_tokens = requests().map(|request| request.output_tokens).max().unwrap_or(1);
     let started = Instant::now();
-    let whole = worker::record(worker.run(&run)?);
+    let whole = worker.run(&run)?;
     let own = |(ticket, lag): &Waiting| {
         let queue_ms = milliseconds(started.saturating_duration_since(ticket.scheduled));
         let mut record = Record {

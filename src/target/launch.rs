@@ -6,9 +6,12 @@ use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Arc;
 
+use latency_gate_core::describe::WorkerFacts;
 use nix::sys::signal::Signal;
 
-use super::endpoint::Service;
+use super::endpoint::{Endpoint, Service};
+use super::instances::LoadingInstances;
+use super::{Form, Quota, Start, Starting, Target};
 use crate::error::{Error, Result};
 use crate::machine::Cores;
 use crate::process::{self, Group};
@@ -27,11 +30,38 @@ pub struct Launch {
     pub binary_hash: Option<String>,
 }
 
-impl Launch {
-    pub fn is_remote(&self) -> bool {
-        self.service.as_ref().is_some_and(|service| service.target.is_remote())
+impl Target for Launch {
+    fn start(&self, start: &Start) -> Result<Box<dyn Starting>> {
+        Ok(match &self.service {
+            Some(service) => Box::new(Endpoint::start(service, self, start)?),
+            None => Box::new(LoadingInstances::start(self, start)?),
+        })
     }
 
+    fn form(&self) -> Form {
+        match &self.service {
+            None => Form::Worker,
+            Some(service) if service.target.is_remote() => Form::RemoteService,
+            Some(_) => Form::StartedServer,
+        }
+    }
+
+    fn facts(&self) -> WorkerFacts {
+        WorkerFacts {
+            description: self.description.clone(),
+            commit: self.commit.clone(),
+            binary_hash: self.binary_hash.clone(),
+            ..WorkerFacts::default()
+        }
+    }
+
+    fn quota(&self) -> Option<Quota> {
+        let service = self.service.as_ref()?;
+        Some(Quota { most: service.target.max_requests?, sent: service.requests_sent() })
+    }
+}
+
+impl Launch {
     /// With its output in pipes.
     pub(super) fn spawn(&self, label: &str, cores: Option<&Cores>, adjust: impl FnOnce(&mut Command)) -> Result<Group> {
         let mut command = process::command(&self.program, &self.folder);

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use latency_gate_core::note::Note;
+
 use super::Site;
-use crate::verdict::Note;
 
 /// What ends a path inside a list, an option or a shell's command line.
 const DELIMITERS: [char; 12] = [' ', ':', ';', ',', '=', '&', '|', '"', '\'', '(', ')', '\n'];
@@ -46,8 +47,7 @@ pub fn text(text: &str, site: Site, notes: &mut Vec<Note>) -> String {
             localized = localized + &text[copied..start] + &checkout.root.to_string_lossy();
             copied = end;
         } else {
-            let message = format!("{inside} is not in the baseline's commit, so both sides use the working tree's.");
-            notes.push(Note::warning("shared_path", message));
+            notes.push(Note::SharedPath { path: inside.into() });
         }
     }
     localized + &text[copied..]

@@ -7,31 +7,31 @@ mod command;
 pub mod desk;
 pub mod endpoint;
 mod instances;
+mod interface;
 mod launch;
 mod localize;
 mod log;
-mod running;
 mod seed;
-pub mod worker;
+mod worker;
 
 use std::path::{Path, PathBuf};
 
-use latency_gate_core::plan::{CandleTarget, Target, TargetKind};
+pub use interface::{Form, Quota, Running, Start, Starting, Target};
+use latency_gate_core::plan::{self, CandleTarget, TargetKind};
 pub use launch::Launch;
 use launch::out_of_memory;
-pub use running::{Running, Starting};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::files;
 use crate::replay::Checkout;
-use crate::verdict::Note;
+use latency_gate_core::note::Note;
 
 /// A target as configured, with everything fixed that could move under it. Stored in baselines.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Pinned {
     #[serde(flatten)]
-    pub target: Target,
+    pub target: plan::Target,
     /// The hub commit that the model's revision stood for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model_commit: Option<String>,
@@ -45,8 +45,8 @@ pub struct Pinned {
     pub weights_hash: Option<String>,
 }
 
-impl From<Target> for Pinned {
-    fn from(target: Target) -> Self {
+impl From<plan::Target> for Pinned {
+    fn from(target: plan::Target) -> Self {
         Self { target, model_commit: None, tokenizer_commit: None, model_config: None, weights_hash: None }
     }
 }
@@ -58,12 +58,11 @@ impl Pinned {
         let is_pinned = self.model_config.is_some() || self.model_commit.is_some();
         let model = (!is_pinned && (self.weights_hash.is_some() || is_local(&candle.model, folder)))
             .then(|| model_path(candle));
-        let tokenizer = candle.tokenizer.as_deref().filter(|_| self.tokenizer_commit.is_none()).and_then(|name| {
-            match name.ends_with(".json") {
-                true => Some(PathBuf::from(name)),
-                false => is_local(name, folder).then(|| Path::new(name).join("tokenizer.json")),
-            }
-        });
+        let tokenizer = match (candle.tokenizer.as_deref(), &self.tokenizer_commit) {
+            (Some(name), None) if name.ends_with(".json") => Some(PathBuf::from(name)),
+            (Some(name), None) if is_local(name, folder) => Some(Path::new(name).join("tokenizer.json")),
+            _ => None,
+        };
         model.into_iter().chain(tokenizer).collect()
     }
 

@@ -9,11 +9,11 @@ use latency_gate_core::record::Record;
 use latency_gate_harness::protocol::{self, FromWorker, Ready, Run, Timings, ToWorker};
 use nix::sys::signal::Signal;
 
+use super::desk::milliseconds;
 use super::log::Log;
-use super::{Launch, out_of_memory};
+use super::{Launch, Start, out_of_memory};
 use crate::error::{Error, Result};
 use crate::files;
-use crate::machine::Cores;
 use crate::process::Group;
 
 const TIME_TO_EXIT: Duration = Duration::from_secs(2);
@@ -23,21 +23,30 @@ const PULSE: Duration = Duration::from_millis(500);
 pub struct Worker {
     pub ready: Ready,
     link: Link,
+    paced: Option<Paced>,
+}
+
+/// A paced request in progress.
+#[derive(Clone, Copy)]
+struct Paced {
+    output_tokens: usize,
+    steps_left: usize,
 }
 
 /// A worker that has been started and has not yet said that it is ready.
 pub struct Loading(Link);
 
 impl Loading {
-    /// `label` opens the worker's errors.
-    pub fn start(launch: &Launch, label: String, cores: Option<&Cores>, timeout: Duration) -> Result<Self> {
-        Link::open(launch, label, cores, timeout).map(Self)
+    pub fn start(launch: &Launch, start: &Start) -> Result<Self> {
+        Link::open(launch, start).map(Self)
     }
 
     pub fn finish(self) -> Result<Worker> {
         let Self(mut link) = self;
         match link.receive("loading")? {
-            FromWorker::Ready(ready) if (1..=protocol::VERSION).contains(&ready.protocol) => Ok(Worker { ready, link }),
+            FromWorker::Ready(ready) if (1..=protocol::VERSION).contains(&ready.protocol) => {
+                Ok(Worker { ready, link, paced: None })
+            }
             FromWorker::Ready(ready) => Err(link
                 .error(format!("speaks protocol {}, and this gate knows up to {}", ready.protocol, protocol::VERSION))
                 .next("upgrade cargo-latency-gate")),
@@ -47,56 +56,59 @@ impl Loading {
 }
 
 impl Worker {
-    pub fn run(&mut self, run: &Run) -> Result<Timings> {
-        let mut answer = self.begin(run)?;
-        loop {
-            match answer {
-                Some(timings) => return Ok(timings),
-                None => answer = self.step(run)?,
+    /// A request straight through, which the gate times as well.
+    pub fn run(&mut self, run: &Run) -> Result<Record> {
+        let message = ToWorker::Run(run.clone());
+        let sent = Instant::now();
+        let FromWorker::Done(timings) = self.link.exchange(&message)? else { return Err(self.not_done()) };
+        let seen_ms = milliseconds(sent.elapsed());
+        self.require_possible(&timings, run.output_tokens)?;
+        let reported_ms = timings.ttft_ms + timings.gaps_ms.iter().sum::<f64>();
+        Ok(Record { untimed_ms: Some(seen_ms - reported_ms), reset_ms: timings.reset_ms, ..record(timings) })
+    }
+
+    /// Goes on with the paced request in progress, or else begins `run`.
+    pub fn take_turn(&mut self, run: impl FnOnce() -> Run) -> Result<Option<Record>> {
+        let (message, paced) = match self.paced.take() {
+            Some(paced) => (ToWorker::Step, Paced { steps_left: paced.steps_left - 1, ..paced }),
+            None => {
+                let run = run();
+                let paced = Paced { output_tokens: run.output_tokens, steps_left: run.output_tokens };
+                (ToWorker::Run(run), paced)
             }
+        };
+        match self.link.exchange(&message)? {
+            FromWorker::Waiting if paced.steps_left > 0 => {
+                self.paced = Some(paced);
+                Ok(None)
+            }
+            FromWorker::Done(timings) => {
+                self.require_possible(&timings, paced.output_tokens)?;
+                if paced.steps_left > 0 {
+                    return Err(self.link.broke_protocol("did not wait for `step` before every token"));
+                }
+                Ok(Some(record(timings)))
+            }
+            _ => Err(self.not_done()),
         }
     }
 
-    /// Sends a request. `None` means that the worker waits for a [`Self::step`].
-    pub fn begin(&mut self, run: &Run) -> Result<Option<Timings>> {
-        self.link.steps_left = if run.paced { run.output_tokens } else { 0 };
-        self.exchange(&ToWorker::Run(run.clone()), run)
+    fn not_done(&self) -> Error {
+        self.link.broke_protocol("answered a request with something other than `done`")
     }
 
-    pub fn step(&mut self, run: &Run) -> Result<Option<Timings>> {
-        self.link.steps_left -= 1;
-        self.exchange(&ToWorker::Step, run)
-    }
-
-    fn exchange(&mut self, message: &ToWorker, run: &Run) -> Result<Option<Timings>> {
-        self.link.send(message);
-        self.link.group.resume();
-        match self.link.receive("decoding")? {
-            FromWorker::Waiting if self.link.steps_left > 0 => Ok(None),
-            FromWorker::Done(timings) => self.accept(timings, run).map(Some),
-            _ => Err(self.link.broke_protocol("answered a request with something other than `done`")),
-        }
-    }
-
-    fn accept(&self, timings: Timings, run: &Run) -> Result<Timings> {
+    fn require_possible(&self, timings: &Timings, asked: usize) -> Result<()> {
         let tokens = timings.gaps_ms.len() + 1;
-        if tokens != run.output_tokens {
-            return Err(self
-                .link
-                .error(format!(
-                    "produced {tokens} tokens where {} were asked, so its times cannot be compared",
-                    run.output_tokens
-                ))
-                .next("make it decode exactly `output_tokens` tokens, ignoring end-of-sequence"));
+        if tokens != asked {
+            let cause = format!("produced {tokens} tokens where {asked} were asked, so its times cannot be compared");
+            let next_step = "make it decode exactly `output_tokens` tokens, ignoring end-of-sequence";
+            return Err(self.link.error(cause).next(next_step));
         }
-        if self.link.steps_left > 0 {
-            return Err(self.link.broke_protocol("did not wait for `step` before every token"));
-        }
-        let possible = |time: &f64| (0.0..=1e9).contains(time);
-        if !(timings.gaps_ms.iter().chain([&timings.ttft_ms]).all(possible) && timings.ttft_ms > 0.0) {
+        let mut times = timings.gaps_ms.iter().chain([&timings.ttft_ms]).chain(&timings.reset_ms);
+        if timings.ttft_ms == 0.0 || !times.all(|time| (0.0..=1e9).contains(time)) {
             return Err(self.link.broke_protocol("reported a time that is not possible"));
         }
-        Ok(timings)
+        Ok(())
     }
 
     pub fn group(&self) -> &Group {
@@ -104,7 +116,7 @@ impl Worker {
     }
 }
 
-pub fn record(timings: Timings) -> Record {
+fn record(timings: Timings) -> Record {
     let output: Vec<u8> = timings.tokens.iter().flat_map(|token| token.to_le_bytes()).collect();
     Record {
         input_tokens: Some(timings.input_tokens),
@@ -125,12 +137,12 @@ struct Link {
     outbox: Option<Sender<String>>,
     inbox: Receiver<String>,
     log: Log,
-    steps_left: usize,
 }
 
 impl Link {
-    fn open(launch: &Launch, label: String, cores: Option<&Cores>, timeout: Duration) -> Result<Self> {
-        let mut group = launch.spawn(&label, cores, |command| {
+    fn open(launch: &Launch, start: &Start) -> Result<Self> {
+        let Start { label, cores, timeout, .. } = *start;
+        let mut group = launch.spawn(label, cores, |command| {
             command.stdin(Stdio::piped()).env(protocol::VERSION_VARIABLE, protocol::VERSION.to_string());
         })?;
         // Each pipe has a thread, so that a worker which neither reads nor writes cannot block the gate.
@@ -142,14 +154,16 @@ impl Link {
         }
         log.follow(group.leader.stdout.take(), sorter(messages.clone()));
         log.follow(group.leader.stderr.take(), sorter(messages));
-        Ok(Self { label, group, timeout, outbox: Some(outbox), inbox, log, steps_left: 0 })
+        Ok(Self { label: label.into(), group, timeout, outbox: Some(outbox), inbox, log })
     }
 
-    fn send(&self, message: &ToWorker) {
+    fn exchange(&mut self, message: &ToWorker) -> Result<FromWorker> {
         if let (Some(outbox), Ok(json)) = (&self.outbox, serde_json::to_string(message)) {
             // A worker that is gone shows in the answer.
             let _ = outbox.send(json + "\n");
         }
+        self.group.resume();
+        self.receive("decoding")
     }
 
     fn receive(&mut self, activity: &str) -> Result<FromWorker> {

@@ -12,6 +12,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use latency_gate_core::plan::{Arrivals, Load, MOST_REQUESTS, Prompts, Requests};
+use latency_gate_core::sizing::BlockSize;
 use latency_gate_harness::protocol::Prompt;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
@@ -36,6 +37,8 @@ pub struct Workload {
     pub shapes: usize,
     /// The number of prompts that the shapes were chosen from.
     pub offered: usize,
+    /// The passes over `requests` in one round.
+    pub blocks: usize,
     pub output_tokens: usize,
     pub batch_size: usize,
     pub load: Option<Load>,
@@ -43,7 +46,7 @@ pub struct Workload {
     pub starts_ms: Vec<f64>,
     /// The number of rounds that the requests are dealt out to, where each is to be sent only once.
     hands: Option<usize>,
-    /// For each request of a dealt round, whether the second side leads.
+    /// For each request of a dealt round, whether the last side leads.
     coins: Vec<bool>,
     trace: Rc<[trace::Arrival]>,
     lengths_from_trace: bool,
@@ -85,6 +88,7 @@ impl Workload {
             requests: chosen,
             shapes,
             offered,
+            blocks: 1,
             output_tokens: requests.output_tokens,
             batch_size: requests.batch_size,
             load: requests.load.clone(),
@@ -138,7 +142,17 @@ impl Workload {
     }
 
     pub fn count_in(&self, round: usize) -> usize {
-        self.hands.map_or(self.requests.len(), |hands| self.requests.iter().skip(round % hands).step_by(hands).len())
+        self.hands.map_or(self.requests.len() * self.blocks, |hands| {
+            self.requests.iter().skip(round % hands).step_by(hands).len()
+        })
+    }
+
+    pub fn in_batches_of(&self, batch_size: usize) -> Self {
+        Self { batch_size, ..self.clone() }
+    }
+
+    pub fn block_size(&self) -> BlockSize {
+        BlockSize { requests: self.requests.len(), lengths: self.shapes, output_tokens: self.output_tokens }
     }
 
     /// The number of arrivals in its trace, if it has one.
@@ -151,7 +165,7 @@ impl Workload {
     }
 
     /// The lead changes with each pass over the shapes, so that no shape is always led by one side.
-    pub fn second_side_leads(&self, request: usize) -> bool {
+    pub fn last_side_leads(&self, request: usize) -> bool {
         self.coins.get(request).copied().unwrap_or(!(request / self.shapes).is_multiple_of(2))
     }
 
@@ -233,7 +247,7 @@ mod tests {
         let hands: Vec<Workload> = (0..10).map(|round| all.for_round(round)).collect();
         assert!(hands.iter().all(|hand| sizes(hand).iter().sum::<usize>() == 5 * 53));
         assert!(all.requests.iter().all(|request| hands.iter().any(|hand| hand.requests.contains(request))));
-        let leads = hands.iter().flat_map(|hand| (0..10).filter(|&request| hand.second_side_leads(request))).count();
+        let leads = hands.iter().flat_map(|hand| (0..10).filter(|&request| hand.last_side_leads(request))).count();
         assert!((35..=65).contains(&leads) && hands[0].coins != hands[1].coins, "{leads}");
     }
 }

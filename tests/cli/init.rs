@@ -7,7 +7,7 @@ fn a_config_is_never_replaced_unasked() {
     project.write("thresholds.yaml", "mine");
     project.gate("init").exits(2).says("--force");
     assert_eq!(project.read("thresholds.yaml"), "mine");
-    project.gate("init --force --check ttft.p99=10%").exits(0).says("ttft.p99 needs about 175 rounds");
+    project.gate("init --force --check ttft.p99.9=10%").exits(0).says("ttft.p99.9 needs about 219 rounds");
 }
 
 #[test]

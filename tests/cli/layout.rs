@@ -4,8 +4,8 @@ use std::path::Path;
 
 /// A module may use only those before it.
 const ORDER: &str = "error text units console files process batching input record config workload \
-    machine replay verdict target baseline measure report github gate scaffold cli";
-const PURE: [&str; 2] = ["batching", "verdict"];
+    machine replay target baseline run report github gate scaffold cli";
+const PURE: [&str; 1] = ["batching"];
 
 #[test]
 fn dependencies_go_one_way_and_pure_modules_touch_nothing() {

@@ -5,24 +5,16 @@ mod guidellm;
 mod llama_bench;
 mod vllm;
 
-use latency_gate_core::metric::Metric;
-use latency_gate_core::record::Record;
+use latency_gate_core::record::{Record, Tool};
 use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result};
 use crate::input::Source;
+use crate::text;
 
-/// A long run is cut into this many blocks in a row, which then stand in for rounds.
+/// A long run of one process is cut into this many blocks in a row, which then stand in for rounds.
 const BLOCKS: usize = 10;
 const LEAST_REQUESTS_A_BLOCK: usize = 5;
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Tool {
-    Vllm,
-    Aiperf,
-    Guidellm,
-    LlamaBench,
-}
 
 /// Requests that were measured alike. Parts of one file are never pooled.
 struct Part {
@@ -30,91 +22,53 @@ struct Part {
     records: Vec<Record>,
 }
 
-impl Tool {
-    pub fn of(source: &Source) -> Option<Self> {
-        let has_any = |keys: &[&str]| keys.iter().any(|key| source.has_key(key));
-        if has_any(&["ttft_ms"]) && has_any(&["scenario"]) {
-            None
-        } else if has_any(&["guidellm_version", "benchmarks"]) {
-            Some(Self::Guidellm)
-        } else if has_any(&["aiperf_version", "input_config"])
-            || has_any(&["request_start_ns", "benchmark_phase"]) && has_any(&["metrics"])
-        {
-            Some(Self::Aiperf)
-        } else if has_any(&["ttfts", "input_lens", "num_prompts", "mean_ttft_ms"]) {
-            Some(Self::Vllm)
-        } else {
-            has_any(&["samples_ns", "avg_ns"]).then_some(Self::LlamaBench)
-        }
+pub fn tool_of(source: &Source) -> Option<Tool> {
+    let has_any = |keys: &[&str]| keys.iter().any(|key| source.has_key(key));
+    if has_any(&["ttft_ms"]) && has_any(&["scenario"]) {
+        None
+    } else if has_any(&["guidellm_version", "benchmarks"]) {
+        Some(Tool::Guidellm)
+    } else if has_any(&["aiperf_version", "input_config"])
+        || has_any(&["request_start_ns", "benchmark_phase"]) && has_any(&["metrics"])
+    {
+        Some(Tool::Aiperf)
+    } else if has_any(&["ttfts", "input_lens", "num_prompts", "mean_ttft_ms"]) {
+        Some(Tool::Vllm)
+    } else {
+        has_any(&["samples_ns", "avg_ns"]).then_some(Tool::LlamaBench)
     }
+}
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Vllm => "vllm bench serve",
-            Self::Aiperf => "AIPerf",
-            Self::Guidellm => "GuideLLM",
-            Self::LlamaBench => "llama-bench",
-        }
-    }
-
-    /// Why the tool's files never hold a metric.
-    pub fn cannot_give(self, metric: Metric) -> Option<&'static str> {
-        match (self, metric) {
-            (Self::Guidellm, Metric::Tbt) => Some("GuideLLM does not record the gaps between tokens"),
-            (Self::LlamaBench, Metric::Tbt | Metric::Total) => {
-                Some("llama-bench times whole repetitions, not requests")
-            }
-            (_, Metric::Queue | Metric::SendLag) => Some("only the gate's own load records it"),
-            _ => None,
-        }
-    }
-
-    /// How its timings differ from the gate's own.
-    pub fn caveat(self) -> &'static str {
-        match self {
-            Self::Vllm => "Its TTFT may end at a chunk that only names the role, and its gaps are between chunks",
-            Self::Aiperf => "Its times count from sending and not from a schedule, and its gaps are between chunks",
-            Self::Guidellm => "It has no gaps between tokens, and TPOT is its `inter_token_latency_ms`",
-            Self::LlamaBench => {
-                "Prompt processing stands in for TTFT, nothing is tokenized or sampled, and there are no gaps"
-            }
-        }
-    }
-
-    /// `scenarios` are the config's. A part goes to the one with its name, and a file's only part to `usual`.
-    pub fn read(self, source: Source, scenarios: &[&str], usual: Result<&str>) -> Result<Vec<Record>> {
-        let file = source.path.display().to_string();
-        let mut parts = match self {
-            Self::Vllm => vllm::read(source),
-            Self::Aiperf => aiperf::read(source),
-            Self::Guidellm => guidellm::read(source),
-            Self::LlamaBench => llama_bench::read(source),
-        }?;
-        parts.retain(|part| !part.records.is_empty());
-        parts.iter_mut().for_each(|part| number(&mut part.records));
-        let names: Vec<String> = parts.iter().map(|part| format!("`{}`", part.name)).collect();
-        if parts.is_empty() {
-            return Err(Error::input(format!("{file} holds no requests")).next(format!("run {} again", self.name())));
-        } else if parts.iter().any(|part| scenarios.contains(&part.name.as_str())) {
-            parts.retain(|part| scenarios.contains(&part.name.as_str()));
-        } else if parts.len() == 1 || self == Self::LlamaBench && llama_bench::join(&mut parts) {
-            let usual = usual.map_err(|error| error.during(&file))?;
-            parts.iter_mut().for_each(|part| usual.clone_into(&mut part.name));
-        } else {
-            return Err(Error::input(format!(
-                "{file} holds several runs, which cannot be pooled: {}",
-                names.join(", ")
-            ))
+/// `scenarios` are the config's. A part goes to the one with its name, and a file's only part to `usual`.
+pub fn read(tool: Tool, source: Source, scenarios: &[&str], usual: Result<&str>) -> Result<Vec<Record>> {
+    let file = source.path.display().to_string();
+    let mut parts = match tool {
+        Tool::Vllm => vllm::read(source),
+        Tool::Aiperf => aiperf::read(source),
+        Tool::Guidellm => guidellm::read(source),
+        Tool::LlamaBench => llama_bench::read(source),
+    }?;
+    parts.retain(|part| !part.records.is_empty());
+    parts.iter_mut().for_each(|part| number(&mut part.records));
+    let names: Vec<String> = parts.iter().map(|part| format!("`{}`", part.name)).collect();
+    if parts.is_empty() {
+        return Err(Error::input(format!("{file} holds no requests")).next(format!("run {} again", text::tool(tool))));
+    } else if parts.iter().any(|part| scenarios.contains(&part.name.as_str())) {
+        parts.retain(|part| scenarios.contains(&part.name.as_str()));
+    } else if parts.len() == 1 || tool == Tool::LlamaBench && llama_bench::join(&mut parts) {
+        let usual = usual.map_err(|error| error.during(&file))?;
+        parts.iter_mut().for_each(|part| usual.clone_into(&mut part.name));
+    } else {
+        return Err(Error::input(format!("{file} holds several runs, which cannot be pooled: {}", names.join(", ")))
             .next("give the config a scenario with the name of each run that is to be checked"));
-        }
-        let named =
-            |Part { name, records }| records.into_iter().map(move |record| Record { scenario: name.clone(), ..record });
-        let records: Vec<Record> = parts.into_iter().flat_map(named).collect();
-        match records.iter().find_map(|record| Some((record.request, record.defect().map(crate::text::defect)?))) {
-            Some((request, defect)) => Err(Error::input(format!("{file}: request {request}: {defect}"))
-                .next(format!("use the file as {} wrote it", self.name()))),
-            None => Ok(records),
-        }
+    }
+    let named =
+        |Part { name, records }| records.into_iter().map(move |record| Record { scenario: name.clone(), ..record });
+    let records: Vec<Record> = parts.into_iter().flat_map(named).collect();
+    match records.iter().find_map(|record| Some((record.request, record.defect().map(text::defect)?))) {
+        Some((request, defect)) => Err(Error::input(format!("{file}: request {request}: {defect}"))
+            .next(format!("use the file as {} wrote it", text::tool(tool)))),
+        None => Ok(records),
     }
 }
 
@@ -126,6 +80,8 @@ fn number(records: &mut [Record]) {
     for (index, record) in records.iter_mut().enumerate() {
         record.request = index;
         record.round = if count >= BLOCKS * LEAST_REQUESTS_A_BLOCK { index * BLOCKS / count } else { 0 };
+        record.process = Some(0);
+        record.block = Some(record.round);
     }
 }
 
@@ -135,7 +91,7 @@ fn documents<T: DeserializeOwned>(source: Source, tool: Tool) -> Result<Vec<T>> 
     let text = source.into_text()?;
     serde_json::Deserializer::from_str(&text).into_iter().collect::<serde_json::Result<_>>().map_err(|error| {
         Error::input(format!("{file}:{}: {error}", error.line()))
-            .next(format!("use the file as {} wrote it", tool.name()))
+            .next(format!("use the file as {} wrote it", text::tool(tool)))
     })
 }
 

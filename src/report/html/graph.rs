@@ -1,10 +1,10 @@
 //! A route's graph as nested boxes, with each call's share of the tail.
 
+use latency_gate_core::describe::routes::RouteFacts;
 use latency_gate_core::route::Graph;
 
 use super::escaped;
 use crate::text::{milliseconds, percent};
-use crate::verdict::routes::RouteFacts;
 
 pub fn render(facts: &RouteFacts) -> String {
     format!("<div class=\"wide\">{}</div>\n", node(&facts.graph, facts, ""))

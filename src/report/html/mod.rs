@@ -5,9 +5,9 @@ mod graph;
 mod pictures;
 
 use super::document::{Block, Item, Table};
+use super::model::{PastBaseline, Report};
 use super::{Audience, of_verdict};
 use crate::text::printable;
-use crate::verdict::{PastBaseline, Report};
 
 pub fn render(report: &Report, history: &[PastBaseline]) -> String {
     let words = of_verdict(report, Audience::Developer);
@@ -17,12 +17,12 @@ pub fn render(report: &Report, history: &[PastBaseline]) -> String {
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
          <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
          <title>Latency gate: {}</title>\n<style>\n{}</style>\n<main>\n{}{}{}{}</main>\n</html>\n",
-        report.verdict.name(),
+        report.outcome().verdict.name(),
         include_str!("style.css"),
         blocks(answer),
         pictures::checks(report),
         blocks(rest),
-        pictures::all(&report.details, history),
+        pictures::all(report, history),
     )
 }
 
@@ -63,7 +63,7 @@ fn blocks(all: &[Block]) -> String {
 
 fn table(Table { columns, rows }: &Table) -> String {
     // The page draws the gauge itself.
-    let shown = || columns.iter().enumerate().filter(|(_, column)| column.title != super::verdict::GAUGE_TITLE);
+    let shown = || columns.iter().enumerate().filter(|(_, column)| column.title != super::checks::GAUGE_TITLE);
     let class = |is_number| if is_number { "number" } else { "text" };
     let head: String = shown()
         .map(|(_, column)| format!("<th class=\"{}\">{}</th>", class(column.is_number), escaped(&column.title)))
@@ -71,7 +71,7 @@ fn table(Table { columns, rows }: &Table) -> String {
     let mut text = format!("<div class=\"wide\"><table>\n<tr>{head}</tr>\n");
     for row in rows {
         let cell = |(index, column): (usize, &super::document::Column)| {
-            let verdict = row.verdict.filter(|_| index + 1 == columns.len());
+            let verdict = if index + 1 == columns.len() { row.verdict } else { None };
             format!(
                 "<td class=\"{}\">{}</td>",
                 verdict.map_or(class(column.is_number), |verdict| verdict.name()),

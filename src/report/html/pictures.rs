@@ -2,21 +2,21 @@
 
 use std::collections::BTreeSet;
 
+use latency_gate_core::audit::{Audit, Window};
+use latency_gate_core::describe::summary::{LengthSummary, Summary};
+use latency_gate_core::describe::{Sides, TargetFacts, WorkerFacts};
 use latency_gate_core::metric::Metric;
 
 use super::chart::{Chart, Series};
 use super::{graph, inline};
 use crate::report::findings;
 use crate::report::gauge::Gauge;
+use crate::report::model::{CheckResult, PastBaseline, Report, Shown, Sweep};
 use crate::text::{self, change, in_unit, moment, percent};
-use crate::verdict::audit::{Audit, Window};
-use crate::verdict::summary::Summary;
-use crate::verdict::sweep::Sweep;
-use crate::verdict::{CheckResult, Details, PastBaseline, Report, Sides};
 
 /// Each check's interval against its limit.
 pub fn checks(report: &Report) -> String {
-    let rows: String = report.checks.iter().filter_map(gauge).collect();
+    let rows: String = report.outcome().checks.iter().filter_map(gauge).collect();
     let legend =
         "<p><small>The upright line is the limit, the dotted one is no change, and worse is to the right.</small></p>";
     if rows.is_empty() { rows } else { format!("<div class=\"gauges\">\n{rows}</div>\n{legend}\n") }
@@ -42,9 +42,11 @@ fn gauge(check: &CheckResult) -> Option<String> {
             format!("<text x=\"{}\" y=\"17\" text-anchor=\"middle\" fill=\"currentColor\">{sign}</text>", x(at))
         }));
     }
-    let (unit, _, candidate, budget) = check.absolutes();
+    let Shown { unit, candidate, budget, .. } = check.shown();
     let words = match gauge.unchanged {
-        Some(_) => format!("{} against {}", text::estimate(check.shown_change()?, change), percent(check.tolerance?)),
+        Some(_) => {
+            format!("{} against {}", text::estimate(check.shown_change()?, change), percent(check.evidence.tolerance?))
+        }
         None => format!("{} against {}", text::estimate(candidate?, in_unit(unit)), in_unit(unit)(budget?)),
     };
     let (name, verdict) = (inline(&findings::name(check)), check.verdict.name());
@@ -53,15 +55,19 @@ fn gauge(check: &CheckResult) -> Option<String> {
     ))
 }
 
-pub fn all(details: &Details, history: &[PastBaseline]) -> String {
+pub fn all(report: &Report, history: &[PastBaseline]) -> String {
+    let details = &report.outcome().details;
     let section = |title: String, charts: Vec<Chart>| match charts.into_iter().map(Chart::render).collect::<String>() {
         drawn if drawn.is_empty() => drawn,
         drawn => format!("<h2>{}</h2>\n<div class=\"charts\">\n{drawn}</div>\n", inline(&title)),
     };
     let mut page = String::new();
     for (name, sides) in &details.scenarios {
-        let mut charts = Vec::from_iter(details.sweeps.get(name).map(against_load));
-        charts.extend(details.audits.get(name).into_iter().flat_map(trend));
+        let mut charts: Vec<Chart> = match report {
+            Report::Sweep(report) => report.sweeps.get(name).into_iter().map(against_load).collect(),
+            Report::Audit(report) => report.audits.get(name).into_iter().flat_map(trend).collect(),
+            _ => Vec::new(),
+        };
         charts.extend(
             Metric::times().map(|metric| distribution(sides, metric)).chain([gaps(sides), by_prompt_length(sides)]),
         );
@@ -70,10 +76,8 @@ pub fn all(details: &Details, history: &[PastBaseline]) -> String {
     for (name, facts) in &details.routes {
         page += &format!("<h2>{}</h2>\n{}", inline(&format!("The route `{name}`")), graph::render(facts));
     }
-    let warm_up = |(name, target): (&String, &crate::verdict::TargetFacts)| {
-        let passes = |facts: &crate::verdict::WorkerFacts| {
-            (1..).map(f64::from).zip(facts.warm_up.passes_ms.iter().copied()).collect()
-        };
+    let warm_up = |(name, target): (&String, &TargetFacts)| {
+        let passes = |facts: &WorkerFacts| (1..).map(f64::from).zip(facts.warm_up.passes_ms.iter().copied()).collect();
         Chart::new(format!("`{name}`: the time of a pass"), "pass", both(&target.sides, passes))
     };
     page + &section("Warm-up".into(), details.targets.iter().map(warm_up).collect())
@@ -110,7 +114,7 @@ fn gaps(sides: &Sides<Summary>) -> Chart {
 }
 
 fn by_prompt_length(sides: &Sides<Summary>) -> Chart {
-    let point = |part: &crate::verdict::summary::LengthSummary| {
+    let point = |part: &LengthSummary| {
         Some((part.length.min.midpoint(part.length.max) as f64, part.pools.metrics.get("ttft")?.mean_ms))
     };
     Chart::new(
@@ -122,18 +126,24 @@ fn by_prompt_length(sides: &Sides<Summary>) -> Chart {
 
 fn against_load(sweep: &Sweep) -> Chart {
     // Slow rates are counted by the minute, since only whole numbers are labelled.
-    let (scale, x_title) = if sweep.steps.iter().all(|step| step.rate < 3.0) {
+    let (scale, x_title) = if sweep.steps.iter().all(|step| step.achieved.rate < 3.0) {
         (60.0, "requests a minute")
     } else {
         (1.0, "requests a second")
     };
-    let checks: BTreeSet<&String> = sweep.steps.iter().flat_map(|step| step.times_ms.keys()).collect();
+    let checks: BTreeSet<&String> = sweep.steps.iter().flat_map(|step| step.achieved.times_ms.keys()).collect();
     let series = |check: &String| Series {
         name: check.clone(),
-        points: sweep.steps.iter().filter_map(|step| Some((step.rate * scale, *step.times_ms.get(check)?))).collect(),
+        points: sweep
+            .steps
+            .iter()
+            .filter_map(|step| Some((step.achieved.rate * scale, *step.achieved.times_ms.get(check)?)))
+            .collect(),
     };
     let too_high = sweep.steps.iter().filter(|step| step.shortfall.is_some());
-    let points = too_high.flat_map(|step| step.times_ms.values().map(move |&time| (step.rate * scale, time))).collect();
+    let points = too_high
+        .flat_map(|step| step.achieved.times_ms.values().map(move |&time| (step.achieved.rate * scale, time)))
+        .collect();
     let series = [Series::default()].into_iter().chain(checks.into_iter().map(series));
     Chart {
         marks: Some(Series { name: "too high a rate".into(), points }),
@@ -142,12 +152,10 @@ fn against_load(sweep: &Sweep) -> Chart {
 }
 
 fn trend(audit: &Audit) -> [Chart; 2] {
-    let from = audit
-        .windows
-        .first()
-        .filter(|_| audit.window_ms.is_some())
-        .map(|first| format!(" from {}", moment(first.start)))
-        .unwrap_or_default();
+    let from = match (audit.windows.first(), audit.window_ms) {
+        (Some(first), Some(_)) => format!(" from {}", moment(first.start)),
+        _ => String::new(),
+    };
     let chart = |name: &str, time: fn(&Window) -> Option<f64>| {
         let points = (1..)
             .map(f64::from)

@@ -6,13 +6,13 @@ mod source;
 
 pub use latency_gate_candle::serve;
 use latency_gate_candle::{Spec, Weights};
+use latency_gate_core::note::Note;
 use latency_gate_core::plan::{CandleTarget, Device};
 use source::Source;
 
 use super::{Prepared, Site};
 use crate::error::{Error, Result};
 use crate::machine::Gpu;
-use crate::verdict::Note;
 
 /// The hidden subcommand that runs the worker.
 pub const WORKER_COMMAND: &str = "candle-worker";
@@ -62,8 +62,7 @@ pub fn prepare(target: &CandleTarget, site: Site, prepared: &mut Prepared) -> Re
     let spec = serde_json::to_string(&Spec { weights, tokenizer, cuda, dtype }).map_err(Error::measure)?;
     launch.args = vec![WORKER_COMMAND.into(), spec];
     if cfg!(debug_assertions) {
-        let message = "This is a debug build of the gate, so the built-in model runs many times too slowly; build with `--release`.";
-        prepared.notes.push(Note::warning("debug_build", message));
+        prepared.notes.push(Note::DebugBuild);
     }
     Ok(())
 }

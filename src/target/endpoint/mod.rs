@@ -21,9 +21,8 @@ pub use service::Service;
 use tokio::runtime::Runtime;
 
 use super::desk::{Answer, Desk, Order, Ticket, milliseconds};
-use super::{Launch, Prepared, Site, command};
+use super::{Launch, Prepared, Running, Site, Start, Starting, command};
 use crate::error::{Error, Result};
-use crate::machine::Cores;
 use crate::process::{self, Group};
 use crate::workload::Request;
 
@@ -41,7 +40,7 @@ pub fn prepare(target: &EndpointTarget, site: Site, prepared: &mut Prepared) -> 
 }
 
 pub struct Endpoint {
-    pub ready: Ready,
+    ready: Ready,
     client: Client,
     runtime: Runtime,
     server: Option<Server>,
@@ -50,13 +49,8 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn start(
-        service: &Arc<Service>,
-        launch: &Launch,
-        label: &str,
-        cores: Option<&Cores>,
-        timeout: Duration,
-    ) -> Result<Self> {
+    pub fn start(service: &Arc<Service>, launch: &Launch, start: &Start) -> Result<Self> {
+        let Start { label, cores, timeout, .. } = *start;
         process::allow_many_files();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::measure)?;
         let started = Instant::now();
@@ -67,7 +61,7 @@ impl Endpoint {
         Ok(Self { ready, client, runtime, server, started, timeout })
     }
 
-    pub fn wait_until_ready(&mut self) -> Result<()> {
+    fn wait_until_ready(&mut self) -> Result<()> {
         let Some(server) = &mut self.server else { return Ok(()) };
         while let Err(why) = self.runtime.block_on(self.client.readiness()) {
             server.require_alive("before it was ready")?;
@@ -83,22 +77,43 @@ impl Endpoint {
         Ok(())
     }
 
-    pub fn group(&self) -> Option<&Group> {
+    fn group(&self) -> Option<&Group> {
         self.server.as_ref().map(|server| &server.group)
     }
+}
 
-    pub fn require_alive(&mut self) -> Result<()> {
+impl Starting for Endpoint {
+    fn finish(mut self: Box<Self>) -> Result<Box<dyn Running>> {
+        self.wait_until_ready()?;
+        Ok(self)
+    }
+}
+
+impl Running for Endpoint {
+    fn ready(&self) -> &Ready {
+        &self.ready
+    }
+
+    fn pause(&self) {
+        self.group().into_iter().for_each(Group::pause);
+    }
+
+    fn peak_memory_bytes(&self) -> Option<u64> {
+        self.group()?.peak_memory_bytes()
+    }
+
+    fn require_alive(&mut self) -> Result<()> {
         self.server.as_mut().map_or(Ok(()), |server| server.require_alive("while it was measured"))
     }
 
-    pub fn ask(&mut self, request: &Request) -> Result<Record> {
+    fn ask(&mut self, request: &Request, _batch_size: usize) -> Result<Record> {
         self.group().into_iter().for_each(Group::resume);
         let record = self.runtime.block_on(self.client.ask(request, None));
         self.require_alive().and(record)
     }
 
     /// Every request gets a connection of its own at once: there is no pool to cap the load.
-    pub fn open_desk<'scope>(&'scope mut self, scope: &'scope Scope<'scope, '_>, answers: Sender<Answer>) -> Desk {
+    fn open_desk<'scope>(&'scope mut self, scope: &'scope Scope<'scope, '_>, answers: Sender<Answer>) -> Desk {
         self.group().into_iter().for_each(Group::resume);
         let (orders, mut inbox) = tokio::sync::mpsc::unbounded_channel();
         let (runtime, client) = (&self.runtime, &self.client);

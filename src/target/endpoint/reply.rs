@@ -194,7 +194,7 @@ impl Reply {
             output_tokens: Some(tokens),
             hidden_tokens: (hidden > 0).then_some(hidden),
             counted_chunks: counted.is_none(),
-            first_visible_ms: self.first_visible_ms.filter(|_| self.streamed_reasoning),
+            first_visible_ms: if self.streamed_reasoning { self.first_visible_ms } else { None },
             ..self.record
         }
     }

@@ -1,9 +1,10 @@
 //! Unrecorded passes over every prompt shape, until a target stops getting faster.
 
+use latency_gate_core::describe::WarmUp;
+
 use super::Job;
 use crate::error::Result;
-use crate::target::Running;
-use crate::verdict::WarmUp;
+use crate::target::{Form, Running};
 
 /// A pass that takes at least this share of the one before shows that one to have been warm.
 const SETTLED_SHARE: f64 = 0.9;
@@ -12,8 +13,8 @@ const SETTLED_SHARE: f64 = 0.9;
 pub const SHAPES_FOR_AN_ENDPOINT: usize = 2;
 
 /// The time in ms of one request of each shape.
-pub fn pass(running: &mut Running, jobs: &[Job]) -> Result<f64> {
-    let most = if running.worker().is_some() { usize::MAX } else { SHAPES_FOR_AN_ENDPOINT };
+pub fn pass(running: &mut dyn Running, form: Form, jobs: &[Job]) -> Result<f64> {
+    let most = if form == Form::Worker { usize::MAX } else { SHAPES_FOR_AN_ENDPOINT };
     let requests = jobs.iter().flat_map(|Job { workload, .. }| {
         workload.requests.iter().take(workload.shapes.min(most)).map(|request| (request, workload.batch_size))
     });

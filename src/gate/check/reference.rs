@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use latency_gate_core::note::Note;
+use latency_gate_core::observations::Runs;
 use latency_gate_core::record::Record;
 
-use super::Gate;
-use super::contender::{Contender, recipe_at};
-use super::decide::Stored;
 use crate::baseline::{self, Found, Recipe};
 use crate::error::{Error, Result};
+use crate::gate::decide::Stored;
+use crate::gate::{Gate, sides};
 use crate::replay::{self, Blessed};
-use crate::verdict::{Note, Runs};
+use crate::run::Side;
 use crate::{files, machine};
 
 pub struct Reference {
@@ -19,8 +20,8 @@ pub struct Reference {
     /// `None` for `--base`.
     pub found: Option<Found>,
     pub notes: Vec<Note>,
-    /// Set where the replay may be the candidate against itself.
-    pub doubt: Option<String>,
+    /// The replay may be the candidate against itself.
+    pub is_the_candidate: bool,
     /// The commit that was replayed is not quite the one that was blessed.
     pub has_other_sources: bool,
     /// The commit whose history brought the baseline file in.
@@ -36,10 +37,10 @@ impl Reference {
                 .next("check the name, or fetch it")
         })?;
         Ok(Self {
-            recipe: recipe_at(gate, &commit)?,
+            recipe: sides::recipe_at(gate, &commit)?,
             found: None,
             notes: Vec::new(),
-            doubt: None,
+            is_the_candidate: false,
             has_other_sources: false,
             tip: commit,
             stored_records: Vec::new(),
@@ -68,13 +69,8 @@ impl Reference {
         let recipe = found.file.recipe.clone();
         let changed: BTreeSet<&String> =
             recipe.scenarios.keys().filter(|name| !gate.has_blessed_workload(name, &recipe)).collect();
-        let changed_note = |name: &&String| {
-            let message = format!(
-                "The workload of `{name}` is not the blessed one, so its stored numbers no longer apply; run `cargo latency-gate bless`."
-            );
-            Note::warning("workload_changed", message)
-        };
-        let mut notes: Vec<Note> = changed.iter().map(changed_note).collect();
+        let mut notes: Vec<Note> =
+            changed.iter().map(|&name| Note::WorkloadChanged { scenario: name.clone() }).collect();
         let mut stored_records = Vec::new();
         if found.own {
             let unchanged = |run: &baseline::Run| {
@@ -83,24 +79,16 @@ impl Reference {
             stored_records = found.file.runs.iter().map(unchanged).collect();
             let differences = machine::differences(&found.file.newest().machine, &gate.machine.fingerprint());
             if !differences.is_empty() {
-                notes.push(Note::info(
-                    "environment_changed",
-                    format!("Changed since `bless`: {}.", differences.join("; ")),
-                ));
+                notes.push(Note::EnvironmentChanged(differences));
             }
         } else {
-            let message = format!(
-                "This testbed, `{}`, has no baseline; the recipe is from {}. There is no drift, and budgets only warn.",
-                gate.testbed,
-                files::shown(&found.path)
-            );
-            notes.push(Note::info("other_testbed", message));
+            notes.push(Note::OtherTestbed { testbed: gate.testbed.clone(), recipe_file: files::shown(&found.path) });
         }
         Self {
             recipe,
             found: Some(found),
             notes,
-            doubt: None,
+            is_the_candidate: false,
             has_other_sources: false,
             tip: tip.to_owned(),
             stored_records,
@@ -140,13 +128,13 @@ impl Reference {
         found.file.reason.clone()
     }
 
-    pub fn replay(&mut self, gate: &Gate, candidate: &Contender) -> Result<Contender> {
+    pub fn replay(&mut self, gate: &Gate, candidate: &Side) -> Result<Side> {
         let recipe = self.recipe.clone();
-        Contender::replayed(gate, &recipe, candidate, || self.commit(gate, candidate))
+        sides::replayed(gate, &recipe, candidate, || self.commit(gate, candidate))
     }
 
     /// The commit to build, which after a squash merge or rebase is another than the blessed one.
-    fn commit(&mut self, gate: &Gate, candidate: &Contender) -> Result<String> {
+    fn commit(&mut self, gate: &Gate, candidate: &Side) -> Result<String> {
         let repository = gate.require_repository()?;
         let Some(blessed) = self.recipe.commit.clone() else {
             return Err(Error::measure("the baseline was blessed outside git, so it names no commit to replay")
@@ -164,24 +152,16 @@ impl Reference {
         else {
             return Ok(blessed);
         };
-        let replaced = format!(
-            "The blessed commit {blessed:.12} is gone, so {commit:.12}, which brought the baseline in, was replayed."
-        );
+        let replayed = commit.clone();
         if same_sources {
-            self.notes.push(Note::info("stand_in", format!("{replaced} Its sources are the same.")));
+            self.notes.push(Note::StandIn { blessed, replayed });
             return Ok(commit);
         }
-        let message =
-            format!("{replaced} Its sources differ from those blessed; `cargo latency-gate bless` settles that.");
-        self.notes.push(Note::warning("stand_in_differs", message));
+        self.notes.push(Note::StandInDiffers { blessed, replayed });
         self.has_other_sources = true;
         let stand_in = repository.sources_hash(&commit, &own_files)?;
         let unedited = repository.uncommitted(&own_files, &candidate.by_products())?.is_empty();
-        if unedited && repository.sources_hash("HEAD", &own_files)? == stand_in {
-            self.doubt = Some(
-                "the blessed sources are gone, and these were compared with themselves; `bless` would settle it".into(),
-            );
-        }
+        self.is_the_candidate = unedited && repository.sources_hash("HEAD", &own_files)? == stand_in;
         self.recipe.sources_hash = Some(stand_in);
         Ok(commit)
     }

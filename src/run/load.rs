@@ -3,6 +3,7 @@
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use latency_gate_core::observations::load::end_ms;
 use latency_gate_core::plan::{Arrivals, Load};
 use latency_gate_core::record::Record;
 
@@ -17,7 +18,7 @@ pub const HEAD_START: Duration = Duration::from_millis(5);
 const STAGGER_MS: f64 = 0.5;
 
 /// The records in the order of the requests. Without a `load`, requests go one at a time.
-pub fn run(running: &mut Running, workload: &Workload) -> Result<Vec<Record>> {
+pub fn run(running: &mut dyn Running, workload: &Workload) -> Result<Vec<Record>> {
     let load = workload.load.clone().unwrap_or(Load { arrivals: None, concurrency: Some(1) });
     let (count, slots) = (workload.requests.len(), load.concurrency.unwrap_or(usize::MAX));
     let staggered: Vec<f64> = (0..slots.min(count)).map(|slot| slot as f64 * STAGGER_MS).collect();
@@ -69,7 +70,7 @@ pub fn run(running: &mut Running, workload: &Workload) -> Result<Vec<Record>> {
 fn hold_back_early_answers(records: &mut [Record]) {
     let mut latest_ms = 0.0_f64;
     for record in records.iter_mut().filter(|record| record.succeeded()) {
-        let Some(end_ms) = crate::verdict::load::end_ms(record) else { continue };
+        let Some(end_ms) = end_ms(record) else { continue };
         latest_ms = latest_ms.max(end_ms);
         record.ttft_ms = record.ttft_ms.map(|ttft| ttft + latest_ms - end_ms);
     }

@@ -2,37 +2,37 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use latency_gate_core::plan::Plan;
+use latency_gate_core::judge::{self, Case, Evidence, Finding};
+use latency_gate_core::note::Note;
+use latency_gate_core::plan::{self, Plan};
 use latency_gate_core::policy;
 
-use super::Gate;
-use super::check::Options;
+use super::Options;
+use super::acceptance::Acceptance;
 use super::pull_request::PullRequest;
 use super::reference::Reference;
 use crate::config::Select;
 use crate::error::{Error, Result};
-use crate::verdict::{self, CheckResult, Note, Verdict};
+use crate::gate::Gate;
 
 pub struct Terms<'a> {
     /// The gate's plan, but for an accepted slowdown's budgets.
     pub plan: Plan,
     pub replay: bool,
     pub reference: Option<Reference>,
-    /// The baseline that a pull request blessed on purpose, and its reason.
-    pub acceptance: Option<(String, Reference)>,
+    pub acceptance: Option<Acceptance>,
     pub enforce_budgets: bool,
     /// Those that can be judged, on this shard or another.
     pub subjects: BTreeSet<&'a str>,
     /// Entries for the checks that are not measured, so that leaving one out is never a plain pass.
-    pub unmeasured: Vec<CheckResult>,
+    pub unmeasured: Vec<Case>,
     pub notes: Vec<Note>,
 }
 
 impl<'a> Terms<'a> {
     pub fn of(gate: &'a Gate, options: &Options) -> Result<Self> {
         gate.plan.require_checks()?;
-        let replay = options.base.is_some()
-            || !options.stored && gate.plan.reference == latency_gate_core::plan::Reference::Replay;
+        let replay = options.base.is_some() || !options.stored && gate.plan.reference == plan::Reference::Replay;
         let pull_request = options.pull_request.as_ref();
         // The base's baseline, wherever the base has rules for it to belong to.
         let has_rules = pull_request.filter(|pull_request| pull_request.base_plan.is_some());
@@ -41,12 +41,17 @@ impl<'a> Terms<'a> {
             None => Reference::blessed(gate)?,
         };
         let enforce_budgets = options.strict || !blessed.as_ref().is_some_and(Reference::is_from_another_testbed);
-        let own = has_rules.map(|_| Reference::blessed(gate)).transpose()?.flatten();
-        let reason = own.as_ref().filter(|_| options.base.is_none()).and_then(|own| own.new_reason(blessed.as_ref()));
-        let reference = match (&options.base, blessed, has_rules.filter(|_| own.is_some() && replay)) {
+        let own = if has_rules.is_some() { Reference::blessed(gate)? } else { None };
+        let reason = match (&own, &options.base) {
+            (Some(own), None) => own.new_reason(blessed.as_ref()),
+            _ => None,
+        };
+        let reference = match (&options.base, blessed, has_rules) {
             (Some(name), ..) => Some(Reference::at(gate, name)?),
             // A pull request's own first baseline says nothing about it, but its base's code does.
-            (None, None, Some(pull_request)) => Some(Reference::at(gate, &pull_request.base)?),
+            (None, None, Some(pull_request)) if own.is_some() && replay => {
+                Some(Reference::at(gate, &pull_request.base)?)
+            }
             (None, blessed, _) => blessed,
         };
 
@@ -61,7 +66,10 @@ impl<'a> Terms<'a> {
             enforce_budgets,
         };
         terms.set_new_subjects_aside(gate, own.as_ref())?;
-        terms.acceptance = reason.zip(own);
+        if let (Some(reason), Some(blessed), Some(pull_request)) = (reason, own, pull_request) {
+            let plan = policy::with_budgets_of(&pull_request.own_plan, &gate.plan);
+            terms.acceptance = Some(Acceptance { reason, blessed, plan });
+        }
         if options.require_drift
             && !terms.subjects.iter().all(|subject| terms.replay && terms.covers(gate, subject, false))
         {
@@ -79,15 +87,9 @@ impl<'a> Terms<'a> {
     /// For a pull request that blessed on purpose where its base's baseline can no longer be measured.
     pub fn of_own_baseline(gate: &'a Gate, options: &Options, error: &Error) -> Result<Self> {
         let mut terms = Self::of(gate, options)?;
-        let Some(((_, own), pull_request)) = terms.acceptance.take().zip(options.pull_request.as_ref()) else {
-            return Err(error.clone());
-        };
-        let cause = error.cause.lines().next().unwrap_or_default();
-        let message = format!(
-            "The base's baseline could not be compared with, so this run is against the new one and shows no cost: {cause}."
-        );
-        terms.notes.push(Note::warning(Note::NEW_BASELINE, message));
-        Ok(Self { plan: policy::with_budgets_of(&pull_request.own_plan, &gate.plan), reference: Some(own), ..terms })
+        let Some(Acceptance { blessed, plan, .. }) = terms.acceptance.take() else { return Err(error.clone()) };
+        terms.notes.push(Note::OldBaselineUnusable { cause: error.first_line().into() });
+        Ok(Self { plan, reference: Some(blessed), ..terms })
     }
 
     fn covers(&self, gate: &Gate, subject: &str, replay: bool) -> bool {
@@ -97,31 +99,31 @@ impl<'a> Terms<'a> {
     /// A subject with neither baseline nor budget is an error, unless the pull request brings its baseline.
     fn set_new_subjects_aside(&mut self, gate: &Gate, own: Option<&Reference>) -> Result<()> {
         for subject in self.subjects.clone() {
-            match verdict::require_budget(&gate.plan, subject) {
-                Err(error) if !self.covers(gate, subject, self.replay) => {
-                    own.filter(|own| own.covers(gate, subject, self.replay)).ok_or(error)?;
-                    self.subjects.remove(subject);
-                    let reason = "it has no budget, and its baseline applies only once this is merged";
-                    let new = names(&gate.plan).into_iter().filter(|(name, _)| name == subject);
-                    self.unmeasured
-                        .extend(new.map(|name| CheckResult { no_baseline: true, ..undecided(name, reason) }));
-                }
-                _ => {}
+            let Err(refusal) = judge::require_budget(&gate.plan, subject) else { continue };
+            if self.covers(gate, subject, self.replay) {
+                continue;
+            }
+            if !own.is_some_and(|own| own.covers(gate, subject, self.replay)) {
+                return Err(refusal.into());
+            }
+            self.subjects.remove(subject);
+            for (_, check) in gate.plan.checks().filter(|(name, _)| *name == subject) {
+                let evidence = Evidence { no_baseline: true, ..Evidence::default() };
+                self.unmeasured.push(Case::new(subject, check, evidence, vec![Finding::NewSubject]));
             }
         }
         Ok(())
     }
 
     /// For each subject whose tolerances may not pass, why. Known once the reference has been replayed.
-    pub fn doubts(&self, gate: &Gate) -> BTreeMap<String, String> {
+    pub fn doubts(&self, gate: &Gate) -> BTreeMap<String, Finding> {
         let Some(reference) = &self.reference else { return BTreeMap::new() };
         let doubt = |&subject: &&str| {
-            let lost = reference.recipe.checks.contains_key(subject) && !self.covers(gate, subject, self.replay);
-            let lost = lost.then(|| {
-                "what was blessed does not apply to it now, so only its budget was checked; `bless` would settle it"
-                    .into()
-            });
-            Some((subject.to_owned(), reference.doubt.clone().or(lost)?))
+            if reference.is_the_candidate {
+                return Some((subject.to_owned(), Finding::ComparedWithItself));
+            }
+            let is_lost = reference.recipe.checks.contains_key(subject) && !self.covers(gate, subject, self.replay);
+            is_lost.then(|| (subject.to_owned(), Finding::BaselineNoLongerApplies))
         };
         self.subjects.iter().filter_map(doubt).collect()
     }
@@ -134,10 +136,6 @@ fn names(plan: &Plan) -> BTreeSet<Name> {
     plan.checks().map(|(subject, check)| (subject.to_owned(), check.name.to_string())).collect()
 }
 
-fn undecided((subject, check): Name, reason: &str) -> CheckResult {
-    CheckResult::undecided(&subject, &check, reason)
-}
-
 /// The checks that the reference or a pull request's base has, and the config no longer does.
 fn gone(
     plan: &Plan,
@@ -145,22 +143,18 @@ fn gone(
     pull_request: Option<&PullRequest>,
     own: Option<&Reference>,
     reason: Option<&str>,
-) -> Vec<CheckResult> {
+) -> Vec<Case> {
     let mut earlier =
         pull_request.and_then(|pull_request| pull_request.base_plan.as_ref()).map(names).unwrap_or_default();
     // What the base's config has already dropped, the pull request's `bless` may drop too.
     let still_blessed = |name: &Name| own.is_none_or(|own| own.checks().any(|blessed| blessed == *name));
     earlier.extend(reference.into_iter().flat_map(Reference::checks).filter(still_blessed));
-    let entry = |name: &Name| match reason {
-        Some(reason) => CheckResult {
-            verdict: Verdict::Pass,
-            accepted: Some(reason.into()),
-            reason: None,
-            ..undecided(name.clone(), "")
-        },
-        None => {
-            undecided(name.clone(), "the config no longer has it; put it back, or `bless` on this testbed to drop it")
-        }
+    let finding = reason.map_or(Finding::Removed, |reason| Finding::Accepted { reason: reason.into() });
+    let entry = |(subject, check): &Name| Case {
+        subject: subject.clone(),
+        check: check.clone(),
+        findings: vec![finding.clone()],
+        ..Case::default()
     };
     earlier.difference(&names(plan)).map(entry).collect()
 }

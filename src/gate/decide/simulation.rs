@@ -1,32 +1,34 @@
-//! Error rates of the whole decision, looks included, counted on seeded noise.
+//! Error rates of the real run loop and judge, counted on seeded noise.
 //!
 //! The tests run a few hundred reports each. `SIMULATED_REPORTS=2000` gives the figures in `docs/verdict.md`.
 
 use std::path::Path;
 
+use latency_gate_core::judge::{Case, Verdict};
 use latency_gate_core::plan::Plan;
 use latency_gate_core::record::{self, Record, sample_record};
-use latency_gate_core::stats::looks::Looks;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::sequence::Sequence;
-use super::{Baseline, Side, Trial, Verdict, worst};
-use crate::config::{self, Purpose};
+use super::tests::check;
 use crate::record::jsonl;
+use crate::run::scripted::{self, Cue};
 
 const ROUNDS: usize = 40;
+const REQUESTS: usize = 4;
 
 /// Baseline and candidate, each in the order of rounds.
 type Run = [Vec<Record>; 2];
 
 fn plan(scenario_checks: &str, route_checks: &str) -> Plan {
     let route = "graph: { sequence: [{ call: chat }, { parallel: [{ call: chat }, { call: chat }] }] }";
-    let source = format!(
-        "version: 1\nscenarios: {{ chat: {{ checks: {{ {scenario_checks} }} }} }}\nroutes: {{ answer: {{ {route}, checks: {{ {route_checks} }} }} }}"
-    );
-    config::parse(&source, Path::new("thresholds.yaml"), Purpose::JudgeRecords).unwrap()
+    let requests = format!("target: engine, prompts: {{ tokens: [16] }}, output_tokens: 9, requests: {REQUESTS}");
+    scripted::plan(&format!(
+        "measure: {{ max_rounds: {ROUNDS}, time_limit: 100h }}
+scenarios: {{ chat: {{ {requests}, checks: {{ {scenario_checks} }} }} }}
+routes: {{ answer: {{ {route}, checks: {{ {route_checks} }} }} }}"
+    ))
 }
 
 fn every_kind_of_check() -> Plan {
@@ -35,29 +37,10 @@ fn every_kind_of_check() -> Plan {
     plan(&checks.join(", "), "total.p95: { tolerance: 5% }")
 }
 
-fn decide(plan: &Plan, run: &Run) -> Verdict {
-    let (looks, graphs) = (Looks::up_to(ROUNDS), plan.graphs());
-    let mut sequence = Sequence::new(&looks, true);
-    for rounds in (1..=ROUNDS).filter(|&rounds| looks.includes(rounds)) {
-        let [baseline, candidate] = run
-            .each_ref()
-            .map(|all| Side { records: &all[..all.partition_point(|record| record.round < rounds)], graphs: &graphs });
-        let trial = Trial {
-            plan,
-            candidate,
-            baseline: Baseline::Paired(baseline),
-            stored: None,
-            looks: &looks,
-            enforce_budgets: true,
-            seed: 0,
-        };
-        let judged =
-            trial.judge(|subject| sequence.results.is_empty() || sequence.open_subjects().contains(subject)).unwrap();
-        if sequence.look(judged, rounds, false) {
-            break;
-        }
-    }
-    worst(&sequence.results)
+/// Plays each side's records to the real run loop.
+fn decide(plan: &Plan, run: Run) -> Verdict {
+    let [baseline, candidate] = run.map(|records| move |cue: Cue| records[cue.life * REQUESTS + cue.number].clone());
+    Verdict::worst(check(plan, baseline, candidate).iter().map(Case::verdict))
 }
 
 #[derive(Debug)]
@@ -69,7 +52,7 @@ struct Rates {
 fn rates(name: &str, plan: &Plan, mut run: impl FnMut(&mut ChaCha8Rng) -> Run) -> Rates {
     let reports: u64 = std::env::var("SIMULATED_REPORTS").map_or(400, |count| count.parse().unwrap());
     let verdicts: Vec<Verdict> =
-        (0..reports).map(|seed| decide(plan, &run(&mut ChaCha8Rng::seed_from_u64(seed)))).collect();
+        (0..reports).map(|seed| decide(plan, run(&mut ChaCha8Rng::seed_from_u64(seed)))).collect();
     let share = |verdict| verdicts.iter().filter(|&&found| found == verdict).count() as f64 / reports as f64;
     let rates = Rates { failed: share(Verdict::Regression), passed: share(Verdict::Pass) };
     println!("{name}: of {reports}, {:.2}% failed and {:.2}% passed", rates.failed * 100.0, rates.passed * 100.0);
@@ -121,10 +104,9 @@ impl Noise {
                 let speed =
                     (self.drift * machine + self.process * normal(random) + self.load_order * f64::from(loaded_first))
                         .exp();
-                for request in 0..4 {
+                for _ in 0..REQUESTS {
                     let gaps: Vec<f64> = (0..8).map(|_| self.time(30.0 * speed, side, random)).collect();
-                    let record = sample_record(self.time(150.0 * speed, side, random), &gaps);
-                    records.push(Record { round, request, loaded_first: Some(loaded_first), ..record });
+                    records.push(sample_record(self.time(150.0 * speed, side, random), &gaps));
                 }
             }
         }
@@ -133,6 +115,7 @@ impl Noise {
 }
 
 /// Draws rounds of a recording of unchanged code without replacement, with either side as the baseline.
+/// The side that was loaded first goes where the run loop loads first.
 fn recording(name: &str) -> impl Fn(&mut ChaCha8Rng) -> Run {
     let read = |side| {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/recordings/{name}-{side}.jsonl"));
@@ -145,9 +128,10 @@ fn recording(name: &str) -> impl Fn(&mut ChaCha8Rng) -> Run {
         order.shuffle(random);
         let mut run = Run::default();
         for (round, recorded) in order.into_iter().take(ROUNDS).enumerate() {
-            let swap = usize::from(random.random_bool(0.5));
+            let a_was_first = rounds[0][&recorded][0].loaded_first.unwrap_or(random.random_bool(0.5));
+            let swap = usize::from(a_was_first != (round % 2 == 0));
             for (side, records) in run.iter_mut().enumerate() {
-                records.extend(rounds[side ^ swap][&recorded].iter().map(|&record| Record { round, ..record.clone() }));
+                records.extend(rounds[side ^ swap][&recorded].iter().copied().cloned());
             }
         }
         run
@@ -209,11 +193,11 @@ fn rare_long_gaps_never_pass_although_the_median_stands() {
         &plan("tpot.p50: { tolerance: 5% }, tbt.tail: { tolerance: 10% }", ""),
         |random| {
             let mut run = run(random);
-            run[1]
-                .iter_mut()
-                .flat_map(|record| &mut record.gaps_ms)
-                .filter(|_| random.random_bool(0.02))
-                .for_each(|gap| *gap *= 3.0);
+            for gap in run[1].iter_mut().flat_map(|record| &mut record.gaps_ms) {
+                if random.random_bool(0.02) {
+                    *gap *= 3.0;
+                }
+            }
             run
         },
     );

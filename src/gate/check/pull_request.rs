@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use latency_gate_core::note::Note;
 use latency_gate_core::plan::Plan;
 use latency_gate_core::policy;
 
 use crate::config::{self, Purpose};
 use crate::error::{Error, Result};
 use crate::replay::Repository;
-use crate::verdict::Note;
 use crate::{baseline, files};
 
 pub struct PullRequest {
@@ -46,26 +46,19 @@ impl PullRequest {
             own_plan.folder().ancestors().skip(1).take_while(|folder| folder.starts_with(&repository.root));
         let shadowed =
             folders_above.map(|folder| folder.join(config::DEFAULT_FILE)).find(|path| repository.holds(&base, path));
-        if let Some(path) = shadowed.filter(|_| parsed.is_none() && !config_was_named) {
+        if let (Some(path), None, false) = (shadowed, &parsed, config_was_named) {
             let [new, old] = [&own_plan.file, &path].map(|path| repository.inside(path).display().to_string());
             return Err(Error::input(format!("the new {new} would take the place of the base's {old}"))
                 .next("name the config with `--config`"));
         }
-        let mut loosened = match &parsed {
-            Some(Ok(base_plan)) => {
-                policy::loosened(base_plan, own_plan).iter().map(crate::report::loosening::sentence).collect()
-            }
-            Some(Err(_)) => vec!["The base's config cannot be read, so the pull request's own applies.".into()],
-            None => vec!["The base has no such config, so the pull request's own applies.".into()],
-        };
         let baselines = changed_baselines(&repository, own_plan, &base)?;
-        let gives_reason = baselines.iter().any(|(_, has_reason)| *has_reason);
-        if let (Some(Ok(_)), Some(last), false) = (&parsed, loosened.last_mut(), gives_reason) {
-            *last += " The base's limits still apply to this run.";
-        }
-        let mut notes: Vec<Note> =
-            loosened.into_iter().map(|sentence| Note::warning(Note::LOOSENED, sentence)).collect();
-        notes.extend(baselines.into_iter().map(|(note, _)| note));
+        let gives_reason = baselines.iter().any(|note| matches!(note, Note::NewBaseline { reason: Some(_), .. }));
+        let mut notes = match &parsed {
+            Some(Ok(base_plan)) => loosened(base_plan, own_plan, gives_reason),
+            Some(Err(_)) => vec![Note::BaseConfigUnreadable],
+            None => vec![Note::BaseHasNoConfig],
+        };
+        notes.extend(baselines);
         Ok(Self {
             base,
             built_on,
@@ -95,8 +88,15 @@ impl PullRequest {
     }
 }
 
-/// A note for each baseline file that differs from the base's, and whether it gives a reason.
-fn changed_baselines(repository: &Repository, plan: &Plan, base: &str) -> Result<Vec<(Note, bool)>> {
+fn loosened(base_plan: &Plan, own_plan: &Plan, gives_reason: bool) -> Vec<Note> {
+    let ways = policy::loosened(base_plan, own_plan);
+    let count = ways.len();
+    let note = |(index, how)| Note::Loosened { how, base_still_applies: index + 1 == count && !gives_reason };
+    ways.into_iter().enumerate().map(note).collect()
+}
+
+/// A note for each baseline file that differs from the base's.
+fn changed_baselines(repository: &Repository, plan: &Plan, base: &str) -> Result<Vec<Note>> {
     let folder = baseline::folder(plan);
     let before = repository.tree(base)?.into_iter().map(|entry| repository.root.join(entry.path));
     let after = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
@@ -108,14 +108,10 @@ fn changed_baselines(repository: &Repository, plan: &Plan, base: &str) -> Result
         if unix_lines(&now) == unix_lines(&repository.text_at(base, &path)) {
             return None;
         }
-        let reason = now.map(|text| baseline::BaselineFile::parse(&text, &path).ok().and_then(|file| file.reason));
-        let what = match &reason {
-            None => "is removed".into(),
-            Some(None) => "is blessed anew, with no reason given".into(),
-            Some(Some(reason)) => format!("is blessed anew: `{reason}`"),
-        };
-        let message = format!("`{}` {what}.", repository.inside(&path).display());
-        Some((Note::warning(Note::NEW_BASELINE, message), reason.flatten().is_some()))
+        let file = repository.inside(&path).display().to_string();
+        let Some(text) = now else { return Some(Note::BaselineRemoved { file }) };
+        let reason = baseline::BaselineFile::parse(&text, &path).ok().and_then(|baseline| baseline.reason);
+        Some(Note::NewBaseline { file, reason })
     };
     Ok(before.chain(after).filter(is_baseline).collect::<BTreeSet<_>>().into_iter().filter_map(note).collect())
 }

@@ -5,59 +5,38 @@ use std::sync::mpsc;
 use std::time::Instant;
 
 use latency_gate_core::record::Record;
-use latency_gate_core::route::{Circuit, Graph, Run, World};
+use latency_gate_core::route::{Circuit, Run, World};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use super::Progress;
 use super::load::{self, HEAD_START};
-use super::{CANDIDATE, Session};
 use crate::error::{Error, Result};
 use crate::target::Running;
 use crate::target::desk::{Desk, Order, Ticket, after, milliseconds};
 use crate::workload::Workload;
 
 /// Started targets, and for each scenario the round's workload and the place of its target.
-struct Stage<'a> {
-    targets: Vec<Running>,
-    workloads: BTreeMap<&'a str, (Workload, usize)>,
+struct Stage {
+    targets: Vec<Box<dyn Running>>,
+    workloads: BTreeMap<String, (Workload, usize)>,
 }
 
-impl Session<'_> {
-    /// Each of `rounds` rounds sends every scenario's requests singly and runs each route `runs` times.
-    /// Gives the runs as records that are named for their routes.
-    pub fn execute(
-        &mut self,
-        routes: &BTreeMap<String, Graph>,
-        rounds: usize,
-        runs: usize,
-        seed: u64,
-    ) -> Result<Vec<Record>> {
-        let mut targets = Vec::new();
-        for pair in &mut self.pairs {
-            targets.extend(pair.start_alone(CANDIDATE, &pair.jobs.clone(), &self.conditions)?);
+impl super::Run<'_> {
+    /// Each of `rounds` rounds sends every scenario's requests singly and runs each route `runs` times, all on one
+    /// start of the run's only side. Gives the routes' runs as records that are named for them.
+    pub fn execute(&mut self, rounds: usize, runs: usize, seed: u64) -> Result<Vec<Record>> {
+        let mut stage = Stage { targets: Vec::new(), workloads: BTreeMap::new() };
+        for (place, lineup) in self.lineups.iter_mut().enumerate() {
+            let jobs = lineup.jobs.clone();
+            stage.targets.push(lineup.start_alone(0, &jobs)?);
+            stage.workloads.extend(jobs.into_iter().map(|job| (job.scenario, (job.workload, place))));
         }
-        let jobs =
-            self.pairs.iter().enumerate().flat_map(|(place, pair)| {
-                pair.jobs.iter().map(move |job| (job.scenario, (job.workload.clone(), place)))
-            });
-        let mut stage = Stage { targets, workloads: jobs.collect() };
         let (mut executed, mut random) = (Vec::new(), ChaCha8Rng::seed_from_u64(seed));
         for round in 0..rounds {
-            for (&scenario, (workload, place)) in &mut stage.workloads {
-                // Through the desk, as the route's calls go, and with no other load.
-                *workload = workload.for_round(round);
-                workload.load = None;
-                for (request, record) in load::run(&mut stage.targets[*place], workload)?.into_iter().enumerate() {
-                    self.records[CANDIDATE].push(Record {
-                        scenario: scenario.into(),
-                        round,
-                        request,
-                        send_lag_ms: None,
-                        ..record
-                    });
-                }
-            }
-            for (name, graph) in routes {
+            let start = self.conditions.host.now();
+            self.records[0].extend(stage.send_singly(round)?);
+            for (name, graph) in &self.sides[0].recipe.routes {
                 let circuit = Circuit::new(graph);
                 for request in 0..runs {
                     let record = stage
@@ -67,13 +46,30 @@ impl Session<'_> {
                 }
             }
             self.rounds = round + 1;
-            self.show_progress(format!("of {rounds}"));
+            self.last_round = self.conditions.host.now() - start;
+            let left = self.time_for(rounds - self.rounds);
+            (self.conditions.show)(Progress::Measured { round: self.rounds, of: rounds, left });
         }
         Ok(executed)
     }
 }
 
-impl Stage<'_> {
+impl Stage {
+    /// Through the desk, as the routes' calls go, and with no other load.
+    fn send_singly(&mut self, round: usize) -> Result<Vec<Record>> {
+        let mut records = Vec::new();
+        for (scenario, (workload, place)) in &mut self.workloads {
+            *workload = workload.for_round(round);
+            workload.load = None;
+            for (request, record) in load::run(self.targets[*place].as_mut(), workload)?.into_iter().enumerate() {
+                let scenario = scenario.clone();
+                let (process, block) = (Some(0), Some(round));
+                records.push(Record { scenario, round, request, process, block, send_lag_ms: None, ..record });
+            }
+        }
+        Ok(records)
+    }
+
     fn run(&mut self, circuit: &Circuit, random: &mut ChaCha8Rng) -> Result<Record> {
         let (mut run, mut tickets) = (Run::new(circuit), BTreeMap::new());
         run.prepare(random, &mut |node, call, random| {
@@ -98,11 +94,10 @@ impl Stage<'_> {
                 let now = milliseconds(world.start.elapsed());
                 if let Some((node, record)) = answer {
                     let Some((_, sent_ms)) = world.sent.remove(&node) else { continue };
-                    let failed = || {
-                        Error::measure(format!("a call failed: {}", record.fault()))
-                            .next("a route is executed only with calls that succeed; mend that")
+                    let (Some(ttft_ms), true) = (record.ttft_ms, record.succeeded()) else {
+                        return Err(Error::measure(format!("a call failed: {}", record.fault()))
+                            .next("a route is executed only with calls that succeed; mend that"));
                     };
-                    let ttft_ms = record.ttft_ms.filter(|_| record.succeeded()).ok_or_else(failed)?;
                     run.answered(node, sent_ms + ttft_ms, now, &mut world);
                 } else if let Some((_, node)) = world.alarms.pop() {
                     run.alarm(node, now, &mut world);
