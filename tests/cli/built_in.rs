@@ -8,10 +8,9 @@ const MODEL: &str = r#"{"model_type":"llama","hidden_size":8,"intermediate_size"
 fn tiny() -> Project {
     let project = Project::empty();
     project.write("tiny/config.json", MODEL);
-    project.gate("init --model ./tiny --check tpot.p50=100000%").exits(0);
+    project.gate("init --model ./tiny --check tpot.p50=5%").exits(0);
     project.edit("thresholds.yaml", "device: auto", "device: cpu, weights: random");
-    project.edit("thresholds.yaml", "total.p95: { tolerance: 10% }", "total.p95: { tolerance: 100000% }");
-    project.edit("thresholds.yaml", "time_limit: 10m", "probe: false");
+    project.edit("thresholds.yaml", "time_limit: 10m", "probe: false\n  max_rounds: 10");
     project
 }
 
@@ -20,11 +19,12 @@ fn the_config_that_init_writes_is_blessed_and_checked_outside_git() {
     let project = tiny();
     project.gate("bless --testbed lab").exits(0);
     assert!(project.read("baselines/lab.json").len() < 200_000);
-    let run = project.json("check --testbed lab").exits(0);
-    assert!(run.has_note("no_repository_code") && !run.has_note("outputs_differ"));
+    let run = project.json("check --testbed lab").has_a_verdict();
+    assert!(run.has_note("no_repository_code") && !run.has_note("outputs_differ") && !run.has_note("times_overstated"));
+    assert!(run.check("chat", "tpot.p50")["change"]["high"].is_f64());
 
     project.edit("tiny/config.json", "\"num_hidden_layers\":1", "\"num_hidden_layers\":2");
-    let run = project.json("check --testbed lab").exits(0).says("in 1 layers").says("in 2 layers");
+    let run = project.json("check --testbed lab").has_a_verdict().says("in 1 layers").says("in 2 layers");
     assert!(!run.has_note("no_repository_code"));
 }
 

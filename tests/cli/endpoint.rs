@@ -162,7 +162,7 @@ fn no_more_requests_are_sent_than_the_cap() {
 fn a_remote_service_is_held_to_stored_numbers_and_never_to_itself() {
     let (project, _) = served("model: m", CHECKS);
     project.gate("bless").exits(0);
-    assert_eq!(project.json("check").exits(0).report()["reference"], "stored");
+    assert_eq!(project.json("check").has_a_verdict().report()["reference"], "stored");
     project.edit("thresholds.yaml", "testbed:", "reference: replay\ntestbed:");
     project.gate("check").exits(3).says("cannot be replayed");
 }

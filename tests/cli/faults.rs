@@ -73,7 +73,7 @@ fn a_hang_is_ended_with_everything_that_it_started() {
 #[test]
 fn ctrl_c_leaves_no_process_and_no_earlier_pass() {
     let project = Project::blessed(CONFIG);
-    project.gate("check --out ../report.json").exits(0);
+    project.gate("check --out ../report.json").passes();
     assert_eq!(interrupt(start_hanging(&project, "check --out ../report.json")), Some(3));
     assert_all_ended(&project);
     assert_eq!(project.gate("report ../report.json --format verdict").stdout, "error\n");

@@ -30,7 +30,7 @@ fn each_tools_medians_are_recomputed_from_its_raw_timings() {
         ("vllm", [250.0, 20.0]),
     ] {
         for command in [format!("compare {file} {file}"), format!("audit {file}")] {
-            let run = project.json(&command).exits(0);
+            let run = project.json(&command).verdict("pass");
             let median = |name| run.check("chat", name)["candidate_ms"]["value"].as_f64().unwrap().round();
             assert_eq!((["ttft.p50", "tpot.p50"].map(median), run.has_note("imported")), (expected, true), "{command}");
         }

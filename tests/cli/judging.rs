@@ -60,7 +60,7 @@ fn budgets_are_enforced_except_on_a_testbed_that_was_not_blessed() {
     let elsewhere = project.json("check --testbed laptop").verdict("pass");
     assert!(elsewhere.has_note("other_testbed") && elsewhere.check("chat", "tpot.p50")["drift"].is_null());
     project.gate("check --testbed laptop").says("only warns");
-    project.gate("check --testbed laptop --base HEAD").exits(0);
+    project.gate("check --testbed laptop --base HEAD").passes();
     project.gate("check --testbed laptop --strict").exits(1);
 }
 
@@ -170,7 +170,7 @@ fn calibrate_and_doctor_describe_the_runner() {
 fn the_config_is_found_from_a_folder_below_it() {
     let project = Project::blessed(CONFIG);
     project.write("src/lib.rs", "");
-    Run::of(project.gate_command("check").current_dir(project.root.join("src"))).exits(0);
+    Run::of(project.gate_command("check").current_dir(project.root.join("src"))).passes();
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod audit;
 #[cfg(feature = "candle")]
 mod built_in;
 mod cargo_target;
+mod clocks;
 mod comment;
 mod compare;
 mod endpoint;

@@ -195,6 +195,21 @@ impl Run {
         self.exits(i32::from(verdict == "regression"))
     }
 
+    /// For real timings, whose verdict is not for a test to say.
+    #[track_caller]
+    pub fn has_a_verdict(self) -> Self {
+        let verdict = self.report()["verdict"].as_str().unwrap().to_owned();
+        assert_ne!(verdict, "error", "{}", self.stderr);
+        self.verdict(&verdict)
+    }
+
+    /// For the report that people read.
+    #[track_caller]
+    pub fn passes(self) -> Self {
+        assert!(self.stdout.starts_with("Pass: "), "{}\n{}", self.stdout, self.stderr);
+        self.exits(0)
+    }
+
     #[track_caller]
     pub fn check(&self, subject: &str, name: &str) -> Value {
         let report = self.report();

@@ -34,7 +34,7 @@ fn it_fails_for_its_own_share_or_for_crossing_and_not_for_what_main_carries() {
         assert_eq!((percent(&blame["own"]), percent(&blame["inherited"])), shares);
     }
     let project = branch(CONFIG, "GAP=12");
-    project.gate(CHECK).exits(0).says("This change +0.0%, already on the base branch +20.0%");
+    project.gate(CHECK).exits(0).says("Inconclusive: ").says("This change +0.0%, already on the base branch +20.0%");
     project.gate("check").exits(1);
 }
 
@@ -154,7 +154,7 @@ fn renaming_a_scenario_does_not_escape_its_checks_and_removing_one_takes_a_reaso
     project.bless();
     assert_eq!(project.json(CHECK).verdict("regression").change("chat", "tpot.p50"), 20.0);
     project.gate("bless --reason renaming").exits(0);
-    assert_eq!(project.json(CHECK).exits(0).check("chat", "tpot.p50")["accepted"], "renaming");
+    assert_eq!(project.json(CHECK).verdict("inconclusive").check("chat", "tpot.p50")["accepted"], "renaming");
 }
 
 #[test]
@@ -193,7 +193,7 @@ fn a_baseline_that_cannot_be_compared_with_can_be_replaced_with_a_reason() {
     project.bless();
     project.gate(CHECK).exits(3);
     project.gate("bless --reason moved-to-the-gpu").exits(0);
-    project.gate(CHECK).exits(0).says("this run is against the new one");
+    project.gate(CHECK).passes().says("this run is against the new one");
 }
 
 #[test]

@@ -150,8 +150,8 @@ fn the_cache_stays_outside_the_repository_and_under_its_limit() {
             .filter(|entry| entry.as_ref().unwrap().path().is_dir())
             .count()
     };
-    project.gate("check").exits(0);
-    project.gate("check --base HEAD").exits(0);
+    project.gate("check").passes();
+    project.gate("check --base HEAD").passes();
     assert_eq!(entries(), 2);
     assert!(
         !Run::of(project.gate_command("check").env("LATENCY_GATE_CACHE_LIMIT", "1B"))

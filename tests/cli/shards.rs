@@ -10,7 +10,10 @@ fn two_scenarios() -> Project {
 
 fn merged(project: &Project, options: &str) -> Run {
     for index in 1..=3 {
-        project.gate(&format!("check --shard {index}/3 --out ../{index}.json {options}")).exits(0);
+        project
+            .json(&format!("check --shard {index}/3 --out ../{index}.json {options}"))
+            .exits(0)
+            .says("without the routes");
     }
     project.json("merge ../3.json ../1.json ../2.json")
 }
