@@ -43,7 +43,8 @@ build() {
   [[ $flavour == cuda ]] && features=(--features cuda)
   [[ $flavour == slim ]] && features=(--no-default-features)
   # Cargo goes by file times, and would take another version's build for this one's.
-  cargo clean --quiet "${options[@]}" --package cargo-latency-gate --package latency-gate-harness
+  cargo clean --quiet "${options[@]}" --package cargo-latency-gate --package latency-gate-candle \
+    --package latency-gate-core --package latency-gate-harness
   cargo build "${options[@]}" --package cargo-latency-gate ${features[@]+"${features[@]}"} ||
     fail "the gate did not build; with CUDA it needs nvcc on PATH, and the input 'cuda: false' builds it without"
   cp "$cache/target-$flavour/release/cargo-latency-gate" "$scratch/"
@@ -68,7 +69,7 @@ mkdir -p "$cache"
 cache=$(cd "$cache" && pwd)
 cd "$(dirname "$0")/.."
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml | head -n 1)
-sources=$(find Cargo.toml Cargo.lock src templates harness/Cargo.toml harness/src -type f -exec cksum {} + | LC_ALL=C sort | sha256)
+sources=$(find Cargo.toml Cargo.lock src templates {candle,core,harness}/{Cargo.toml,src} -type f -exec cksum {} + | LC_ALL=C sort | sha256)
 binary=$cache/$version-$flavour-${sources:0:16}/cargo-latency-gate
 
 # Runners on one machine may share the cache.
