@@ -22,6 +22,15 @@ pub fn is_in_url(url: &Url) -> bool {
 /// For a line of the file, where another mistake may be found before the secret is.
 pub fn may_be_in(line: &str) -> bool {
     let has_login = line.contains("://") && line.contains('@');
-    let mut names = line.match_indices([':', '=']).map(|(end, _)| line[..end].trim_end_matches([' ', '"', '\'']));
-    has_login || line.contains("key_env") || names.any(is_named)
+    let names_one = |(place, _): (usize, &str)| {
+        let name = line[..place].trim_end_matches([' ', '"', '\'']);
+        is_named(name) && !is_a_count_of_tokens(name, &line[place + 1..])
+    };
+    has_login || line.contains("key_env") || line.match_indices([':', '=']).any(names_one)
+}
+
+/// As in the misspelt `output_token: 16`.
+fn is_a_count_of_tokens(name: &str, rest: &str) -> bool {
+    let value = rest.trim_start_matches([' ', '[']).split([',', ']', '}', ' ']).next().unwrap_or_default();
+    name.ends_with("token") && value.parse::<u16>().is_ok()
 }

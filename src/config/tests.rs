@@ -225,3 +225,9 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_misspelt_count_of_tokens_is_no_secret() {
+    let shown = read(&FULL.replace("output_tokens: 16", "output_token: 16")).unwrap_err().to_string();
+    assert!(shown.contains("output_token: 16"), "{shown}");
+}
