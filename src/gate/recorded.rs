@@ -75,7 +75,7 @@ pub fn audit(mut plan: Plan, file: &Path, mappings: &[Mapping], window_ms: Optio
     let Audited { mut cases, mut notes, details, audits } = audited?;
     cases.extend(beyond);
     notes.extend(tool.map(|tool| Note::Imported { tool, lines_are_places: true }));
-    Ok(Report::Audit(AuditReport { outcome: Outcome::new(&cases, &notes, details), audits }))
+    Ok(Report::Audit(AuditReport { outcome: Outcome::new(&cases, &notes, details).against(Comparison::None), audits }))
 }
 
 fn holds_records(source: &Source) -> bool {

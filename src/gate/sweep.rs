@@ -10,7 +10,7 @@ use super::{Gate, sides};
 use crate::config::Select;
 use crate::console;
 use crate::error::{Error, Result};
-use crate::report::model::{Outcome, Report, Sweep, SweepReport};
+use crate::report::model::{Comparison, Outcome, Report, Sweep, SweepReport};
 use crate::report::words;
 use crate::run::{Job, Run};
 use crate::text::per_second;
@@ -64,7 +64,7 @@ pub fn sweep(gate: &Gate, options: &Options) -> Result<Report> {
     let Step { cases, notes, mut details, .. } = search.answer();
     details.seconds = Some(started.elapsed().as_secs_f64());
     let sweeps = [(scenario.name.clone(), Sweep::from(&search))].into();
-    Ok(Report::Sweep(SweepReport { outcome: Outcome::new(&cases, &notes, details), sweeps }))
+    Ok(Report::Sweep(SweepReport { outcome: Outcome::new(&cases, &notes, details).against(Comparison::None), sweeps }))
 }
 
 /// The scenario's own load, as far as it fits another rate.
