@@ -1,6 +1,6 @@
 //! The change between sides that were measured at different times.
 
-use super::describe::{deviation, log_ms, quantile, statistic_of, student};
+use super::describe::{deviation, log_ms, mean, quantile, statistic_of, student};
 use super::{Estimate, GROSS_FACTOR, Risk};
 use crate::metric::Statistic;
 
@@ -70,16 +70,22 @@ pub fn change(baseline: &[Run], candidate: &Run, statistic: Statistic, course: C
     if ratios.len() >= ENOUGH_UNITS {
         let error = unsteadiness(&ratios).hypot(between_runs(&levels));
         // Only where the shared course is most of what looked like noise.
-        if error < noise.error / 2.0 {
+        if course != Course::Independent && error < noise.error / 2.0 {
             noise = Noise { error, freedom: noise.freedom.min(ratios.len() - 1) };
         }
         if runs.len() == 1 {
-            // Three quarters of the run are slower by more than a machine's drift explains.
-            lows.push(quantile(&ratios, 0.25).min(value) - GROSS_FACTOR.ln());
+            lows.push(beyond_drift(&ratios, value, risk));
         }
     }
     let low = lows.into_iter().fold(value - noise.reach(risk.false_failure), f64::max);
     Estimate { value: Some(value), low: Some(low), high: Some(value + noise.reach(risk.false_pass)) }.map(f64::exp_m1)
+}
+
+/// How much slower three quarters of the run are than a machine's drift explains, where that is no luck.
+fn beyond_drift(ratios: &[f64], value: f64, risk: Risk) -> f64 {
+    let luck = Noise { error: deviation(ratios) / (ratios.len() as f64).sqrt(), freedom: ratios.len() - 1 };
+    let in_most = quantile(ratios, 0.25).min(value) - GROSS_FACTOR.ln();
+    in_most.min(mean(ratios) - luck.reach(risk.false_failure))
 }
 
 fn pooled(units: &[Vec<f64>], statistic: Statistic) -> f64 {
@@ -95,12 +101,11 @@ fn between_runs(levels: &[f64]) -> f64 {
     if levels.len() < 2 { 0.0 } else { deviation(levels) * (1.0 + 1.0 / levels.len() as f64).sqrt() }
 }
 
-/// The log ratio of the two sides in each part of their shared course.
+/// The log ratio of the two sides in each part of their course.
 fn ratios_along(baseline: &[&Run], candidate: &Run, statistic: Statistic, course: Course) -> Vec<f64> {
     let shortest = baseline.iter().map(|run| run.len()).fold(candidate.len(), usize::min);
     let parts = match course {
-        Course::Independent => 0,
-        Course::Stretches => shortest.min(MOST_STRETCHES),
+        Course::Independent | Course::Stretches => shortest.min(MOST_STRETCHES),
         Course::SameRounds => shortest,
     };
     let part = |run: &Run, index: usize| {
@@ -191,12 +196,14 @@ mod tests {
 
     #[test]
     fn a_run_that_is_much_slower_in_most_stretches_fails_however_they_scatter() {
-        let baseline: Run = vec![vec![100.0]; 10];
-        let against = |factors: [f64; 10]| {
-            let candidate = factors.map(|factor| vec![100.0 * factor]).to_vec();
-            change(std::slice::from_ref(&baseline), &candidate, Statistic::MEDIAN, Course::Stretches, RISK)
-        };
-        assert!(against([1.0, 6.0, 2.5, 8.0, 3.0, 5.0, 2.0, 9.0, 4.0, 1.1]).is_over(0.3));
-        assert!(!against([1.0, 6.0, 0.9, 8.0, 1.0, 5.0, 1.2, 9.0, 4.0, 1.1]).is_over(0.0));
+        for course in [Course::Stretches, Course::Independent] {
+            let against = |factors: &[f64]| {
+                let candidate = factors.iter().map(|factor| vec![100.0 * factor]).collect();
+                change(&[vec![vec![100.0]; factors.len()]], &candidate, Statistic::MEDIAN, course, RISK)
+            };
+            assert!(against(&[1.0, 6.0, 2.5, 8.0, 3.0, 5.0, 2.0, 9.0, 4.0, 1.1]).is_over(0.3));
+            assert!(!against(&[1.0, 6.0, 0.9, 8.0, 1.0, 5.0, 1.2, 9.0, 4.0, 1.1]).is_over(0.0));
+            assert!(!against(&[0.2, 6.0, 2.5, 8.0, 3.0]).is_over(0.0), "four of five can be luck");
+        }
     }
 }
