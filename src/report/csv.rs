@@ -34,7 +34,7 @@ pub fn render(report: &Report) -> String {
 }
 
 fn row(check: &CheckResult) -> Vec<String> {
-    let Shown { unit, baseline, candidate, budget } = check.shown();
+    let Shown { unit, baseline, candidate, budget } = check.measured();
     let value = |estimate: Option<Estimate>| estimate?.value;
     let change = check.evidence.figures.change.unwrap_or_default();
     let numbers =

@@ -5,7 +5,7 @@ use latency_gate_core::describe::{CheckedValue, Details};
 use latency_gate_core::judge::Verdict;
 
 use super::document::{Block, Item, Row};
-use super::model::{Calibrated, Diagnosis, Overview, WordedNote, times_in_a_row};
+use super::model::{Calibrated, Diagnosis, Overview, WordedNote, baseline_in_a_row};
 use super::{details, load, routes};
 use crate::text::{self, change, count, milliseconds, or_absent, percent};
 use crate::workload::sample::Sample;
@@ -62,7 +62,7 @@ pub fn of_bless(overview: &Overview, path: &str) -> Vec<Block> {
 
 fn values(overview: &Overview, title: &str) -> Block {
     let row = |CheckedValue { subject, check, budget_ms, figures }: &CheckedValue| {
-        let [old, _] = times_in_a_row(*figures);
+        let old = baseline_in_a_row(*figures);
         vec![
             format!("`{subject}`"),
             check.clone(),

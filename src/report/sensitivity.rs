@@ -7,6 +7,8 @@ use super::model::CheckResult;
 use crate::text::change;
 
 const MOST_NAMED: usize = 6;
+/// Past a doubled time, the figure is of no use.
+const LARGEST_NAMED: f64 = 1.0;
 
 /// A pass has shown how much slower its check can be at most. Only an undecided one leaves that to be guessed.
 pub fn sentences(checks: &[CheckResult]) -> String {
@@ -24,8 +26,10 @@ pub fn sentences(checks: &[CheckResult]) -> String {
 
     let undecided: Vec<&CheckResult> = with(Verdict::Inconclusive).filter(|check| straddles(check)).collect();
     let long_enough = undecided.iter().filter(|check| check.evidence.rounds >= FIRST_LOOK);
-    match listed(long_enough.filter_map(|&check| Some((check.evidence.detectable?, check)))) {
+    let sizes: Vec<_> = long_enough.filter_map(|&check| Some((check.evidence.detectable?, check))).collect();
+    match listed(sizes.iter().copied().filter(|&(size, _)| size <= LARGEST_NAMED)) {
         Some(sizes) => sentences.push(format!("Smallest slowdown that this run would catch 9 times in 10: {sizes}.")),
+        None if !sizes.is_empty() => sentences.push("This run was too noisy to be sure of a doubled time.".into()),
         None if undecided.is_empty() => {}
         None => sentences.push("This run was too short to say how small a slowdown it could have caught.".into()),
     }

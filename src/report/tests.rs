@@ -1,5 +1,5 @@
 use latency_gate_core::describe::Details;
-use latency_gate_core::judge::{Advice, Case, Evidence, Figures, Finding, Limit, Verdict};
+use latency_gate_core::judge::{Advice, Budget, Case, Evidence, Figures, Finding, Limit, Verdict};
 use latency_gate_core::metric::Metric;
 use latency_gate_core::stats::Estimate;
 
@@ -131,9 +131,13 @@ fn the_two_times_in_a_row_agree_with_its_change() {
     let mut check = CheckResult { verdict: Verdict::Pass, evidence: changed_by(-0.006, 0.01), ..failed("chat") };
     check.evidence.figures.baseline_ms = Some(Estimate::around(25.2, 1.0, 1.0));
     check.evidence.figures.candidate_ms = Some(Estimate::around(27.1, 1.0, 1.0));
-    let report = report(vec![check], Vec::new());
+    let mut with_budget = check.clone();
+    let candidate_ms = Estimate::around(27.1, 1.0, 1.0);
+    with_budget.evidence.budget = Some(Budget { limit_ms: 30.0, candidate_ms, verdict: Verdict::Pass, enforced: true });
+    let report = report(vec![check, with_budget], Vec::new());
+    assert!(comment(&report).contains("| 25.2 ms | 25.0 ms | -0.6% |"), "{}", comment(&report));
     assert!(comment(&report).contains("| 27.3 ms | 27.1 ms | -0.6% |"), "{}", comment(&report));
-    assert!(csv::render(&report).contains(",ms,27.26"));
+    assert!(csv::render(&report).contains(",ms,25.2,27.1,"));
     assert_eq!(serde_json::to_value(&report).unwrap()["checks"][0]["baseline_ms"]["value"], 25.2);
 }
 
@@ -146,6 +150,9 @@ fn a_pass_says_what_it_rules_out_and_a_short_run_claims_no_sensitivity() {
     assert_eq!(says(Verdict::Pass, 0.04, 6), "What passed has changed by at most: +4.0% in `chat` tpot.p50.");
     assert!(says(Verdict::Inconclusive, 0.06, 10).ends_with("9 times in 10: +9.0% in `chat` tpot.p50."));
     assert!(says(Verdict::Inconclusive, 0.06, 2).starts_with("This run was too short"));
+    let evidence = Evidence { rounds: 10, detectable: Some(443.0), ..changed_by(0.0, 0.9) };
+    let noisy = CheckResult { verdict: Verdict::Inconclusive, evidence, ..failed("chat") };
+    assert_eq!(sensitivity::sentences(&[noisy]), "This run was too noisy to be sure of a doubled time.");
 }
 
 #[test]

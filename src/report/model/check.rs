@@ -51,6 +51,7 @@ impl From<&Case> for CheckResult {
 }
 
 /// The absolute figures of a check's row, whether or not they are times.
+#[derive(Clone, Copy)]
 pub struct Shown {
     pub unit: Unit,
     pub baseline: Option<Estimate>,
@@ -59,18 +60,35 @@ pub struct Shown {
 }
 
 impl CheckResult {
-    pub fn shown(&self) -> Shown {
-        let Evidence { mut figures, budget, rate, length, .. } = self.evidence;
+    pub fn measured(&self) -> Shown {
+        let Evidence { figures, budget, rate, length, .. } = self.evidence;
         if let Some(rate) = rate {
-            let baseline = without_change(rate.baseline, Some(rate.candidate), self.shown_change());
-            return Shown { unit: rate.unit, baseline, candidate: Some(rate.candidate), budget: rate.limit };
+            return Shown {
+                unit: rate.unit,
+                baseline: rate.baseline,
+                candidate: Some(rate.candidate),
+                budget: rate.limit,
+            };
         }
         // A budget counts failed requests as slow, and a comparison may leave them out.
-        if let (Some(budget), None, true) = (budget, length, self.evidence.breaks_budget()) {
-            figures.candidate_ms = Some(budget.candidate_ms);
+        let candidate = match budget {
+            Some(budget) if length.is_none() && self.evidence.breaks_budget() => Some(budget.candidate_ms),
+            _ => figures.candidate_ms,
+        };
+        let budget = budget.map(|budget| budget.limit_ms);
+        Shown { unit: Unit::Milliseconds, baseline: figures.baseline_ms, candidate, budget }
+    }
+
+    /// Such that the two figures agree with the change beside them.
+    pub fn shown(&self) -> Shown {
+        let measured = self.measured();
+        let Shown { baseline, candidate, .. } = measured;
+        let change = self.shown_change();
+        match measured.budget {
+            // A budget judges the candidate's own figure, so that one must stay.
+            Some(_) => Shown { baseline: moved(baseline, candidate, factor(change).map(f64::recip)), ..measured },
+            None => Shown { candidate: moved(candidate, baseline, factor(change)), ..measured },
         }
-        let [baseline, candidate] = times_in_a_row(figures);
-        Shown { unit: Unit::Milliseconds, baseline, candidate, budget: budget.map(|budget| budget.limit_ms) }
     }
 
     /// The change as a reader expects it: a rate that fell is negative.
@@ -85,21 +103,27 @@ impl CheckResult {
 
 /// The baseline's and the candidate's time, such that they agree with the change beside them.
 ///
-/// The change comes from matched requests, and each side's own time from fewer and noisier ones. So the baseline
-/// is shown as the candidate without the change.
+/// The change comes from matched requests, and each side's own time from fewer and noisier ones. So the candidate
+/// is shown as the baseline with the change.
 pub fn times_in_a_row(figures: Figures) -> [Option<Estimate>; 2] {
-    [without_change(figures.baseline_ms, figures.candidate_ms, figures.change), figures.candidate_ms]
+    [figures.baseline_ms, moved(figures.candidate_ms, figures.baseline_ms, factor(figures.change))]
 }
 
-fn without_change(
-    measured: Option<Estimate>,
-    candidate: Option<Estimate>,
-    change: Option<Estimate>,
-) -> Option<Estimate> {
+/// The other way round, for where the candidate's own time is what is asked for.
+pub fn baseline_in_a_row(figures: Figures) -> Option<Estimate> {
+    moved(figures.baseline_ms, figures.candidate_ms, factor(figures.change).map(f64::recip))
+}
+
+fn factor(change: Option<Estimate>) -> Option<f64> {
+    Some(1.0 + change?.value?)
+}
+
+/// `measured`, moved to `factor` times the `anchor` where all three are known.
+fn moved(measured: Option<Estimate>, anchor: Option<Estimate>, factor: Option<f64>) -> Option<Estimate> {
     let measured = measured?;
-    let factor = || Some(candidate?.value? / (1.0 + change?.value?) / measured.value?);
-    match factor() {
-        Some(factor) if factor.is_finite() && factor > 0.0 => Some(measured.map(|figure| figure * factor)),
+    let scale = || Some(anchor?.value? * factor? / measured.value?);
+    match scale() {
+        Some(scale) if scale.is_finite() && scale > 0.0 => Some(measured.map(|figure| figure * scale)),
         _ => Some(measured),
     }
 }

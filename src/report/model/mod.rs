@@ -5,7 +5,7 @@ mod figures;
 
 use std::collections::BTreeMap;
 
-pub use check::{CheckResult, Shown, times_in_a_row};
+pub use check::{CheckResult, Shown, baseline_in_a_row, times_in_a_row};
 pub use figures::{Calibrated, Diagnosis, Overview, PastBaseline};
 use latency_gate_core::audit::Audit;
 use latency_gate_core::describe::Details;
