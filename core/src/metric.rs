@@ -90,9 +90,9 @@ impl Metric {
             Self::Queue => Definition { name: "queue", ..WAIT },
             Self::SendLag => Definition { name: "send_lag", ..WAIT },
             Self::ErrorRate => Definition { name: "error_rate", ..SHARE },
-            Self::Sla => Definition { name: "sla", ..SHARE },
+            Self::Sla => Definition { name: "sla", includes_send_lag: true, ..SHARE },
             Self::Throughput => Definition { name: "throughput", ..RATE },
-            Self::Goodput => Definition { name: "goodput", ..RATE },
+            Self::Goodput => Definition { name: "goodput", includes_send_lag: true, ..RATE },
         }
     }
 
@@ -153,6 +153,11 @@ pub enum Statistic {
 
 impl Statistic {
     pub const MEDIAN: Self = Self::Percentile(50.0);
+
+    /// Whether it rests on a few of the samples, and so needs many.
+    pub fn is_far(self) -> bool {
+        self != Self::MEDIAN && self != Self::Mean
+    }
 }
 
 impl Display for Statistic {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::judge::{About, Case, Verdict};
+use crate::judge::{About, Case, Outlook, Verdict};
 use crate::stats::looks::{Looks, ROUNDS_TO_FAIL};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -15,8 +15,16 @@ pub enum AtFailure {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Progress {
     pub rounds: usize,
-    /// Two more rounds would pass the time limit.
-    pub out_of_time: bool,
+    pub room: Room,
+}
+
+/// Whether there is room for two more rounds.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Room {
+    Enough,
+    OutOfTime,
+    /// An endpoint may not be sent that many more.
+    OutOfRequests,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -44,11 +52,11 @@ impl<'a> Sequence<'a> {
         self.stage == Stage::Over
     }
 
-    pub fn is_look(&self, Progress { rounds, out_of_time }: Progress) -> bool {
+    pub fn is_look(&self, Progress { rounds, room }: Progress) -> bool {
         match self.stage {
             // After an even number of rounds, each side was loaded first equally often.
-            Stage::Measuring => self.looks.includes(rounds) || out_of_time && rounds.is_multiple_of(2),
-            Stage::Overtime => rounds >= ROUNDS_TO_FAIL,
+            Stage::Measuring => self.looks.includes(rounds) || room != Room::Enough && rounds.is_multiple_of(2),
+            Stage::Overtime => rounds >= ROUNDS_TO_FAIL && self.looks.includes(rounds),
             Stage::Over => false,
         }
     }
@@ -65,17 +73,19 @@ impl<'a> Sequence<'a> {
         self.stage = self.next_stage(progress);
     }
 
-    fn next_stage(&self, Progress { rounds, out_of_time }: Progress) -> Stage {
+    fn next_stage(&self, Progress { rounds, room }: Progress) -> Stage {
         let has_failed = self.cases.iter().any(|case| case.verdict() == Verdict::Regression);
         let is_settled = has_failed && self.at_failure == AtFailure::Stop || !self.cases.iter().any(Case::is_open);
         if is_settled || self.looks.is_last(rounds) {
             return Stage::Over;
         }
-        if !out_of_time {
-            return Stage::Measuring;
+        let outlook = self.cases.iter().filter(|case| case.is_open()).map(Case::outlook).max();
+        match (room, outlook) {
+            (Room::Enough, _) => Stage::Measuring,
+            (Room::OutOfTime, Some(Outlook::FarSlower)) => Stage::Overtime,
+            (_, Some(Outlook::Slower | Outlook::FarSlower)) if rounds < ROUNDS_TO_FAIL => Stage::Overtime,
+            _ => Stage::Over,
         }
-        let looks_slower = self.cases.iter().any(|case| case.is_open() && case.looks_slower());
-        if looks_slower && rounds < ROUNDS_TO_FAIL { Stage::Overtime } else { Stage::Over }
     }
 
     /// The subjects that more rounds could still decide; `None` before the first look.
@@ -111,11 +121,11 @@ mod tests {
     }
 
     fn after(rounds: usize) -> Progress {
-        Progress { rounds, out_of_time: false }
+        Progress { rounds, room: Room::Enough }
     }
 
     fn late(rounds: usize) -> Progress {
-        Progress { rounds, out_of_time: true }
+        Progress { rounds, room: Room::OutOfTime }
     }
 
     #[test]
@@ -181,6 +191,16 @@ mod tests {
         sequence.look(vec![case([undecided(true)])], late(4));
         assert!(!sequence.is_over() && !sequence.is_look(late(6)) && sequence.is_look(late(10)));
         sequence.look(vec![case([undecided(true)])], late(10));
+        assert!(sequence.is_over());
+    }
+
+    #[test]
+    fn a_tail_that_looks_far_slower_goes_on_from_look_to_look_while_requests_may_be_sent() {
+        let looks = Looks::up_to(40);
+        let mut sequence = Sequence::new(&looks, AtFailure::Stop);
+        sequence.look(vec![case([Finding::FarSlowerOnFewSamples])], late(10));
+        assert!(!sequence.is_look(late(12)) && sequence.is_look(late(16)));
+        sequence.look(vec![case([Finding::FarSlowerOnFewSamples])], Progress { rounds: 16, room: Room::OutOfRequests });
         assert!(sequence.is_over());
     }
 

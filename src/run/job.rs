@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use latency_gate_core::metric::{Check, Metric, Statistic};
+use latency_gate_core::metric::{Check, Metric};
 use latency_gate_core::plan::{Plan, Requests};
 use latency_gate_core::sizing;
 
@@ -58,6 +58,5 @@ pub fn jobs(plan: &Plan, workloads: &BTreeMap<String, Workload>, sides: &[&Side]
 
 /// A budget is held against requests that ran straight through, and a far percentile needs many.
 fn needs_many_straight(check: &Check) -> bool {
-    let is_far = ![Statistic::MEDIAN, Statistic::Mean].contains(&check.name.statistic);
-    check.name.metric == Metric::Sla || check.budget.is_some() && is_far
+    check.name.metric == Metric::Sla || check.budget.is_some() && check.name.statistic.is_far()
 }

@@ -24,6 +24,7 @@ use latency_gate_core::note::{Disturbance, Note, Switch};
 use latency_gate_core::observations::Observations;
 use latency_gate_core::plan::{Measure, Turns};
 use latency_gate_core::record::Record;
+use latency_gate_core::stopping::Room;
 use lineup::Lineup;
 pub use lineup::devices_differ;
 pub use side::Side;
@@ -203,10 +204,14 @@ impl<'a> Run<'a> {
         self.records.iter_mut().for_each(Vec::clear);
     }
 
-    /// Whether two more rounds would pass the time limit, or the requests that an endpoint may be sent.
-    pub fn is_near_its_limits(&self) -> bool {
-        self.elapsed() + self.time_for(2) > self.conditions.settings.time_limit
-            || self.lineups.iter().any(|lineup| lineup.lacks_requests_for(2, self.rounds))
+    pub fn room(&self) -> Room {
+        if self.lineups.iter().any(|lineup| lineup.lacks_requests_for(2, self.rounds)) {
+            Room::OutOfRequests
+        } else if self.elapsed() + self.time_for(2) > self.conditions.settings.time_limit {
+            Room::OutOfTime
+        } else {
+            Room::Enough
+        }
     }
 
     pub fn elapsed(&self) -> Duration {

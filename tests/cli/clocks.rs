@@ -32,5 +32,5 @@ fn gaps_of_zero_do_not_pass() {
 #[test]
 fn times_in_seconds_do_not_pass() {
     let findings = findings_with("ON_REQUEST='sleep 0.13' TTFT=0.1 GAP=0.01", "");
-    assert_eq!(findings[0], "untimed_work_grew");
+    assert_eq!(findings[0], "clock_disagrees");
 }

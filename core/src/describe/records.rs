@@ -63,7 +63,7 @@ fn has_oddity(record: &Record, oddity: Oddity, cap: Option<usize>) -> bool {
 
 fn times_overstated(side: Observations, scenario: &str) -> Option<Seen> {
     let clocks = Clocks::of(side, Subject::scenario(scenario))?;
-    clocks.overstates().then_some(Seen::TimesOverstated { reported_ms: clocks.reported_ms, seen_ms: clocks.seen_ms() })
+    clocks.overstates().then_some(Seen::TimesOverstated { reported_ms: clocks.reported_ms, seen_ms: clocks.seen_ms })
 }
 
 fn means(pair: Pair, scenario: &str, count: impl Fn(&Record) -> f64) -> Option<[f64; 2]> {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::evidence::Evidence;
-use super::finding::{Breach, Effect, Excuse, Finding, Reservation};
+use super::finding::{Breach, Effect, Excuse, Finding, Outlook, Reservation};
 use crate::metric::{Check, Metric};
 
 /// Ordered from best to worst.
@@ -102,9 +102,14 @@ impl Case {
         self.verdict() == Verdict::Inconclusive && may_change
     }
 
-    /// Whether the best guess is over a limit, whatever the interval.
+    /// By the best guess, whatever the interval.
+    pub fn outlook(&self) -> Outlook {
+        let by_breaches = if self.breaches().next().is_some() { Outlook::Slower } else { Outlook::WithinLimits };
+        self.reservations().map(|found| found.outlook).fold(by_breaches, Outlook::max)
+    }
+
     pub fn looks_slower(&self) -> bool {
-        self.breaches().next().is_some() || self.reservations().any(|found| found.looks_slower)
+        self.outlook() > Outlook::WithinLimits
     }
 
     pub fn is_same_check(&self, other: &Self) -> bool {
@@ -180,7 +185,9 @@ mod tests {
 
     #[test]
     fn a_case_looks_slower_by_a_breach_or_by_its_best_guess() {
-        assert!(case([undecided(true)]).looks_slower() && case([over_tolerance(1.1), lag(2.0)]).looks_slower());
-        assert!(!case([undecided(false), doubt()]).looks_slower());
+        assert_eq!(case([undecided(true)]).outlook(), Outlook::Slower);
+        assert_eq!(case([over_tolerance(1.1), lag(2.0)]).outlook(), Outlook::Slower);
+        assert_eq!(case([undecided(true), Finding::FarSlowerOnFewSamples]).outlook(), Outlook::FarSlower);
+        assert_eq!(case([undecided(false), doubt()]).outlook(), Outlook::WithinLimits);
     }
 }

@@ -3,8 +3,9 @@
 //! A worker times itself, so work that it moves out of the timed part, or that it leaves to a GPU without
 //! waiting for the result, makes it look faster. The gate also times each straight request from outside.
 
+use super::untimed::{Growth, Span};
 use super::{Evidence, Finding, Role, Trial};
-use crate::metric::{Check, Metric};
+use crate::metric::{Check, Metric, Statistic};
 use crate::observations::{Observations, Subject, Way};
 use crate::record::Record;
 use crate::stats::describe::median;
@@ -13,10 +14,10 @@ use crate::stats::describe::median;
 const MOST_OVERHEAD_MS: f64 = 5.0;
 /// Nor do they differ by this much between two sides.
 const OVERHEAD_NOISE_MS: f64 = 0.3;
-/// A worker that does not report its reset may have a long one, up to this many times its request.
-const LONGEST_HIDDEN_RESET: f64 = 10.0;
-/// Untimed work drifts with the machine like any other, so a smaller factor is no growth.
-const LEAST_GROWTH: f64 = 1.25;
+/// Units are a thousand apart. Two clocks that differ by about a third of that do not count in the same one.
+const WRONG_UNIT_FACTOR: f64 = 300.0;
+/// A stand-in that answers at once can be held up this long by a busy machine.
+const LONGEST_HOLD_UP_MS: f64 = 20.0;
 /// For a check that has only a budget.
 const USUAL_TOLERANCE: f64 = 0.1;
 /// No model makes a token in a microsecond.
@@ -27,6 +28,7 @@ const SHORTEST_TIME_MS: f64 = 1e-3;
 pub struct Clocks {
     ttft_ms: f64,
     pub reported_ms: f64,
+    pub seen_ms: f64,
     /// Negative where the worker claims more time than passed.
     untimed_ms: f64,
     reset_ms: Option<f64>,
@@ -40,35 +42,29 @@ impl Clocks {
             let times: Vec<f64> = requests.iter().filter_map(|record| time(record)).collect();
             (!times.is_empty()).then(|| median(&times))
         };
-        // The wait in a batcher's queue is the gate's own figure.
-        let own = |record: &Record, metric| Some(record.value(metric)? - record.queue_ms.unwrap_or(0.0));
         Some(Self {
-            ttft_ms: median_of(&|record| own(record, Metric::Ttft))?,
-            reported_ms: median_of(&|record| own(record, Metric::Total))?,
+            ttft_ms: median_of(&|record| record.reported(Metric::Ttft))?,
+            reported_ms: median_of(&|record| record.reported(Metric::Total))?,
+            seen_ms: median_of(&|record| Span::Whole.of(record))?,
             untimed_ms: median_of(&|record| record.untimed_ms)?,
             reset_ms: median_of(&|record| record.reset_ms),
         })
     }
 
-    pub fn seen_ms(self) -> f64 {
-        self.reported_ms + self.untimed_ms
-    }
-
     /// It reports over twice the time that passed.
     pub fn overstates(self) -> bool {
-        self.reported_ms > 2.0 * self.seen_ms() + MOST_OVERHEAD_MS
+        self.reported_ms > 2.0 * self.seen_ms + MOST_OVERHEAD_MS
     }
 
-    fn understates(self) -> bool {
-        let allowed_ms = match self.reset_ms {
-            Some(reset_ms) => reset_ms + self.reported_ms.max(MOST_OVERHEAD_MS),
-            None => (LONGEST_HIDDEN_RESET * self.reported_ms).max(MOST_OVERHEAD_MS),
-        };
-        self.untimed_ms > allowed_ms
+    /// A stand-in that answers at once with made-up times has no unit to be wrong about.
+    fn has_wrong_unit(self) -> bool {
+        let worked_ms = self.seen_ms - self.reset_ms.unwrap_or(0.0);
+        let factor = f64::max(self.reported_ms / worked_ms, worked_ms / self.reported_ms);
+        worked_ms > MOST_OVERHEAD_MS && factor > WRONG_UNIT_FACTOR
     }
 
     fn disagreement(self, role: Role) -> Finding {
-        Finding::ClockDisagrees { role, reported_ms: self.reported_ms, seen_ms: self.seen_ms() }
+        Finding::ClockDisagrees { role, reported_ms: self.reported_ms, seen_ms: self.seen_ms }
     }
 
     /// The part of a request that a metric is about, any of which could have been moved out.
@@ -79,6 +75,16 @@ impl Clocks {
             _ => self.reported_ms,
         }
     }
+}
+
+/// How much of a check's time may go untimed before the check would be over its limit.
+#[derive(Clone, Copy)]
+struct Allowance {
+    metric: Metric,
+    statistic: Statistic,
+    tolerance: f64,
+    /// What the timed slowdown has left of the tolerance.
+    room: f64,
 }
 
 pub fn doubts(trial: &Trial, subject: Subject, check: &Check, evidence: &Evidence) -> Vec<Finding> {
@@ -92,45 +98,71 @@ pub fn doubts(trial: &Trial, subject: Subject, check: &Check, evidence: &Evidenc
     }
 
     let slowdown = evidence.figures.change.and_then(|change| change.value).unwrap_or(0.0).max(0.0);
-    let room = check.tolerance.map_or(USUAL_TOLERANCE, |tolerance| (tolerance - slowdown).max(0.0));
-    let metric = if subject.is_route { Metric::Total } else { metric };
+    let allowance = Allowance {
+        metric: if subject.is_route { Metric::Total } else { metric },
+        statistic: check.name.statistic,
+        tolerance: check.tolerance.unwrap_or(USUAL_TOLERANCE),
+        room: check.tolerance.map_or(USUAL_TOLERANCE, |tolerance| (tolerance - slowdown).max(0.0)),
+    };
     for scenario in trial.candidate.scenarios_in(subject).into_iter().map(Subject::scenario) {
         let lengths = trial.lengths(scenario).into_iter().map(Some);
         let mut parts = [None].into_iter().chain(lengths).map(|length| scenario.at(length));
-        doubts.extend(parts.find_map(|part| of_part(trial, part, metric, room)));
+        doubts.extend(parts.find_map(|part| of_part(trial, part, allowance)));
     }
     doubts
 }
 
-/// `room` is the share of the metric's time that may go untimed before the check would be over its limit.
-fn of_part(trial: &Trial, part: Subject, metric: Metric, room: f64) -> Option<Finding> {
+fn of_part(trial: &Trial, part: Subject, allowance: Allowance) -> Option<Finding> {
     let now = Clocks::of(trial.candidate, part)?;
     let Some(before) = trial.baseline_side().and_then(|side| Clocks::of(side, part)) else { return alone(now) };
+    let sides = [(Role::Candidate, now, before), (Role::Baseline, before, now)];
+    if let Some((role, side, _)) = sides.into_iter().find(|(_, side, _)| side.has_wrong_unit()) {
+        return Some(side.disagreement(role));
+    }
+    if let Some(growth) = untimed_growth(trial, part, allowance, before) {
+        return Some(growth);
+    }
+    for (role, side, other) in sides {
+        if side.overstates() && other.untimed_ms >= 0.0 {
+            return Some(side.disagreement(role));
+        }
+    }
+    if !now.overstates() && !before.overstates() {
+        return None;
+    }
+    // Both sides make their times up, and the ratio stands for as long as the real time bears it out.
+    let allowed_ms = LONGEST_HOLD_UP_MS.max(allowance.tolerance * before.seen_ms);
+    let growth = Growth::of(trial, part, Span::Whole, Statistic::MEDIAN)?;
+    growth.exceeds(allowed_ms).then(|| now.disagreement(Role::Candidate))
+}
 
-    let (baseline_ms, candidate_ms) = (before.untimed_ms.max(0.0), now.untimed_ms);
-    let has_grown = candidate_ms > LEAST_GROWTH * baseline_ms + OVERHEAD_NOISE_MS;
-    let growth_ms = candidate_ms - baseline_ms;
-    if has_grown && growth_ms > room * before.span_ms(metric) {
-        return Some(match before.reset_ms.zip(now.reset_ms) {
-            Some((baseline_ms, candidate_ms)) if candidate_ms - baseline_ms > growth_ms / 2.0 => {
-                Finding::ResetGrew { baseline_ms, candidate_ms }
-            }
+fn untimed_growth(trial: &Trial, part: Subject, allowance: Allowance, before: Clocks) -> Option<Finding> {
+    let allowed_ms = OVERHEAD_NOISE_MS.max(allowance.room * before.span_ms(allowance.metric));
+    // Each on its own, so that the noise of a long reset does not hide what grew beside it.
+    for span in [Span::Reset, Span::BesideReset, Span::Untimed] {
+        let Some(growth) = Growth::of(trial, part, span, allowance.statistic) else { continue };
+        if !growth.exceeds(allowed_ms) {
+            continue;
+        }
+        let Growth { baseline_ms, candidate_ms, .. } = growth;
+        return Some(match span {
+            Span::Reset => Finding::ResetGrew { baseline_ms, candidate_ms },
             _ => Finding::UntimedWorkGrew { baseline_ms, candidate_ms },
         });
     }
-    // Where both sides overstate, their ratio is still the change.
-    let is_alone_off = |side: Clocks, other: Clocks| side.overstates() && other.untimed_ms >= 0.0;
-    if now.understates() || is_alone_off(now, before) {
-        return Some(now.disagreement(Role::Candidate));
-    }
-    is_alone_off(before, now).then(|| before.disagreement(Role::Baseline))
+    None
 }
 
-/// With no baseline to show that it was always so, a long reset may be the wait for a GPU that was not read back.
+/// With no baseline to show that it was always so, a long untimed part may be the request's own work.
 fn alone(now: Clocks) -> Option<Finding> {
-    if now.understates() {
+    let Clocks { reported_ms, untimed_ms, .. } = now;
+    let longest_ms = reported_ms.max(MOST_OVERHEAD_MS);
+    if now.has_wrong_unit() {
         return Some(now.disagreement(Role::Candidate));
     }
-    let (reported_ms, reset_ms) = (now.reported_ms, now.reset_ms?);
-    (reset_ms > reported_ms.max(MOST_OVERHEAD_MS)).then_some(Finding::ResetOutlastsRequest { reported_ms, reset_ms })
+    match now.reset_ms {
+        Some(reset_ms) if reset_ms > longest_ms => Some(Finding::ResetOutlastsRequest { reported_ms, reset_ms }),
+        _ if untimed_ms > longest_ms => Some(Finding::MostlyUntimed { reported_ms, untimed_ms }),
+        _ => None,
+    }
 }

@@ -50,7 +50,7 @@ pub fn doubt_tolerances(cases: &mut [Case], doubts: &BTreeMap<String, Finding>) 
     }
 }
 
-pub fn was_sent_late(side: Observations, scenario: &str) -> bool {
+fn was_sent_late(side: Observations, scenario: &str) -> bool {
     load::client_lag(side.requests(scenario, Way::Straight).into_iter()).is_some_and(|lag| lag.matters)
 }
 

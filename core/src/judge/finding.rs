@@ -24,6 +24,8 @@ pub enum Finding {
         advice: Advice,
         looks_slower: bool,
     },
+    /// A far percentile looks grossly slower, and lacks the samples to fail.
+    FarSlowerOnFewSamples,
     DriftUndecided {
         more_rounds_help: bool,
     },
@@ -81,6 +83,10 @@ pub enum Finding {
         reported_ms: f64,
         reset_ms: f64,
     },
+    MostlyUntimed {
+        reported_ms: f64,
+        untimed_ms: f64,
+    },
     Simulated,
     ComparedWithItself,
     BaselineNoLongerApplies,
@@ -117,6 +123,8 @@ pub enum Finding {
     },
     CrossesLimit,
     BaseDoesNotExplain,
+    /// The figures are without the gate's own lateness, which on the baseline hid the change.
+    SendLagTakenOut,
 }
 
 /// A side's place in a comparison.
@@ -131,6 +139,7 @@ pub enum Role {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Advice {
     MoreSamples { needed: usize, found: usize },
+    MoreStoredSamples { needed: usize, found: usize, is_short: bool },
     MeasureInTurns { would_pass: Option<f64>, is_short: bool },
     RoundsToFail { found: usize },
     MoreRounds { needed: usize, found: usize, would_pass: Option<f64> },
@@ -179,8 +188,17 @@ pub struct Breach {
 pub struct Reservation {
     pub about: About,
     pub more_rounds_help: bool,
-    /// The best guess is over a limit, so a run that is out of time goes on to where it can fail.
-    pub looks_slower: bool,
+    pub outlook: Outlook,
+}
+
+/// Where the best guess lies, which says how long a run that is out of time goes on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outlook {
+    WithinLimits,
+    /// It gets the rounds that failing takes.
+    Slower,
+    /// It gets the samples that failing takes.
+    FarSlower,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -219,7 +237,7 @@ impl Excuse {
 impl Advice {
     /// Stored numbers keep their own noise, however long the candidate is measured.
     fn more_rounds_help(self) -> bool {
-        !matches!(self, Self::MeasureInTurns { is_short: false, .. })
+        !matches!(self, Self::MeasureInTurns { is_short: false, .. } | Self::MoreStoredSamples { is_short: false, .. })
     }
 }
 
@@ -232,9 +250,9 @@ impl Finding {
     pub fn effect(&self) -> Effect {
         use Effect::{Excuses, Fails, Informs, Withholds};
         const UNDECIDED: Reservation =
-            Reservation { about: About::Interval, more_rounds_help: true, looks_slower: false };
+            Reservation { about: About::Interval, more_rounds_help: true, outlook: Outlook::WithinLimits };
         const DOUBT: Reservation =
-            Reservation { about: About::Measurement, more_rounds_help: false, looks_slower: false };
+            Reservation { about: About::Measurement, more_rounds_help: false, outlook: Outlook::WithinLimits };
         const PASSING_DOUBT: Reservation = Reservation { more_rounds_help: true, ..DOUBT };
         match *self {
             Self::OverTolerance { length, excess } => Fails(Breach { limit: Limit::Tolerance(length), excess }),
@@ -243,16 +261,18 @@ impl Finding {
             Self::OverNewBaseline => Fails(Breach { limit: Limit::NewBaseline, excess: f64::INFINITY }),
 
             Self::Undecided { advice, looks_slower } => {
-                Withholds(Reservation { more_rounds_help: advice.more_rounds_help(), looks_slower, ..UNDECIDED })
+                let outlook = if looks_slower { Outlook::Slower } else { Outlook::WithinLimits };
+                Withholds(Reservation { more_rounds_help: advice.more_rounds_help(), outlook, ..UNDECIDED })
             }
+            Self::FarSlowerOnFewSamples => Withholds(Reservation { outlook: Outlook::FarSlower, ..UNDECIDED }),
             Self::DriftUndecided { more_rounds_help } => Withholds(Reservation { more_rounds_help, ..UNDECIDED }),
             Self::TailUnseen => Withholds(UNDECIDED),
             Self::RareSlowRequests { .. } | Self::SlowerStraightThrough => {
-                Withholds(Reservation { looks_slower: true, ..UNDECIDED })
+                Withholds(Reservation { outlook: Outlook::Slower, ..UNDECIDED })
             }
 
-            Self::ShareLooksOver => Withholds(Reservation { looks_slower: true, ..PASSING_DOUBT }),
-            Self::UncheckedFailures => Withholds(Reservation { looks_slower: true, ..DOUBT }),
+            Self::ShareLooksOver => Withholds(Reservation { outlook: Outlook::Slower, ..PASSING_DOUBT }),
+            Self::UncheckedFailures => Withholds(Reservation { outlook: Outlook::Slower, ..DOUBT }),
             Self::SlaTimesMissing { .. } | Self::UntimedWorkGrew { .. } | Self::ResetGrew { .. } => {
                 Withholds(PASSING_DOUBT)
             }
@@ -269,6 +289,7 @@ impl Finding {
             | Self::TurnsDisagree
             | Self::ClockDisagrees { .. }
             | Self::ResetOutlastsRequest { .. }
+            | Self::MostlyUntimed { .. }
             | Self::Simulated
             | Self::ComparedWithItself
             | Self::BaselineNoLongerApplies
@@ -286,7 +307,9 @@ impl Finding {
             Self::Inherited { limit, up_to } => Excuses(Excuse::Explains { limit, metrics: Metrics::All, up_to }),
             Self::Accepted { .. } => Excuses(Excuse::Intended),
 
-            Self::FirstFailure { .. } | Self::CrossesLimit | Self::BaseDoesNotExplain => Informs,
+            Self::FirstFailure { .. } | Self::CrossesLimit | Self::BaseDoesNotExplain | Self::SendLagTakenOut => {
+                Informs
+            }
         }
     }
 }

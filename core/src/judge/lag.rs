@@ -1,16 +1,15 @@
-//! How much of a failure is the gate's own lateness in sending, which a latency under load includes.
+//! The gate's own lateness in sending, which a latency under load includes. The candidate's can look like a
+//! slowdown, and the baseline's can hide one.
 
-use super::{Case, Finding, Limit, Trial, doubts};
-use crate::metric::CheckName;
-use crate::observations::{Observations, Subject};
+use super::rates::Violations;
+use super::{Baseline, Case, Finding, Limit, Trial};
+use crate::metric::{CheckName, Unit};
+use crate::observations::{Observations, Runs, Subject, Way, load};
 use crate::record::Record;
 
+/// For each failure, how much of it the candidate's lateness explains.
 pub fn excuses(trial: &Trial, subject: Subject, check: CheckName, case: &Case) -> Vec<Finding> {
-    if case.breaches().next().is_none() {
-        return Vec::new();
-    }
-    let scenarios = trial.candidate.scenarios_in(subject);
-    if !scenarios.iter().any(|scenario| doubts::was_sent_late(trial.candidate, scenario)) {
+    if case.breaches().next().is_none() || !was_late(trial.candidate, subject) {
         return Vec::new();
     }
     let excuse = |limit: Limit| {
@@ -28,9 +27,44 @@ pub fn excuses(trial: &Trial, subject: Subject, check: CheckName, case: &Case) -
     case.breaches().filter_map(|breach| excuse(breach.limit)).collect()
 }
 
-/// The factor by which send lag has lengthened a side's statistic.
+/// What `examine` finds with the lateness taken out of both sides; `None` unless the baseline's could hide anything.
+pub fn on_time(trial: &Trial, subject: Subject, check: CheckName, examine: impl Fn(&Trial) -> Case) -> Option<Case> {
+    if !check.metric.definition().includes_send_lag || !was_late(trial.baseline_side()?, subject) {
+        return None;
+    }
+    let earlier: Vec<Vec<Record>> = match trial.baseline {
+        Baseline::None => return None,
+        Baseline::Paired(side) => vec![without_lag(side)],
+        Baseline::Unpaired { runs, .. } => runs.each().map(without_lag).collect(),
+    };
+    let baseline = match trial.baseline {
+        Baseline::None => return None,
+        Baseline::Paired(side) => Baseline::Paired(Observations { records: &earlier[0], ..side }),
+        Baseline::Unpaired { runs, machine_change } => {
+            Baseline::Unpaired { runs: Runs { records: &earlier, ..runs }, machine_change }
+        }
+    };
+    let records = without_lag(trial.candidate);
+    let candidate = Observations { records: &records, ..trial.candidate };
+    let mut case = examine(&Trial { baseline, candidate, ..*trial });
+    case.findings.push(Finding::SendLagTakenOut);
+    Some(case)
+}
+
+fn was_late(side: Observations, subject: Subject) -> bool {
+    let scenarios = side.scenarios_in(subject);
+    scenarios.iter().any(|scenario| load::client_lag(side.requests(scenario, Way::Straight).into_iter()).is_some())
+}
+
+fn without_lag(side: Observations) -> Vec<Record> {
+    side.records.iter().map(Record::without_send_lag).collect()
+}
+
+/// The factor by which send lag has raised a side's figure.
 fn lag_factor(side: Observations, subject: Subject, check: CheckName) -> Option<f64> {
-    let on_time: Vec<Record> = side.records.iter().map(Record::without_send_lag).collect();
-    let without = Observations { records: &on_time, ..side }.best_guess(subject, check)?;
-    Some(side.best_guess(subject, check)? / without)
+    let figure = |side: Observations| match check.metric.unit() {
+        Unit::Share => Violations::seen(side, subject, check.metric),
+        _ => side.best_guess(subject, check),
+    };
+    Some(figure(side)? / figure(Observations { records: &without_lag(side), ..side })?)
 }

@@ -18,6 +18,7 @@ mod refusal;
 pub(crate) mod samples;
 mod tolerance;
 mod trial;
+mod untimed;
 
 pub use case::{Case, Verdict};
 pub use clock::Clocks;

@@ -17,14 +17,25 @@ pub struct Violations {
 
 impl Violations {
     pub fn of(side: Observations, subject: Subject, metric: Metric, risk: Risk) -> Self {
-        let violates = |record: &Record| match subject.sla {
-            Some(sla) if metric == Metric::Sla => record.breaks(sla),
-            _ => Some(!record.succeeded()),
-        };
-        let outcomes: Vec<Option<bool>> = side.attempts(subject.name, Way::Straight).map(violates).collect();
+        let outcomes = outcomes(side, subject, metric);
         let count = |outcome| outcomes.iter().filter(|&&found| found == outcome).count();
         Self { share: share(count(Some(true)), outcomes.len(), risk), untold: count(None) }
     }
+
+    /// The share alone.
+    pub fn seen(side: Observations, subject: Subject, metric: Metric) -> Option<f64> {
+        let outcomes = outcomes(side, subject, metric);
+        let violations = outcomes.iter().filter(|&&found| found == Some(true)).count();
+        (!outcomes.is_empty()).then(|| violations as f64 / outcomes.len() as f64)
+    }
+}
+
+fn outcomes(side: Observations, subject: Subject, metric: Metric) -> Vec<Option<bool>> {
+    let violates = |record: &Record| match subject.sla {
+        Some(sla) if metric == Metric::Sla => record.breaks(sla),
+        _ => Some(!record.succeeded()),
+    };
+    side.attempts(subject.name, Way::Straight).map(violates).collect()
 }
 
 fn evidence(trial: &Trial, subject: Subject, check: &Check, rate: Rate) -> Evidence {
@@ -56,7 +67,7 @@ pub fn examine_share(trial: &Trial, subject: Subject, check: &Check, risk: Risk)
 
     let mut findings = Vec::new();
     if rate.broken {
-        findings.push(Finding::OverBudget { excess: f64::INFINITY });
+        findings.push(Finding::OverBudget { excess: share.low.map_or(f64::INFINITY, |low| low / limit) });
     } else if share.value.is_none_or(|value| value > limit) {
         findings.push(Finding::ShareLooksOver);
     }

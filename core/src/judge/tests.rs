@@ -2,7 +2,7 @@
 
 use super::samples::{Pairing, budget, judge, plan, rounds, tolerance};
 use super::*;
-use crate::metric::{Check, Metric};
+use crate::metric::{Check, Metric, Sla, Statistic};
 use crate::record::{Record, sample_record};
 
 fn steady(record: Record) -> Vec<Record> {
@@ -43,8 +43,17 @@ fn a_check_with_too_few_samples_still_looks_slower() {
     for check in [tolerance("ttft.p95", 0.1), budget("ttft.p95", 20.0)] {
         let slower = paired(check, &side(10.0, 0), &side(40.0, 1));
         assert!(slower.is_open() && slower.looks_slower(), "{slower:?}");
-        assert!(!paired(check, &side(10.0, 0), &side(10.0, 0)).looks_slower());
+        assert_eq!(paired(check, &side(10.0, 0), &side(10.0, 0)).outlook(), Outlook::WithinLimits);
     }
+}
+
+#[test]
+fn too_few_stored_samples_are_not_waited_for() {
+    let stored = steady(sample_record(10.0, &[1.0]));
+    let case = judge(&plan([tolerance("ttft.tail", 0.1)]), &stored, &stored, Pairing::Unpaired).remove(0);
+    let advice = Advice::MoreStoredSamples { needed: 500, found: 40, is_short: false };
+    assert_eq!(case.findings, [Finding::Undecided { advice, looks_slower: false }]);
+    assert!(!case.is_open());
 }
 
 fn sent_late(ttft_ms: f64, gap_ms: f64, lag_ms: f64) -> Vec<Record> {
@@ -71,6 +80,37 @@ fn send_lag_excuses_the_time_that_it_added_and_no_more() {
     assert_eq!(both_late.verdict(), Verdict::Regression);
 }
 
+#[test]
+fn send_lag_is_weighed_against_the_checked_time_and_not_the_whole_request() {
+    let long = |ttft_ms, lag_ms| sent_late(ttft_ms, 300.0, lag_ms);
+    for pairing in [Pairing::Paired, Pairing::Unpaired] {
+        let verdict = |before: Vec<Record>, after: Vec<Record>| {
+            judge(&plan([tolerance("ttft.p50", 0.1)]), &before, &after, pairing)[0].verdict()
+        };
+        assert_eq!(verdict(long(30.0, 60.0), long(90.0, 0.0)), Verdict::Regression, "the baseline's lag hides nothing");
+        assert_eq!(verdict(long(30.0, 0.0), long(30.0, 30.0)), Verdict::Inconclusive);
+        assert_eq!(verdict(long(30.0, 60.0), long(30.0, 0.0)), Verdict::Pass);
+    }
+}
+
+#[test]
+fn send_lag_alone_breaks_no_sla() {
+    for check in
+        [Check { name: Metric::Sla.at(Statistic::Mean), ..budget("error_rate", 0.01) }, tolerance("goodput", 0.1)]
+    {
+        let mut plan = plan([check]);
+        plan.scenarios[0].sla = Some(Sla(vec![(Metric::Ttft, 50.0)]));
+        let side = |ttft_ms: f64, lag_ms: f64| {
+            let late =
+                Record { send_lag_ms: Some(lag_ms), open_loop: true, ..sample_record(ttft_ms + lag_ms, &[10.0]) };
+            rounds(10, |_, request| Record { start_ms: Some(1e3 * request as f64), ..late.clone() })
+        };
+        let verdict = |after: Vec<Record>| judge(&plan, &side(30.0, 0.0), &after, Pairing::Paired)[0].verdict();
+        assert_eq!(verdict(side(30.0, 30.0)), Verdict::Inconclusive, "{}", check.name);
+        assert_eq!(verdict(side(60.0, 30.0)), Verdict::Regression, "{}", check.name);
+    }
+}
+
 /// A request of 10 ms to the first token and 30 ms after it, with every reported time multiplied by `factor`.
 fn clocked(factor: f64, untimed_ms: f64, reset_ms: Option<f64>) -> Vec<Record> {
     steady(Record { untimed_ms: Some(untimed_ms), reset_ms, ..sample_record(10.0, &[10.0; 3]).scaled(factor) })
@@ -80,13 +120,22 @@ fn clocked(factor: f64, untimed_ms: f64, reset_ms: Option<f64>) -> Vec<Record> {
 fn times_that_the_gates_clock_does_not_bear_out_never_pass() {
     let honest = || clocked(1.0, 0.3, Some(0.1));
     let in_seconds = || clocked(1e-3, 40.0, None);
+    let in_microseconds = || clocked(1e3, -39_960.0, None);
     for (what, baseline, candidate, kind) in [
         ("work moved out", honest(), clocked(0.75, 10.3, Some(0.1)), "untimed_work_grew"),
         ("work added outside", honest(), clocked(1.0, 5.0, None), "untimed_work_grew"),
         ("no read-back", honest(), clocked(0.1, 36.3, Some(36.1)), "reset_grew"),
-        ("a newly wrong unit", honest(), in_seconds(), "untimed_work_grew"),
+        ("a newly wrong unit", honest(), in_seconds(), "clock_disagrees"),
+        ("microseconds all along", in_microseconds(), in_microseconds(), "clock_disagrees"),
+        ("made-up times that hide work", clocked(1.0, -39.0, None), clocked(1.0, -10.0, None), "clock_disagrees"),
+        (
+            "work beside a long reset",
+            clocked(1.0, 200.3, Some(200.0)),
+            clocked(1.0, 212.0, Some(200.0)),
+            "untimed_work_grew",
+        ),
         ("a wrong unit all along", in_seconds(), in_seconds(), "clock_disagrees"),
-        ("a baseline in microseconds", clocked(1e3, -39_960.0, None), clocked(2.0, 0.3, None), "clock_disagrees"),
+        ("a baseline in microseconds", in_microseconds(), clocked(2.0, 0.3, None), "clock_disagrees"),
         ("made-up times", honest(), clocked(1.0, -39.0, None), "clock_disagrees"),
     ] {
         for name in ["ttft.p50", "tpot.p50", "total.mean"] {
@@ -103,11 +152,51 @@ fn times_that_the_gates_clock_does_not_bear_out_never_pass() {
 fn overhead_and_a_steady_long_reset_pass() {
     for (baseline, candidate) in [
         (clocked(1.0, 0.1, None), clocked(1.0, 0.4, Some(0.1))),
-        (clocked(1.0, 100.0, None), clocked(1.0, 110.0, Some(109.0))),
+        (clocked(1.0, 100.0, None), clocked(1.0, 101.0, Some(100.0))),
+        (clocked(0.05, 30.0, None), clocked(0.05, 30.0, None)),
         (clocked(1.0, -39.0, None), clocked(1.0, -38.0, None)),
     ] {
         assert_eq!(paired(tolerance("ttft.p50", 0.05), &baseline, &candidate).verdict(), Verdict::Pass);
     }
+}
+
+#[test]
+fn work_beside_a_long_set_up_is_seen_in_turns_and_taken_for_drift_between_runs() {
+    let verdict = |pairing| {
+        judge(&plan([tolerance("tpot.p50", 0.05)]), &clocked(1.0, 60.0, None), &clocked(1.0, 72.0, None), pairing)[0]
+            .verdict()
+    };
+    assert_eq!([Pairing::Paired, Pairing::Unpaired].map(verdict), [Verdict::Inconclusive, Verdict::Pass]);
+}
+
+fn with_untimed(untimed_ms: impl Fn(usize, usize) -> f64) -> Vec<Record> {
+    rounds(20, |round, request| Record { untimed_ms: Some(untimed_ms(round, request)), ..sample_record(10.0, &[10.0]) })
+}
+
+#[test]
+fn untimed_work_on_a_few_requests_counts_for_the_checks_that_it_would_move() {
+    let now_and_then = with_untimed(|round, request| if (4 * round + request) % 5 == 0 { 50.0 } else { 0.2 });
+    let verdict = |name| paired(tolerance(name, 0.1), &with_untimed(|_, _| 0.2), &now_and_then).verdict();
+    assert_eq!(["total.mean", "total.p95"].map(verdict), [Verdict::Inconclusive; 2]);
+    assert_eq!(verdict("total.p50"), Verdict::Pass);
+}
+
+#[test]
+fn wake_ups_on_a_busy_machine_are_no_untimed_work() {
+    let before = with_untimed(|round, _| if round < 9 { 4.0 } else { 0.2 });
+    let after = with_untimed(|round, _| if round < 9 { 0.2 } else { 4.0 });
+    assert_eq!(paired(tolerance("ttft.p50", 0.05), &before, &after).verdict(), Verdict::Pass);
+}
+
+#[test]
+fn numbers_stored_without_the_gates_clock_pass_no_request_that_is_mostly_untimed() {
+    let stored = steady(sample_record(10.0, &[10.0; 3]));
+    let findings = |untimed_ms| {
+        let candidate = clocked(1.0, untimed_ms, None);
+        judge(&plan([tolerance("tpot.p50", 0.05)]), &stored, &candidate, Pairing::Unpaired).remove(0).findings
+    };
+    assert_eq!(findings(3.0), []);
+    assert_eq!(findings(70.0), [Finding::MostlyUntimed { reported_ms: 40.0, untimed_ms: 70.0 }]);
 }
 
 #[test]

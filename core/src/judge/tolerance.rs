@@ -1,10 +1,11 @@
 //! A time against its tolerance, for each prompt length.
 
 use super::change::{self, Change};
-use super::{Advice, Case, Finding, LengthResult, Trial, Verdict, cross_check};
+use super::{Advice, Baseline, Case, Finding, LengthResult, Trial, Verdict, cross_check};
 use crate::metric::Statistic;
-use crate::observations::Subject;
+use crate::observations::{Failures, Subject};
 use crate::record::Length;
+use crate::stats::GROSS_FACTOR;
 use crate::stats::describe::samples_needed;
 use crate::stats::looks::ROUNDS_TO_FAIL;
 
@@ -40,7 +41,13 @@ pub fn hold(case: &mut Case, trial: &Trial, subject: Subject, tolerance: f64, ov
         Verdict::Pass => case.findings.extend(beyond_the_interval(trial, subject, tolerance, overall)),
         Verdict::Inconclusive => {
             let looks_slower = tests.iter().any(|(_, change)| change.looks_over(tolerance));
-            case.findings.push(Finding::Undecided { advice: advice(deciding, tolerance), looks_slower });
+            let advice = too_few_stored(trial, subject, deciding).unwrap_or_else(|| advice(deciding, tolerance));
+            case.findings.push(Finding::Undecided { advice, looks_slower });
+            let is_far_slower = |change: Change| change.looks_over((1.0 + tolerance) * GROSS_FACTOR - 1.0);
+            let lacks_samples = overall.paired && overall.check.statistic.is_far();
+            if lacks_samples && tests.iter().any(|&(_, change)| is_far_slower(change)) {
+                case.findings.push(Finding::FarSlowerOnFewSamples);
+            }
         }
         Verdict::Regression | Verdict::Error => {
             let failed = tests.into_iter().filter(|(_, change)| change.verdict(tolerance) == Verdict::Regression);
@@ -70,6 +77,14 @@ fn beyond_the_interval(trial: &Trial, subject: Subject, tolerance: f64, overall:
         }
     }
     cross_check::is_slower_straight(trial, subject, overall.check, tolerance).then_some(Finding::SlowerStraightThrough)
+}
+
+/// The candidate can be measured for longer, and stored numbers cannot.
+fn too_few_stored(trial: &Trial, subject: Subject, change: Change) -> Option<Advice> {
+    let Baseline::Unpaired { runs, .. } = trial.baseline else { return None };
+    let units = runs.each().flat_map(|run| run.units(subject, change.check.metric, Failures::LeftOut));
+    let (needed, found) = (samples_needed(change.check.statistic), units.map(|unit| unit.len()).sum());
+    (found < needed).then_some(Advice::MoreStoredSamples { needed, found, is_short: change.rounds < ROUNDS_TO_FAIL })
 }
 
 fn advice(change: Change, tolerance: f64) -> Advice {

@@ -63,19 +63,25 @@ impl<'a> Trial<'a> {
 
     fn examine(&self, subject: Subject, check: &Check, risk: Risk) -> Result<Case, Refusal> {
         refusal::require_measured(self, subject, check)?;
-        let mut case = match check.name.metric.unit() {
-            Unit::Milliseconds => self.examine_time(subject, check, risk),
-            Unit::Share => rates::examine_share(self, subject, check, risk),
-            Unit::PerSecond => rates::examine_rate(self, subject, check, risk),
+        let against_limits = |trial: &Trial| match check.name.metric.unit() {
+            Unit::Milliseconds => trial.examine_time(subject, check, risk),
+            Unit::Share => rates::examine_share(trial, subject, check, risk),
+            Unit::PerSecond => rates::examine_rate(trial, subject, check, risk),
         };
+        let mut case = against_limits(self);
         if self.sides().flat_map(|side| side.records).any(|record| record.simulated) {
             return Ok(Case { findings: vec![Finding::Simulated], ..case });
         }
-        if check.is_of_speed() {
-            case.findings.extend(doubts::of(self, subject, check));
-            case.findings.extend(clock::doubts(self, subject, check, &case.evidence));
-            case.findings.extend(lag::excuses(self, subject, check.name, &case));
+        if !check.is_of_speed() {
+            return Ok(case);
         }
+        case.findings.extend(lag::excuses(self, subject, check.name, &case));
+        match lag::on_time(self, subject, check.name, against_limits) {
+            Some(on_time) if on_time.verdict() > case.verdict() => case = on_time,
+            _ => {}
+        }
+        case.findings.extend(doubts::of(self, subject, check));
+        case.findings.extend(clock::doubts(self, subject, check, &case.evidence));
         Ok(case)
     }
 

@@ -171,6 +171,11 @@ impl Record {
         }
     }
 
+    /// A time as the worker gave it. The wait in a batcher's queue is the gate's own figure.
+    pub fn reported(&self, metric: Metric) -> Option<f64> {
+        Some(self.value(metric)? - self.queue_ms.unwrap_or(0.0))
+    }
+
     /// What this request adds to a metric's pool: one value, one a gap, or none where undefined.
     pub fn samples(&self, metric: Metric) -> impl Iterator<Item = f64> {
         let gaps = if metric == Metric::Tbt && self.succeeded() { &self.gaps_ms[..] } else { &[] };
@@ -225,7 +230,9 @@ impl Record {
         let [ttft_ms, tpot_ms, total_ms, queue_ms] =
             [self.ttft_ms, self.tpot_ms, self.total_ms, self.queue_ms].map(|time| time.map(|time| time * factor));
         let gaps_ms = self.gaps_ms.iter().map(|gap| gap * factor).collect();
-        Self { ttft_ms, tpot_ms, total_ms, queue_ms, gaps_ms, ..self.clone() }
+        // Time that was claimed and never passed grows with the claim, and real untimed work does not.
+        let untimed_ms = self.untimed_ms.map(|time| if time < 0.0 { time * factor } else { time });
+        Self { ttft_ms, tpot_ms, total_ms, queue_ms, gaps_ms, untimed_ms, ..self.clone() }
     }
 
     /// This request as if the gate had sent it on time.

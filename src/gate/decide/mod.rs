@@ -121,7 +121,7 @@ pub fn decide<const N: usize>(run: &mut Run, questions: [&Question; N], minimum:
         }
         run.add_round(wanted.as_ref())?;
 
-        let progress = stopping::Progress { rounds: run.rounds, out_of_time: run.is_near_its_limits() };
+        let progress = stopping::Progress { rounds: run.rounds, room: run.room() };
         if inquiries.iter().any(|inquiry| inquiry.sequence.is_look(progress)) {
             run.review_token_turns(|run, scenario| {
                 questions.iter().find_map(|question| question.objection_to_token_turns(run, scenario))

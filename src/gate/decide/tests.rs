@@ -93,6 +93,14 @@ fn a_budget_an_sla_or_a_rate_that_is_missed_three_times_over_fails() {
 }
 
 #[test]
+fn a_slow_tail_alone_gets_the_samples_to_fail_when_time_has_run_out() {
+    let checks = "requests: 4, checks: { ttft.p95: { tolerance: 10% } }";
+    let plan = plan(&format!("measure: {{ time_limit: 1s }}\nscenarios: {{ chat: {{ {CHAT}, {checks} }} }}"));
+    let with_stalls = |cue: Cue| engine(if (cue.life * 5 + cue.number).is_multiple_of(7) { 10.0 } else { 1.0 }, 2)(cue);
+    assert_eq!(check(&plan, engine(1.0, 1), with_stalls)[0].verdict(), Verdict::Regression);
+}
+
+#[test]
 fn the_manuals_far_percentile_passes_unchanged_code_in_the_usual_rounds() {
     let chat = "target: engine, prompts: { tokens: [16, 64] }, output_tokens: 2";
     let plan = plan(&format!("scenarios: {{ chat: {{ {chat}, checks: {{ ttft.p95: {{ tolerance: 10% }} }} }} }}"));

@@ -58,6 +58,7 @@ pub fn finding(finding: &Finding) -> String {
         OverNewBaseline => "it also fails against the pull request's own baseline and budget".into(),
 
         Undecided { advice: what, .. } => advice(*what),
+        FarSlowerOnFewSamples => "its slowest requests look far slower; more requests or rounds would settle it".into(),
         DriftUndecided { .. } => {
             "`drift: fail` is set and the drift is undecided; `bless --append` at other times would settle it".into()
         }
@@ -130,6 +131,12 @@ pub fn finding(finding: &Finding) -> String {
             milliseconds(*reset_ms),
             milliseconds(*reported_ms)
         ),
+        MostlyUntimed { reported_ms, untimed_ms } => format!(
+            "by the gate's clock, a request that reports {} takes {} more, and no baseline shows that it always did; \
+             time that work, or `bless` if it is meant to be left out",
+            milliseconds(*reported_ms),
+            milliseconds(*untimed_ms)
+        ),
         Simulated => "the records are simulated, and those decide no verdict".into(),
         ComparedWithItself => {
             "the blessed sources are gone, and these were compared with themselves; `bless` would settle it".into()
@@ -150,6 +157,7 @@ pub fn finding(finding: &Finding) -> String {
 
         FirstFailure { line, fault } => first_failure(*line, fault),
         CrossesLimit => "this change is the one that crosses the limit".into(),
+        SendLagTakenOut => "the gate sent the baseline's requests late, so both times are without that lateness".into(),
         BaseDoesNotExplain => "the base branch was not shown to account for it".into(),
     }
 }
@@ -162,6 +170,9 @@ fn advice(advice: Advice) -> String {
         Advice::MoreSamples { needed, found } => {
             format!("it needs {needed} samples and has {found}; more requests or rounds would settle it")
         }
+        Advice::MoreStoredSamples { needed, found, .. } => format!(
+            "it needs {needed} samples and the baseline has {found}; a longer baseline, as from `bless --append`, would settle it"
+        ),
         Advice::MeasureInTurns { would_pass, .. } => format!(
             "timings from different times vary too much; measuring both sides in turns{} would settle it",
             or_wider(would_pass)
