@@ -121,7 +121,7 @@ impl Case {
 mod tests {
     use super::*;
     use crate::judge::finding::Limit;
-    use crate::judge::samples::{case, doubt, over_tolerance, undecided};
+    use crate::judge::samples::{case, doubt, over_tolerance, tolerance, undecided};
     use crate::record::Length;
 
     fn accepted() -> Finding {
@@ -189,5 +189,28 @@ mod tests {
         assert_eq!(case([over_tolerance(1.1), lag(2.0)]).outlook(), Outlook::Slower);
         assert_eq!(case([undecided(true), Finding::FarSlowerOnFewSamples]).outlook(), Outlook::FarSlower);
         assert_eq!(case([undecided(false), doubt()]).outlook(), Outlook::WithinLimits);
+        assert!(case([undecided(true)]).looks_slower() && !case([undecided(false)]).looks_slower());
+    }
+
+    #[test]
+    fn each_reservation_says_whether_to_go_on_and_for_how_long() {
+        for (finding, is_open, looks_slower) in [
+            (Finding::DriftUndecided { more_rounds_help: false }, false, false),
+            (Finding::DriftUndecided { more_rounds_help: true }, true, false),
+            (Finding::UntimedWorkGrew { baseline_ms: 0.0, candidate_ms: 9.0 }, true, false),
+            (Finding::SlowerStraightThrough, true, true),
+            (Finding::ShareLooksOver, true, true),
+            (Finding::UncheckedFailures, false, true),
+        ] {
+            let case = case([finding]);
+            assert_eq!((case.is_open(), case.looks_slower()), (is_open, looks_slower), "{:?}", case.findings);
+        }
+    }
+
+    #[test]
+    fn an_unmeasured_check_keeps_its_name_and_its_reason() {
+        let case = Case::unmeasured("chat", &tolerance("tpot.p50", 0.05), Finding::NotInLog);
+        assert_eq!((case.subject.as_str(), case.check.as_str()), ("chat", "tpot.p50"));
+        assert_eq!((case.verdict().name(), case.findings), ("inconclusive", vec![Finding::NotInLog]));
     }
 }
