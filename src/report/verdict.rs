@@ -1,6 +1,7 @@
 //! A verdict: the answer, the table, and what to do next.
 
 use latency_gate_core::judge::Verdict;
+use latency_gate_core::stats::Estimate;
 
 use super::checks::table;
 use super::document::{Block, Item};
@@ -146,8 +147,8 @@ fn method(report: &Report) -> String {
     text.extend(details.seconds.map(|time| format!(" ({})", text::seconds(time))));
     text.extend(details.testbed.as_ref().map(|testbed| format!(" on `{testbed}`")));
     text += ".";
-    if checks.iter().any(shows_another_baseline) {
-        text += " A row's baseline is its candidate without the change; the JSON report has each side's own figure.";
+    if checks.iter().any(shows_another_time) {
+        text += " A row's two times differ by its change; the JSON report has each side's own figure.";
     }
     if checks.iter().any(|check| check.evidence.drift.is_some()) {
         text += " Drift is the replay against its stored numbers: the machine, not the code.";
@@ -155,9 +156,13 @@ fn method(report: &Report) -> String {
     text
 }
 
-fn shows_another_baseline(check: &CheckResult) -> bool {
-    let ratio = || Some(check.shown().baseline?.value? / check.evidence.figures.baseline_ms?.value?);
-    ratio().is_some_and(|ratio| (ratio - 1.0).abs() > 0.01)
+fn shows_another_time(check: &CheckResult) -> bool {
+    let (shown, measured) = (check.shown(), check.measured());
+    let differ = |shown: Option<Estimate>, measured: Option<Estimate>| {
+        let ratio = || Some(shown?.value? / measured?.value?);
+        ratio().is_some_and(|ratio| (ratio - 1.0).abs() > 0.01)
+    };
+    differ(shown.baseline, measured.baseline) || differ(shown.candidate, measured.candidate)
 }
 
 fn next_steps(report: &Report) -> Vec<Block> {
