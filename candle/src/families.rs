@@ -6,6 +6,7 @@ use candle_transformers::models::{gemma, gemma2, gemma3, llama, mistral, phi3, q
 use latency_gate_harness::Result;
 use serde_json::Value;
 
+use crate::gemma3::Gemma3;
 use crate::model_config::Family;
 
 pub trait Model {
@@ -72,6 +73,7 @@ pub fn load(family: Family, config: &Value, weights: VarBuilder) -> Result<Box<d
         Family::Qwen3 => Box::new(qwen3::ModelForCausalLM::new(&read(config)?, weights)?),
         Family::Gemma => Box::new(gemma::Model::new(FLASH_ATTENTION, &read(config)?, weights)?),
         Family::Gemma2 => Box::new(gemma2::Model::new(FLASH_ATTENTION, &read(config)?, weights)?),
+        Family::Gemma3 if config["num_key_value_heads"] != 1 => Box::new(Gemma3::load(read(config)?, weights)?),
         Family::Gemma3 => Box::new(gemma3::Model::new(FLASH_ATTENTION, &read(config)?, weights)?),
         Family::Phi3 => Box::new(phi3::Model::new(&read(config)?, weights)?),
     })

@@ -5,12 +5,14 @@ use std::io::BufReader;
 use std::path::Path;
 
 use candle_core::quantized::gguf_file::Content;
-use candle_core::{Device, Tensor};
+use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
+use candle_core::{DType, Device, Tensor};
 use candle_transformers::models::{
     quantized_gemma3, quantized_llama, quantized_phi3, quantized_qwen2, quantized_qwen3,
 };
 use latency_gate_harness::Result;
 
+use crate::Refusal;
 use crate::families::{Model, models_with_own_cache};
 use crate::model_config::unsupported;
 
@@ -39,7 +41,29 @@ pub struct Loaded {
     pub dtype: String,
 }
 
+/// Candle's quantized kernels fit one generation of cards. On another they do not launch, and nothing says so.
+pub fn require_working_kernels(device: &Device) -> Result<()> {
+    const SIZE: usize = 256;
+    let weights = Tensor::ones((SIZE, SIZE), DType::F32, device)?;
+    let product = QMatMul::from_qtensor(QTensor::quantize(&weights, GgmlDType::Q8_0)?)?;
+    // One row and many take different kernels.
+    for rows in [1, 32] {
+        let sums = Tensor::ones((rows, SIZE), DType::F32, device)?.apply(&product)?.flatten_all()?.to_vec1::<f32>()?;
+        if !sums.iter().all(|sum| (sum / SIZE as f32 - 1.0).abs() < 0.1) {
+            let cause =
+                "this binary's GGUF kernels give wrong products on this GPU, as when they were built for another";
+            return Err(
+                Refusal::new(cause, "install the archive for this card's generation, or build the gate here").into()
+            );
+        }
+    }
+    Ok(())
+}
+
 pub fn load(path: &Path, device: &Device) -> Result<Loaded> {
+    if device.is_cuda() {
+        require_working_kernels(device)?;
+    }
     let mut file = BufReader::new(File::open(path)?);
     let content = Content::read(&mut file)
         .map_err(|error| format!("{} is not a GGUF file that Candle can read: {error}", path.display()))?;

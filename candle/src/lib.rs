@@ -5,6 +5,7 @@
 mod by_hand;
 mod decoder;
 mod families;
+mod gemma3;
 mod gguf;
 mod model_config;
 mod random;

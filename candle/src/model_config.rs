@@ -35,6 +35,12 @@ pub fn family(config: &Value) -> Result<Family, Refusal> {
     let Some(&(_, family)) = FAMILIES.iter().find(|(known, _)| *known == name) else {
         return Err(unsupported(&format!("the architecture `{model_type}`"), &FAMILIES.map(|(name, _)| name)));
     };
+    if let Some(quantization) = config.get("quantization_config").filter(|value| !value.is_null()) {
+        let method = quantization["quant_method"].as_str().unwrap_or("unnamed");
+        let cause =
+            format!("the model has a `quantization_config` ({method}), and Candle would time it as a dense one");
+        return Err(Refusal::new(cause, format!("use its GGUF file or its unquantized weights, or {OTHER_TARGETS}")));
+    }
     let size = |key: &str| config[key].as_u64();
     if let Some(key) =
         ["hidden_size", "num_attention_heads", "vocab_size"].into_iter().find(|key| size(key).unwrap_or(0) == 0)

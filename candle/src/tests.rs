@@ -8,6 +8,7 @@ use candle_core::quantized::{GgmlDType, QTensor, gguf_file};
 use candle_core::{DType, Device, Shape, Tensor};
 use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
+use candle_transformers::models::gemma3;
 use latency_gate_harness::protocol::{Prompt, Run};
 use latency_gate_harness::{Decoder, time_request};
 use serde_json::{Value, json};
@@ -57,6 +58,91 @@ fn every_family_starts_each_request_fresh_and_decodes_batches() {
         let tokens = assert_requests_start_fresh(&mut decoder, name);
         assert_eq!(decode(&mut decoder, 3), tokens, "{name}");
     }
+}
+
+/// The heads, the layers' pattern and the options of published models, with heads of 8 numbers and a window of 8 tokens.
+fn real_proportions() -> Vec<(&'static str, Value)> {
+    let llama3 = json!({
+        "rope_type": "llama3", "factor": 32.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0,
+        "original_max_position_embeddings": 16,
+    });
+    let gemma2 = json!({ "sliding_window": 8, "attn_logit_softcapping": 50.0, "final_logit_softcapping": 30.0 });
+    let gemma3 =
+        || json!({ "sliding_window": 8, "num_hidden_layers": 7, "rope_theta": 1e6, "query_pre_attn_scalar": 8 });
+    let models = [
+        ("Llama 3.2 1B", "llama", [256, 32, 8], json!({ "tie_word_embeddings": true, "rope_scaling": llama3 })),
+        ("SmolLM2 135M", "llama", [72, 9, 3], json!({ "tie_word_embeddings": true })),
+        ("Mistral 7B", "mistral", [256, 32, 8], json!({ "sliding_window": 8 })),
+        ("Mistral Nemo", "mistral", [320, 32, 8], json!({})),
+        ("Qwen2.5 0.5B", "qwen2", [112, 14, 2], json!({ "tie_word_embeddings": true, "sliding_window": 8 })),
+        ("Qwen3 0.6B", "qwen3", [64, 16, 8], json!({ "tie_word_embeddings": true })),
+        ("Gemma 2B", "gemma", [64, 8, 1], json!({})),
+        ("Gemma 7B", "gemma", [96, 16, 16], json!({})),
+        ("Gemma 2 2B", "gemma2", [72, 8, 4], gemma2),
+        ("Gemma 3 1B", "gemma3_text", [36, 4, 1], gemma3()),
+        ("Gemma 3 4B", "gemma3_text", [80, 8, 4], gemma3()),
+        ("Phi-3 mini", "phi3", [256, 32, 32], json!({ "sliding_window": 8 })),
+        ("Phi-4 mini", "phi3", [192, 24, 8], json!({ "partial_rotary_factor": 0.75, "tie_word_embeddings": true })),
+    ];
+    let configure = |(name, model_type, [hidden, heads, kv_heads], options): (_, _, [usize; 3], Value)| {
+        let mut config = config(model_type);
+        config["hidden_size"] = hidden.into();
+        config["num_attention_heads"] = heads.into();
+        config["num_key_value_heads"] = kv_heads.into();
+        config.as_object_mut().unwrap().extend(options.as_object().unwrap().clone());
+        (name, config)
+    };
+    models.into_iter().map(configure).collect()
+}
+
+#[test]
+fn every_family_runs_in_its_real_proportions_within_and_past_its_window() {
+    for (name, config) in real_proportions() {
+        let mut decoder = load(Weights::Random { config });
+        for (length, batch_size) in [(5, 1), (12, 1), (5, 2)] {
+            let run = Run { prompt: Prompt::Tokens(vec![5; length]), output_tokens: 6, batch_size, paced: false };
+            let timings = time_request(&mut decoder, &run, || Ok(()));
+            assert_eq!(timings.unwrap_or_else(|error| panic!("{name}, {length} tokens: {error}")).tokens.len(), 6);
+        }
+    }
+}
+
+/// Candle's model works with several KV heads as long as it is given one token at a time.
+#[test]
+fn gemma3_with_several_kv_heads_agrees_with_candles_own() {
+    let (_, config) = real_proportions().into_iter().find(|(name, _)| *name == "Gemma 3 4B").unwrap();
+    let config = normalize(&config, Family::Gemma3);
+    let weights =
+        || VarBuilder::from_backend(Box::new(RandomWeights { tied_embeddings: true }), DType::F32, Device::Cpu);
+    let mut ours = families::load(Family::Gemma3, &config, weights()).unwrap();
+    let mut theirs = gemma3::Model::new(false, &serde_json::from_value(config).unwrap(), weights()).unwrap();
+
+    const PROMPT: usize = 11;
+    let ids = Tensor::from_iter((0..16_u32).map(|index| index * 7 % 64), &Device::Cpu).unwrap().unsqueeze(0).unwrap();
+    for position in 0..16 {
+        let token = ids.narrow(1, position, 1).unwrap();
+        let expected = theirs.forward(&token, position).unwrap().flatten_all().unwrap();
+        let found = match position + 1 {
+            PROMPT => ours.logits(&ids.narrow(1, 0, PROMPT).unwrap(), 0),
+            0..PROMPT => continue,
+            _ => ours.logits(&token, position),
+        };
+        let difference = (found.unwrap().flatten_all().unwrap() - expected).unwrap().abs().unwrap();
+        let largest = difference.max(0).unwrap().to_scalar::<f32>().unwrap();
+        assert!(largest < 1e-4, "{largest} at {position}");
+    }
+}
+
+#[test]
+fn a_quantized_checkpoint_is_refused_by_its_method() {
+    let mut awq = config("qwen2");
+    awq["quantization_config"] = json!({ "quant_method": "awq", "bits": 4 });
+    assert!(crate::family(&awq).unwrap_err().cause.contains("`quantization_config` (awq)"));
+}
+
+#[test]
+fn working_quantized_kernels_are_not_refused() {
+    assert!(crate::gguf::require_working_kernels(&Device::Cpu).is_ok());
 }
 
 /// Random weights that remember what was asked of them.
