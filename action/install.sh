@@ -21,11 +21,13 @@ download() {
     "Darwin arm64") target=aarch64-apple-darwin ;;
     *) return 1 ;;
   esac
-  # The release's kernels are for Ampere and later, and only loading one would show that they do not fit.
-  if [[ $flavour == cuda && $(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null) == [0-7].* ]]; then
-    return 1
-  fi
-  archive=cargo-latency-gate-$target$([[ $flavour != cuda ]] || echo -cuda).tar.gz
+  # GGUF kernels run only on the generation that they were built for. Any other card gets its own build.
+  case $flavour in
+    cuda | cuda-8[0-9]) target=$target-cuda ;;
+    cuda-90 | cuda-100 | cuda-120) target=$target-cuda-sm$capability ;;
+    cuda-*) return 1 ;;
+  esac
+  archive=cargo-latency-gate-$target.tar.gz
   url=$GITHUB_SERVER_URL/$GATE_REPOSITORY/releases/download/v$version
   for file in SHA256SUMS "$archive"; do
     curl --fail --silent --location --retry 3 --max-time 600 --output "$scratch/$file" "$url/$file" || return 1
@@ -40,7 +42,8 @@ download() {
 build() {
   command -v cargo >/dev/null || fail "no release binary fits this runner, and it has no Rust to build one; install Rust, or set the input 'binary'"
   local options=(--release --locked --target-dir "$cache/target-$flavour") features=()
-  [[ $flavour == cuda ]] && features=(--features cuda)
+  [[ $flavour == cuda* ]] && features=(--features cuda)
+  [[ -n $capability ]] && export CUDA_COMPUTE_CAP=$capability
   [[ $flavour == slim ]] && features=(--no-default-features)
   # Cargo goes by file times, and would take another version's build for this one's.
   cargo clean --quiet "${options[@]}" --package cargo-latency-gate --package latency-gate-candle \
@@ -63,6 +66,18 @@ case ${GATE_COMMAND:-check}/${GATE_CUDA:-auto} in
   */auto) if nvidia-smi --list-gpus >/dev/null 2>&1; then flavour=cuda; else flavour=cpu; fi ;;
   *) fail "the input 'cuda' must be auto, true or false" ;;
 esac
+
+# Of the first card that the job may use, such as 90.
+capability=
+if [[ $flavour == cuda ]]; then
+  card=${CUDA_VISIBLE_DEVICES:-0}
+  for card in "${card%%,*}" 0; do
+    [[ $(nvidia-smi --id="$card" --query-gpu=compute_cap --format=csv,noheader 2>/dev/null) =~ ^([0-9]+)\.([0-9])$ ]] || continue
+    capability=${BASH_REMATCH[1]}${BASH_REMATCH[2]}
+    flavour=cuda-$capability
+    break
+  done
+fi
 
 cache=${GATE_CACHE_DIR:-${RUNNER_TOOL_CACHE:-$HOME/.cache}/cargo-latency-gate}
 mkdir -p "$cache"

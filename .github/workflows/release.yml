@@ -15,26 +15,30 @@ jobs:
         include:
           # The oldest images, so that the binaries start on older C libraries.
           - { name: x86_64-unknown-linux-gnu, runner: ubuntu-22.04 }
-          - { name: x86_64-unknown-linux-gnu-cuda, runner: ubuntu-22.04 }
+          # Candle's GGUF kernels run only on the generation that they were built for.
+          - { name: x86_64-unknown-linux-gnu-cuda, runner: ubuntu-22.04, capability: 80 }
+          - { name: x86_64-unknown-linux-gnu-cuda-sm90, runner: ubuntu-22.04, capability: 90 }
+          - { name: x86_64-unknown-linux-gnu-cuda-sm100, runner: ubuntu-22.04, capability: 100 }
+          - { name: x86_64-unknown-linux-gnu-cuda-sm120, runner: ubuntu-22.04, capability: 120 }
           - { name: aarch64-unknown-linux-gnu, runner: ubuntu-22.04-arm }
           - { name: aarch64-apple-darwin, runner: macos-latest }
     runs-on: ${{ matrix.runner }}
     env:
       NAME: ${{ matrix.name }}
+      CUDA_COMPUTE_CAP: ${{ matrix.capability }}
     steps:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - name: The tag must be the crate's version
         run: grep --quiet --line-regexp "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
-      - if: endsWith(matrix.name, '-cuda')
+      - if: matrix.capability
         uses: mamba-org/setup-micromamba@v2
       - name: Build
         run: |
           mkdir dist
-          if [[ $NAME == *-cuda ]]; then
-            # Kernels are shipped as PTX, which later GPUs compile for themselves.
-            CUDA_COMPUTE_CAP=80 .ci/cuda dist/cargo-latency-gate
+          if [[ -n $CUDA_COMPUTE_CAP ]]; then
+            .ci/cuda dist/cargo-latency-gate
           else
             cargo build --release --locked
             cp target/release/cargo-latency-gate dist/

@@ -185,23 +185,24 @@ class Install(Scratch):
         super().setUp()
         self.version = run(GATE, "--version").split()[1]
 
-    def install(self, ref):
+    def install(self, ref, **variables):
         output = self.scratch / "output"
         inputs = {"GATE_REF": ref, "GATE_REPOSITORY": "acme/gate", "GATE_CUDA": "false", "GATE_CACHE_DIR": "tools"}
         env = self.env | inputs | {"GITHUB_SERVER_URL": self.github.url, "GITHUB_OUTPUT": str(output)}
+        env |= variables
         done = subprocess.run(
             ["bash", ROOT / "action/install.sh"], cwd=self.scratch, env=env, capture_output=True, text=True
         )
         self.log = done.stdout + done.stderr
         return Path(output.read_text().split("=")[-1].strip()) if done.returncode == 0 else None
 
-    def release(self, checksum=None):
+    def release(self, checksum=None, ending=""):
         program, archive = f"#!/bin/sh\necho cargo-latency-gate {self.version}\n".encode(), io.BytesIO()
         with tarfile.open(fileobj=archive, mode="w:gz") as tar:
             entry = tarfile.TarInfo("cargo-latency-gate")
             entry.size, entry.mode = len(program), 0o755
             tar.addfile(entry, io.BytesIO(program))
-        name = f"cargo-latency-gate-{platform.machine()}-unknown-linux-gnu.tar.gz"
+        name = f"cargo-latency-gate-{platform.machine()}-unknown-linux-gnu{ending}.tar.gz"
         sums = f"{checksum or hashlib.sha256(archive.getvalue()).hexdigest()}  {name}\n".encode()
         folder = f"/acme/gate/releases/download/v{self.version}"
         self.github.files = {f"{folder}/{name}": archive.getvalue(), f"{folder}/SHA256SUMS": sums}
@@ -213,6 +214,18 @@ class Install(Scratch):
         self.assertIn("does not match its checksum", self.log)
         program = self.release()
         self.assertEqual(self.install(f"v{self.version}").read_bytes(), program)
+
+    def test_each_generation_of_cards_gets_its_own_archive(self):
+        smi = self.scratch / "bin/nvidia-smi"
+        smi.parent.mkdir(exist_ok=True)
+        smi.write_text('#!/bin/sh\ncase $1 in --id=0) echo 8.6 ;; --id=1) echo 9.0 ;; --id=2) echo 12.0 ;; esac\n')
+        smi.chmod(0o755)
+        runner = {"GATE_CUDA": "auto", "PATH": f"{smi.parent}:{self.env['PATH']}"}
+        for visible, ending in [("0", "-cuda"), ("1,0", "-cuda-sm90"), ("2", "-cuda-sm120")]:
+            program = self.release(ending=ending)
+            binary = self.install(f"v{self.version}", CUDA_VISIBLE_DEVICES=visible, **runner)
+            self.assertEqual(binary.read_bytes(), program)
+        self.assertEqual(len(list((self.scratch / "tools").glob("*-cuda-*/cargo-latency-gate"))), 3)
 
     def test_any_other_ref_is_built_from_the_actions_folder_once(self):
         self.release()
