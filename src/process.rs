@@ -126,18 +126,6 @@ impl Group {
             }
         }
     }
-
-    /// The sum of the members' peak resident memory, where `/proc` tells it.
-    pub fn peak_memory_bytes(&self) -> Option<u64> {
-        let peak = |entry: std::fs::DirEntry| {
-            let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
-            nix::unistd::getpgid(Some(id)).ok().filter(|&group| group == self.id())?;
-            let status = std::fs::read_to_string(entry.path().join("status")).ok()?;
-            let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
-            kilobytes.parse::<u64>().ok().map(|kilobytes| kilobytes * 1024)
-        };
-        std::fs::read_dir("/proc").ok()?.flatten().filter_map(peak).reduce(|a, b| a + b)
-    }
 }
 
 impl Drop for Group {

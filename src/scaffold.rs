@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::machine::Gpu;
+use crate::machine::Claim;
 use crate::target::cargo;
 use crate::text::percent;
 use crate::units;
@@ -32,8 +32,8 @@ pub fn config(model: &str, checks: &[String], project: Option<&CandleCrate>, fol
         Some(project) => (project.target(folder), "  # change to `engine` once benches/latency.rs runs your model"),
         None => ("# engine: { cargo: { package: my-engine, bench: latency } }".into(), ""),
     };
-    // A GPU's driver has threads of its own, which one core would hold up.
-    let cores = if Gpu::at(0).is_some() { "# cores: 1" } else { "cores: 1" };
+    // On a GPU, the gate gives an engine the cores that it is seen to need.
+    let cores = if Claim::first_of_the_gate().gpu().is_some() { "# cores: 1" } else { "cores: 1" };
     let values =
         [("MODEL", &*scalar(model)), ("ENGINE", &engine), ("ADVICE", advice), ("CHECKS", &checks), ("CORES", cores)];
     fill(include_str!("../templates/thresholds.yaml"), &values)

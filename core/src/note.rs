@@ -266,7 +266,10 @@ pub enum Disturbance {
 pub enum Switch {
     OutOfMemory,
     DoNotFit,
+    FailedBesideAnother { cause: String },
     CannotPace,
+    SteadyWithoutTurns,
+    TurnsSlowItDown { factor: f64 },
     TurnsHideACost { scenario: String, found: Disagreement },
 }
 

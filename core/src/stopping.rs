@@ -54,6 +54,7 @@ impl<'a> Sequence<'a> {
 
     pub fn is_look(&self, Progress { rounds, room }: Progress) -> bool {
         match self.stage {
+            Stage::Measuring if self.looks.is_last(rounds) => true,
             // After an even number of rounds, each side was loaded first equally often.
             Stage::Measuring => self.looks.includes(rounds) || room != Room::Enough && rounds.is_multiple_of(2),
             Stage::Overtime => rounds >= ROUNDS_TO_FAIL && self.looks.includes(rounds),

@@ -11,7 +11,7 @@ use latency_gate_core::plan::{Plan, Reference};
 use latency_gate_core::sizing;
 use latency_gate_core::stats::looks::Looks;
 
-use super::{Gate, sides};
+use super::{Gate, gpus, sides};
 use crate::baseline::{self, BaselineFile, Recipe};
 use crate::error::{Error, Result};
 use crate::report::model::Overview;
@@ -27,6 +27,7 @@ const CHECK_ROUND_FACTOR: f64 = 2.4;
 
 /// With `append`, the new run joins the earlier ones. Returns old against new, and the file written.
 pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overview, PathBuf)> {
+    gpus::require_for_bless(gate)?;
     let path = baseline::path(&gate.plan, &gate.testbed);
     let read_old = || path.exists().then(|| BaselineFile::parse(&files::read_text(&path)?, &path)).transpose();
     let mut old = match read_old() {

@@ -6,6 +6,7 @@ pub mod check;
 pub mod costs;
 mod decide;
 pub mod execute;
+pub mod gpus;
 pub mod history;
 mod measuring;
 pub mod merge;
@@ -21,7 +22,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use latency_gate_core::describe::Sides;
-use latency_gate_core::plan::{CandleTarget, Device, Plan, Target, TargetKind};
+use latency_gate_core::plan::Plan;
 use latency_gate_core::record::Record;
 use latency_gate_core::shard::Shard;
 
@@ -56,7 +57,7 @@ impl Gate {
     /// Reads the prompts, so that wrong input shows before anything is downloaded or built.
     pub fn new(plan: Plan, seed: u64) -> Result<Self> {
         let workloads = job::workloads(&plan, seed)?;
-        let machine = Machine::inspect(gpu_ordinal(&plan));
+        let machine = Machine::inspect(&gpus::claims(&plan));
         Ok(Self {
             testbed: plan.testbed.clone().unwrap_or_else(|| machine.testbed()),
             repository: Repository::around(plan.folder()).ok(),
@@ -103,14 +104,4 @@ impl Gate {
         let same = |workload: &Workload| recipe.workloads.get(scenario) == Some(&workload.fingerprint());
         recipe.cores == self.plan.measure.cores && self.workloads.get(scenario).is_none_or(same)
     }
-}
-
-/// The GPU that the config may measure on. The user's own code may use any, so it is taken to use the first.
-pub fn gpu_ordinal(plan: &Plan) -> Option<usize> {
-    let ordinal = |target: &Target| match &target.kind {
-        TargetKind::Candle(candle) if candle.device == Device::Cpu => None,
-        TargetKind::Candle(CandleTarget { device: Device::Cuda(ordinal), .. }) => Some(*ordinal),
-        _ => (!target.is_remote()).then_some(0),
-    };
-    Recipe::of(plan).targets.values().find_map(|pinned| ordinal(&pinned.target))
 }

@@ -1,25 +1,62 @@
-//! Holding both sides to the same cores, whose speeds can differ by more than any tolerance.
+//! Holding all sides to the same cores, whose speeds can differ by more than any tolerance.
 
 use std::process::Command;
+use std::sync::LazyLock;
 
-#[derive(Debug, Clone)]
-pub struct Cores(Vec<usize>);
+/// As it was before the gate moved itself.
+static ALLOWED: LazyLock<Vec<usize>> = LazyLock::new(affinity::allowed);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Cores {
+    workers: Vec<usize>,
+    /// Where the gate runs meanwhile. Empty if the workers have all.
+    gate: Vec<usize>,
+}
+
+/// One of the equal parts of a machine's cores, which go to its cards.
+#[derive(Clone, Copy)]
+pub struct Part {
+    pub number: usize,
+    pub of: usize,
+}
+
+/// While it lives, the gate's threads stay off the workers' cores.
+pub struct Aside;
 
 impl Cores {
+    pub const CAN_BE_HELD: bool = cfg!(target_os = "linux");
+
     pub fn available() -> usize {
         std::thread::available_parallelism().map_or(1, usize::from)
     }
 
-    /// The last `count` of the cores that the gate may use; the first ones serve most interrupts.
-    pub fn last(count: usize) -> Self {
-        let allowed = affinity::allowed();
-        Self(allowed[allowed.len().saturating_sub(count)..].to_vec())
+    /// Those that the gate may use, whatever its quota of time.
+    pub fn allowed() -> usize {
+        ALLOWED.len()
+    }
+
+    pub fn choose(count: usize, part: Part) -> Self {
+        Self::among(&ALLOWED, count, part)
+    }
+
+    /// From the end, since the first cores serve most interrupts. An engine that outgrows its part may use any.
+    fn among(allowed: &[usize], count: usize, part: Part) -> Self {
+        let size = (allowed.len() / part.of.max(1)).max(1);
+        let own = allowed.rchunks_exact(size).cycle().nth(part.number).filter(|own| own.len() >= count);
+        let own = own.unwrap_or(allowed);
+        let (beside, workers) = own.split_at(own.len().saturating_sub(count));
+        let elsewhere = || allowed.iter().copied().filter(|core| !workers.contains(core)).collect();
+        Self { workers: workers.to_vec(), gate: if beside.is_empty() { elsewhere() } else { beside.to_vec() } }
+    }
+
+    pub fn count(&self) -> usize {
+        self.workers.len()
     }
 
     pub fn confine(&self, command: &mut Command) {
         // These libraries count the machine's cores, not the allowed ones, and their spare threads spin.
         for name in ["RAYON_NUM_THREADS", "CANDLE_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"] {
-            command.env(name, self.0.len().to_string());
+            command.env(name, self.count().to_string());
         }
         let cores = self.clone();
         // SAFETY: the closure allocates nothing and makes one system call.
@@ -29,7 +66,33 @@ impl Cores {
     }
 
     pub fn confine_this_thread(&self) -> std::io::Result<()> {
-        affinity::set(&self.0)
+        self.confine_thread(0)
+    }
+
+    pub(super) fn confine_thread(&self, thread: u32) -> std::io::Result<()> {
+        affinity::set(thread, &self.workers)
+    }
+
+    /// Nothing may be started meanwhile, as it would inherit the gate's cores.
+    pub(super) fn step_aside(&self) -> Aside {
+        if !self.gate.is_empty() {
+            move_the_gate(&self.gate);
+        }
+        Aside
+    }
+}
+
+impl Drop for Aside {
+    fn drop(&mut self) {
+        move_the_gate(&ALLOWED);
+    }
+}
+
+fn move_the_gate(cores: &[usize]) {
+    let threads = std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    for thread in threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
+        // A thread may have ended since it was listed.
+        let _ = affinity::set(thread, cores);
     }
 }
 
@@ -38,17 +101,16 @@ mod affinity {
     use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
     use nix::unistd::Pid;
 
-    const THIS_THREAD: Pid = Pid::from_raw(0);
-
     pub fn allowed() -> Vec<usize> {
-        let Ok(set) = sched_getaffinity(THIS_THREAD) else { return vec![0] };
+        let Ok(set) = sched_getaffinity(Pid::from_raw(0)) else { return vec![0] };
         (0..CpuSet::count()).filter(|&core| set.is_set(core) == Ok(true)).collect()
     }
 
-    pub fn set(cores: &[usize]) -> std::io::Result<()> {
+    /// Thread 0 is the calling one.
+    pub fn set(thread: u32, cores: &[usize]) -> std::io::Result<()> {
         let mut set = CpuSet::new();
         cores.iter().try_for_each(|&core| set.set(core))?;
-        Ok(sched_setaffinity(THIS_THREAD, &set)?)
+        Ok(sched_setaffinity(Pid::from_raw(thread.cast_signed()), &set)?)
     }
 }
 
@@ -59,7 +121,25 @@ mod affinity {
         (0..super::Cores::available()).collect()
     }
 
-    pub fn set(_: &[usize]) -> std::io::Result<()> {
+    pub fn set(_: u32, _: &[usize]) -> std::io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gates_on_different_cards_take_different_cores_and_none_is_starved() {
+        let of = |cores: usize, count, number, cards| {
+            let Cores { workers, gate } = Cores::among(&Vec::from_iter(0..cores), count, Part { number, of: cards });
+            (workers, gate)
+        };
+        assert_eq!(of(4, 1, 0, 1), (vec![3], vec![0, 1, 2]));
+        assert_eq!([0, 1].map(|card| of(8, 2, card, 2)), [(vec![6, 7], vec![4, 5]), (vec![2, 3], vec![0, 1])]);
+        assert_eq!([0, 1, 2].map(|card| of(2, 1, card, 4).0), [[1], [0], [1]]);
+        assert_eq!(of(4, 3, 1, 2), (vec![1, 2, 3], vec![0]));
+        assert_eq!(of(2, 9, 0, 1), (vec![0, 1], vec![]));
     }
 }

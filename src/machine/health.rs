@@ -5,7 +5,9 @@
 use latency_gate_core::note::{Concern, Disturbance};
 use sysinfo::System;
 
+use super::gpu::sample_all;
 use super::{Cores, Facts, Machine};
+use crate::error::Result;
 
 /// Of all cores' time. A hypervisor that takes more than this was not just housekeeping.
 const STOLEN_SHARE: f64 = 0.1;
@@ -25,7 +27,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub(super) fn take(machine: &Machine) -> Self {
+    pub(super) fn take(machine: &Machine) -> Result<Self> {
         let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
         let numbers_after = |text: &str, label: &str| -> Vec<u64> {
             let line = text.lines().find_map(|line| line.strip_prefix(label)).unwrap_or_default();
@@ -33,14 +35,15 @@ impl Reading {
         };
         let ticks = numbers_after(&read("/proc/stat"), "cpu ");
         let thermal_events = read("/sys/devices/system/cpu/cpu0/thermal_throttle/package_throttle_count");
-        Self {
+        let gpus = sample_all(&machine.gpus())?;
+        Ok(Self {
             cpu_ticks: ticks.iter().take(8).sum(),
             stolen_ticks: ticks.get(7).copied().unwrap_or(0),
             pages_swapped_in: numbers_after(&read("/proc/vmstat"), "pswpin ").iter().sum(),
             thermal_events: thermal_events.trim().parse().unwrap_or(0),
-            gpu_throttling: machine.gpu.as_ref().and_then(|gpu| gpu.throttling()),
-            gpu_processes: machine.gpu.as_ref().map_or(0, |gpu| gpu.processes()),
-        }
+            gpu_throttling: gpus.throttling,
+            gpu_processes: gpus.processes.len(),
+        })
     }
 
     /// What happened between this reading and a later one, if anything did.
@@ -63,7 +66,11 @@ impl Reading {
 
 pub(super) fn state(machine: &Machine) -> Facts {
     let mut facts = Facts::from([("load".into(), format!("{:.2}", System::load_average().one))]);
-    facts.extend(machine.gpu.iter().flat_map(|gpu| gpu.state()));
+    let gpus = machine.gpus();
+    if let Some(first) = gpus.first() {
+        facts.extend(first.state());
+        facts.insert("gpu uuid".into(), Vec::from_iter(gpus.iter().map(|gpu| gpu.listing.uuid.as_str())).join(" and "));
+    }
     facts
 }
 
@@ -80,11 +87,11 @@ pub(super) fn concerns(machine: &Machine) -> Vec<Concern> {
     if let Some(governor) = machine.fingerprint().remove("governor").filter(|governor| governor != "performance") {
         concerns.push(Concern::Governor(governor));
     }
-    if let Some(gpu) = &machine.gpu {
-        concerns.extend(gpu.throttling().map(Concern::GpuThrottled));
-        if let processes @ 1.. = gpu.processes() {
-            concerns.push(Concern::GpuShared { processes });
-        }
+    // A GPU that does not answer ends the run at its first reading.
+    let gpus = sample_all(&machine.gpus()).unwrap_or_default();
+    concerns.extend(gpus.throttling.map(Concern::GpuThrottled));
+    if let processes @ 1.. = gpus.processes.len() {
+        concerns.push(Concern::GpuShared { processes });
     }
     concerns
 }

@@ -8,34 +8,44 @@ use sysinfo::System;
 
 use super::health::{self, Reading};
 use super::probe::Probe;
-use super::{Cores, Facts, Gpu, Machine};
+use super::{Claim, Cores, Facts, Machine, Tree, Watch};
 use crate::error::Result;
 
 pub trait Host {
     fn now(&self) -> Instant;
 
-    /// Waits until no other gate measures on the device, and keeps others off it until the result is dropped.
+    /// Waits until no other gate measures on the devices, and keeps others off them until the result is dropped.
     fn reserve(&self) -> Result<Box<dyn Any>>;
+
+    /// Finds the GPUs that a started target is on, and makes them the machine's.
+    fn locate(&self, tree: &Tree, claim: Option<&Claim>) -> Result<Whereabouts>;
 
     /// The cores that all sides share.
     fn cores(&self, count: usize) -> Cores;
 
-    fn free_memory(&self) -> Memory;
+    /// Keeps the gate off those cores until the result is dropped.
+    fn step_aside(&self, cores: &Cores) -> Box<dyn Any>;
+
+    /// What new processes could use without swapping or meeting their container's limit.
+    fn free_bytes(&self) -> u64;
+
+    fn watch(&self) -> Watch;
 
     /// What changes from minute to minute, for the report.
     fn state(&self) -> Facts;
 
     fn concerns(&self) -> Vec<Concern>;
 
-    fn reading(&self) -> Reading;
+    fn reading(&self) -> Result<Reading>;
 
     fn probe(&self, cores: Option<&Cores>) -> Option<Probe>;
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct Memory {
-    pub host_bytes: u64,
-    pub gpu_bytes: u64,
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Whereabouts {
+    Reserved,
+    /// It is on a GPU that has yet to be reserved.
+    Elsewhere,
 }
 
 impl Host for Machine {
@@ -47,20 +57,28 @@ impl Host for Machine {
         Ok(Box::new(self.lock()?))
     }
 
-    fn cores(&self, count: usize) -> Cores {
-        Cores::last(count)
+    fn locate(&self, tree: &Tree, claim: Option<&Claim>) -> Result<Whereabouts> {
+        self.follow(tree, claim)
     }
 
-    /// What a new process could use without swapping or meeting its container's limit.
-    fn free_memory(&self) -> Memory {
+    fn cores(&self, count: usize) -> Cores {
+        Cores::choose(count, self.part_of_the_cores())
+    }
+
+    fn step_aside(&self, cores: &Cores) -> Box<dyn Any> {
+        Box::new(cores.step_aside())
+    }
+
+    fn free_bytes(&self) -> u64 {
         let mut system = System::new();
         system.refresh_memory();
         let in_container =
             system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
-        Memory {
-            host_bytes: system.available_memory().min(in_container),
-            gpu_bytes: self.gpu.as_ref().and_then(Gpu::free_memory_bytes).unwrap_or(u64::MAX),
-        }
+        system.available_memory().min(in_container)
+    }
+
+    fn watch(&self) -> Watch {
+        Watch::of(self.gpus())
     }
 
     fn state(&self) -> Facts {
@@ -71,7 +89,7 @@ impl Host for Machine {
         health::concerns(self)
     }
 
-    fn reading(&self) -> Reading {
+    fn reading(&self) -> Result<Reading> {
         Reading::take(self)
     }
 

@@ -1,20 +1,27 @@
 //! The machine: what it is, what state it is in, and having it to ourselves.
 
 mod cores;
-mod gpu;
+mod cuda;
+pub mod gpu;
 pub mod health;
 mod host;
 pub mod probe;
+mod tree;
+mod watch;
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::PathBuf;
 
-pub use cores::Cores;
+pub use cores::{Cores, Part};
+pub use cuda::View;
 pub use gpu::Gpu;
-pub use host::{Host, Memory};
+pub use host::{Host, Whereabouts};
 use latency_gate_core::note::Difference;
 use sysinfo::{CpuRefreshKind, System};
+pub use tree::Tree;
+pub use watch::Watch;
 
 use crate::error::Result;
 use crate::{console, files};
@@ -23,23 +30,88 @@ use crate::{console, files};
 pub type Facts = BTreeMap<String, String>;
 
 pub struct Machine {
-    /// The GPU that is measured on, if any.
-    pub gpu: Option<Gpu>,
+    /// By UUID: those that the config points to, until a started target is found on another.
+    gpus: RefCell<BTreeMap<&'static str, &'static Gpu>>,
+    /// The UUIDs of those that targets were found on.
+    in_use: RefCell<BTreeSet<&'static str>>,
     cpu: String,
 }
 
+/// A CUDA device, as a target names it.
+#[derive(Debug, Clone)]
+pub struct Claim {
+    pub view: View,
+    pub ordinal: usize,
+}
+
+impl Claim {
+    pub fn first_of_the_gate() -> Self {
+        Self { view: View::of_the_gate(), ordinal: 0 }
+    }
+
+    /// From what a worker calls its device, such as `cuda:1`.
+    pub fn of_device(device: &str, view: View) -> Option<Self> {
+        let rest = device.to_ascii_lowercase().strip_prefix("cuda")?.to_owned();
+        Some(Self { view, ordinal: rest.trim_start_matches(':').parse().unwrap_or(0) })
+    }
+
+    pub fn gpu(&self) -> Option<&'static Gpu> {
+        Gpu::at(&self.view, self.ordinal)
+    }
+}
+
 impl Machine {
-    /// `gpu_ordinal` is the CUDA device that the targets may use, or `None` if they use none.
-    pub fn inspect(gpu_ordinal: Option<usize>) -> Self {
+    /// `claims` are the GPUs that the targets may use.
+    pub fn inspect(claims: &[Claim]) -> Self {
         let mut system = System::new();
         system.refresh_cpu_list(CpuRefreshKind::nothing());
         let brand = system.cpus().first().map(|cpu| cpu.brand().trim()).filter(|brand| !brand.is_empty());
-        Self { gpu: gpu_ordinal.and_then(Gpu::at), cpu: brand.map_or_else(System::cpu_arch, str::to_owned) }
+        let gpus = claims.iter().filter_map(Claim::gpu).map(|gpu| (gpu.listing.uuid.as_str(), gpu));
+        Self {
+            gpus: RefCell::new(gpus.collect()),
+            in_use: RefCell::default(),
+            cpu: brand.map_or_else(System::cpu_arch, str::to_owned),
+        }
+    }
+
+    /// Those that are measured on, in the order of their slots.
+    pub fn gpus(&self) -> Vec<&'static Gpu> {
+        let mut gpus: Vec<&Gpu> = self.gpus.borrow().values().copied().collect();
+        gpus.sort_by_key(|gpu| gpu.listing.slot);
+        gpus
     }
 
     /// The class of machine: its GPU's model, or else its CPU's. A new driver is drift, not a new class.
     pub fn testbed(&self) -> String {
-        slug(&self.gpu.as_ref().map_or(self.cpu.clone(), Gpu::name))
+        slug(&self.gpus().first().map_or(self.cpu.clone(), |gpu| gpu.name()))
+    }
+
+    fn follow(&self, tree: &Tree, claim: Option<&Claim>) -> Result<Whereabouts> {
+        // Another card's trouble is not this run's.
+        let runs_it = |gpu: &&Gpu| gpu.sample().is_ok_and(|sample| sample.processes.keys().any(|&id| tree.holds(id)));
+        let mut found: Vec<&Gpu> = Gpu::all().iter().filter(runs_it).collect();
+        if let (Some(claim), true) = (claim, found.is_empty()) {
+            // Inside a container, NVML's process ids are not the gate's.
+            match (claim.gpu(), Gpu::fault()) {
+                (None, Some(fault)) => return Err(fault),
+                (gpu, _) => found.extend(gpu),
+            }
+        }
+        let (mut gpus, mut in_use) = (self.gpus.borrow_mut(), self.in_use.borrow_mut());
+        in_use.extend(found.iter().map(|gpu| gpu.listing.uuid.as_str()));
+        if in_use.iter().all(|uuid| gpus.contains_key(uuid)) {
+            return Ok(Whereabouts::Reserved);
+        }
+        gpus.retain(|uuid, _| in_use.contains(uuid));
+        gpus.extend(found.into_iter().map(|gpu| (gpu.listing.uuid.as_str(), gpu)));
+        Ok(Whereabouts::Elsewhere)
+    }
+
+    /// Each MIG instance can have a gate of its own, and so counts as a card.
+    fn part_of_the_cores(&self) -> Part {
+        let Some(own) = self.gpus().first().copied() else { return Part { number: 0, of: 1 } };
+        let number = Gpu::all().iter().position(|gpu| gpu.listing.uuid == own.listing.uuid).unwrap_or(0);
+        Part { number, of: Gpu::all().len() }
     }
 
     /// What stays the same from run to run, and explains drift when it does not.
@@ -59,7 +131,7 @@ impl Machine {
         facts.extend(System::kernel_version().map(|kernel| ("kernel".into(), kernel)));
         let governor = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor");
         facts.extend(governor.map(|governor| ("governor".into(), governor.trim().to_owned())));
-        facts.extend(self.gpu.iter().flat_map(Gpu::fingerprint));
+        facts.extend(self.gpus().first().into_iter().flat_map(|gpu| gpu.fingerprint()));
         let tunes_kernels =
             |name: &str| name.starts_with("CANDLE_") || ["RAYON_NUM_THREADS", "OMP_NUM_THREADS"].contains(&name);
         let variables =
@@ -68,14 +140,22 @@ impl Machine {
         facts
     }
 
-    fn lock(&self) -> Result<File> {
-        let device = self.gpu.as_ref().map_or("cpu".into(), |gpu| slug(&gpu.id()));
+    /// In the order of the UUIDs, so that two gates never wait for each other.
+    fn lock(&self) -> Result<Vec<File>> {
+        let mut devices: Vec<String> = self.gpus.borrow().keys().map(|uuid| slug(uuid)).collect();
+        if devices.is_empty() {
+            devices.push("cpu".into());
+        }
         // Not TMPDIR, which differs between the runners of one machine.
         let folder = std::env::var_os("LATENCY_GATE_LOCK_DIR").map_or(PathBuf::from("/tmp"), PathBuf::from);
-        files::lock(&folder.join(format!("cargo-latency-gate-{device}.lock")), || {
-            console::status("Waiting", format!("for another gate to finish with the {device}"));
+        let lock = |device: &String| {
+            let waiting = || console::status("Waiting", format!("for another gate to finish with the {device}"));
+            files::lock(&folder.join(format!("cargo-latency-gate-{device}.lock")), waiting)
+        };
+        let locks: Result<_> = devices.iter().map(lock).collect();
+        locks.map_err(|error| {
+            error.next("set LATENCY_GATE_LOCK_DIR to a folder that all gates on this machine can write")
         })
-        .map_err(|error| error.next("set LATENCY_GATE_LOCK_DIR to a folder that all gates on this machine can write"))
     }
 }
 

@@ -13,7 +13,8 @@ use crate::text::{ABSENT, count, milliseconds};
 pub fn targets(details: &Details) -> Vec<Item> {
     let mut lines = Vec::new();
     for (name, target) in &details.targets {
-        lines.extend(target.turns.map(|turns| format!("`{name}` took turns by {turns}.")));
+        let cores = target.cores.map(|cores| format!(", held to {}", count(cores, "core"))).unwrap_or_default();
+        lines.extend(target.turns.map(|turns| format!("`{name}` took turns by {turns}{cores}.")));
         lines.extend(target.sides.named().map(|(side, facts)| format!("`{name}`, {side}: {}.", worker(facts))));
     }
     let facts = |facts: &BTreeMap<String, String>| {

@@ -26,12 +26,7 @@ impl super::Run<'_> {
     /// Each of `rounds` rounds sends every scenario's requests singly and runs each route `runs` times, all on one
     /// start of the run's only side. Gives the routes' runs as records that are named for them.
     pub fn execute(&mut self, rounds: usize, runs: usize, seed: u64) -> Result<Vec<Record>> {
-        let mut stage = Stage { targets: Vec::new(), workloads: BTreeMap::new() };
-        for (place, lineup) in self.lineups.iter_mut().enumerate() {
-            let jobs = lineup.jobs.clone();
-            stage.targets.push(lineup.start_alone(0, &jobs)?);
-            stage.workloads.extend(jobs.into_iter().map(|job| (job.scenario, (job.workload, place))));
-        }
+        let mut stage = self.set_the_stage()?;
         let (mut executed, mut random) = (Vec::new(), ChaCha8Rng::seed_from_u64(seed));
         for round in 0..rounds {
             let start = self.conditions.host.now();
@@ -51,6 +46,20 @@ impl super::Run<'_> {
             (self.conditions.show)(Progress::Measured { round: self.rounds, of: rounds, left });
         }
         Ok(executed)
+    }
+
+    fn set_the_stage(&mut self) -> Result<Stage> {
+        let mut stage = Stage { targets: Vec::new(), workloads: BTreeMap::new() };
+        while stage.targets.len() < self.lineups.len() {
+            let place = stage.targets.len();
+            let jobs = self.lineups[place].jobs.clone();
+            match self.lineups[place].start(&[0], 0, &jobs) {
+                Ok(processes) => stage.targets.extend(processes.into_iter().map(|process| process.running)),
+                Err(setback) => self.overcome(place, setback)?,
+            }
+            stage.workloads.extend(jobs.into_iter().map(|job| (job.scenario, (job.workload, place))));
+        }
+        Ok(stage)
     }
 }
 

@@ -12,6 +12,7 @@ mod side;
 #[cfg(test)]
 mod tests;
 mod turns;
+mod vitals;
 mod warm_up;
 
 use std::any::Any;
@@ -25,17 +26,18 @@ use latency_gate_core::observations::Observations;
 use latency_gate_core::plan::{Measure, Turns};
 use latency_gate_core::record::Record;
 use latency_gate_core::stopping::Room;
-use lineup::Lineup;
 pub use lineup::devices_differ;
+use lineup::{Lineup, Setback};
 pub use side::Side;
 
 use crate::error::Result;
-use crate::machine::health::Reading;
 use crate::machine::probe::Probe;
 use crate::machine::{Cores, Facts, Host};
 
 /// A machine that is always disturbed must still reach a verdict.
 const MOST_REDONE: usize = 5;
+
+type BySide = Vec<Vec<Record>>;
 
 /// What every round runs under.
 #[derive(Clone, Copy)]
@@ -47,11 +49,13 @@ pub struct Conditions<'a> {
     pub needs_probe: bool,
     /// The sides are meant to be different things.
     pub allows_other_devices: bool,
+    /// A side is held to its stored numbers, so it must be measured as `bless` measured it.
+    pub as_blessed: bool,
 }
 
 impl<'a> Conditions<'a> {
     pub fn new(settings: &'a Measure, host: &'a dyn Host, show: fn(Progress)) -> Self {
-        Self { settings, host, show, needs_probe: false, allows_other_devices: false }
+        Self { settings, host, show, needs_probe: false, allows_other_devices: false, as_blessed: false }
     }
 
     fn cores(&self) -> Option<Cores> {
@@ -74,19 +78,17 @@ pub struct Run<'a> {
     /// The last one is the candidate.
     pub sides: Vec<&'a Side>,
     pub conditions: Conditions<'a>,
-    /// Back to zero whenever the way of taking turns changes, since records of two ways do not mix.
     pub rounds: usize,
     /// The host's state at the start.
     pub health: Facts,
-    /// By side.
-    records: Vec<Vec<Record>>,
+    records: BySide,
     lineups: Vec<Lineup<'a>>,
     notes: Vec<Note>,
     probes: Vec<Probe>,
     disturbed_rounds: usize,
     started: Instant,
     last_round: Duration,
-    _reservation: Box<dyn Any>,
+    reservation: Box<dyn Any>,
 }
 
 impl<'a> Run<'a> {
@@ -105,7 +107,7 @@ impl<'a> Run<'a> {
             disturbed_rounds: 0,
             started: host.now(),
             last_round: Duration::ZERO,
-            _reservation: reservation,
+            reservation,
         })
     }
 
@@ -121,19 +123,15 @@ impl<'a> Run<'a> {
     }
 
     /// Of the `wanted` scenarios, or of all.
-    pub fn add_round(&mut self, mut wanted: Option<&BTreeSet<&str>>) -> Result<()> {
+    pub fn add_round(&mut self, wanted: Option<&BTreeSet<&str>>) -> Result<()> {
         let Conditions { host, settings, show, needs_probe, .. } = self.conditions;
         if self.rounds == 0 {
             show(Progress::WarmingUp);
         }
         loop {
-            let (start, before) = (host.now(), host.reading());
-            let Some(records) = self.attempt(wanted)? else {
-                self.start_over();
-                wanted = None;
-                continue;
-            };
-            if self.must_redo(&before) {
+            let (start, before) = (host.now(), host.reading()?);
+            let Some((records, during)) = self.attempt(wanted)? else { continue };
+            if self.must_redo(during.or(before.disturbance_until(&host.reading()?))) {
                 continue;
             }
             self.records.iter_mut().zip(records).for_each(|(all, new)| all.extend(new));
@@ -146,27 +144,43 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// `None` if a side ran out of memory beside another, and will now be tried alone.
-    fn attempt(&mut self, wanted: Option<&BTreeSet<&str>>) -> Result<Option<Vec<Vec<Record>>>> {
-        let mut records = vec![Vec::new(); self.sides.len()];
-        for lineup in &mut self.lineups {
-            match lineup.round(self.rounds, wanted, &mut records) {
-                Err(error) if error.out_of_memory && lineup.shares_memory() => {
-                    lineup.switch(Turns::Process, Switch::OutOfMemory);
-                    return Ok(None);
-                }
-                outcome => outcome?,
+    /// The records by side, and what disturbed them. `None` if the round is to be tried in another way.
+    fn attempt(&mut self, wanted: Option<&BTreeSet<&str>>) -> Result<Option<(BySide, Option<Disturbance>)>> {
+        let (mut records, mut disturbance) = (vec![Vec::new(); self.sides.len()], None);
+        for place in 0..self.lineups.len() {
+            match self.lineups[place].round(self.rounds, wanted, &mut records) {
+                Ok(found) => disturbance = disturbance.or(found),
+                Err(setback) => return self.overcome(place, setback).map(|()| None),
             }
         }
-        Ok(Some(records))
+        Ok(Some((records, disturbance)))
     }
 
-    fn must_redo(&mut self, before: &Reading) -> bool {
+    fn overcome(&mut self, lineup: usize, setback: Setback) -> Result<()> {
+        let host = self.conditions.host;
+        match setback {
+            Setback::Failed(error) => return Err(error),
+            Setback::Crowded(why) => self.lineups[lineup].switch(Turns::Process, why),
+            Setback::OtherGpu => {
+                let asked = host.now();
+                // Another gate may be waiting for this one's card while it holds the other.
+                self.reservation = Box::new(());
+                self.reservation = host.reserve()?;
+                self.started += host.now() - asked;
+                self.health = host.state();
+                self.notes.retain(|note| !matches!(note, Note::Machine(_)));
+                self.notes.extend(host.concerns().into_iter().map(Note::Machine));
+            }
+        }
+        Ok(())
+    }
+
+    fn must_redo(&mut self, disturbance: Option<Disturbance>) -> bool {
+        let Some(cause) = disturbance else { return false };
         // Sending again may cost money.
         if self.is_remote() {
             return false;
         }
-        let Some(cause) = before.disturbance_until(&self.conditions.host.reading()) else { return false };
         self.disturbed_rounds += 1;
         if self.disturbed_rounds <= MOST_REDONE {
             let round = self.rounds + 1;
@@ -185,23 +199,20 @@ impl<'a> Run<'a> {
         self.lineups.iter().all(Lineup::is_remote)
     }
 
-    /// Moves to request turns wherever `objection` has one to a scenario's token turns, and then starts over.
-    pub fn review_token_turns(&mut self, objection: impl Fn(&Self, &str) -> Option<Switch>) {
-        let of_lineup = |lineup: &Lineup| match lineup.turns {
-            Some(Turns::Token) => lineup.jobs.iter().find_map(|job| objection(self, &job.scenario)),
+    /// Moves to request turns wherever `objection` has one to a scenario's token turns. Gives whether it moved any.
+    ///
+    /// The rounds so far then count by their requests that ran straight through.
+    pub fn review_token_turns(&mut self, objection: impl Fn(&Self, &str) -> Option<Switch>) -> bool {
+        let of_lineup = |(place, lineup): (usize, &Lineup)| match lineup.turns {
+            Some(Turns::Token) => Some((place, lineup.jobs.iter().find_map(|job| objection(self, &job.scenario))?)),
             _ => None,
         };
-        let objections: Vec<Option<Switch>> = self.lineups.iter().map(of_lineup).collect();
-        for (place, why) in objections.into_iter().enumerate() {
-            let Some(why) = why else { continue };
+        let objections: Vec<(usize, Switch)> = self.lineups.iter().enumerate().filter_map(of_lineup).collect();
+        let has_moved = !objections.is_empty();
+        for (place, why) in objections {
             self.lineups[place].switch(Turns::Request, why);
-            self.start_over();
         }
-    }
-
-    fn start_over(&mut self) {
-        self.rounds = 0;
-        self.records.iter_mut().for_each(Vec::clear);
+        has_moved
     }
 
     pub fn room(&self) -> Room {

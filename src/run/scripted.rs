@@ -19,7 +19,7 @@ use crate::baseline::Recipe;
 use crate::error::Result;
 use crate::machine::health::Reading;
 use crate::machine::probe::Probe;
-use crate::machine::{Cores, Facts, Host, Memory};
+use crate::machine::{Claim, Cores, Facts, Host, Part, Tree, Watch, Whereabouts};
 use crate::target::desk::{Answer, Desk, Order};
 use crate::target::{Form, Running, Start, Starting, Target};
 use crate::workload::Request;
@@ -85,12 +85,24 @@ impl Host for ScriptedHost {
         Ok(Box::new(()))
     }
 
-    fn cores(&self, count: usize) -> Cores {
-        Cores::last(count)
+    fn locate(&self, _: &Tree, _: Option<&Claim>) -> Result<Whereabouts> {
+        Ok(Whereabouts::Reserved)
     }
 
-    fn free_memory(&self) -> Memory {
-        Memory { host_bytes: u64::MAX, gpu_bytes: u64::MAX }
+    fn cores(&self, count: usize) -> Cores {
+        Cores::choose(count, Part { number: 0, of: 1 })
+    }
+
+    fn step_aside(&self, _: &Cores) -> Box<dyn Any> {
+        Box::new(())
+    }
+
+    fn free_bytes(&self) -> u64 {
+        u64::MAX
+    }
+
+    fn watch(&self) -> Watch {
+        Watch::default()
     }
 
     fn state(&self) -> Facts {
@@ -101,8 +113,8 @@ impl Host for ScriptedHost {
         Vec::new()
     }
 
-    fn reading(&self) -> Reading {
-        Reading { thermal_events: self.world.thermal_events.get(), ..Reading::default() }
+    fn reading(&self) -> Result<Reading> {
+        Ok(Reading { thermal_events: self.world.thermal_events.get(), ..Reading::default() })
     }
 
     fn probe(&self, _: Option<&Cores>) -> Option<Probe> {
@@ -182,14 +194,18 @@ impl Running for Player {
         }))
     }
 
-    fn warm(&mut self, _: &Request, _: usize) -> Result<f64> {
-        Ok(1.0)
+    fn warm(&mut self, _: &Request, _: usize) -> Result<Record> {
+        Ok(sample_record(1.0, &[]))
     }
 
     fn pause(&self) {}
 
-    fn peak_memory_bytes(&self) -> Option<u64> {
-        None
+    fn leaders(&self) -> Vec<u32> {
+        Vec::new()
+    }
+
+    fn load_ms(&self) -> f64 {
+        self.ready.load_ms
     }
 }
 

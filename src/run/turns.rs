@@ -4,11 +4,15 @@ use latency_gate_core::record::Record;
 
 use super::{Job, load};
 use crate::error::Result;
+use crate::machine::Tree;
 use crate::target::Running;
 
 /// One side's target in one round.
 pub struct Process {
     pub running: Box<dyn Running>,
+    pub tree: Tree,
+    /// Its place in its lineup.
+    pub member: usize,
     pub side: usize,
     pub round: usize,
     /// `None` for a service that the gate does not start.

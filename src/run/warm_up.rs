@@ -1,24 +1,45 @@
 //! Unrecorded passes over every prompt shape, until a target stops getting faster.
 
 use latency_gate_core::describe::WarmUp;
+use latency_gate_core::metric::Metric;
 
 use super::Job;
 use crate::error::Result;
 use crate::target::{Form, Running};
+use crate::workload::Workload;
 
 /// A pass that takes at least this share of the one before shows that one to have been warm.
 const SETTLED_SHARE: f64 = 0.9;
 
-/// A server has no use for more, and each request to one may cost money.
-pub const SHAPES_FOR_AN_ENDPOINT: usize = 2;
+/// A remote service is warm already, and each request to it may cost money.
+const SHAPES_FOR_A_SERVICE: usize = 2;
+/// The prefill, and enough steps to have run all of the decoder's code.
+const OPENING_TOKENS: usize = 3;
+
+/// How much of each answer a pass asks for.
+#[derive(Clone, Copy)]
+pub enum Extent {
+    Whole,
+    Opening,
+}
+
+pub fn shapes(form: Form, workload: &Workload) -> usize {
+    if form == Form::RemoteService { workload.shapes.min(SHAPES_FOR_A_SERVICE) } else { workload.shapes }
+}
 
 /// The time in ms of one request of each shape.
-pub fn pass(running: &mut dyn Running, form: Form, jobs: &[Job]) -> Result<f64> {
-    let most = if form == Form::Worker { usize::MAX } else { SHAPES_FOR_AN_ENDPOINT };
-    let requests = jobs.iter().flat_map(|Job { workload, .. }| {
-        workload.requests.iter().take(workload.shapes.min(most)).map(|request| (request, workload.batch_size))
-    });
-    requests.map(|(request, batch_size)| running.warm(request, batch_size)).sum()
+pub fn pass(running: &mut dyn Running, form: Form, jobs: &[Job], extent: Extent) -> Result<f64> {
+    let mut time_ms = 0.0;
+    for Job { workload, .. } in jobs {
+        for request in workload.requests.iter().take(shapes(form, workload)) {
+            let request = match extent {
+                Extent::Whole => request.clone(),
+                Extent::Opening => request.cut_to(OPENING_TOKENS),
+            };
+            time_ms += running.warm(&request, workload.batch_size)?.value(Metric::Total).unwrap_or(0.0);
+        }
+    }
+    Ok(time_ms)
 }
 
 pub fn until_settled(most: usize, mut pass: impl FnMut() -> Result<f64>) -> Result<WarmUp> {
@@ -34,6 +55,11 @@ pub fn until_settled(most: usize, mut pass: impl FnMut() -> Result<f64>) -> Resu
 /// What later starts repeat: the passes that the first found to be cold, and at least one.
 pub fn passes_needed(first: &WarmUp) -> usize {
     first.passes_ms.len().saturating_sub(if first.settled { 2 } else { 0 }).max(1)
+}
+
+/// The first pass was as fast as the second, so no position of an answer has a cost of first use.
+pub fn was_never_cold(first: &WarmUp) -> bool {
+    first.settled && first.passes_ms.len() == 2
 }
 
 #[cfg(test)]

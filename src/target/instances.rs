@@ -6,7 +6,6 @@ use std::thread::Scope;
 use std::time::Instant;
 
 use latency_gate_core::batching::{self, Batcher, Outcome, Settings};
-use latency_gate_core::metric::Metric;
 use latency_gate_core::record::Record;
 use latency_gate_harness::protocol::{PhaseTime, Ready};
 
@@ -68,20 +67,24 @@ impl Running for Instances {
         self.workers.iter().map(Worker::group).for_each(Group::pause);
     }
 
-    fn peak_memory_bytes(&self) -> Option<u64> {
-        self.workers.iter().filter_map(|worker| worker.group().peak_memory_bytes()).reduce(|a, b| a + b)
+    fn leaders(&self) -> Vec<u32> {
+        self.workers.iter().map(|worker| worker.group().leader.id()).collect()
+    }
+
+    fn load_ms(&self) -> f64 {
+        self.workers.iter().map(|worker| worker.load_ms).fold(0.0, f64::max)
     }
 
     fn preserves_order(&self) -> bool {
         self.settings.preserve_ordering
     }
 
-    /// On every instance, with the first one's time.
-    fn warm(&mut self, request: &Request, batch_size: usize) -> Result<f64> {
+    /// On every instance, with the first one's record.
+    fn warm(&mut self, request: &Request, batch_size: usize) -> Result<Record> {
         for worker in &mut self.workers[1..] {
             worker.run(&request.run(batch_size, false))?;
         }
-        Ok(self.ask(request, batch_size)?.value(Metric::Total).unwrap_or(0.0))
+        self.ask(request, batch_size)
     }
 
     fn warm_batches(&mut self, request: &Request) -> Result<()> {

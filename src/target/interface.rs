@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use latency_gate_core::batching::Settings;
 use latency_gate_core::describe::WorkerFacts;
-use latency_gate_core::metric::Metric;
 use latency_gate_core::record::Record;
 use latency_gate_harness::protocol::Ready;
 
 use super::desk::{Answer, Desk};
 use crate::error::Result;
-use crate::machine::Cores;
+use crate::machine::{Cores, View};
 use crate::workload::Request;
 
 /// Downloaded and built, so that starting it does nothing else.
@@ -24,6 +23,11 @@ pub trait Target {
 
     /// What is known before it starts.
     fn facts(&self) -> WorkerFacts;
+
+    /// The GPUs that its environment shows it.
+    fn view(&self) -> View {
+        View::of_the_gate()
+    }
 
     /// `None` where it may be sent any number of requests.
     fn quota(&self) -> Option<Quota> {
@@ -72,9 +76,9 @@ pub trait Running {
     /// For requests that overlap.
     fn open_desk<'scope>(&'scope mut self, scope: &'scope Scope<'scope, '_>, answers: Sender<Answer>) -> Desk;
 
-    /// An unrecorded request. Gives its time in ms.
-    fn warm(&mut self, request: &Request, batch_size: usize) -> Result<f64> {
-        Ok(self.ask(request, batch_size)?.value(Metric::Total).unwrap_or(0.0))
+    /// A request that is not measured.
+    fn warm(&mut self, request: &Request, batch_size: usize) -> Result<Record> {
+        self.ask(request, batch_size)
     }
 
     /// What a batcher's `model_warmup` asks for.
@@ -85,7 +89,11 @@ pub trait Running {
     /// Stops it until its next request, so that none of its threads takes another side's time.
     fn pause(&self);
 
-    fn peak_memory_bytes(&self) -> Option<u64>;
+    /// The ids of its process groups.
+    fn leaders(&self) -> Vec<u32>;
+
+    /// From its start until it was ready, by the gate's clock.
+    fn load_ms(&self) -> f64;
 
     /// Whether an answer waits for those of earlier requests.
     fn preserves_order(&self) -> bool {

@@ -13,7 +13,7 @@ use super::endpoint::{Endpoint, Service};
 use super::instances::LoadingInstances;
 use super::{Form, Quota, Start, Starting, Target};
 use crate::error::{Error, Result};
-use crate::machine::Cores;
+use crate::machine::{Cores, View};
 use crate::process::{self, Group};
 
 #[derive(Clone, Default)]
@@ -55,6 +55,10 @@ impl Target for Launch {
         }
     }
 
+    fn view(&self) -> View {
+        View::of(|name| self.env.get(name).cloned())
+    }
+
     fn quota(&self) -> Option<Quota> {
         let service = self.service.as_ref()?;
         Some(Quota { most: service.target.max_requests?, sent: service.requests_sent() })
@@ -80,7 +84,15 @@ impl Launch {
 /// The error with its remedy, if its words or the way that the process ended point to memory.
 pub(super) fn out_of_memory(error: &Error, status: Option<ExitStatus>) -> Option<Error> {
     let text = error.cause.to_lowercase().replace('_', " ");
-    let signs = ["out of memory", "memory allocation of", "allocate memory", "memoryerror", "alloc failed"];
+    // The last is vLLM's, which claims a fixed share of the card.
+    let signs = [
+        "out of memory",
+        "memory allocation of",
+        "allocate memory",
+        "memoryerror",
+        "alloc failed",
+        "free memory on device",
+    ];
     // SIGKILL that is not ours is nearly always the kernel's answer to memory running out.
     let was_killed = status.and_then(|status| status.signal()) == Some(Signal::SIGKILL as i32);
     let next_step =

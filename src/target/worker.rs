@@ -22,6 +22,8 @@ const PULSE: Duration = Duration::from_millis(500);
 
 pub struct Worker {
     pub ready: Ready,
+    /// By the gate's clock, which also sees what a worker does before it starts its own.
+    pub load_ms: f64,
     link: Link,
     paced: Option<Paced>,
 }
@@ -45,7 +47,8 @@ impl Loading {
         let Self(mut link) = self;
         match link.receive("loading")? {
             FromWorker::Ready(ready) if (1..=protocol::VERSION).contains(&ready.protocol) => {
-                Ok(Worker { ready, link, paced: None })
+                let load_ms = milliseconds(link.last_heard.duration_since(link.started));
+                Ok(Worker { ready, load_ms, link, paced: None })
             }
             FromWorker::Ready(ready) => Err(link
                 .error(format!("speaks protocol {}, and this gate knows up to {}", ready.protocol, protocol::VERSION))
@@ -129,19 +132,25 @@ fn record(timings: Timings) -> Record {
     }
 }
 
+/// A message, and when it came.
+type Heard = (String, Instant);
+
 struct Link {
     label: String,
     group: Group,
     timeout: Duration,
     /// `None` once the worker has been told to leave.
     outbox: Option<Sender<String>>,
-    inbox: Receiver<String>,
+    inbox: Receiver<Heard>,
+    started: Instant,
+    last_heard: Instant,
     log: Log,
 }
 
 impl Link {
     fn open(launch: &Launch, start: &Start) -> Result<Self> {
         let Start { label, cores, timeout, .. } = *start;
+        let started = Instant::now();
         let mut group = launch.spawn(label, cores, |command| {
             command.stdin(Stdio::piped()).env(protocol::VERSION_VARIABLE, protocol::VERSION.to_string());
         })?;
@@ -154,7 +163,7 @@ impl Link {
         }
         log.follow(group.leader.stdout.take(), sorter(messages.clone()));
         log.follow(group.leader.stderr.take(), sorter(messages));
-        Ok(Self { label: label.into(), group, timeout, outbox: Some(outbox), inbox, log })
+        Ok(Self { label: label.into(), group, timeout, outbox: Some(outbox), inbox, started, last_heard: started, log })
     }
 
     fn exchange(&mut self, message: &ToWorker) -> Result<FromWorker> {
@@ -170,7 +179,10 @@ impl Link {
         let start = Instant::now();
         let line = loop {
             match self.inbox.recv_timeout(PULSE.min(self.timeout)) {
-                Ok(line) => break line,
+                Ok((line, heard)) => {
+                    self.last_heard = heard;
+                    break line;
+                }
                 Err(RecvTimeoutError::Timeout) if self.group.exit_within(Duration::ZERO).is_none() => {}
                 Err(_) => return Err(self.died(activity)),
             }
@@ -236,10 +248,10 @@ impl Drop for Link {
 }
 
 /// Passes protocol messages on, and leaves the other lines for the log.
-fn sorter(messages: Sender<String>) -> impl Fn(&str) -> Option<String> {
+fn sorter(messages: Sender<Heard>) -> impl Fn(&str) -> Option<String> {
     // Anywhere in the line, because the user's last print may have had no newline.
     move |line| match line.rsplit_once(protocol::MARKER) {
-        Some((_, message)) => messages.send(message.to_owned()).ok().and(None),
+        Some((_, message)) => messages.send((message.to_owned(), Instant::now())).ok().and(None),
         None => (!line.contains("RUST_BACKTRACE=1")).then(|| line.to_owned()),
     }
 }

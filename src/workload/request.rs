@@ -39,6 +39,11 @@ impl Request {
         Self { messages, ..Self::new(Prompt::Text(text), output_tokens) }
     }
 
+    /// With an answer of at most that many tokens.
+    pub fn cut_to(&self, tokens: usize) -> Self {
+        Self { output_tokens: self.output_tokens.min(tokens), ..self.clone() }
+    }
+
     /// In tokens or in bytes, whichever the prompt is made of.
     pub fn size(&self) -> usize {
         match &self.prompt {

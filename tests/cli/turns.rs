@@ -29,13 +29,11 @@ fn on_a_cpu_the_sides_alternate_by_token_and_in_load_order() {
 }
 
 #[test]
-fn on_a_gpu_or_without_pacing_they_alternate_by_request() {
-    for settings in ["DEVICE=cuda:0", "CAN_PACE=false"] {
-        let project = named_sides(CONFIG, settings, "");
-        assert_eq!(project.json("check").verdict("pass").report()["targets"]["engine"]["turns"], "request");
-        // Two passes each alone, one each in the first round, then the two requests.
-        assert!(sides_of(&project.take_log(), "request").starts_with("aabbababba"));
-    }
+fn without_pacing_they_alternate_by_request_and_the_first_start_is_the_first_round() {
+    let project = named_sides(CONFIG, "CAN_PACE=false", "");
+    assert_eq!(project.json("check").verdict("pass").report()["targets"]["engine"]["turns"], "request");
+    // Two warm-up passes each, then the two requests.
+    assert!(sides_of(&project.take_log(), "request").starts_with("aabbabba"));
 }
 
 #[test]
@@ -55,8 +53,10 @@ fn sides_that_do_not_fit_together_run_one_at_a_time_in_abba_order() {
     project.json("check").verdict("pass").says("do not fit in memory together");
     let mut lives = project.take_log();
     lives.retain(|line| !line.starts_with("request"));
+    // They were first tried together.
+    lives.drain(..4);
     assert!(lives.chunks(2).all(|life| life[0].starts_with("start") && life[1].starts_with("end")), "{lives:?}");
-    assert!(sides_of(&lives, "start").strip_prefix("ab").unwrap().starts_with("abbaabba"));
+    assert!(sides_of(&lives, "start").starts_with("abbaabba"));
 }
 
 #[test]
@@ -66,6 +66,15 @@ fn a_side_that_runs_out_of_memory_is_tried_alone_before_it_is_blamed() {
     assert_eq!(run.report()["targets"]["engine"]["turns"], "process");
     project.set("FAULT=killed");
     project.gate("check").exits(3).says("run out of memory");
+}
+
+#[test]
+fn a_side_that_cannot_start_beside_another_is_tried_alone_with_a_warning() {
+    let one_port = r#"mkdir "$LOG.port" || exit 1; trap 'rmdir "$LOG.port"' EXIT"#;
+    let report = named_sides(CONFIG, &format!(";{one_port};"), "").json("check").verdict("pass").report();
+    assert_eq!(report["targets"]["engine"]["turns"], "process");
+    let mut notes = report["notes"].as_array().unwrap().iter();
+    assert_eq!(notes.find(|note| note["kind"] == "turns_changed").unwrap()["warning"], true);
 }
 
 #[cfg(target_os = "linux")]

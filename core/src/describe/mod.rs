@@ -101,6 +101,9 @@ impl<T> Sides<T> {
 pub struct TargetFacts {
     #[serde(default)]
     pub turns: Option<Turns>,
+    /// The number of cores that all sides were held to.
+    #[serde(default)]
+    pub cores: Option<usize>,
     #[serde(flatten)]
     pub sides: Sides<WorkerFacts>,
 }
@@ -114,7 +117,7 @@ pub struct WorkerFacts {
     pub binary_hash: Option<String>,
     pub device: String,
     pub dtype: Option<String>,
-    /// The median of the times that it loaded alone.
+    /// The median of the load times that it reported.
     pub load_ms: f64,
     pub warm_up: WarmUp,
     pub peak_memory_bytes: Option<u64>,

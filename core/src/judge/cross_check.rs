@@ -5,17 +5,23 @@
 
 use super::Trial;
 use crate::metric::{CheckName, Metric, Statistic};
+use crate::note::Switch;
 use crate::observations::pairs::Pair;
 use crate::observations::{Subject, Way};
-use crate::stats::Risk;
-use crate::stats::describe::{interquartile_mean, mean};
+use crate::record::Record;
+use crate::stats::describe::{interquartile_mean, mean, median, quantile};
 use crate::stats::paired::{self, Round};
+use crate::stats::{GROSS_FACTOR, Risk};
 
 /// At each look. A needless move to request turns costs time, and no verdict.
 const RISK: Risk = Risk { false_failure: 0.0025, false_pass: 0.0025 };
 
 /// A steady difference under this is no reason to give up the sharper method.
 const NEGLIGIBLE: f64 = 0.005;
+
+/// The middle half of a request's gaps spans 2% of their median in a CUDA graph, and 19% where the host is the limit.
+const STEADY_SPREAD: f64 = 0.04;
+const FEWEST_GAPS: usize = 8;
 
 /// The change of a scenario's TPOT, as each way of measuring sees it.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -41,6 +47,23 @@ pub fn disagreement(pair: Pair, scenario: &str) -> Option<Disagreement> {
         let paced = mean(&both.iter().map(|(paced, _)| ratio(paced)).collect::<Vec<_>>());
         Disagreement { paced: paced.exp_m1(), straight: (paced + mean(&differences)).exp_m1() }
     })
+}
+
+/// Why one round's requests, of all sides, show token turns to be of no use on a GPU.
+pub fn against_token_turns(requests: &[&Record]) -> Option<Switch> {
+    let scenario = &requests.iter().find(|record| record.paced && record.gaps_ms.len() >= FEWEST_GAPS)?.scenario;
+    let long_enough = requests.iter().filter(|record| record.gaps_ms.len() >= FEWEST_GAPS);
+    let spread = |gaps: &[f64]| (quantile(gaps, 0.75) - quantile(gaps, 0.25)) / median(gaps);
+    let spreads: Vec<f64> = long_enough.map(|record| spread(&record.gaps_ms)).collect();
+    if median(&spreads) <= STEADY_SPREAD {
+        return Some(Switch::SteadyWithoutTurns);
+    }
+    let gaps = |paced: bool| {
+        let of_way = requests.iter().filter(move |record| record.scenario == *scenario && record.paced == paced);
+        of_way.filter(|record| !record.gaps_ms.is_empty()).map(|record| median(&record.gaps_ms))
+    };
+    let factor = gaps(true).reduce(f64::min)? / gaps(false).reduce(f64::max)?;
+    (factor > GROSS_FACTOR).then_some(Switch::TurnsSlowItDown { factor })
 }
 
 /// Whether the requests run straight through, though too noisy to judge by, look over the tolerance.

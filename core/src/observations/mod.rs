@@ -102,8 +102,10 @@ impl<'a> Observations<'a> {
         self.attempts(scenario, way).filter(|record| record.succeeded()).collect()
     }
 
+    /// In its latest round. After a move to request turns, earlier rounds count by their straight requests.
     pub fn has_paced(self, scenario: &str) -> bool {
-        self.all_of(scenario).any(|record| record.paced)
+        let latest = self.all_of(scenario).map(|record| record.round).max();
+        self.all_of(scenario).any(|record| record.paced && Some(record.round) == latest)
     }
 
     pub fn has_scenario(self, scenario: &str) -> bool {

@@ -35,7 +35,11 @@ impl<'a> Contest<'a> {
 
     pub fn decide(&self) -> Result<(Vec<Case>, Run<'a>)> {
         let sides: Vec<&Side> = self.replayed.into_iter().chain([self.candidate]).collect();
-        let conditions = Conditions { needs_probe: self.comparison() == Comparison::Stored, ..self.gate.conditions() };
+        let conditions = Conditions {
+            needs_probe: self.comparison() == Comparison::Stored,
+            as_blessed: self.question.plan.fail_on_drift,
+            ..self.gate.conditions()
+        };
         let mut run = self.gate.open(&sides, conditions)?;
         let [cases] = decide::decide(&mut run, [&self.question], &self.minimum_for_merge(&sides))?;
         Ok((cases, run))
@@ -77,7 +81,7 @@ impl<'a> Contest<'a> {
                 return Err(run::devices_differ(&scenario, then, &now));
             }
         }
-        if stored.driver_changed {
+        if stored.gpu_changed {
             return Ok(Some(Note::DriverChanged));
         }
         let probe_change = stored.machine_change(run);

@@ -20,7 +20,7 @@ use reference::Reference;
 use terms::Terms;
 
 use super::decide::Question;
-use super::{Gate, Measured, measuring, sides};
+use super::{Gate, Measured, gpus, measuring, sides};
 use crate::error::{Exit, Result};
 use crate::report::model::{Outcome, Report};
 use crate::report::words;
@@ -38,6 +38,7 @@ pub struct Options {
 }
 
 pub fn check(gate: &Gate, options: &Options) -> Result<Measured> {
+    gpus::require_as_blessed(gate)?;
     let terms = Terms::of(gate, options)?;
     let has_new_baseline = terms.acceptance.is_some();
     let candidate = sides::working_tree(gate)?;
@@ -83,6 +84,9 @@ fn check_under(mut terms: Terms, gate: &Gate, options: &Options, candidate: &Sid
     let contest = Contest { gate, replayed: replayed.as_ref(), candidate, question };
 
     let (mut cases, run) = contest.decide()?;
+    if acceptance.is_none() {
+        gpus::require_used(gate, &run)?;
+    }
     let trial = contest.question.trial(&run);
     notes.extend(contest.remark_on_reference(&run, reference.as_ref())?);
     notes.extend(gate.shard.map(Note::Shard));

@@ -97,10 +97,11 @@ impl Reference {
 
     pub fn stored(&self, gate: &Gate) -> Option<Stored<'_>> {
         let newest = self.found.as_ref().filter(|found| found.own)?.file.newest();
+        let now = gate.machine.fingerprint();
         Some(Stored {
             runs: Runs { records: &self.stored_records, graphs: &self.recipe.routes },
             probe: newest.probe,
-            driver_changed: newest.machine.get("driver") != gate.machine.fingerprint().get("driver"),
+            gpu_changed: machine::gpu::DECISIVE_FACTS.iter().any(|&fact| newest.machine.get(fact) != now.get(fact)),
         })
     }
 

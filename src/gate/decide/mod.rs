@@ -38,14 +38,14 @@ pub struct Question<'a> {
 pub struct Stored<'a> {
     pub runs: Runs<'a>,
     pub probe: Option<Probe>,
-    /// The probe runs on the CPU and cannot tell what another GPU driver does.
-    pub driver_changed: bool,
+    /// The probe runs on the CPU and cannot tell what another driver or power limit does.
+    pub gpu_changed: bool,
 }
 
 impl Stored<'_> {
     /// How much slower the machine is than when it was blessed, as a fraction.
     pub fn machine_change(&self, run: &Run) -> f64 {
-        if self.driver_changed {
+        if self.gpu_changed {
             return UNKNOWN_MACHINE_CHANGE;
         }
         run.probe().zip(self.probe).map_or(0.0, |(now, then)| now.change_since(then))
@@ -122,16 +122,13 @@ pub fn decide<const N: usize>(run: &mut Run, questions: [&Question; N], minimum:
         run.add_round(wanted.as_ref())?;
 
         let progress = stopping::Progress { rounds: run.rounds, room: run.room() };
-        if inquiries.iter().any(|inquiry| inquiry.sequence.is_look(progress)) {
-            run.review_token_turns(|run, scenario| {
-                questions.iter().find_map(|question| question.objection_to_token_turns(run, scenario))
-            });
-        }
-        // The run has started over, and what its earlier rounds showed is void.
-        if run.rounds <= 1 {
+        let objection = |run: &Run, scenario: &str| {
+            questions.iter().find_map(|question| question.objection_to_token_turns(run, scenario))
+        };
+        let is_look = inquiries.iter().any(|inquiry| inquiry.sequence.is_look(progress));
+        // What token turns seemed to show is void, and one round of request turns makes the records say so.
+        if is_look && run.review_token_turns(objection) {
             inquiries = questions.map(Inquiry::new);
-        }
-        if run.rounds == 0 {
             continue;
         }
         inquiries.iter_mut().try_for_each(|inquiry| inquiry.look(run, progress))?;

@@ -9,6 +9,10 @@ use crate::text::{self, change, milliseconds, quoted, share};
 /// The others are background.
 pub fn is_warning(note: &Note) -> bool {
     use Note::*;
+    // It may also be a start that fails now and then.
+    if let TurnsChanged { why: Switch::FailedBesideAnother { .. }, .. } = note {
+        return true;
+    }
     !matches!(
         note,
         ChecksLeftOut { .. }
@@ -119,7 +123,8 @@ pub fn note(note: &Note) -> String {
             change(*probe_change)
         ),
         DriverChanged => {
-            "The GPU driver changed since `bless`, so stored numbers decide no tolerance; bless again.".into()
+            "The GPU's driver or power limit changed since `bless`, so stored numbers decide no tolerance; bless again."
+                .into()
         }
         StandIn { blessed, replayed } => format!("{} Its sources are the same.", stand_in(blessed, replayed)),
         StandInDiffers { blessed, replayed } => format!(
@@ -256,6 +261,11 @@ pub(super) fn switch(why: &Switch) -> String {
     match why {
         Switch::OutOfMemory => "a side ran out of memory, and was tried again alone".into(),
         Switch::DoNotFit => "the sides do not fit in memory together".into(),
+        Switch::FailedBesideAnother { cause } => {
+            format!("a side failed beside another, and was tried again alone ({cause})")
+        }
+        Switch::SteadyWithoutTurns => "its tokens come steadily, so token turns would only make the GPU wait".into(),
+        Switch::TurnsSlowItDown { factor } => format!("token turns made its tokens {factor:.1} times as slow"),
         Switch::CannotPace => "a target cannot wait between tokens".into(),
         Switch::TurnsHideACost { scenario, found } => format!(
             "the TPOT of `{scenario}` changed by {} in token turns and by {} straight through",

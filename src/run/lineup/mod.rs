@@ -1,20 +1,23 @@
 //! The targets, one from each side, that serve the same scenarios and take turns.
 
 mod start;
+mod terms;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use latency_gate_core::batching;
 use latency_gate_core::describe::{Sides, TargetFacts, WorkerFacts};
-use latency_gate_core::note::{Note, Switch};
+use latency_gate_core::note::{Disturbance, Note, Switch};
 use latency_gate_core::plan::Turns;
 use latency_gate_core::record::Record;
 use latency_gate_core::stats::describe::median;
 pub use start::devices_differ;
 
-use super::turns::{self, Pace, Process};
+use super::turns;
+use super::vitals::Vitals;
 use super::{Conditions, Job, Progress, Side, warm_up};
 use crate::error::{Error, Result};
+use crate::machine::Cores;
 use crate::target::{Form, Target};
 
 pub struct Lineup<'a> {
@@ -25,6 +28,9 @@ pub struct Lineup<'a> {
     pub notes: Vec<Note>,
     members: Vec<Member<'a>>,
     conditions: Conditions<'a>,
+    /// The config's, or those that the first round showed to be enough.
+    cores: Option<Cores>,
+    rounds: usize,
 }
 
 /// One side's target, and what its starts have shown.
@@ -34,9 +40,10 @@ struct Member<'a> {
     name: &'a str,
     target: &'a dyn Target,
     batching: Option<&'a batching::Settings>,
-    /// `None` until it has been started alone.
+    /// `None` until it has been warmed up.
     facts: Option<WorkerFacts>,
     loads_ms: Vec<f64>,
+    cores_needed: Option<usize>,
 }
 
 impl Member<'_> {
@@ -45,6 +52,23 @@ impl Member<'_> {
         Some(WorkerFacts { load_ms: median(&self.loads_ms), ..facts })
     }
 }
+
+/// Why a round was given up.
+pub enum Setback {
+    Failed(Error),
+    /// The sides cannot run beside each other.
+    Crowded(Switch),
+    /// A target is on a GPU that has yet to be reserved.
+    OtherGpu,
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+type Attempt<T> = std::result::Result<T, Setback>;
 
 impl<'a> Lineup<'a> {
     /// Scenarios that share their targets share their processes, but a batcher has instances of its own.
@@ -70,11 +94,12 @@ impl<'a> Lineup<'a> {
                 batching: side.recipe.batchers.get(scenario),
                 facts: None,
                 loads_ms: Vec::new(),
+                cores_needed: None,
             })
         };
         let members: Vec<Member> = sides.iter().enumerate().filter_map(member).collect();
         let turns = if members.len() > 1 { conditions.settings.turns } else { None };
-        Self { jobs, turns, notes: Vec::new(), members, conditions }
+        Self { jobs, turns, notes: Vec::new(), members, conditions, cores: None, rounds: 0 }
     }
 
     pub fn name(&self) -> String {
@@ -86,14 +111,15 @@ impl<'a> Lineup<'a> {
     pub fn facts(&self) -> TargetFacts {
         let baseline = self.members.iter().find(|member| !member.is_candidate).and_then(Member::facts);
         let candidate = self.members.iter().find(|member| member.is_candidate).and_then(Member::facts);
-        TargetFacts { turns: self.turns, sides: Sides { baseline, candidate } }
+        let cores = self.cores.as_ref().map(Cores::count);
+        TargetFacts { turns: self.turns, cores, sides: Sides { baseline, candidate } }
     }
 
     pub fn is_remote(&self) -> bool {
         self.members.iter().all(|member| member.target.form() == Form::RemoteService)
     }
 
-    pub fn shares_memory(&self) -> bool {
+    fn runs_together(&self) -> bool {
         self.members.len() > 1 && self.turns != Some(Turns::Process)
     }
 
@@ -104,31 +130,62 @@ impl<'a> Lineup<'a> {
     }
 
     /// Adds one round of the wanted scenarios to each side's `records`.
-    pub fn round(&mut self, round: usize, wanted: Option<&BTreeSet<&str>>, records: &mut [Vec<Record>]) -> Result<()> {
+    pub fn round(
+        &mut self,
+        round: usize,
+        wanted: Option<&BTreeSet<&str>>,
+        records: &mut [Vec<Record>],
+    ) -> Attempt<Option<Disturbance>> {
         let jobs = self.jobs_of(round, wanted)?;
         if jobs.is_empty() {
-            return Ok(());
-        }
-        if self.shares_memory() && self.members.iter().any(|member| member.facts.is_none()) {
-            self.try_each_alone(&jobs)?;
+            return Ok(None);
         }
         // Of any two sides, each is then first in every other round.
         let mut order: Vec<usize> = (0..self.members.len()).collect();
         if !round.is_multiple_of(2) {
             order.reverse();
         }
+        let mut disturbance = None;
+        for group in order.chunks(if self.runs_together() { order.len() } else { 1 }) {
+            let found = self.serve(group, round, &jobs, records).map_err(|setback| self.reconsider(setback))?;
+            disturbance = disturbance.or(found);
+        }
+        if self.rounds == 0 {
+            self.review_first_round(records);
+        }
+        self.rounds += 1;
+        Ok(disturbance)
+    }
 
-        if self.shares_memory() {
-            let mut processes = self.start_together(&order, round, &jobs)?;
-            self.settle_turns(&processes);
-            return jobs.iter().try_for_each(|job| turns::take(&mut processes, job, self.pace(job), records));
+    /// One life of a group of members.
+    fn serve(
+        &mut self,
+        group: &[usize],
+        round: usize,
+        jobs: &[Job],
+        records: &mut [Vec<Record>],
+    ) -> Attempt<Option<Disturbance>> {
+        let host = self.conditions.host;
+        let mut vitals = Vitals::before_start(host)?;
+        let mut processes = self.start(group, round, jobs)?;
+        vitals.when_warm(&processes)?;
+        self.settle(&processes, &vitals)?;
+
+        let _aside = self.cores.as_ref().map(|cores| host.step_aside(cores));
+        for job in jobs {
+            turns::take(&mut processes, job, self.pace(job), records)?;
         }
-        for member in order {
-            let running = self.start_alone(member, &jobs)?;
-            let mut alone = [self.process(member, round, running)];
-            jobs.iter().try_for_each(|job| turns::take(&mut alone, job, self.pace(job), records))?;
+        Ok(vitals.disturbance(&processes)?)
+    }
+
+    /// Memory that ran out may be enough for one side at a time.
+    fn reconsider(&self, setback: Setback) -> Setback {
+        match setback {
+            Setback::Failed(error) if error.out_of_memory && self.runs_together() => {
+                Setback::Crowded(Switch::OutOfMemory)
+            }
+            other => other,
         }
-        Ok(())
     }
 
     fn jobs_of(&self, round: usize, wanted: Option<&BTreeSet<&str>>) -> Result<Vec<Job>> {
@@ -142,34 +199,9 @@ impl<'a> Lineup<'a> {
                     Error::input(cause).next("raise its rate or `scale`, lower its `requests`, or raise the limit")
                 );
             }
-            jobs.push(Job { scenario: job.scenario.clone(), workload, all_straight: job.all_straight });
+            jobs.push(Job { workload, ..job.clone() });
         }
         Ok(jobs)
-    }
-
-    fn pace(&self, job: &Job) -> Pace {
-        // A batcher's delay is met even by requests that come one at a time.
-        let has_batcher = self.members.iter().any(|member| member.batching.is_some());
-        if job.workload.load.is_some() || has_batcher {
-            Pace::Load
-        } else if self.turns == Some(Turns::Token) {
-            Pace::Token
-        } else {
-            Pace::Request
-        }
-    }
-
-    fn settle_turns(&mut self, processes: &[Process]) {
-        let can_pace = processes.iter().all(|process| process.running.ready().can_pace);
-        // A GPU may overlap one token's work with the next, and token turns are unproven there.
-        let is_on_cpu = processes.iter().all(|process| process.running.ready().device.eq_ignore_ascii_case("cpu"));
-        let is_all_load = self.jobs.iter().all(|job| self.pace(job) == Pace::Load);
-        match self.turns {
-            None if can_pace && is_on_cpu && !is_all_load => self.turns = Some(Turns::Token),
-            None => self.turns = Some(Turns::Request),
-            Some(Turns::Token) if !can_pace => self.switch(Turns::Request, Switch::CannotPace),
-            Some(_) => {}
-        }
     }
 
     /// Whether an endpoint would pass its `max_requests` in that many more rounds.
@@ -180,12 +212,12 @@ impl<'a> Lineup<'a> {
 
     /// Refuses a run of fixed length that an endpoint's `max_requests` would end before it had anything to show.
     pub fn require_requests_for(&self, rounds: usize) -> Result<()> {
-        let of_job = |Job { workload, .. }: &Job| {
-            let measured: usize = (0..rounds).map(|round| workload.count_in(round)).sum();
-            measured + warm_up::SHAPES_FOR_AN_ENDPOINT.min(workload.shapes)
-        };
-        let planned: usize = self.jobs.iter().map(of_job).sum();
         for Member { name, target, .. } in &self.members {
+            let of_job = |Job { workload, .. }: &Job| {
+                let measured: usize = (0..rounds).map(|round| workload.count_in(round)).sum();
+                measured + warm_up::shapes(target.form(), workload)
+            };
+            let planned: usize = self.jobs.iter().map(of_job).sum();
             let most = target.quota().map_or(usize::MAX, |quota| quota.most);
             if planned > most {
                 return Err(Error::input(format!(

@@ -2,79 +2,66 @@
 
 use latency_gate_core::describe::WorkerFacts;
 use latency_gate_core::note::{Note, Switch};
-use latency_gate_core::plan::Turns;
 
-use super::{Lineup, Member};
-use crate::error::{Error, Result};
-use crate::machine::Memory;
+use super::{Attempt, Lineup, Member, Setback};
+use crate::error::{Error, Exit, Result};
+use crate::machine::{Claim, Tree, Whereabouts};
+use crate::run::Job;
 use crate::run::turns::Process;
-use crate::run::{Conditions, Job, warm_up};
-use crate::target::{Form, Running, Start, Starting};
-
-/// A later round may need a little more than the first.
-const MEMORY_MARGIN: f64 = 1.1;
+use crate::run::warm_up::{self, Extent};
+use crate::target::{Form, Start, Starting};
 
 impl Lineup<'_> {
-    /// Finds each side's load time, warm-up and memory, undisturbed by the others.
-    pub(super) fn try_each_alone(&mut self, jobs: &[Job]) -> Result<()> {
-        let Conditions { host, settings, .. } = self.conditions;
-        let mut needed = Memory::default();
-        for member in 0..self.members.len() {
-            let gpu_before = host.free_memory().gpu_bytes;
-            // It had the memory to itself, so there is nothing to try again.
-            let running = self.start_alone(member, jobs).map_err(|error| Error { out_of_memory: false, ..error })?;
-            needed.host_bytes += running.peak_memory_bytes().unwrap_or(0);
-            needed.gpu_bytes = gpu_before.saturating_sub(host.free_memory().gpu_bytes).saturating_add(needed.gpu_bytes);
+    /// Loaded and warm.
+    ///
+    /// A group loads at once. In turn, the first would get the system's scattered free pages and the others whole
+    /// blocks, which has made the same code 9% faster.
+    pub fn start(&mut self, group: &[usize], round: usize, jobs: &[Job]) -> Attempt<Vec<Process>> {
+        if let Some(cores) = self.conditions.cores() {
+            self.cores = Some(cores);
         }
-        let free = host.free_memory();
-        let fits = |needed: u64, free: u64| needed as f64 * MEMORY_MARGIN <= free as f64;
-        let fit_together = fits(needed.host_bytes, free.host_bytes.min(settings.memory_bytes.unwrap_or(u64::MAX)))
-            && fits(needed.gpu_bytes, free.gpu_bytes);
-        if self.turns.is_none() && !fit_together {
-            self.switch(Turns::Process, Switch::DoNotFit);
+        match self.load_and_warm(group, round, jobs) {
+            Err(Setback::Failed(error)) if group.len() > 1 && self.may_work_alone(&error) => {
+                Err(Setback::Crowded(Switch::FailedBesideAnother { cause: error.first_line().into() }))
+            }
+            outcome => outcome,
         }
-        Ok(())
     }
 
-    /// All load at once. In turn, the first would get the system's scattered free pages and the others whole
-    /// blocks, which has made the same code 9% faster.
-    pub(super) fn start_together(&self, order: &[usize], round: usize, jobs: &[Job]) -> Result<Vec<Process>> {
-        let loading = order.iter().map(|&member| self.load(member)).collect::<Result<Vec<_>>>()?;
+    /// A port, a file or a lock that the sides both want shows at their first start. A later failure is the code's.
+    fn may_work_alone(&self, error: &Error) -> bool {
+        self.rounds == 0 && error.exit == Exit::CouldNotMeasure && !error.out_of_memory && !self.is_remote()
+    }
+
+    fn load_and_warm(&mut self, group: &[usize], round: usize, jobs: &[Job]) -> Attempt<Vec<Process>> {
+        let loading = group.iter().map(|&member| self.load(member)).collect::<Result<Vec<_>>>()?;
         let mut processes = Vec::new();
-        for (&member, starting) in order.iter().zip(loading) {
-            processes.push(self.process(member, round, self.finish_loading(starting)?));
+        for (&member, starting) in group.iter().zip(loading) {
+            processes.push(self.finish_loading(member, round, starting)?);
         }
-        processes.iter().for_each(|process| process.running.pause());
-        for (&member, process) in order.iter().zip(&mut processes) {
-            self.repeat_warm_up(member, process.running.as_mut(), jobs)?;
-            process.running.pause();
+        let pause = |process: &Process| {
+            if group.len() > 1 {
+                process.running.pause();
+            }
+        };
+        processes.iter().for_each(pause);
+
+        let mut passes = Vec::new();
+        for process in &mut processes {
+            self.require_one_device(process)?;
+            passes.push(self.first_warm_up(process, jobs)?);
+            pause(process);
+        }
+        // As many on every side, or one would be the warmer.
+        let most = passes.iter().copied().fold(self.passes_needed(), usize::max);
+        for (process, done) in processes.iter_mut().zip(passes) {
+            self.repeat_warm_up(process, jobs, most - done)?;
+            pause(process);
+            // An engine may first touch its GPU, or start its helpers, for a request.
+            process.tree = Tree::of(&process.running.leaders());
+            self.require_reserved(process)?;
         }
         Ok(processes)
-    }
-
-    /// Loaded and warm.
-    pub fn start_alone(&mut self, member: usize, jobs: &[Job]) -> Result<Box<dyn Running>> {
-        let mut running = self.finish_loading(self.load(member)?)?;
-        self.members[member].loads_ms.push(running.ready().load_ms);
-        if self.members[member].facts.is_some() {
-            self.repeat_warm_up(member, running.as_mut(), jobs)?;
-        } else {
-            self.first_warm_up(member, running.as_mut(), jobs)?;
-        }
-        Ok(running)
-    }
-
-    pub(super) fn process(&self, member: usize, round: usize, running: Box<dyn Running>) -> Process {
-        let Member { side, target, .. } = self.members[member];
-        // The first member against all others, and each of those against any member before it.
-        let is_first = round.is_multiple_of(2) == (member == 0);
-        Process {
-            running,
-            side,
-            round,
-            number: (target.form() != Form::RemoteService).then_some(round),
-            loaded_first: (self.members.len() > 1).then_some(is_first),
-        }
     }
 
     fn load(&self, member: usize) -> Result<Box<dyn Starting>> {
@@ -84,46 +71,101 @@ impl Lineup<'_> {
         target.start(&Start { label: &label, batching, cores: cores.as_ref(), timeout })
     }
 
-    fn finish_loading(&self, starting: Box<dyn Starting>) -> Result<Box<dyn Running>> {
+    fn finish_loading(&mut self, member: usize, round: usize, starting: Box<dyn Starting>) -> Attempt<Process> {
         let running = starting.finish()?;
-        let device = &running.ready().device;
+        self.members[member].loads_ms.push(running.ready().load_ms);
+        let Member { side, target, .. } = self.members[member];
+        // The first member against all others, and each of those against any member before it.
+        let is_first = round.is_multiple_of(2) == (member == 0);
+        let process = Process {
+            tree: Tree::of(&running.leaders()),
+            running,
+            member,
+            side,
+            round,
+            number: (target.form() != Form::RemoteService).then_some(round),
+            loaded_first: (self.members.len() > 1).then_some(is_first),
+        };
+        self.require_reserved(&process)?;
+        if let (Some(cores), None) = (&self.cores, self.conditions.settings.cores) {
+            process.tree.confine(cores);
+        }
+        Ok(process)
+    }
+
+    fn require_reserved(&self, process: &Process) -> Attempt<()> {
+        let target = self.members[process.member].target;
+        let claim = Claim::of_device(&process.running.ready().device, target.view());
+        match self.conditions.host.locate(&process.tree, claim.as_ref())? {
+            Whereabouts::Reserved => Ok(()),
+            Whereabouts::Elsewhere => Err(Setback::OtherGpu),
+        }
+    }
+
+    fn require_one_device(&self, process: &Process) -> Result<()> {
+        let device = &process.running.ready().device;
         let mut known = self.members.iter().filter_map(|member| member.facts.as_ref());
         match known.find(|facts| facts.device != *device) {
             Some(other) if !self.conditions.allows_other_devices => {
                 Err(devices_differ(&self.name(), &other.device, device))
             }
-            _ => Ok(running),
+            _ => Ok(()),
         }
     }
 
-    fn first_warm_up(&mut self, member: usize, running: &mut dyn Running, jobs: &[Job]) -> Result<()> {
-        let Member { name, target, .. } = self.members[member];
-        running.warm_batches(jobs[0].workload.request(0))?;
-        let passes = if target.form() == Form::RemoteService { 1 } else { self.conditions.settings.max_warm_up };
-        let warm_up = warm_up::until_settled(passes, || warm_up::pass(running, target.form(), jobs))?;
+    /// Finds how much warm-up a member needs, unless that is known. Gives the passes that it ran.
+    fn first_warm_up(&mut self, process: &mut Process, jobs: &[Job]) -> Result<usize> {
+        let Member { name, target, ref facts, .. } = self.members[process.member];
+        let (running, form, host) = (process.running.as_mut(), target.form(), self.conditions.host);
+        if form != Form::RemoteService || facts.is_none() {
+            running.warm_batches(jobs[0].workload.request(0))?;
+        }
+        if facts.is_some() {
+            return Ok(0);
+        }
+        let passes = if form == Form::RemoteService { 1 } else { self.conditions.settings.max_warm_up };
+        let mut cores_needed = None;
+        let warm_up = warm_up::until_settled(passes, || {
+            let usage = |leaders: Vec<u32>| Tree::of(&leaders).usage();
+            let (before, start) = (usage(running.leaders()), host.now());
+            let time_ms = warm_up::pass(running, form, jobs, Extent::Whole)?;
+            let elapsed = host.now() - start;
+            cores_needed = usage(running.leaders()).cores_needed(&before, elapsed);
+            Ok(time_ms)
+        })?;
         if !warm_up.settled && passes > 1 {
             self.notes.push(Note::WarmUpUnsettled { target: name.into(), passes });
         }
-        self.members[member].facts = Some(WorkerFacts {
+        let done = warm_up.passes_ms.len();
+        let member = &mut self.members[process.member];
+        member.cores_needed = cores_needed;
+        member.facts = Some(WorkerFacts {
             device: running.ready().device.clone(),
             dtype: running.ready().dtype.clone(),
             warm_up,
-            peak_memory_bytes: running.peak_memory_bytes(),
+            peak_memory_bytes: Tree::of(&running.leaders()).peak_bytes(),
             ..target.facts()
         });
-        Ok(())
+        Ok(done)
     }
 
-    /// As many passes on every side, or one would be the warmer. A remote service has not been started again.
-    fn repeat_warm_up(&self, member: usize, running: &mut dyn Running, jobs: &[Job]) -> Result<()> {
-        let form = self.members[member].target.form();
+    fn passes_needed(&self) -> usize {
+        let known = self.members.iter().filter_map(|member| member.facts.as_ref());
+        known.map(|facts| warm_up::passes_needed(&facts.warm_up)).max().unwrap_or(1)
+    }
+
+    /// A remote service has not been started again.
+    fn repeat_warm_up(&self, process: &mut Process, jobs: &[Job], passes: usize) -> Result<()> {
+        let form = self.members[process.member].target.form();
         if form == Form::RemoteService {
             return Ok(());
         }
-        running.warm_batches(jobs[0].workload.request(0))?;
-        let known = self.members.iter().filter_map(|member| member.facts.as_ref());
-        let passes = known.map(|facts| warm_up::passes_needed(&facts.warm_up)).max().unwrap_or(1);
-        (0..passes).try_for_each(|_| warm_up::pass(running, form, jobs).map(drop))
+        let was_never_cold =
+            |member: &Member| member.facts.as_ref().is_some_and(|facts| warm_up::was_never_cold(&facts.warm_up));
+        let is_compared = self.members.len() > 1 && !self.conditions.as_blessed;
+        let is_brief = is_compared && self.rounds > 0 && self.members.iter().all(was_never_cold);
+        let extent = if is_brief { Extent::Opening } else { Extent::Whole };
+        (0..passes).try_for_each(|_| warm_up::pass(process.running.as_mut(), form, jobs, extent).map(drop))
     }
 }
 

@@ -35,6 +35,22 @@ pub fn resolve_dtype(dtype: Dtype, on_cuda: bool, compute_capability: Option<i32
     }
 }
 
+/// GGUF's kernels are machine code, which runs only on later cards of the generation that it was built for.
+///
+/// `built_for` is such as `90`. A binary that was built without naming it is checked by the worker.
+pub fn require_kernels(built_for: Option<&str>, card: Option<(i32, i32)>) -> Result<()> {
+    let built_for = built_for.and_then(|text| text.trim_end_matches(char::is_alphabetic).parse::<i32>().ok());
+    let (Some(built_for), Some((major, minor))) = (built_for, card) else { return Ok(()) };
+    let (built_major, built_minor) = (built_for / 10, built_for % 10);
+    if major == built_major && minor >= built_minor {
+        return Ok(());
+    }
+    Err(Error::measure(format!(
+        "this binary's GGUF kernels are for compute capability {built_major}.{built_minor}, and the card has {major}.{minor}"
+    ))
+    .next(format!("install the archive for this card's generation, or build with CUDA_COMPUTE_CAP={major}{minor}")))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -48,6 +64,14 @@ mod tests {
         for (device, gpu_present) in [(Device::Auto, true), (Device::Cuda(0), false)] {
             assert!(resolve(device, false, gpu_present).unwrap_err().to_string().contains("--features cuda"));
         }
+    }
+
+    #[test]
+    fn gguf_is_refused_on_a_card_that_its_kernels_do_not_fit() {
+        let fits = |built_for, card| require_kernels(Some(built_for), Some(card)).is_ok();
+        assert!(fits("80", (8, 0)) && fits("80", (8, 9)) && fits("90a", (9, 0)) && fits("120", (12, 0)));
+        assert!(!fits("80", (9, 0)) && !fits("86", (8, 0)) && !fits("90", (8, 9)) && !fits("100", (12, 0)));
+        assert!(require_kernels(Some("80"), None).is_ok());
     }
 
     #[test]

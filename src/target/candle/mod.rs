@@ -10,7 +10,7 @@ use latency_gate_core::note::Note;
 use latency_gate_core::plan::{CandleTarget, Device};
 use source::Source;
 
-use super::{Prepared, Site};
+use super::{Prepared, Site, Target};
 use crate::error::{Error, Result};
 use crate::machine::Gpu;
 
@@ -18,9 +18,17 @@ use crate::machine::Gpu;
 pub const WORKER_COMMAND: &str = "candle-worker";
 
 pub fn prepare(target: &CandleTarget, site: Site, prepared: &mut Prepared) -> Result<()> {
-    let gpu = Gpu::at(if let Device::Cuda(ordinal) = target.device { ordinal } else { 0 });
+    let gpu = Gpu::at(&prepared.launch.view(), if let Device::Cuda(ordinal) = target.device { ordinal } else { 0 });
+    let wants_a_gpu = target.device != Device::Cpu && cfg!(feature = "cuda");
+    if let (None, Some(fault), true) = (gpu, Gpu::fault(), wants_a_gpu) {
+        return Err(fault);
+    }
     let cuda = device::resolve(target.device, cfg!(feature = "cuda"), gpu.is_some())?;
-    let dtype = device::resolve_dtype(target.dtype, cuda.is_some(), gpu.and_then(|gpu| gpu.compute_capability()));
+    let capability = cuda.and(gpu).and_then(|gpu| gpu.listing.capability);
+    let dtype = device::resolve_dtype(target.dtype, cuda.is_some(), capability.map(|(major, _)| major));
+    if Source::gguf_name(target).is_some() {
+        device::require_kernels(option_env!("CUDA_COMPUTE_CAP"), capability)?;
+    }
 
     let pinned = &mut prepared.pinned;
     let revision = pinned.model_commit.as_deref().or(target.revision.as_deref());

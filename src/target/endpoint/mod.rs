@@ -98,8 +98,12 @@ impl Running for Endpoint {
         self.group().into_iter().for_each(Group::pause);
     }
 
-    fn peak_memory_bytes(&self) -> Option<u64> {
-        self.group()?.peak_memory_bytes()
+    fn leaders(&self) -> Vec<u32> {
+        self.group().iter().map(|group| group.leader.id()).collect()
+    }
+
+    fn load_ms(&self) -> f64 {
+        self.ready.load_ms
     }
 
     fn require_alive(&mut self) -> Result<()> {

@@ -1,0 +1,82 @@
+//! What the first round settles: whether the sides fit together, their turns, and their cores.
+
+use latency_gate_core::judge::cross_check;
+use latency_gate_core::note::Switch;
+use latency_gate_core::plan::Turns;
+use latency_gate_core::record::Record;
+
+use super::{Attempt, Lineup, Setback};
+use crate::machine::Cores;
+use crate::run::Job;
+use crate::run::turns::{Pace, Process};
+use crate::run::vitals::Vitals;
+use crate::target::Form;
+
+impl Lineup<'_> {
+    pub(super) fn pace(&self, job: &Job) -> Pace {
+        // A batcher's delay is met even by requests that come one at a time.
+        let has_batcher = self.members.iter().any(|member| member.batching.is_some());
+        if job.workload.load.is_some() || has_batcher {
+            Pace::Load
+        } else if self.turns == Some(Turns::Token) {
+            Pace::Token
+        } else {
+            Pace::Request
+        }
+    }
+
+    /// With the sides started and warm.
+    pub(super) fn settle(&mut self, processes: &[Process], vitals: &Vitals) -> Attempt<()> {
+        if self.rounds > 0 || !self.runs_together() {
+            return Ok(());
+        }
+        let is_free_to_choose = self.conditions.settings.turns.is_none();
+        if is_free_to_choose && !vitals.leaves_room(processes, self.conditions.settings.memory_bytes) {
+            return Err(Setback::Crowded(Switch::DoNotFit));
+        }
+        self.settle_turns(processes);
+        if let Some(cores) = self.enough_cores() {
+            processes.iter().for_each(|process| process.tree.confine(&cores));
+            self.cores = Some(cores);
+        }
+        Ok(())
+    }
+
+    fn settle_turns(&mut self, processes: &[Process]) {
+        let can_pace = processes.iter().all(|process| process.running.ready().can_pace);
+        // One token is one turn either way.
+        let gains = |job: &Job| self.pace(job) != Pace::Load && job.workload.output_tokens > 1;
+        match self.turns {
+            None if can_pace && self.jobs.iter().any(gains) => self.turns = Some(Turns::Token),
+            None => self.turns = Some(Turns::Request),
+            Some(Turns::Token) if !can_pace => self.switch(Turns::Request, Switch::CannotPace),
+            Some(_) => {}
+        }
+    }
+
+    /// The cores that the busiest side needs, where that leaves one for the gate or there is only one.
+    fn enough_cores(&self) -> Option<Cores> {
+        let is_one_at_a_time = self.jobs.iter().all(|job| self.pace(job) != Pace::Load);
+        let are_workers = self.members.iter().all(|member| member.target.form() == Form::Worker);
+        if self.cores.is_some() || self.conditions.as_blessed || !is_one_at_a_time || !are_workers {
+            return None;
+        }
+        let needs: Option<Vec<usize>> = self.members.iter().map(|member| member.cores_needed).collect();
+        let needed = needs?.into_iter().max()?;
+        (needed < Cores::allowed() || Cores::allowed() == 1).then(|| self.conditions.host.cores(needed))
+    }
+
+    /// A GPU that is kept busy is steady without token turns, and they make it wait.
+    pub(super) fn review_first_round(&mut self, records: &[Vec<Record>]) {
+        let mut facts = self.members.iter().filter_map(|member| member.facts.as_ref());
+        let is_on_cpu = facts.all(|facts| facts.device.eq_ignore_ascii_case("cpu"));
+        if is_on_cpu || self.turns != Some(Turns::Token) || self.conditions.settings.turns.is_some() {
+            return;
+        }
+        let is_ours = |record: &&Record| self.jobs.iter().any(|job| job.scenario == record.scenario);
+        let requests: Vec<&Record> = records.iter().flatten().filter(is_ours).collect();
+        if let Some(why) = cross_check::against_token_turns(&requests) {
+            self.switch(Turns::Request, why);
+        }
+    }
+}
