@@ -10,6 +10,8 @@ mod compare;
 mod endpoint;
 mod faults;
 mod github_mock;
+#[cfg(target_os = "linux")]
+mod gpu;
 mod imports;
 mod init;
 mod judging;
