@@ -8,6 +8,7 @@
 
 pub mod audit;
 pub mod batching;
+pub mod demand;
 pub mod describe;
 pub mod judge;
 pub mod metric;

@@ -19,6 +19,9 @@ pub enum Metric {
     Sla,
     Throughput,
     Goodput,
+    Memory,
+    GpuMemory,
+    LoadTime,
 }
 
 /// A metric's row in the table. [`Record::samples`](crate::record::Record::samples) gives its values.
@@ -27,6 +30,8 @@ pub struct Definition {
     pub name: &'static str,
     pub unit: Unit,
     pub needs: Needs,
+    /// It has one value for each start of a target, and none for a request.
+    pub of_process: bool,
     /// A failed request counts as the slowest.
     pub ranks_failures: bool,
     /// It counts from the scheduled start, so the gate's own lateness in sending is part of it.
@@ -56,6 +61,7 @@ pub enum Unit {
     Share,
     /// Requests a second. Here more is better, and a budget is a floor.
     PerSecond,
+    Bytes,
 }
 
 /// A server may pass its cap by a token to finish a character, so totals are compared down to this share.
@@ -70,6 +76,7 @@ impl Metric {
             name: "",
             unit: Unit::Milliseconds,
             needs: Needs::Nothing,
+            of_process: false,
             ranks_failures: false,
             includes_send_lag: false,
             of_routes: false,
@@ -82,6 +89,7 @@ impl Metric {
         const WAIT: Definition = Definition { needs: Needs::Load, ..TIME };
         const SHARE: Definition = Definition { unit: Unit::Share, ..TIME };
         const RATE: Definition = Definition { unit: Unit::PerSecond, least_output: Some(SAME_OUTPUT), ..WAIT };
+        const MEMORY: Definition = Definition { unit: Unit::Bytes, of_process: true, ..TIME };
         match self {
             Self::Ttft => Definition { name: "ttft", ..LATENCY },
             Self::Tpot => Definition { name: "tpot", ranks_failures: true, ..DECODING },
@@ -93,6 +101,9 @@ impl Metric {
             Self::Sla => Definition { name: "sla", includes_send_lag: true, ..SHARE },
             Self::Throughput => Definition { name: "throughput", ..RATE },
             Self::Goodput => Definition { name: "goodput", includes_send_lag: true, ..RATE },
+            Self::Memory => Definition { name: "memory", ..MEMORY },
+            Self::GpuMemory => Definition { name: "gpu_memory", ..MEMORY },
+            Self::LoadTime => Definition { name: "load_time", of_process: true, ..TIME },
         }
     }
 
@@ -114,8 +125,13 @@ impl Metric {
         self.definition().unit
     }
 
+    /// Of a request.
     pub fn is_time(self) -> bool {
-        self.unit() == Unit::Milliseconds
+        self.unit() == Unit::Milliseconds && !self.is_of_process()
+    }
+
+    pub fn is_of_process(self) -> bool {
+        self.definition().of_process
     }
 
     pub fn needs_two_tokens(self) -> bool {
@@ -271,7 +287,9 @@ mod tests {
 
     #[test]
     fn names_round_trip_and_nonsense_is_refused() {
-        for name in ["ttft.p50", "tpot.mean", "tbt.tail", "total.p99.9", "send_lag.p99", "error_rate", "goodput"] {
+        for name in
+            ["ttft.p50", "tpot.mean", "tbt.tail", "total.p99.9", "send_lag.p99", "error_rate", "goodput", "load_time"]
+        {
             assert_eq!(name.parse::<CheckName>().unwrap().to_string(), name);
         }
         for name in ["tpot", "itl.p50", "tpot.p100", "tpot.p0", "tpot.p999", "tpot.pnan", "tpot.median", "goodput.p50"]

@@ -2,7 +2,8 @@
 
 use crate::judge::Role;
 use crate::judge::cross_check::Disagreement;
-use crate::metric::CheckName;
+use crate::judge::long_life::Symptom;
+use crate::metric::{CheckName, Metric};
 use crate::plan::Turns;
 use crate::policy::Loosening;
 use crate::record::Tool;
@@ -219,6 +220,11 @@ pub enum Seen {
         role: Role,
         p99_ms: f64,
     },
+    LongLife(Symptom),
+    UsageGrew {
+        metric: Metric,
+        figures: [f64; 2],
+    },
     TimesOverstated {
         reported_ms: f64,
         seen_ms: f64,
@@ -267,6 +273,8 @@ pub enum Switch {
     OutOfMemory,
     DoNotFit,
     FailedBesideAnother { cause: String },
+    GpuMemoryNotByProcess,
+    StallsNowAndThen,
     CannotPace,
     SteadyWithoutTurns,
     TurnsSlowItDown { factor: f64 },

@@ -89,10 +89,14 @@ impl<'a> Sequence<'a> {
         }
     }
 
+    /// `None` before the first look.
+    pub fn open_cases(&self) -> Option<impl Iterator<Item = &Case>> {
+        (!self.cases.is_empty()).then(|| self.cases.iter().filter(|case| case.is_open()))
+    }
+
     /// The subjects that more rounds could still decide; `None` before the first look.
     pub fn open_subjects(&self) -> Option<BTreeSet<&str>> {
-        let open = self.cases.iter().filter(|case| case.is_open());
-        (!self.cases.is_empty()).then(|| open.map(|case| case.subject.as_str()).collect())
+        Some(self.open_cases()?.map(|case| case.subject.as_str()).collect())
     }
 
     pub fn into_cases(self) -> Vec<Case> {

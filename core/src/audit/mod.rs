@@ -49,7 +49,8 @@ pub struct Worst {
 
 /// Whether a log can be held to it. It has no baseline, and its rate is the users' and not the server's.
 pub fn applies(check: &Check) -> bool {
-    check.budget.is_some() && check.name.metric.unit() != Unit::PerSecond
+    let metric = check.name.metric;
+    check.budget.is_some() && metric.unit() != Unit::PerSecond && !metric.is_of_process()
 }
 
 /// What a share of requests needs in order to pass.

@@ -5,6 +5,7 @@ pub mod migration;
 mod records;
 pub mod routes;
 pub mod summary;
+mod usage;
 
 use std::collections::BTreeMap;
 
@@ -53,7 +54,7 @@ pub fn details(trial: &Trial) -> Details {
 
 /// What the records give cause to say.
 pub fn notes(trial: &Trial, details: &Details) -> Vec<Note> {
-    [records::notes(trial), routes::notes(trial, details)].concat()
+    [records::notes(trial), usage::notes(trial, details), routes::notes(trial, details)].concat()
 }
 
 /// The statistic that a check is about.

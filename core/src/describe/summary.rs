@@ -33,6 +33,48 @@ pub struct Summary {
     pub gaps_by_position: Vec<(usize, f64)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub load: Option<LoadSummary>,
+    #[serde(flatten)]
+    pub usage: UsageSummary,
+}
+
+/// Medians over the processes that served the scenario.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct UsageSummary {
+    pub load_time_ms: Option<f64>,
+    /// It never loaded alone, so its load time is the shortest beside other sides.
+    pub loaded_beside_others: bool,
+    pub memory_bytes: Option<f64>,
+    pub gpu_memory_bytes: Option<f64>,
+    /// The most short requests that one process served after the scenario's own.
+    pub long_life_requests: Option<usize>,
+}
+
+impl UsageSummary {
+    fn of(records: &[&Record]) -> Self {
+        let usages = || records.iter().filter_map(|record| record.process_usage.as_deref());
+        let typical = |metric| {
+            let values: Vec<f64> = usages().filter_map(|usage| usage.value(metric)).collect();
+            (!values.is_empty()).then(|| median(&values))
+        };
+        let beside_others = usages().filter_map(|usage| usage.shared_load_ms).reduce(f64::min);
+        Self {
+            load_time_ms: typical(Metric::LoadTime).or(beside_others),
+            loaded_beside_others: typical(Metric::LoadTime).is_none() && beside_others.is_some(),
+            memory_bytes: typical(Metric::Memory),
+            gpu_memory_bytes: typical(Metric::GpuMemory),
+            long_life_requests: usages().filter_map(|usage| Some(usage.long_life?.requests)).max(),
+        }
+    }
+
+    pub fn value(self, metric: Metric) -> Option<f64> {
+        match metric {
+            Metric::Memory => self.memory_bytes,
+            Metric::GpuMemory => self.gpu_memory_bytes,
+            Metric::LoadTime => self.load_time_ms,
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -88,6 +130,8 @@ pub fn summarize<'a>(
     batch_size: usize,
     sla: Option<&Sla>,
 ) -> Option<Summary> {
+    let records: Vec<&Record> = records.into_iter().collect();
+    let usage = UsageSummary::of(&records);
     let (good, failed): (Vec<&Record>, Vec<&Record>) =
         records.into_iter().filter(|record| !record.paced).partition(|record| record.succeeded());
     good.first().or(failed.first())?;
@@ -116,6 +160,7 @@ pub fn summarize<'a>(
         worst_stalls: stalls.into_iter().take(STALLS_LISTED).collect(),
         gaps_by_position: gaps_by_position(&good),
         load: load::summarize(&[good, failed].concat(), sla),
+        usage,
     })
 }
 

@@ -9,7 +9,7 @@ pub fn may_be_inherited(case: &Case) -> bool {
     let can_be = |limit| match limit {
         Limit::Tolerance(_) => true,
         Limit::Budget => case.evidence.budget.is_some(),
-        Limit::Drift | Limit::NewBaseline => false,
+        Limit::Drift | Limit::NewBaseline | Limit::Leak => false,
     };
     case.verdict() == Verdict::Regression
         && !case.evidence.no_baseline
@@ -33,7 +33,7 @@ pub fn apportion(failed: &mut Case, inherited: &Case, own: &Case) {
         // Where one prompt length failed, what the base did to another is no excuse.
         Limit::Tolerance(length) => of_tolerance(failed, limit, split(length)?),
         Limit::Budget => of_budget(failed, inherited, split(None)?.own),
-        Limit::Drift | Limit::NewBaseline => None,
+        Limit::Drift | Limit::NewBaseline | Limit::Leak => None,
     };
     let findings: Vec<Finding> = failed.breaches().filter_map(|breach| finding(breach.limit)).collect();
     failed.findings.extend(findings);
@@ -52,7 +52,7 @@ fn of_tolerance(failed: &Case, limit: Limit, Blame { own, inherited }: Blame) ->
     }
     let up_to = match inherited.high {
         // A rate's change is the share that was lost.
-        Some(loss) if failed.evidence.rate.is_some() => 1.0 / (1.0 - loss),
+        Some(loss) if failed.evidence.is_of_a_loss() => 1.0 / (1.0 - loss),
         Some(change) => 1.0 + change,
         None => f64::INFINITY,
     };

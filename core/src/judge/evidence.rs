@@ -49,6 +49,11 @@ impl Evidence {
         }
     }
 
+    /// Whether its change is the share of a rate that was lost.
+    pub fn is_of_a_loss(&self) -> bool {
+        self.rate.is_some_and(|rate| rate.unit == Unit::PerSecond)
+    }
+
     pub fn is_over_tolerance(&self) -> bool {
         self.tolerance.zip(self.figures.change).is_some_and(|(tolerance, change)| change.is_over(tolerance))
     }
@@ -98,7 +103,7 @@ pub struct Budget {
     pub enforced: bool,
 }
 
-/// A share of requests, or requests a second. For the latter, the check's `change` is the share that was lost.
+/// A share of requests, bytes, or requests a second. For the last, the check's `change` is the share that was lost.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Rate {
     pub unit: Unit,

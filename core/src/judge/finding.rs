@@ -1,5 +1,6 @@
 //! What the judge can find about a check, and the one effect that each finding has.
 
+use super::long_life::{Standing, Symptom};
 use crate::metric::Metric;
 use crate::record::{Length, Tool};
 
@@ -18,6 +19,7 @@ pub enum Finding {
     Drifted,
     /// It also fails against the baseline that the pull request blessed on purpose.
     OverNewBaseline,
+    Leaks(Symptom),
 
     /// A limit lies inside the interval.
     Undecided {
@@ -86,6 +88,10 @@ pub enum Finding {
     MostlyUntimed {
         reported_ms: f64,
         untimed_ms: f64,
+    },
+    InLongLife {
+        symptom: Symptom,
+        standing: Standing,
     },
     Simulated,
     ComparedWithItself,
@@ -176,6 +182,7 @@ pub enum Limit {
     Budget,
     Drift,
     NewBaseline,
+    Leak,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -259,6 +266,7 @@ impl Finding {
             Self::OverBudget { excess } => Fails(Breach { limit: Limit::Budget, excess }),
             Self::Drifted => Fails(Breach { limit: Limit::Drift, excess: f64::INFINITY }),
             Self::OverNewBaseline => Fails(Breach { limit: Limit::NewBaseline, excess: f64::INFINITY }),
+            Self::Leaks(_) => Fails(Breach { limit: Limit::Leak, excess: f64::INFINITY }),
 
             Self::Undecided { advice, looks_slower } => {
                 let outlook = if looks_slower { Outlook::Slower } else { Outlook::WithinLimits };
@@ -271,7 +279,9 @@ impl Finding {
                 Withholds(Reservation { outlook: Outlook::Slower, ..UNDECIDED })
             }
 
-            Self::ShareLooksOver => Withholds(Reservation { outlook: Outlook::Slower, ..PASSING_DOUBT }),
+            Self::ShareLooksOver | Self::InLongLife { standing: Standing::Suspected | Standing::Repeated, .. } => {
+                Withholds(Reservation { outlook: Outlook::Slower, ..PASSING_DOUBT })
+            }
             Self::UncheckedFailures => Withholds(Reservation { outlook: Outlook::Slower, ..DOUBT }),
             Self::SlaTimesMissing { .. } | Self::UntimedWorkGrew { .. } | Self::ResetGrew { .. } => {
                 Withholds(PASSING_DOUBT)
@@ -290,6 +300,7 @@ impl Finding {
             | Self::ClockDisagrees { .. }
             | Self::ResetOutlastsRequest { .. }
             | Self::MostlyUntimed { .. }
+            | Self::InLongLife { .. }
             | Self::Simulated
             | Self::ComparedWithItself
             | Self::BaselineNoLongerApplies

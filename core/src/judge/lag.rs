@@ -20,7 +20,7 @@ pub fn excuses(trial: &Trial, subject: Subject, check: CheckName, case: &Case) -
                 let part = subject.at(length);
                 lag_factor(trial.candidate, part, check)? / lag_factor(trial.baseline_side()?, part, check)?
             }
-            Limit::Drift | Limit::NewBaseline => return None,
+            Limit::Drift | Limit::NewBaseline | Limit::Leak => return None,
         };
         (up_to > 1.0).then_some(Finding::SendLag { limit, up_to })
     };

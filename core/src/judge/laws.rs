@@ -11,6 +11,7 @@ use super::samples::{self, Pairing, judge, plan, rounds};
 use super::{Advice, Case, Effect, Finding, Limit, Verdict};
 use crate::metric::{Check, CheckName, Metric, Sla, Statistic, Unit};
 use crate::plan::{Plan, Route};
+use crate::record::usage::Usage;
 use crate::record::{Length, Record, sample_record};
 
 fn settings() -> ProptestConfig {
@@ -74,7 +75,10 @@ impl Setting {
         rounds(self.rounds, |round, request| {
             let mut time = |ms: f64| ms * factor * (self.noise * (luck[round] + random.random_range(-1.0..=1.0))).exp();
             let length = 16 * (1 + request % self.lengths);
+            let (load_ms, bytes) = (Some(time(500.0)), Some(time(1e9) as u64));
+            let usage = Usage { load_ms, memory_bytes: bytes, gpu_memory_bytes: bytes, ..Usage::default() };
             Record {
+                process_usage: (request == 0).then(|| Box::new(usage)),
                 input_tokens: Some(length),
                 loaded_first: Some(round as u64 % 2 == stream),
                 start_ms: Some(500.0 * factor * request as f64),
@@ -114,7 +118,9 @@ impl Setting {
 
     fn judge(&self, baseline: &[Record], candidate: &[Record]) -> Case {
         // A rate's tolerance is the share that may be lost.
-        let tolerance = self.tolerance.map(|more| if self.check.metric.is_time() { more } else { more / (1.0 + more) });
+        let tolerance = self
+            .tolerance
+            .map(|more| if self.check.metric.unit() == Unit::PerSecond { more / (1.0 + more) } else { more });
         judge(&self.plan_with(tolerance, self.budget()), baseline, candidate, self.pairing).remove(0)
     }
 

@@ -12,6 +12,7 @@ mod drift;
 mod evidence;
 mod finding;
 mod lag;
+pub mod long_life;
 mod rates;
 mod refusal;
 #[cfg(test)]
@@ -19,6 +20,7 @@ pub(crate) mod samples;
 mod tolerance;
 mod trial;
 mod untimed;
+mod usage;
 
 pub use case::{Case, Verdict};
 pub use clock::Clocks;

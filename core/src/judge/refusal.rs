@@ -93,6 +93,7 @@ pub(super) fn require_measured(trial: &Trial, subject: Subject, check: &Check) -
     let metric = if subject.is_route { Metric::Total } else { check.name.metric };
     // A stored run may be from before the scenario had a load, and a budget does not need it.
     let needs_baseline = check.tolerance.is_some() || !metric.needs_load();
+    let needs_baseline = needs_baseline && !metric.is_of_process();
     for scenario in trial.candidate.scenarios_in(subject) {
         require_answers(trial, scenario)?;
         require_metric(trial.candidate, Role::Candidate, scenario, metric)?;
@@ -173,7 +174,10 @@ fn require_stated_length(side: Observations, subject: Subject, scenario: &str) -
 
 fn require_metric(side: Observations, role: Role, scenario: &str, metric: Metric) -> Result {
     let has_it = |record: &Record| match metric.unit() {
-        Unit::Milliseconds => record.samples(metric).next().is_some(),
+        Unit::Milliseconds if metric.is_time() => record.samples(metric).next().is_some(),
+        Unit::Milliseconds | Unit::Bytes => {
+            record.process_usage.as_ref().is_some_and(|usage| usage.value(metric).is_some())
+        }
         Unit::PerSecond => record.start_ms.is_some() && record.value(Metric::Total).is_some(),
         Unit::Share => true,
     };

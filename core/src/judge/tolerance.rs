@@ -87,7 +87,7 @@ fn too_few_stored(trial: &Trial, subject: Subject, change: Change) -> Option<Adv
     (found < needed).then_some(Advice::MoreStoredSamples { needed, found, is_short: change.rounds < ROUNDS_TO_FAIL })
 }
 
-fn advice(change: Change, tolerance: f64) -> Advice {
+pub(super) fn advice(change: Change, tolerance: f64) -> Advice {
     let found = change.rounds;
     let needed = samples_needed(change.check.statistic);
     if change.samples < needed {

@@ -2,7 +2,8 @@
 
 use super::change::Change;
 use super::{
-    Case, Evidence, Figures, Finding, Refusal, budget, causes, clock, doubts, drift, lag, rates, refusal, tolerance,
+    Case, Evidence, Figures, Finding, Refusal, budget, causes, clock, doubts, drift, lag, long_life, rates, refusal,
+    tolerance, usage,
 };
 use crate::metric::{Check, CheckName, Unit};
 use crate::observations::pairs::Pair;
@@ -63,8 +64,10 @@ impl<'a> Trial<'a> {
 
     fn examine(&self, subject: Subject, check: &Check, risk: Risk) -> Result<Case, Refusal> {
         refusal::require_measured(self, subject, check)?;
-        let against_limits = |trial: &Trial| match check.name.metric.unit() {
-            Unit::Milliseconds => trial.examine_time(subject, check, risk),
+        let metric = check.name.metric;
+        let against_limits = |trial: &Trial| match metric.unit() {
+            Unit::Milliseconds if metric.is_time() => trial.examine_time(subject, check, risk),
+            Unit::Milliseconds | Unit::Bytes => usage::examine(trial, subject, check, risk),
             Unit::Share => rates::examine_share(trial, subject, check, risk),
             Unit::PerSecond => rates::examine_rate(trial, subject, check, risk),
         };
@@ -81,7 +84,10 @@ impl<'a> Trial<'a> {
             _ => {}
         }
         case.findings.extend(doubts::of(self, subject, check));
-        case.findings.extend(clock::doubts(self, subject, check, &case.evidence));
+        if !metric.is_of_process() {
+            case.findings.extend(clock::doubts(self, subject, check, &case.evidence));
+        }
+        case.findings.extend(long_life::findings(self, subject, metric));
         Ok(case)
     }
 

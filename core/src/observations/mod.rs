@@ -7,6 +7,7 @@ mod routes;
 use std::collections::BTreeMap;
 
 use crate::metric::{Check, CheckName, Metric, Sla, Unit};
+use crate::record::usage::LongLife;
 use crate::record::{self, Length, Record};
 use crate::route::{self, Graph};
 use crate::stats::describe::{mean, median, statistic_of};
@@ -177,6 +178,9 @@ impl<'a> Observations<'a> {
         if metric.unit() == Unit::PerSecond {
             return self.rate_rounds(subject, metric).into_values().collect();
         }
+        if metric.is_of_process() {
+            return self.usage_rounds(subject.name, metric).into_values().collect();
+        }
         let held = self.attempts(subject.name, Way::Straight).filter(|record| subject.holds(record));
         let mut units: Vec<Vec<&Record>> = record::by_round(held).into_values().collect();
         if let [only_round] = &units[..] {
@@ -186,6 +190,16 @@ impl<'a> Observations<'a> {
             unit.into_iter().flat_map(|record| failures.samples(record, metric)).collect()
         };
         units.into_iter().map(samples).filter(|samples| !samples.is_empty()).collect()
+    }
+
+    /// The one value of each round that has it.
+    pub fn usage_rounds(self, scenario: &str, metric: Metric) -> BTreeMap<usize, Vec<f64>> {
+        let value = |record: &Record| Some((record.round, vec![record.process_usage.as_ref()?.value(metric)?]));
+        self.all_of(scenario).filter_map(value).collect()
+    }
+
+    pub fn long_lives(self, scenario: &str) -> Vec<LongLife> {
+        self.all_of(scenario).filter_map(|record| record.process_usage.as_ref()?.long_life).collect()
     }
 
     /// The one time a request of each round.

@@ -49,6 +49,9 @@ impl<'a> Pair<'a> {
         if metric.unit() == Unit::PerSecond {
             return self.whole_rounds(subject, |side| side.rate_rounds(subject, metric));
         }
+        if metric.is_of_process() {
+            return self.whole_rounds(subject, |side| side.usage_rounds(subject.name, metric));
+        }
         let failures = self.failures(subject, metric);
         let mut rounds = BTreeMap::<usize, Round>::new();
         for (before, after) in self.requests(subject, way) {

@@ -90,6 +90,8 @@ pub struct Measure {
     pub rounds: usize,
     pub max_rounds: usize,
     pub max_warm_up: usize,
+    /// The requests of a long life. `None` leaves the number to the gate.
+    pub long_life: Option<usize>,
     pub probe: bool,
 }
 
@@ -104,6 +106,7 @@ impl Default for Measure {
             rounds: 10,
             max_rounds: 40,
             max_warm_up: 6,
+            long_life: None,
             probe: true,
         }
     }

@@ -3,6 +3,7 @@
 pub mod counts;
 mod length;
 mod tool;
+pub mod usage;
 
 use std::collections::BTreeMap;
 
@@ -11,6 +12,7 @@ use latency_gate_harness::protocol::PhaseTime;
 pub use length::Length;
 use serde::{Deserialize, Serialize};
 pub use tool::Tool;
+use usage::Usage;
 
 use crate::metric::{Metric, Sla};
 
@@ -69,6 +71,9 @@ pub struct Record {
     pub output_hash: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub phases: BTreeMap<String, PhaseTime>,
+    /// Of the process that served it, on a scenario's first request of each round.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process_usage: Option<Box<Usage>>,
 
     /// The scheduled start, as a Unix time.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -13,11 +13,12 @@ pub enum Tool {
 impl Tool {
     /// Whether its files can hold a metric.
     pub fn gives(self, metric: Metric) -> bool {
-        !matches!(
-            (self, metric),
-            (Self::Guidellm, Metric::Tbt)
-                | (Self::LlamaBench, Metric::Tbt | Metric::Total)
-                | (_, Metric::Queue | Metric::SendLag)
-        )
+        !metric.is_of_process()
+            && !matches!(
+                (self, metric),
+                (Self::Guidellm, Metric::Tbt)
+                    | (Self::LlamaBench, Metric::Tbt | Metric::Total)
+                    | (_, Metric::Queue | Metric::SendLag)
+            )
     }
 }

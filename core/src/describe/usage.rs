@@ -1,0 +1,33 @@
+//! What the processes' memory, load times and long lives give cause to say, whether or not they are checked.
+
+use super::Details;
+use crate::judge::{Trial, long_life};
+use crate::metric::Metric;
+use crate::note::{Note, Seen};
+
+/// Each must have grown by this share and by this amount. A load time is much the noisier.
+const NOTABLE: [(Metric, f64, f64); 3] =
+    [(Metric::LoadTime, 0.5, 250.0), (Metric::Memory, 0.1, 2e7), (Metric::GpuMemory, 0.1, 2e7)];
+
+pub fn notes(trial: &Trial, details: &Details) -> Vec<Note> {
+    let mut notes = Vec::new();
+    for scenario in &trial.plan.scenarios {
+        let symptoms = long_life::symptoms(trial, &scenario.name).into_iter();
+        let mut seen: Vec<Seen> = symptoms.map(|(symptom, _)| Seen::LongLife(symptom)).collect();
+        for (metric, share, amount) in NOTABLE {
+            let is_checked =
+                scenario.checks.iter().any(|check| check.name.metric == metric && check.tolerance.is_some());
+            let Some([before, after]) = figures(details, &scenario.name, metric) else { continue };
+            if !is_checked && after - before > f64::max(share * before, amount) {
+                seen.push(Seen::UsageGrew { metric, figures: [before, after] });
+            }
+        }
+        notes.extend(seen.into_iter().map(|seen| Note::OfRecords { scenario: scenario.name.clone(), seen }));
+    }
+    notes
+}
+
+fn figures(details: &Details, scenario: &str, metric: Metric) -> Option<[f64; 2]> {
+    let sides = details.scenarios.get(scenario)?;
+    Some([sides.baseline.as_ref()?.usage.value(metric)?, sides.candidate.as_ref()?.usage.value(metric)?])
+}
