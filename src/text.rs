@@ -84,11 +84,16 @@ pub fn per_second(rate: f64) -> String {
     format!("{rate:.decimals$}/s")
 }
 
+pub fn bytes(size: f64) -> String {
+    bytesize::ByteSize(size as u64).display().si().to_string()
+}
+
 pub fn in_unit(unit: Unit) -> fn(f64) -> String {
     match unit {
         Unit::Milliseconds => milliseconds,
         Unit::Share => share,
         Unit::PerSecond => per_second,
+        Unit::Bytes => bytes,
     }
 }
 

@@ -2,6 +2,9 @@
 
 use serde_json::Value;
 
+/// It gets a line of its own.
+const USAGE: &str = "process_usage";
+
 pub fn readable(value: &Value) -> String {
     format!("{}\n", indented(value, 0))
 }
@@ -17,6 +20,13 @@ fn indented(value: &Value, depth: usize) -> String {
                 format!("{}: {}", Value::from(name.as_str()), indented(value, depth + 1))
             };
             block('{', fields.iter().map(line).collect(), '}')
+        }
+        Value::Object(fields) if fields.contains_key(USAGE) => {
+            let mut request = fields.clone();
+            let usage = request.shift_remove(USAGE).unwrap_or_default();
+            let request = Value::Object(request).to_string();
+            let unclosed = &request[..request.len() - 1];
+            format!("{unclosed},\n{}\"{USAGE}\":{usage}}}", "  ".repeat(depth + 1))
         }
         Value::Array(items) if items.iter().any(Value::is_object) => {
             block('[', items.iter().map(|item| indented(item, depth + 1)).collect(), ']')

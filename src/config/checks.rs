@@ -8,7 +8,7 @@ use serde_json::Map;
 use serde_with::apply;
 
 use super::problem::Parsed;
-use super::values::{Milliseconds, Percentage, Rate, Share, plain, single};
+use super::values::{Bytes, Milliseconds, Percentage, Rate, Share, plain, single};
 use super::yaml::{At, Entries, Entry, Keys, Section, given};
 use crate::units;
 
@@ -29,6 +29,7 @@ struct Limits<Tolerance, Budget> {
 }
 
 type TimeLimits = Limits<Percentage, Milliseconds>;
+type MemoryLimits = Limits<Percentage, Bytes>;
 /// A rate cannot fall by more than the whole.
 type RateLimits = Limits<Share, Rate>;
 
@@ -50,6 +51,10 @@ impl Entry for At<Check> {
             Unit::PerSecond => {
                 let limits: Keys<RateLimits> = map.next_value()?;
                 (plain(&limits.tolerance), plain(&limits.budget))
+            }
+            Unit::Bytes => {
+                let limits: Keys<MemoryLimits> = map.next_value()?;
+                (plain(&limits.tolerance), limits.budget.as_ref().map(|bytes| bytes.0 as f64))
             }
             Unit::Share => (None, Some(map.next_value::<Keys<ShareLimit>>()?.budget.0)),
         };
@@ -74,6 +79,7 @@ fn schema(generator: &mut SchemaGenerator, metrics: impl Iterator<Item = Metric>
         let limits = match metric.unit() {
             Unit::Milliseconds => generator.subschema_for::<TimeLimits>(),
             Unit::PerSecond => generator.subschema_for::<RateLimits>(),
+            Unit::Bytes => generator.subschema_for::<MemoryLimits>(),
             Unit::Share => generator.subschema_for::<ShareLimit>(),
         };
         names = format!("{names}|{}", metric.name());

@@ -31,6 +31,8 @@ pub struct MeasureKeys {
     max_rounds: Option<Count<ROUNDS_TO_FAIL, MOST>>,
     /// The most warm-up passes
     max_warm_up: Option<Count<1, MOST>>,
+    /// The short requests that one process of each side serves, to show stalls and leaks
+    long_life: Option<Count<0, MOST>>,
     /// Whether stored comparisons time the machine
     probe: Option<Flag>,
 }
@@ -50,6 +52,7 @@ pub fn measure(keys: &MeasureKeys) -> Measure {
         // Even, so that each side is loaded first equally often.
         max_rounds: plain(&keys.max_rounds).unwrap_or(usual.max_rounds).next_multiple_of(2),
         max_warm_up: plain(&keys.max_warm_up).unwrap_or(usual.max_warm_up),
+        long_life: plain(&keys.long_life),
         probe: plain(&keys.probe).unwrap_or(usual.probe),
     }
 }

@@ -87,6 +87,9 @@ fn why_unmeasurable(metric: Metric, requests: &Requests, endpoint: Option<&Endpo
     if metric.needs_two_tokens() && endpoint.is_some_and(has_no_tokens) {
         return Some("a `kserve` answer comes in one piece; check `total`");
     }
+    if metric.is_of_process() && endpoint.is_some_and(EndpointTarget::is_remote) {
+        return Some("the gate does not start a remote service; give the endpoint a `start` command");
+    }
     if metric.needs_two_tokens() && requests.output_tokens == 1 {
         return Some("it needs two tokens or more; raise `output_tokens`");
     }

@@ -43,7 +43,7 @@ pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overv
         require_like(old.as_ref(), &recipe, &path)?;
     }
 
-    let mut run = gate.open(&[&candidate], Conditions { needs_probe: true, ..gate.conditions() })?;
+    let mut run = gate.open(&[&candidate], Conditions { needs_probe: true, lives_long: true, ..gate.conditions() })?;
     if append {
         // Another `bless` may have written while this one waited for the device.
         old = read_old()?;

@@ -31,11 +31,7 @@ pub fn costs(gate: &Gate, sizes: &[usize]) -> Result<Costs> {
     let requests = side.recipe.scenarios[&scenario.name].clone();
     side.recipe.scenarios = names.iter().map(|name| (name.clone(), requests.clone())).collect();
     side.recipe.batchers.clear();
-    let job = |(name, &batch_size): (&String, &usize)| Job {
-        scenario: name.clone(),
-        workload: workload.in_batches_of(batch_size),
-        all_straight: false,
-    };
+    let job = |(name, &batch_size): (&String, &usize)| Job::unchecked(name, workload.in_batches_of(batch_size));
     let mut run = Run::open(&[&side], names.iter().zip(sizes).map(job).collect(), gate.conditions())?;
     run.measure(gate.plan.measure.rounds)?;
 

@@ -8,10 +8,11 @@ use latency_gate_core::stats::looks::Looks;
 use super::{Gate, sides};
 use crate::error::Result;
 use crate::report::model::Overview;
+use crate::run::Conditions;
 
 pub fn profile(gate: &Gate) -> Result<(Overview, Vec<Record>)> {
     let side = sides::working_tree(gate)?;
-    let mut run = gate.open(&[&side], gate.conditions())?;
+    let mut run = gate.open(&[&side], Conditions { lives_long: true, ..gate.conditions() })?;
     run.measure(gate.plan.measure.rounds)?;
 
     let looks = Looks::once();

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use latency_gate_core::demand::Demand;
 use latency_gate_core::note::Note;
 use latency_gate_core::plan::{Arrivals, Load, MOST_REQUESTS, Requests};
 use latency_gate_core::sweep::{self, Search, Step};
@@ -36,9 +37,9 @@ pub fn sweep(gate: &Gate, options: &Options) -> Result<Report> {
         let requests = Requests { count: Some(count.min(MOST_REQUESTS)), ..requests.clone() };
         let mut workload = Workload::new(&requests, gate.plan.folder(), gate.seed)?;
         workload.load = Some(load);
-        let job = Job { scenario: scenario.name.clone(), workload, all_straight: true };
+        let job = Job::unchecked(&scenario.name, workload);
         let mut run = Run::open(&[&side], vec![job], gate.conditions())?;
-        run.add_round(None).map(|()| run)
+        run.add_round(&Demand::Everything).map(|()| run)
     };
     let first = match options.from {
         Some(rate) => rate,

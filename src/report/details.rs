@@ -7,7 +7,7 @@ use latency_gate_core::describe::{Details, WorkerFacts};
 use latency_gate_core::metric::Metric;
 
 use super::document::{Block, Item};
-use crate::text::{ABSENT, count, milliseconds};
+use crate::text::{self, ABSENT, count, milliseconds, or_absent};
 
 /// What ran on each side, and the machine it ran on.
 pub fn targets(details: &Details) -> Vec<Item> {
@@ -36,11 +36,31 @@ fn worker(facts: &WorkerFacts) -> String {
     text += &format!(", on {}", facts.device);
     text.extend(facts.dtype.as_ref().map(|dtype| format!(" in {dtype}")));
     let settled = if facts.warm_up.settled { "settled after" } else { "capped at" };
-    text + &format!(
-        "; loads in {}, warm-up {settled} {}",
-        milliseconds(facts.load_ms),
-        count(facts.warm_up.passes_ms.len(), "pass")
-    )
+    text + &format!("; warm-up {settled} {}", count(facts.warm_up.passes_ms.len(), "pass"))
+}
+
+/// What each side gave and took, whether or not it is checked.
+pub fn usage(details: &Details) -> Block {
+    let mut rows = Vec::new();
+    for (name, sides) in &details.scenarios {
+        for (side, summary) in sides.named().filter(|(_, summary)| summary.rounds > 0) {
+            let usage = summary.usage;
+            let company = if usage.loaded_beside_others { ", together" } else { "" };
+            let was_started = usage.load_time_ms.is_some();
+            let size = |bytes: Option<f64>| if was_started { or_absent(bytes, text::bytes) } else { String::new() };
+            rows.push(vec![
+                format!("`{name}`"),
+                if sides.baseline.is_some() { side.to_string() } else { String::new() },
+                summary.tokens_per_second.map(|rate| format!("{rate:.1}")).unwrap_or_default(),
+                usage.load_time_ms.map(|time| milliseconds(time) + company).unwrap_or_default(),
+                size(usage.memory_bytes),
+                size(usage.gpu_memory_bytes),
+                usage.long_life_requests.map(|requests| count(requests, "request")).unwrap_or_default(),
+            ]);
+        }
+    }
+    rows.retain(|row| row[2..].iter().any(|cell| !cell.is_empty()));
+    Block::table(&["scenario", "side", ">tokens a second", ">load time", ">memory", ">GPU memory", ">long life"], rows)
 }
 
 pub fn measurements(details: &Details) -> Vec<Block> {
@@ -49,7 +69,7 @@ pub fn measurements(details: &Details) -> Vec<Block> {
     for (name, sides) in &details.scenarios {
         for (side, summary) in sides.named() {
             let side = if two_sided { side.to_string() } else { String::new() };
-            let lengths = summary.lengths.iter().map(|part| (crate::text::length(part.length), &part.pools));
+            let lengths = summary.lengths.iter().map(|part| (text::length(part.length), &part.pools));
             let overall = if summary.lengths.is_empty() { "" } else { "all" };
             for (prompts, pools) in [(overall.to_owned(), &summary.overall)].into_iter().chain(lengths) {
                 for (metric, found) in distributions(pools) {

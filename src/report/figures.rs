@@ -14,7 +14,7 @@ pub fn of_profile(overview: &Overview) -> Vec<Block> {
     let text = format!("{}{}.", count(overview.details.scenarios.len(), "scenario"), circumstances(&overview.details));
     let mut blocks = vec![Block::Headline { verdict: Verdict::Pass, word: "Profiled", text }];
     blocks.extend(details::measurements(&overview.details));
-    blocks.extend([load::achieved(&overview.details), values(overview, ">value")]);
+    blocks.extend([details::usage(&overview.details), load::achieved(&overview.details), values(overview, ">value")]);
     blocks
         .extend(routes::blocks(&overview.details).into_iter().chain([background(&overview.notes, &overview.details)]));
     blocks
@@ -54,6 +54,7 @@ pub fn of_bless(overview: &Overview, path: &str) -> Vec<Block> {
             text: format!("wrote {path}{}.", circumstances(&overview.details)),
         },
         values(overview, ">new"),
+        details::usage(&overview.details),
         background(&overview.notes, &overview.details),
         Block::Folded { title: "Measurements".into(), blocks: details::measurements(&overview.details) },
         Block::Paragraph(format!("Next: commit {path}.")),

@@ -38,7 +38,10 @@ fn limits_passed(check: &CheckResult) -> Vec<String> {
 
 fn past_its_limit(check: &CheckResult, rate: Rate) -> Option<String> {
     let (show, limit, value) = (text::in_unit(rate.unit), rate.limit?, rate.candidate.value?);
-    let (is_past, side) = if rate.unit == Unit::Share { (value > limit, "over") } else { (rate.broken, "under") };
+    let (is_past, side) = match rate.unit {
+        Unit::PerSecond => (rate.broken, "under"),
+        _ => (value > limit, "over"),
+    };
     let verb = if check.check == Metric::Sla.name() { "is broken by" } else { "is" };
     is_past.then(|| format!("{verb} {}, {side} its budget of {}", text::estimate(rate.candidate, show), show(limit)))
 }

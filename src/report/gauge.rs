@@ -38,7 +38,11 @@ impl Gauge {
                 against_budget(rate.candidate.inverse(), rate.limit?.recip())
             }
             // It passed on the share that was seen, and not on its interval.
-            (_, _, Some(rate)) if check.verdict == Verdict::Pass && !rate.candidate.is_under(rate.limit?) => {
+            (_, _, Some(rate))
+                if rate.unit == Unit::Share
+                    && check.verdict == Verdict::Pass
+                    && !rate.candidate.is_under(rate.limit?) =>
+            {
                 against_budget(Estimate::around(rate.candidate.value?, 0.0, 0.0), rate.limit?)
             }
             (_, _, rate) => against_budget(rate?.candidate, rate?.limit?),

@@ -14,7 +14,7 @@ const LARGEST_NAMED: f64 = 1.0;
 pub fn sentences(checks: &[CheckResult]) -> String {
     let is_compared = |check: &&CheckResult| {
         let evidence = &check.evidence;
-        evidence.tolerance.is_some() && evidence.figures.change.is_some() && evidence.rate.is_none()
+        evidence.tolerance.is_some() && evidence.figures.change.is_some() && !evidence.is_of_a_loss()
     };
     let with = |verdict| checks.iter().filter(is_compared).filter(move |check| check.verdict == verdict);
     let mut sentences = Vec::new();

@@ -41,7 +41,7 @@ pub fn of_verdict(report: &Report, audience: Audience) -> Vec<Block> {
     let folded = |title: &str, blocks| Block::Folded { title: title.into(), blocks };
     match audience {
         Audience::Developer => {
-            blocks.extend([table(&outcome.checks), explanations]);
+            blocks.extend([table(&outcome.checks), explanations, details::usage(&outcome.details)]);
             // A log's percentiles are what an audit is for, and a failed route needs explaining.
             let shows_measurements = matches!(report, Report::Audit(_));
             let shows_routes = matches!(report, Report::Migration(_))
@@ -55,7 +55,7 @@ pub fn of_verdict(report: &Report, audience: Audience) -> Vec<Block> {
             blocks.extend(own_sections(report).into_iter().chain(background).chain(folds));
         }
         Audience::Reviewer => {
-            blocks.extend([table(matter), explanations]);
+            blocks.extend([table(matter), explanations, details::usage(&outcome.details)]);
             blocks.extend(own_sections(report));
             blocks.extend([
                 folded(&format!("{} passed", count(passed.len(), "check")), vec![table(passed)]),

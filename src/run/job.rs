@@ -17,6 +17,17 @@ pub struct Job {
     pub workload: Workload,
     /// Token turns run every request straight through as well, and not just one of each shape.
     pub all_straight: bool,
+    pub checks: Vec<Check>,
+}
+
+impl Job {
+    pub fn unchecked(scenario: &str, workload: Workload) -> Self {
+        Self { scenario: scenario.into(), workload, all_straight: false, checks: Vec::new() }
+    }
+
+    pub fn checks(&self, metric: Metric) -> bool {
+        self.checks.iter().any(|check| check.name.metric == metric)
+    }
 }
 
 /// Each scenario's workload, with as many blocks as its checks need.
@@ -48,9 +59,9 @@ pub fn jobs(plan: &Plan, workloads: &BTreeMap<String, Workload>, sides: &[&Side]
                 Some(workload) => workload.clone(),
                 None => Workload::new(requests, &side.folder, seed)?,
             };
-            let all_straight =
-                plan.scenario(scenario).is_some_and(|found| found.checks.iter().any(needs_many_straight));
-            jobs.insert(scenario, Job { scenario: scenario.clone(), workload, all_straight });
+            let checks = plan.scenario(scenario).map(|found| found.checks.clone()).unwrap_or_default();
+            let all_straight = checks.iter().any(needs_many_straight);
+            jobs.insert(scenario, Job { scenario: scenario.clone(), workload, all_straight, checks });
         }
     }
     Ok(jobs.into_values().collect())

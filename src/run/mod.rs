@@ -6,6 +6,7 @@ mod execute;
 pub mod job;
 mod lineup;
 mod load;
+mod long_life;
 #[cfg(test)]
 pub mod scripted;
 mod side;
@@ -16,10 +17,11 @@ mod vitals;
 mod warm_up;
 
 use std::any::Any;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 pub use job::Job;
+use latency_gate_core::demand::Demand;
 use latency_gate_core::describe::TargetFacts;
 use latency_gate_core::note::{Disturbance, Note, Switch};
 use latency_gate_core::observations::Observations;
@@ -51,11 +53,21 @@ pub struct Conditions<'a> {
     pub allows_other_devices: bool,
     /// A side is held to its stored numbers, so it must be measured as `bless` measured it.
     pub as_blessed: bool,
+    /// One process of each side goes on to serve many short requests.
+    pub lives_long: bool,
 }
 
 impl<'a> Conditions<'a> {
     pub fn new(settings: &'a Measure, host: &'a dyn Host, show: fn(Progress)) -> Self {
-        Self { settings, host, show, needs_probe: false, allows_other_devices: false, as_blessed: false }
+        Self {
+            settings,
+            host,
+            show,
+            needs_probe: false,
+            allows_other_devices: false,
+            as_blessed: false,
+            lives_long: false,
+        }
     }
 
     fn cores(&self) -> Option<Cores> {
@@ -115,22 +127,21 @@ impl<'a> Run<'a> {
     pub fn measure(&mut self, rounds: usize) -> Result<()> {
         self.lineups.iter().try_for_each(|lineup| lineup.require_requests_for(rounds))?;
         while self.rounds < rounds {
-            self.add_round(None)?;
+            self.add_round(&Demand::Everything)?;
             let left = self.time_for(rounds - self.rounds);
             (self.conditions.show)(Progress::Measured { round: self.rounds, of: rounds, left });
         }
         Ok(())
     }
 
-    /// Of the `wanted` scenarios, or of all.
-    pub fn add_round(&mut self, wanted: Option<&BTreeSet<&str>>) -> Result<()> {
+    pub fn add_round(&mut self, demand: &Demand) -> Result<()> {
         let Conditions { host, settings, show, needs_probe, .. } = self.conditions;
         if self.rounds == 0 {
             show(Progress::WarmingUp);
         }
         loop {
             let (start, before) = (host.now(), host.reading()?);
-            let Some((records, during)) = self.attempt(wanted)? else { continue };
+            let Some((records, during)) = self.attempt(demand)? else { continue };
             if self.must_redo(during.or(before.disturbance_until(&host.reading()?))) {
                 continue;
             }
@@ -145,10 +156,10 @@ impl<'a> Run<'a> {
     }
 
     /// The records by side, and what disturbed them. `None` if the round is to be tried in another way.
-    fn attempt(&mut self, wanted: Option<&BTreeSet<&str>>) -> Result<Option<(BySide, Option<Disturbance>)>> {
+    fn attempt(&mut self, demand: &Demand) -> Result<Option<(BySide, Option<Disturbance>)>> {
         let (mut records, mut disturbance) = (vec![Vec::new(); self.sides.len()], None);
         for place in 0..self.lineups.len() {
-            match self.lineups[place].round(self.rounds, wanted, &mut records) {
+            match self.lineups[place].round(self.rounds, demand, &mut records) {
                 Ok(found) => disturbance = disturbance.or(found),
                 Err(setback) => return self.overcome(place, setback).map(|()| None),
             }
@@ -161,6 +172,7 @@ impl<'a> Run<'a> {
         match setback {
             Setback::Failed(error) => return Err(error),
             Setback::Crowded(why) => self.lineups[lineup].switch(Turns::Process, why),
+            Setback::PromptTooShort => {}
             Setback::OtherGpu => {
                 let asked = host.now();
                 // Another gate may be waiting for this one's card while it holds the other.

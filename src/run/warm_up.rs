@@ -27,19 +27,30 @@ pub fn shapes(form: Form, workload: &Workload) -> usize {
     if form == Form::RemoteService { workload.shapes.min(SHAPES_FOR_A_SERVICE) } else { workload.shapes }
 }
 
-/// The time in ms of one request of each shape.
-pub fn pass(running: &mut dyn Running, form: Form, jobs: &[Job], extent: Extent) -> Result<f64> {
-    let mut time_ms = 0.0;
+/// What one request of each of a job's shapes takes.
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    pub ttft_ms: f64,
+    pub total_ms: f64,
+}
+
+/// One request of each shape. Gives each job's cost.
+pub fn pass(running: &mut dyn Running, form: Form, jobs: &[Job], extent: Extent) -> Result<Vec<Cost>> {
+    let mut costs = Vec::new();
     for Job { workload, .. } in jobs {
+        let mut cost = Cost::default();
         for request in workload.requests.iter().take(shapes(form, workload)) {
             let request = match extent {
                 Extent::Whole => request.clone(),
                 Extent::Opening => request.cut_to(OPENING_TOKENS),
             };
-            time_ms += running.warm(&request, workload.batch_size)?.value(Metric::Total).unwrap_or(0.0);
+            let record = running.warm(&request, workload.batch_size)?;
+            cost.ttft_ms += record.value(Metric::Ttft).unwrap_or(0.0);
+            cost.total_ms += record.value(Metric::Total).unwrap_or(0.0);
         }
+        costs.push(cost);
     }
-    Ok(time_ms)
+    Ok(costs)
 }
 
 pub fn until_settled(most: usize, mut pass: impl FnMut() -> Result<f64>) -> Result<WarmUp> {

@@ -44,6 +44,15 @@ impl Request {
         Self { output_tokens: self.output_tokens.min(tokens), ..self.clone() }
     }
 
+    /// With a plain prompt of at most that many tokens or words.
+    pub fn with_prompt_cut_to(&self, tokens: usize) -> Self {
+        let prompt = match &self.prompt {
+            Prompt::Tokens(ids) => Prompt::Tokens(ids.iter().copied().take(tokens).collect()),
+            Prompt::Text(text) => Prompt::Text(text.split_whitespace().take(tokens).collect::<Vec<_>>().join(" ")),
+        };
+        Self::new(prompt, self.output_tokens)
+    }
+
     /// In tokens or in bytes, whichever the prompt is made of.
     pub fn size(&self) -> usize {
         match &self.prompt {

@@ -27,3 +27,5 @@ mod server;
 mod shards;
 mod stored;
 mod turns;
+#[cfg(target_os = "linux")]
+mod usage;

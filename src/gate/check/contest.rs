@@ -37,6 +37,7 @@ impl<'a> Contest<'a> {
         let sides: Vec<&Side> = self.replayed.into_iter().chain([self.candidate]).collect();
         let conditions = Conditions {
             needs_probe: self.comparison() == Comparison::Stored,
+            lives_long: true,
             as_blessed: self.question.plan.fail_on_drift,
             ..self.gate.conditions()
         };

@@ -5,8 +5,9 @@ mod simulation;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use latency_gate_core::demand::{Demand, Need};
 use latency_gate_core::judge::{Baseline, Case, Trial, UNKNOWN_MACHINE_CHANGE, cross_check};
 use latency_gate_core::note::Switch;
 use latency_gate_core::observations::Runs;
@@ -115,11 +116,8 @@ pub fn decide<const N: usize>(run: &mut Run, questions: [&Question; N], minimum:
         if inquiries.iter().all(Inquiry::is_answered) && !owes_rounds {
             return Ok(inquiries.map(|inquiry| inquiry.sequence.into_cases()));
         }
-        let mut wanted = open_scenarios(run, &inquiries);
-        if let (Some(wanted), true) = (&mut wanted, owes_rounds) {
-            wanted.extend(&minimum.scenarios);
-        }
-        run.add_round(wanted.as_ref())?;
+        let owed = if owes_rounds { &minimum.scenarios } else { &BTreeSet::new() };
+        run.add_round(&demand(run, &inquiries, owed))?;
 
         let progress = stopping::Progress { rounds: run.rounds, room: run.room() };
         let objection = |run: &Run, scenario: &str| {
@@ -138,14 +136,17 @@ pub fn decide<const N: usize>(run: &mut Run, questions: [&Question; N], minimum:
     }
 }
 
-/// `None` before the first look, when every scenario is measured.
-fn open_scenarios<'a>(run: &Run<'a>, inquiries: &[Inquiry]) -> Option<BTreeSet<&'a str>> {
-    let mut scenarios = BTreeSet::new();
+fn demand(run: &Run, inquiries: &[Inquiry], owed: &BTreeSet<&str>) -> Demand {
+    let mut needs: BTreeMap<String, Need> = owed.iter().map(|&scenario| (scenario.into(), Need::default())).collect();
     for inquiry in inquiries.iter().filter(|inquiry| !inquiry.sequence.is_over()) {
-        let subjects = inquiry.sequence.open_subjects()?;
-        scenarios.extend(run.sides.iter().flat_map(|&side| side.scenarios_in(&subjects)));
+        let Some(cases) = inquiry.sequence.open_cases() else { return Demand::Everything };
+        for case in cases {
+            let subject = BTreeSet::from([case.subject.as_str()]);
+            let scenarios: BTreeSet<&str> = run.sides.iter().flat_map(|side| side.scenarios_in(&subject)).collect();
+            scenarios.into_iter().for_each(|scenario| needs.entry(scenario.into()).or_default().add(case));
+        }
     }
-    Some(scenarios)
+    Demand::Only(needs)
 }
 
 fn show_outlook(run: &Run, looks: &Looks) {

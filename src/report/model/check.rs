@@ -94,7 +94,7 @@ impl CheckResult {
     /// The change as a reader expects it: a rate that fell is negative.
     pub fn shown_change(&self) -> Option<Estimate> {
         let change = self.evidence.figures.change?;
-        if self.evidence.rate.is_none() {
+        if !self.evidence.is_of_a_loss() {
             return Some(change);
         }
         Some(Estimate { value: change.value, low: change.high, high: change.low }.map(|loss| -loss))

@@ -1,5 +1,6 @@
 //! Why a check has its verdict, and what would settle it.
 
+use latency_gate_core::judge::long_life::Symptom;
 use latency_gate_core::judge::{About, Advice, Case, Effect, Finding, Limit, Shortfall, Verdict};
 use latency_gate_core::metric::Metric;
 use latency_gate_core::record::Tool;
@@ -45,7 +46,7 @@ fn failure_without_figures(case: &Case) -> Option<&Finding> {
     if standing.any(|breach| matches!(breach.limit, Limit::Tolerance(_) | Limit::Budget)) {
         return None;
     }
-    case.findings.iter().rfind(|found| matches!(found, Finding::Drifted | Finding::OverNewBaseline))
+    case.findings.iter().rfind(|found| matches!(found, Finding::Drifted | Finding::OverNewBaseline | Finding::Leaks(_)))
 }
 
 /// As a clause that follows the check's name and a colon.
@@ -56,6 +57,7 @@ pub fn finding(finding: &Finding) -> String {
         OverBudget { .. } => "it is over its budget".into(),
         Drifted => "the blessed code itself now runs slower on this machine, and `drift: fail` is set".into(),
         OverNewBaseline => "it also fails against the pull request's own baseline and budget".into(),
+        Leaks(found) => symptom(*found),
 
         Undecided { advice: what, .. } => advice(*what),
         FarSlowerOnFewSamples => "its slowest requests look far slower; more requests or rounds would settle it".into(),
@@ -137,6 +139,7 @@ pub fn finding(finding: &Finding) -> String {
             milliseconds(*reported_ms),
             milliseconds(*untimed_ms)
         ),
+        InLongLife { symptom: found, .. } => format!("{}; mend that, or `bless` if it is intended", symptom(*found)),
         Simulated => "the records are simulated, and those decide no verdict".into(),
         ComparedWithItself => {
             "the blessed sources are gone, and these were compared with themselves; `bless` would settle it".into()
@@ -159,6 +162,29 @@ pub fn finding(finding: &Finding) -> String {
         CrossesLimit => "this change is the one that crosses the limit".into(),
         SendLagTakenOut => "the gate sent the baseline's requests late, so both times are without that lateness".into(),
         BaseDoesNotExplain => "the base branch was not shown to account for it".into(),
+    }
+}
+
+pub(super) fn symptom(symptom: Symptom) -> String {
+    match symptom {
+        Symptom::Stalls { count, of, stall_ms, usual_ms } => format!(
+            "in a long life, the candidate stalled in {count} of {of} short requests, for {} against the usual {}",
+            milliseconds(stall_ms),
+            milliseconds(usual_ms)
+        ),
+        Symptom::Failures { count, of } => {
+            format!("in a long life, the candidate failed {count} of {of} short requests")
+        }
+        Symptom::Ageing { added_ms, usual_ms, of } => format!(
+            "the candidate slows down as it lives: over {of} short requests of about {}, they came to take {} more",
+            milliseconds(usual_ms),
+            milliseconds(added_ms)
+        ),
+        Symptom::Leak { metric, bytes_a_request, of } => format!(
+            "the candidate has a leak: its {} grew by {} a request over {of} requests",
+            metric.name(),
+            text::bytes(bytes_a_request)
+        ),
     }
 }
 
@@ -204,6 +230,7 @@ fn advice(advice: Advice) -> String {
 
 fn beyond_tool(tool: Tool, metric: Metric) -> &'static str {
     match tool {
+        _ if metric.is_of_process() => "the gate records it only of a target that it starts",
         _ if metric.needs_load() => "only the gate's own load records it",
         Tool::Guidellm => "GuideLLM does not record the gaps between tokens",
         Tool::LlamaBench => "llama-bench times whole repetitions, not requests",

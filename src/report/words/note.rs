@@ -3,7 +3,7 @@
 use latency_gate_core::note::{Concern, Difference, Disturbance, Note, Oddity, Seen, Switch};
 use latency_gate_core::record::Tool;
 
-use super::loosening;
+use super::{finding, loosening};
 use crate::text::{self, change, milliseconds, quoted, share};
 
 /// The others are background.
@@ -197,6 +197,13 @@ fn seen(seen: &Seen) -> String {
              lower the load, or free a core for it",
             milliseconds(*p99_ms)
         ),
+        Seen::LongLife(symptom) => finding::symptom(*symptom),
+        Seen::UsageGrew { metric, figures } => {
+            let ([before, after], name) = (figures.map(text::in_unit(metric.unit())), metric.name());
+            format!(
+                "{name} grew from {before} to {after}; `{name}: {{ tolerance: 10% }}` among its checks would gate that"
+            )
+        }
         Seen::TimesOverstated { reported_ms, seen_ms } => format!(
             "the worker reports {} for a request that takes {} by the gate's clock; its times must be in ms",
             milliseconds(*reported_ms),
@@ -266,6 +273,10 @@ pub(super) fn switch(why: &Switch) -> String {
         }
         Switch::SteadyWithoutTurns => "its tokens come steadily, so token turns would only make the GPU wait".into(),
         Switch::TurnsSlowItDown { factor } => format!("token turns made its tokens {factor:.1} times as slow"),
+        Switch::GpuMemoryNotByProcess => "NVML does not say here which side holds which GPU memory".into(),
+        Switch::StallsNowAndThen => {
+            "a stall every so many requests could fall outside the token turns each time".into()
+        }
         Switch::CannotPace => "a target cannot wait between tokens".into(),
         Switch::TurnsHideACost { scenario, found } => format!(
             "the TPOT of `{scenario}` changed by {} in token turns and by {} straight through",

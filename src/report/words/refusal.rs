@@ -30,6 +30,11 @@ impl From<Refusal> for Error {
                  and only {long_enough} of its {of} requests have that many"
             ))
             .next("measure longer answers (a server may need `ignore_eos`), or lower the call's `output_tokens`"),
+            MetricMissing { role, scenario, metric } if metric.is_of_process() => {
+                Self::measure(format!("the {role}'s {} in `{scenario}` was not measured", metric.name())).next(
+                    "it takes a target that the gate starts; `memory` also takes Linux, and `gpu_memory` a card that NVML shows",
+                )
+            }
             MetricMissing { role, scenario, metric } => {
                 let next_step = if metric.needs_load() {
                     "it takes requests that were measured under a `load`"

@@ -2,19 +2,24 @@
 
 mod start;
 mod terms;
+mod usage;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use latency_gate_core::batching;
+use latency_gate_core::demand::Demand;
 use latency_gate_core::describe::{Sides, TargetFacts, WorkerFacts};
 use latency_gate_core::note::{Disturbance, Note, Switch};
 use latency_gate_core::plan::Turns;
 use latency_gate_core::record::Record;
+use latency_gate_core::record::usage::Usage;
 use latency_gate_core::stats::describe::median;
 pub use start::devices_differ;
 
 use super::turns;
 use super::vitals::Vitals;
+use super::warm_up::Cost;
 use super::{Conditions, Job, Progress, Side, warm_up};
 use crate::error::{Error, Result};
 use crate::machine::Cores;
@@ -31,6 +36,11 @@ pub struct Lineup<'a> {
     /// The config's, or those that the first round showed to be enough.
     cores: Option<Cores>,
     rounds: usize,
+    /// What the latest start took to load.
+    start_time: Duration,
+    /// By scenario, on the first side that was warm.
+    costs: BTreeMap<String, Cost>,
+    takes_any_prompt: bool,
 }
 
 /// One side's target, and what its starts have shown.
@@ -60,6 +70,8 @@ pub enum Setback {
     Crowded(Switch),
     /// A target is on a GPU that has yet to be reserved.
     OtherGpu,
+    /// A long life is to be tried with the scenario's own prompts.
+    PromptTooShort,
 }
 
 impl From<Error> for Setback {
@@ -99,7 +111,18 @@ impl<'a> Lineup<'a> {
         };
         let members: Vec<Member> = sides.iter().enumerate().filter_map(member).collect();
         let turns = if members.len() > 1 { conditions.settings.turns } else { None };
-        Self { jobs, turns, notes: Vec::new(), members, conditions, cores: None, rounds: 0 }
+        Self {
+            jobs,
+            turns,
+            notes: Vec::new(),
+            members,
+            conditions,
+            cores: None,
+            rounds: 0,
+            start_time: Duration::ZERO,
+            costs: BTreeMap::new(),
+            takes_any_prompt: true,
+        }
     }
 
     pub fn name(&self) -> String {
@@ -119,6 +142,20 @@ impl<'a> Lineup<'a> {
         self.members.iter().all(|member| member.target.form() == Form::RemoteService)
     }
 
+    fn are_requests_free(&self) -> bool {
+        self.members
+            .iter()
+            .all(|Member { target, .. }| target.form() != Form::RemoteService && target.quota().is_none())
+    }
+
+    fn serves(&self, record: &Record) -> bool {
+        self.jobs.iter().any(|job| job.scenario == record.scenario)
+    }
+
+    fn cost(&self, job: &Job) -> Cost {
+        self.costs.get(&job.scenario).copied().unwrap_or_default()
+    }
+
     fn runs_together(&self) -> bool {
         self.members.len() > 1 && self.turns != Some(Turns::Process)
     }
@@ -133,23 +170,34 @@ impl<'a> Lineup<'a> {
     pub fn round(
         &mut self,
         round: usize,
-        wanted: Option<&BTreeSet<&str>>,
+        demand: &Demand,
         records: &mut [Vec<Record>],
     ) -> Attempt<Option<Disturbance>> {
-        let jobs = self.jobs_of(round, wanted)?;
+        let jobs = self.jobs_of(round, demand)?;
         if jobs.is_empty() {
             return Ok(None);
+        }
+        let needs = || jobs.iter().filter_map(|job| demand.of(&job.scenario));
+        if self.turns == Some(Turns::Token)
+            && self.conditions.settings.turns.is_none()
+            && needs().any(|need| need.weighs_stalls())
+        {
+            self.switch(Turns::Request, Switch::StallsNowAndThen);
         }
         // Of any two sides, each is then first in every other round.
         let mut order: Vec<usize> = (0..self.members.len()).collect();
         if !round.is_multiple_of(2) {
             order.reverse();
         }
+        let is_suspect = needs().any(|need| need.long_life);
+        let lives_long = self.conditions.lives_long && (self.rounds == 0 || is_suspect);
         let mut disturbance = None;
         for group in order.chunks(if self.runs_together() { order.len() } else { 1 }) {
-            let found = self.serve(group, round, &jobs, records).map_err(|setback| self.reconsider(setback))?;
+            let found =
+                self.serve(group, round, &jobs, lives_long, records).map_err(|setback| self.reconsider(setback))?;
             disturbance = disturbance.or(found);
         }
+        self.time_loads_alone(&order, &jobs, records)?;
         if self.rounds == 0 {
             self.review_first_round(records);
         }
@@ -163,19 +211,34 @@ impl<'a> Lineup<'a> {
         group: &[usize],
         round: usize,
         jobs: &[Job],
+        lives_long: bool,
         records: &mut [Vec<Record>],
     ) -> Attempt<Option<Disturbance>> {
         let host = self.conditions.host;
-        let mut vitals = Vitals::before_start(host)?;
+        let mut vitals = Vitals::before_start(host, group.len())?;
         let mut processes = self.start(group, round, jobs)?;
-        vitals.when_warm(&processes)?;
+        vitals.when_warm()?;
         self.settle(&processes, &vitals)?;
 
         let _aside = self.cores.as_ref().map(|cores| host.step_aside(cores));
         for job in jobs {
             turns::take(&mut processes, job, self.pace(job), records)?;
+            vitals.when_measured()?;
         }
-        Ok(vitals.disturbance(&processes)?)
+        let mut usages: Vec<Usage> = processes.iter().map(|process| self.usage(process, &vitals)).collect();
+        let disturbance = vitals.disturbance(&processes);
+        if lives_long {
+            let cheapest = jobs.iter().min_by(|a, b| self.cost(a).ttft_ms.total_cmp(&self.cost(b).ttft_ms));
+            let lives = self.live_long(&mut processes, cheapest.unwrap_or(&jobs[0]), &vitals)?;
+            usages.iter_mut().zip(lives).for_each(|(usage, life)| usage.long_life = Some(life));
+        }
+        for (process, usage) in processes.iter().zip(usages).filter(|(_, usage)| *usage != Usage::default()) {
+            for job in jobs {
+                let first = records[process.side].iter_mut().find(|record| record.scenario == job.scenario);
+                first.into_iter().for_each(|record| record.process_usage = Some(Box::new(usage.clone())));
+            }
+        }
+        Ok(disturbance)
     }
 
     /// Memory that ran out may be enough for one side at a time.
@@ -188,11 +251,16 @@ impl<'a> Lineup<'a> {
         }
     }
 
-    fn jobs_of(&self, round: usize, wanted: Option<&BTreeSet<&str>>) -> Result<Vec<Job>> {
+    fn jobs_of(&self, round: usize, demand: &Demand) -> Result<Vec<Job>> {
         let limit_ms = self.conditions.settings.time_limit.as_secs_f64() * 1e3;
         let mut jobs = Vec::new();
-        for job in self.jobs.iter().filter(|job| wanted.is_none_or(|wanted| wanted.contains(job.scenario.as_str()))) {
-            let workload = job.workload.for_round(round);
+        // A process's peak comes from all that it serves.
+        let is_whole = self.jobs.iter().any(|job| demand.of(&job.scenario).is_some_and(|need| need.usage));
+        for job in self.jobs.iter().filter(|job| is_whole || demand.of(&job.scenario).is_some()) {
+            let mut workload = job.workload.for_round(round);
+            // Rounds that are as long as a stall's period let the checks weigh it.
+            let period = demand.of(&job.scenario).map_or(0, |need| need.stall_period);
+            workload.blocks = workload.blocks.max(period.div_ceil(workload.requests.len()));
             if workload.starts_ms.last().is_some_and(|&last| last > limit_ms) {
                 let cause = format!("one round of `{}` is scheduled over more than `measure.time_limit`", job.scenario);
                 return Err(

@@ -34,11 +34,13 @@ impl Lineup<'_> {
     }
 
     fn load_and_warm(&mut self, group: &[usize], round: usize, jobs: &[Job]) -> Attempt<Vec<Process>> {
+        let started = self.conditions.host.now();
         let loading = group.iter().map(|&member| self.load(member)).collect::<Result<Vec<_>>>()?;
         let mut processes = Vec::new();
         for (&member, starting) in group.iter().zip(loading) {
             processes.push(self.finish_loading(member, round, starting)?);
         }
+        self.start_time = self.conditions.host.now() - started;
         let pause = |process: &Process| {
             if group.len() > 1 {
                 process.running.pause();
@@ -64,7 +66,7 @@ impl Lineup<'_> {
         Ok(processes)
     }
 
-    fn load(&self, member: usize) -> Result<Box<dyn Starting>> {
+    pub(super) fn load(&self, member: usize) -> Result<Box<dyn Starting>> {
         let Member { name, target, batching, is_candidate, .. } = self.members[member];
         let label = format!("the {} `{name}`", if is_candidate { "target" } else { "baseline's target" });
         let (cores, timeout) = (self.conditions.cores(), self.conditions.settings.timeout);
@@ -124,17 +126,20 @@ impl Lineup<'_> {
             return Ok(0);
         }
         let passes = if form == Form::RemoteService { 1 } else { self.conditions.settings.max_warm_up };
-        let mut cores_needed = None;
+        let (mut cores_needed, mut costs) = (None, Vec::new());
         let warm_up = warm_up::until_settled(passes, || {
             let usage = |leaders: Vec<u32>| Tree::of(&leaders).usage();
             let (before, start) = (usage(running.leaders()), host.now());
-            let time_ms = warm_up::pass(running, form, jobs, Extent::Whole)?;
+            costs = warm_up::pass(running, form, jobs, Extent::Whole)?;
             let elapsed = host.now() - start;
             cores_needed = usage(running.leaders()).cores_needed(&before, elapsed);
-            Ok(time_ms)
+            Ok(costs.iter().map(|cost| cost.total_ms).sum())
         })?;
         if !warm_up.settled && passes > 1 {
             self.notes.push(Note::WarmUpUnsettled { target: name.into(), passes });
+        }
+        for (job, cost) in jobs.iter().zip(costs) {
+            self.costs.entry(job.scenario.clone()).or_insert(cost);
         }
         let done = warm_up.passes_ms.len();
         let member = &mut self.members[process.member];

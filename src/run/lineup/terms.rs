@@ -1,6 +1,7 @@
 //! What the first round settles: whether the sides fit together, their turns, and their cores.
 
 use latency_gate_core::judge::cross_check;
+use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Switch;
 use latency_gate_core::plan::Turns;
 use latency_gate_core::record::Record;
@@ -33,6 +34,9 @@ impl Lineup<'_> {
         let is_free_to_choose = self.conditions.settings.turns.is_none();
         if is_free_to_choose && !vitals.leaves_room(processes, self.conditions.settings.memory_bytes) {
             return Err(Setback::Crowded(Switch::DoNotFit));
+        }
+        if self.jobs.iter().any(|job| job.checks(Metric::GpuMemory)) && vitals.cannot_tell_apart(processes) {
+            return Err(Setback::Crowded(Switch::GpuMemoryNotByProcess));
         }
         self.settle_turns(processes);
         if let Some(cores) = self.enough_cores() {
@@ -73,8 +77,7 @@ impl Lineup<'_> {
         if is_on_cpu || self.turns != Some(Turns::Token) || self.conditions.settings.turns.is_some() {
             return;
         }
-        let is_ours = |record: &&Record| self.jobs.iter().any(|job| job.scenario == record.scenario);
-        let requests: Vec<&Record> = records.iter().flatten().filter(is_ours).collect();
+        let requests: Vec<&Record> = records.iter().flatten().filter(|record| self.serves(record)).collect();
         if let Some(why) = cross_check::against_token_turns(&requests) {
             self.switch(Turns::Request, why);
         }

@@ -1,0 +1,111 @@
+//! Memory, load time, and what shows only in a long life.
+
+use crate::gpu::GpuHost;
+use crate::project::{BASELINE, CONFIG, Project};
+
+/// The shell keeps a variable of that many megabytes.
+fn holds(megabytes: usize) -> String {
+    format!("held=$held$(head -c {megabytes}000000 /dev/zero | tr '\\0' x)")
+}
+
+fn with_check(check: &str) -> String {
+    format!("{CONFIG}      {check}\n")
+}
+
+#[test]
+fn memory_is_of_the_whole_tree_and_fails_its_tolerance_or_its_budget() {
+    let project = Project::blessed(&with_check("memory: { tolerance: 100%, budget: 500MB }"));
+    let rate = project.json("check").verdict("pass").check("chat", "memory")["rate"].clone();
+    assert_eq!((&rate["unit"], &rate["limit"]), (&"bytes".into(), &5e8.into()));
+
+    // In a child that has left the worker's process group, and that ends with the worker.
+    project.write("helper.sh", &format!("{}; echo >ready-$1; while kill -0 $1; do sleep 0.2; done", holds(20)));
+    project.set("setsid sh helper.sh $$ >/dev/null 2>&1 </dev/null & until [ -e ready-$$ ]; do sleep 0.01; done");
+    for words in ["check", "check --stored"] {
+        assert_eq!(project.json(words).verdict("regression").check("chat", "memory")["verdict"], "regression");
+    }
+    project.edit("thresholds.yaml", "tolerance: 100%, budget: 500MB", "budget: 10MB");
+    project.gate("check").exits(1).says("over its budget of 10.0 MB");
+}
+
+#[test]
+fn a_load_time_is_taken_alone_and_by_the_gates_clock() {
+    let project = Project::blessed(&with_check("load_time: { tolerance: 20% }"));
+    project.set("sleep 0.4");
+    let run = project.json("check").verdict("regression");
+    assert!(run.check("chat", "load_time")["candidate_ms"]["value"].as_f64().unwrap() >= 400.0);
+    assert_eq!(run.report()["scenarios"]["chat"]["candidate"]["loaded_beside_others"], false);
+}
+
+#[test]
+fn unchecked_memory_and_load_time_are_shown_and_their_growth_is_a_warning() {
+    let project = Project::blessed(CONFIG);
+    project.set(&format!("sleep 0.6; {}", holds(30)));
+    let run = project.gate("check").passes().says("load_time grew from").says("memory grew from");
+    run.says("tokens a second").says("GPU memory").says("long life");
+}
+
+#[test]
+fn numbers_stored_without_memory_leave_its_tolerance_undecided() {
+    let project = Project::blessed(&with_check("memory: { tolerance: 10% }"));
+    project.edit(BASELINE, "process_usage", "unknown");
+    assert_eq!(
+        project.json("check --stored").verdict("inconclusive").check("chat", "memory")["findings"][0],
+        "no_baseline"
+    );
+}
+
+#[test]
+fn gpu_memory_is_each_sides_own_even_in_a_container() {
+    for is_in_container in [false, true] {
+        let host = GpuHost::recorded("gpu_memory: { tolerance: 5% }", "", "MEMORY_MB: 3876");
+        if is_in_container {
+            host.write("container", "");
+        }
+        let run = host.json("check").verdict("regression");
+        assert_eq!(run.change("chat", "gpu_memory"), 20.0);
+        assert_eq!(run.report()["targets"]["engine"]["turns"] == "process", is_in_container);
+    }
+    Project::with(&with_check("gpu_memory: { budget: 8GB }")).gate("check").exits(3).says("was not measured");
+}
+
+#[test]
+fn a_leak_is_named_fails_its_check_and_lets_no_other_pass() {
+    let leaking = |checks| {
+        GpuHost::recorded(checks, "", "LEAK_MB: 1").json("check").says("its gpu_memory grew by 1.0 MB a request")
+    };
+    assert_eq!(
+        leaking("gpu_memory: { tolerance: 5% }").verdict("regression").check("chat", "gpu_memory")["findings"][0],
+        "leaks"
+    );
+    leaking("tpot.p50: { tolerance: 5% }").verdict("inconclusive");
+    GpuHost::recorded("gpu_memory: { tolerance: 5% }", "LEAK_MB: 1", "").json("check").verdict("pass");
+}
+
+#[test]
+fn a_stall_every_so_many_requests_fails_a_mean_and_lets_no_median_pass() {
+    const STALLS: &str = "ON_REQUEST='TTFT=100; [ $(((served += 1) % 25)) = 0 ] && TTFT=5000'";
+    let project = Project::blessed(CONFIG);
+    project.set(STALLS);
+    project.json("check").verdict("inconclusive").says("in a long life, the candidate stalled in");
+    project.edit("thresholds.yaml", "ttft.p50", "ttft.mean");
+    project.edit(
+        "thresholds.yaml",
+        "tpot.p50: { tolerance: 5% }",
+        "ttft.p50: { tolerance: 10% }\n      tpot.p50: { tolerance: 5% }",
+    );
+    project.json("check").verdict("regression");
+
+    let stalling_all_along = Project::with(CONFIG);
+    stalling_all_along.set(STALLS);
+    stalling_all_along.commit();
+    stalling_all_along.bless();
+    stalling_all_along.json("check").verdict("pass");
+}
+
+#[test]
+fn an_engine_that_takes_only_its_own_prompts_lives_long_on_those() {
+    let project = Project::with(&CONFIG.replace("probe: false", "probe: false, long_life: 7"));
+    project.set(r#"ON_REQUEST='case $run in *[[]???,???]*) exit 1 ;; esac'"#);
+    assert_eq!(project.json("profile").exits(0).report()["scenarios"]["chat"]["candidate"]["long_life_requests"], 7);
+}
