@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::judge::long_life::{Standing, Symptom};
-use crate::judge::{Case, Finding};
-use crate::metric::{CheckName, Statistic};
+use crate::judge::{Case, Finding, Verdict};
+use crate::metric::{CheckName, Metric, Statistic};
+use crate::record::Length;
 
 pub enum Demand {
     Everything,
@@ -12,9 +13,13 @@ pub enum Demand {
     Only(BTreeMap<String, Need>),
 }
 
-/// What is needed of one scenario.
+/// What is needed of one scenario. The default is nothing.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Need {
+    pub extent: Extent,
+    pub lengths: Lengths,
+    /// As many requests of one token as are worth their time.
+    pub first_tokens: bool,
     /// What its process takes from the machine.
     pub usage: bool,
     pub long_life: bool,
@@ -22,24 +27,79 @@ pub struct Need {
     pub stall_period: usize,
 }
 
+/// Each includes those before it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Extent {
+    #[default]
+    FirstTokens,
+    /// The requests that the sides are compared by.
+    Compared,
+    /// Also those that run straight through beside token turns.
+    Whole,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Lengths {
+    All,
+    Only(Vec<Length>),
+}
+
+impl Default for Lengths {
+    fn default() -> Self {
+        Self::Only(Vec::new())
+    }
+}
+
 impl Demand {
     /// `None` if the scenario is not to be measured.
     pub fn of(&self, scenario: &str) -> Option<Need> {
         match self {
-            Self::Everything => Some(Need::default()),
+            Self::Everything => Some(Need::whole()),
             Self::Only(needs) => needs.get(scenario).cloned(),
         }
     }
 }
 
 impl Need {
+    pub fn whole() -> Self {
+        Self { extent: Extent::Whole, lengths: Lengths::All, ..Self::default() }
+    }
+
     pub fn weighs_stalls(&self) -> bool {
         self.stall_period > 0
     }
 
-    /// Adds what an open case of the scenario, or of a route that calls it, needs.
+    /// Adds what an open case of the scenario needs.
     pub fn add(&mut self, case: &Case) {
-        self.usage |= case.metric.is_some_and(|metric| metric.is_of_process());
+        let is_of_ttft = case.metric == Some(Metric::Ttft) && case.evidence.tolerance.is_some();
+        self.first_tokens |= is_of_ttft && is_undecided(case);
+        self.usage |= case.metric.is_some_and(Metric::is_of_process);
+        self.add_long_life(case);
+        if !waits_only_for_its_interval(case) {
+            return self.widen(Extent::Whole, &[]);
+        }
+        let open = case.evidence.lengths.iter().filter(|part| part.verdict != Verdict::Pass);
+        let lengths: Vec<Length> = open.map(|part| part.length).collect();
+        let is_enough = is_of_ttft && !case.evidence.is_thin;
+        self.widen(if is_enough { Extent::FirstTokens } else { Extent::Compared }, &lengths);
+    }
+
+    /// Adds what an open case of a route that calls the scenario needs.
+    pub fn add_route(&mut self, case: &Case) {
+        self.add_long_life(case);
+        self.widen(if waits_only_for_its_interval(case) { Extent::Compared } else { Extent::Whole }, &[]);
+    }
+
+    /// No `lengths` stand for all.
+    fn widen(&mut self, extent: Extent, lengths: &[Length]) {
+        self.extent = self.extent.max(extent);
+        match &mut self.lengths {
+            Lengths::Only(open) if !lengths.is_empty() => open.extend(lengths),
+            all => *all = Lengths::All,
+        }
+    }
+
+    fn add_long_life(&mut self, case: &Case) {
         for finding in &case.findings {
             let Finding::InLongLife { symptom, standing } = *finding else { continue };
             self.long_life |= matches!(standing, Standing::Suspected | Standing::Repeated);
@@ -51,4 +111,18 @@ impl Need {
             }
         }
     }
+}
+
+fn is_undecided(case: &Case) -> bool {
+    case.findings.iter().any(|finding| matches!(finding, Finding::Undecided { .. }))
+}
+
+/// Budgets, shares and most doubts go by the requests that run straight through.
+fn waits_only_for_its_interval(case: &Case) -> bool {
+    let is_of_the_interval = |finding: &Finding| {
+        matches!(finding, Finding::Undecided { .. } | Finding::FarSlowerOnFewSamples | Finding::TailUnseen)
+    };
+    let budget_is_decided = case.evidence.budget.is_none_or(|budget| budget.verdict == Verdict::Pass);
+    let is_compared = case.evidence.tolerance.is_some() && case.metric.is_some_and(Metric::is_time);
+    is_compared && budget_is_decided && case.findings.iter().all(is_of_the_interval)
 }

@@ -7,6 +7,7 @@ use crate::note::{Cap, Note};
 use crate::plan::Plan;
 use crate::stats::describe::samples_needed;
 use crate::stats::looks::{Looks, ROUNDS_TO_FAIL};
+use crate::stats::luck;
 
 /// About the fewest samples beyond a percentile, from both sides, with which counting can decide.
 const FEWEST_EXCEEDANCES: f64 = 7.0;
@@ -44,7 +45,8 @@ pub fn undecidable(
     for (name, check) in plan.checks() {
         let for_samples = round_of(name)
             .map_or(0, |(size, blocks)| blocks_needed(check, size, FEWEST_EXCEEDANCES, max_rounds).div_ceil(blocks));
-        let needed = for_samples.max(ROUNDS_TO_FAIL);
+        let may_be_early = plan.scenario(name).is_some() && check.budget.is_none() && !check.name.statistic.is_far();
+        let needed = for_samples.max(if may_be_early { luck::ROUNDS_TO_FAIL } else { ROUNDS_TO_FAIL });
         let subject = name.to_owned();
         if check.tolerance == Some(0.0) {
             notes.push(Note::ZeroTolerance { subject, check: check.name });
@@ -85,7 +87,7 @@ mod tests {
             ["tpot.mean", "tbt.p95", "ttft.p95", "ttft.tail", "ttft.p99.9"].map(|name| of(tolerance(name, 0.1))),
             [1, 1, 3, 4, 8]
         );
-        assert_eq!(["ttft.p95", "ttft.p99"].map(|name| of(budget(name, 100.0))), [1, 3]);
+        assert_eq!(["ttft.p95", "ttft.p99"].map(|name| of(budget(name, 100.0))), [1, 4]);
     }
 
     #[test]

@@ -21,6 +21,8 @@ pub struct Progress {
 /// Whether there is room for two more rounds.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Room {
+    /// And a round takes only moments.
+    Ample,
     Enough,
     OutOfTime,
     /// An endpoint may not be sent that many more.
@@ -56,8 +58,10 @@ impl<'a> Sequence<'a> {
         match self.stage {
             Stage::Measuring if self.looks.is_last(rounds) => true,
             // After an even number of rounds, each side was loaded first equally often.
-            Stage::Measuring => self.looks.includes(rounds) || room != Room::Enough && rounds.is_multiple_of(2),
-            Stage::Overtime => rounds >= ROUNDS_TO_FAIL && self.looks.includes(rounds),
+            Stage::Measuring => {
+                self.looks.includes(rounds) || !matches!(room, Room::Ample | Room::Enough) && rounds.is_multiple_of(2)
+            }
+            Stage::Overtime => self.looks.includes(rounds),
             Stage::Over => false,
         }
     }
@@ -76,13 +80,16 @@ impl<'a> Sequence<'a> {
 
     fn next_stage(&self, Progress { rounds, room }: Progress) -> Stage {
         let has_failed = self.cases.iter().any(|case| case.verdict() == Verdict::Regression);
-        let is_settled = has_failed && self.at_failure == AtFailure::Stop || !self.cases.iter().any(Case::is_open);
-        if is_settled || self.looks.is_last(rounds) {
+        let outlook = self.cases.iter().filter(|case| case.is_open()).map(Case::outlook).max();
+        // A report that names all that got slower is worth a few moments.
+        let awaits_more_failures =
+            room == Room::Ample && rounds < ROUNDS_TO_FAIL && outlook > Some(Outlook::WithinLimits);
+        let has_its_answer = has_failed && self.at_failure == AtFailure::Stop && !awaits_more_failures;
+        if has_its_answer || outlook.is_none() || self.looks.is_last(rounds) {
             return Stage::Over;
         }
-        let outlook = self.cases.iter().filter(|case| case.is_open()).map(Case::outlook).max();
         match (room, outlook) {
-            (Room::Enough, _) => Stage::Measuring,
+            (Room::Ample | Room::Enough, _) => Stage::Measuring,
             (Room::OutOfTime, Some(Outlook::FarSlower)) => Stage::Overtime,
             (_, Some(Outlook::Slower | Outlook::FarSlower)) if rounds < ROUNDS_TO_FAIL => Stage::Overtime,
             _ => Stage::Over,
@@ -108,7 +115,7 @@ impl<'a> Sequence<'a> {
 fn stands(old: &Case, new: &Case) -> bool {
     match (old.verdict(), new.verdict()) {
         (Verdict::Regression, later) => later != Verdict::Regression,
-        (Verdict::Pass, Verdict::Inconclusive) => {
+        (Verdict::Pass, Verdict::Inconclusive) if !old.evidence.is_thin => {
             new.breaches().next().is_none() && new.reservations().all(|found| found.about == About::Interval)
         }
         _ => false,
@@ -119,7 +126,7 @@ fn stands(old: &Case, new: &Case) -> bool {
 mod tests {
     use super::*;
     use crate::judge::samples::{case, doubt, over_tolerance, undecided};
-    use crate::judge::{Finding, Limit};
+    use crate::judge::{Evidence, Finding, Limit};
 
     fn of(subject: &str, findings: impl IntoIterator<Item = Finding>) -> Case {
         Case { subject: subject.into(), ..case(findings) }
@@ -180,6 +187,34 @@ mod tests {
     }
 
     #[test]
+    fn a_pass_on_few_requests_is_looked_at_again_while_there_is_time() {
+        let thin = || Case { evidence: Evidence { is_thin: true, ..case([]).evidence }, ..case([]) };
+        let looks = Looks::up_to(40).early();
+        let mut sequence = Sequence::new(&looks, AtFailure::Stop);
+        sequence.look(vec![thin()], after(2));
+        assert!(!sequence.is_over());
+        sequence.look(vec![case([undecided(false)])], after(3));
+        assert!(!sequence.is_over());
+        sequence.look(vec![thin()], late(4));
+        assert!(sequence.is_over());
+    }
+
+    #[test]
+    fn an_early_failure_waits_for_others_that_look_slower_only_where_rounds_are_cheap() {
+        let looks = Looks::up_to(40).early();
+        let is_over = |rounds, room, looks_slower| {
+            let mut sequence = Sequence::new(&looks, AtFailure::Stop);
+            sequence.look(
+                vec![of("a", [over_tolerance(2.0)]), of("b", [undecided(looks_slower)])],
+                Progress { rounds, room },
+            );
+            sequence.is_over()
+        };
+        assert!(!is_over(2, Room::Ample, true));
+        assert!(is_over(2, Room::Ample, false) && is_over(2, Room::Enough, true) && is_over(10, Room::Ample, true));
+    }
+
+    #[test]
     fn the_last_look_ends_the_run() {
         let looks = Looks::up_to(16);
         let mut sequence = Sequence::new(&looks, AtFailure::Stop);
@@ -194,7 +229,7 @@ mod tests {
         assert!(!sequence.is_look(late(3)) && sequence.is_look(late(4)));
         assert!(!sequence.is_look(after(4)) && sequence.is_look(after(6)));
         sequence.look(vec![case([undecided(true)])], late(4));
-        assert!(!sequence.is_over() && !sequence.is_look(late(6)) && sequence.is_look(late(10)));
+        assert!(!sequence.is_over() && !sequence.is_look(late(7)) && sequence.is_look(late(10)));
         sequence.look(vec![case([undecided(true)])], late(10));
         assert!(sequence.is_over());
     }
@@ -204,7 +239,7 @@ mod tests {
         let looks = Looks::up_to(40);
         let mut sequence = Sequence::new(&looks, AtFailure::Stop);
         sequence.look(vec![case([Finding::FarSlowerOnFewSamples])], late(10));
-        assert!(!sequence.is_look(late(12)) && sequence.is_look(late(16)));
+        assert!(!sequence.is_look(late(14)) && sequence.is_look(late(16)));
         sequence.look(vec![case([Finding::FarSlowerOnFewSamples])], Progress { rounds: 16, room: Room::OutOfRequests });
         assert!(sequence.is_over());
     }

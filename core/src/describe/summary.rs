@@ -132,8 +132,9 @@ pub fn summarize<'a>(
 ) -> Option<Summary> {
     let records: Vec<&Record> = records.into_iter().collect();
     let usage = UsageSummary::of(&records);
+    let rounds = record::by_round(records.iter().copied().filter(|record| record.succeeded())).len();
     let (good, failed): (Vec<&Record>, Vec<&Record>) =
-        records.into_iter().filter(|record| !record.paced).partition(|record| record.succeeded());
+        records.into_iter().filter(|record| !record.paced && !record.partial).partition(|record| record.succeeded());
     good.first().or(failed.first())?;
 
     let classes = Length::classes(good.iter().copied());
@@ -147,7 +148,7 @@ pub fn summarize<'a>(
     let mut stalls: Vec<Stall> = good.iter().flat_map(|record| stalls(record)).collect();
     stalls.sort_by(|a, b| b.gap_ms.total_cmp(&a.gap_ms));
     Some(Summary {
-        rounds: record::by_round(good.iter().copied()).len(),
+        rounds,
         failed_requests: failed.len(),
         lengths: if classes.len() > 1 { classes.iter().map(of_length).collect() } else { Vec::new() },
         // Under load, requests overlap and their times do not add up.

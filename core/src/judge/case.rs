@@ -99,7 +99,11 @@ impl Case {
     /// Whether more rounds could still decide it. They may take an excused breach past its excuse.
     pub fn is_open(&self) -> bool {
         let may_change = self.breaches().next().is_some() || self.reservations().any(|found| found.more_rounds_help);
-        self.verdict() == Verdict::Inconclusive && may_change
+        match self.verdict() {
+            Verdict::Pass => self.evidence.is_thin,
+            Verdict::Inconclusive => may_change,
+            Verdict::Regression | Verdict::Error => false,
+        }
     }
 
     /// By the best guess, whatever the interval.

@@ -1,11 +1,13 @@
 //! The change of one subject against whatever kind of baseline there is.
 
 use super::{Baseline, Trial, UNKNOWN_MACHINE_CHANGE, Verdict, against_limit};
-use crate::metric::{CheckName, Statistic};
+use crate::metric::{CheckName, Metric, Statistic, Unit};
 use crate::observations::pairs::Pair;
 use crate::observations::{Failures, Observations, Runs, Subject, Way};
+use crate::record::SharedCores;
 use crate::stats::describe::{samples_needed, student};
 use crate::stats::looks::{FIRST_LOOK, ROUNDS_TO_FAIL};
+use crate::stats::luck::{self, Noise};
 use crate::stats::unpaired::Course;
 use crate::stats::{Estimate, GROSS_FACTOR, Risk, exceedance, paired, unpaired};
 
@@ -19,6 +21,10 @@ pub struct Change {
     pub estimate: Estimate,
     /// The value, even where it is not shown.
     pub best_guess: Option<f64>,
+    /// From the rounds' own spread alone, which tells what further rounds would give.
+    by_spread: Estimate,
+    /// Its low end leaves room for any luck that a side may have had with its processes.
+    allows_for_luck: bool,
     pub rounds: usize,
     /// Of all prompt lengths together.
     pub samples: usize,
@@ -52,7 +58,8 @@ impl Change {
             return Some(Self::paired(trial.pair_with(subject)?, subject, check, samples, risk));
         };
         let change = Self::unpaired(runs, trial.candidate, subject, check, samples, risk)?;
-        Some(Self { estimate: allow_for_machine(change.estimate, machine_change), ..change })
+        let estimate = allow_for_machine(change.estimate, machine_change);
+        Some(Self { estimate, by_spread: estimate, ..change })
     }
 
     fn paired(pair: Pair, subject: Subject, check: CheckName, samples: Option<usize>, risk: Risk) -> Self {
@@ -70,12 +77,17 @@ impl Change {
             }
             _ => None,
         };
-        let best_guess = estimate.value;
-        if samples < samples_needed(check.statistic) {
+        let (best_guess, by_spread) = (estimate.value, estimate);
+        let with_luck = with_luck(pair, subject, check, &rounds, risk);
+        if let Some(with_luck) = with_luck {
+            estimate = narrower(estimate, with_luck, rounds.len());
+        } else if samples < samples_needed(check.statistic) {
             // Pairing can still prove a slowdown from a few.
-            estimate = Estimate { low: estimate.low, ..Estimate::default() };
+            estimate = Estimate { value: too_few_to_bound(estimate, check), low: estimate.low, high: None };
         }
-        Self { check, estimate, best_guess, rounds: rounds.len(), samples, paired: true, pooled, risk }
+        let rounds = rounds.len();
+        let allows_for_luck = rounds >= ROUNDS_TO_FAIL || with_luck.is_some() && rounds >= luck::ROUNDS_TO_FAIL;
+        Self { check, estimate, best_guess, by_spread, allows_for_luck, rounds, samples, paired: true, pooled, risk }
     }
 
     /// `samples` are those of all prompt lengths, where `subject` is one of them.
@@ -103,14 +115,26 @@ impl Change {
         if samples < samples_needed(check.statistic) {
             // It is slower only if both its slowest samples and its typical ones are.
             let lows = estimate.low.zip(change_of(Statistic::MEDIAN).low);
-            estimate = Estimate { low: lows.map(|(own, typical)| own.min(typical)), ..Estimate::default() };
+            let low = lows.map(|(own, typical)| own.min(typical));
+            estimate = Estimate { value: too_few_to_bound(estimate, check), low, high: None };
         }
-        Some(Self { check, estimate, best_guess, rounds: after.len(), samples, paired: false, pooled: None, risk })
+        Some(Self {
+            check,
+            estimate,
+            best_guess,
+            by_spread: estimate,
+            allows_for_luck: true,
+            rounds: after.len(),
+            samples,
+            paired: false,
+            pooled: None,
+            risk,
+        })
     }
 
     /// What the interval alone says.
     pub fn verdict(self, tolerance: f64) -> Verdict {
-        let rounds = if self.paired { self.rounds } else { ROUNDS_TO_FAIL };
+        let rounds = if self.allows_for_luck { ROUNDS_TO_FAIL } else { self.rounds };
         against_limit(self.estimate.map(|change| 1.0 + change), 1.0 + tolerance, rounds)
     }
 
@@ -130,10 +154,10 @@ impl Change {
     /// The smallest slowdown that would fail nine times in ten, had the run gone on to where it can fail.
     /// A few rounds say too little about their own noise for that.
     pub fn detectable(self, tolerance: f64) -> Option<f64> {
-        if self.rounds < FIRST_LOOK {
+        if self.rounds < FIRST_LOOK || self.estimate.value.is_none() {
             return None;
         }
-        let logs = self.estimate.map(f64::ln_1p);
+        let logs = self.by_spread.map(f64::ln_1p);
         let error = (logs.value? - logs.low?) / critical(self.risk.false_failure, self.rounds);
         let rounds = if self.paired { self.rounds.max(ROUNDS_TO_FAIL) } else { self.rounds };
         let reach = critical(self.risk.false_failure, rounds) + critical(0.1, rounds);
@@ -143,7 +167,7 @@ impl Change {
     /// About how many rounds would put the whole interval on the side where its value lies.
     pub fn rounds_to_settle(self, tolerance: f64) -> Option<usize> {
         const MOST: usize = 1_000;
-        let logs = self.estimate.map(f64::ln_1p);
+        let logs = self.by_spread.map(f64::ln_1p);
         let (value, limit) = (logs.value?, tolerance.ln_1p());
         let (bound, risk, fewest) = if value > limit {
             (logs.low?, self.risk.false_failure, ROUNDS_TO_FAIL)
@@ -159,6 +183,45 @@ impl Change {
             std::iter::successors(Some(first), |rounds| Some((rounds + 2).max(rounds * 6 / 5).next_multiple_of(2)));
         tried.find(|rounds| *rounds >= MOST || settles(rounds))
     }
+}
+
+/// `None` where the sides' luck has no known bound, or the rounds show it to be larger.
+fn with_luck(pair: Pair, subject: Subject, check: CheckName, rounds: &[paired::Round], risk: Risk) -> Option<Estimate> {
+    let CheckName { metric, statistic } = check;
+    if metric.unit() == Unit::Bytes {
+        return luck::change(rounds, statistic, luck::OF_MEMORY, Noise::NONE, risk);
+    }
+    if subject.is_route || !metric.is_time() || statistic.is_far() {
+        return None;
+    }
+    let cores: Option<Vec<SharedCores>> = pair.candidate.all_of(subject.name).map(|record| record.cores).collect();
+    let had_the_same_core = cores?.iter().all(|&cores| cores == SharedCores::Same);
+    let luck = if had_the_same_core { luck::ON_THE_SAME_CORE } else { luck::ON_FREE_CORES };
+    let noise = match metric {
+        // A request's gaps share its noise, so they are taken together.
+        Metric::Tbt => {
+            Noise::of(&Vec::from_iter(pair.rounds(subject, Metric::Tpot, Way::Matched).into_values()), statistic)
+        }
+        _ => Noise::of(rounds, statistic),
+    };
+    luck::change(rounds, statistic, luck, noise?, risk)
+}
+
+/// Each end by the rounds' own spread too, once there are enough of them for that end.
+fn narrower(by_spread: Estimate, with_luck: Estimate, rounds: usize) -> Estimate {
+    let mut estimate = with_luck;
+    if rounds >= FIRST_LOOK {
+        estimate.high = with_luck.high.into_iter().chain(by_spread.high).reduce(f64::min);
+    }
+    if rounds >= ROUNDS_TO_FAIL {
+        estimate.low = with_luck.low.into_iter().chain(by_spread.low).reduce(f64::max);
+    }
+    estimate
+}
+
+/// The middle of a few samples is still worth showing, and their slowest is no far percentile.
+fn too_few_to_bound(estimate: Estimate, check: CheckName) -> Option<f64> {
+    if check.statistic == Statistic::MEDIAN { estimate.value } else { None }
 }
 
 /// Student's quantile after so many rounds, of which two are spent on the mean and the load order.

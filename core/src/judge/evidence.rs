@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Verdict;
 use crate::metric::Unit;
 use crate::record::Length;
-use crate::stats::looks::ROUNDS_TO_FAIL;
+use crate::stats::looks::{FIRST_LOOK, ROUNDS_TO_FAIL};
 use crate::stats::{Estimate, GROSS_FACTOR};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +29,9 @@ pub struct Evidence {
     pub detectable: Option<f64>,
     pub rounds: usize,
     pub no_baseline: bool,
+    /// Rare requests could move it, and there have been few.
+    #[serde(skip)]
+    pub is_thin: bool,
     pub phase: Option<PhaseGrowth>,
     pub driver: Option<Driver>,
     pub blame: Option<Blame>,
@@ -62,6 +65,12 @@ impl Evidence {
         self.budget.is_some_and(|budget| budget.verdict == Verdict::Regression)
             || self.rate.is_some_and(|rate| rate.broken)
     }
+}
+
+/// Whether a run is too short to have met a slow or failed request that comes now and then.
+pub(super) fn is_thin(rounds: usize, requests: usize) -> bool {
+    const FEWEST_REQUESTS: usize = 24;
+    rounds < FIRST_LOOK && requests < FEWEST_REQUESTS
 }
 
 /// What an interval alone says: wholly over the limit fails, wholly under it passes.

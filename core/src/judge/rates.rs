@@ -1,6 +1,7 @@
 //! The checks that are not of a time: shares of requests, and requests a second.
 
 use super::change::Change;
+use super::evidence::is_thin;
 use super::{Advice, Budget, Case, Evidence, Figures, Finding, Rate, Trial, Verdict, against_limit, budget};
 use crate::metric::{Check, Metric, Unit};
 use crate::observations::{Observations, Subject, Way};
@@ -44,6 +45,7 @@ fn evidence(trial: &Trial, subject: Subject, check: &Check, rate: Rate) -> Evide
         rate: Some(rate),
         no_baseline: rate.baseline.is_none(),
         rounds: rounds(trial, subject),
+        is_thin: is_thin(rounds(trial, subject), trial.candidate.attempts(subject.name, Way::Straight).count()),
         ..Evidence::default()
     }
 }

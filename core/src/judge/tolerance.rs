@@ -90,7 +90,7 @@ fn too_few_stored(trial: &Trial, subject: Subject, change: Change) -> Option<Adv
 pub(super) fn advice(change: Change, tolerance: f64) -> Advice {
     let found = change.rounds;
     let needed = samples_needed(change.check.statistic);
-    if change.samples < needed {
+    if change.samples < needed && change.estimate.high.is_none() {
         return Advice::MoreSamples { needed, found: change.samples };
     }
     let would_pass = change.estimate.high.map(|high| (high * 100.0).ceil() / 100.0);

@@ -1,11 +1,12 @@
 //! Everything that a verdict rests on, and the order in which a check is examined.
 
 use super::change::Change;
+use super::evidence::is_thin;
 use super::{
     Case, Evidence, Figures, Finding, Refusal, budget, causes, clock, doubts, drift, lag, long_life, rates, refusal,
     tolerance, usage,
 };
-use crate::metric::{Check, CheckName, Unit};
+use crate::metric::{Check, CheckName, Statistic, Unit};
 use crate::observations::pairs::Pair;
 use crate::observations::{Failures, Observations, Runs, Subject, Way};
 use crate::plan::{Plan, Prompts};
@@ -103,7 +104,9 @@ impl<'a> Trial<'a> {
             figures.baseline_ms = Some(pair.baseline.absolute(subject, check.name, risk));
             figures.candidate_ms = Some(pair.candidate.absolute(subject, check.name, risk));
         }
+        let requests = self.candidate.attempts(subject.name, Way::Matched).count();
         let evidence = Evidence {
+            is_thin: check.name.statistic != Statistic::MEDIAN && is_thin(rounds, requests),
             figures,
             tolerance: check.tolerance,
             rounds,

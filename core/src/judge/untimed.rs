@@ -8,6 +8,7 @@ use crate::observations::pairs::Pair;
 use crate::observations::{Observations, Subject, Way};
 use crate::record::Record;
 use crate::stats::describe::{deviation, mean, statistic_of, student};
+use crate::stats::looks::FIRST_LOOK;
 
 /// Two builds of the same source differ by this factor.
 const LEAST_GROWTH_IN_TURNS: f64 = 1.02;
@@ -67,7 +68,7 @@ impl Growth {
     }
 }
 
-/// Whether the rounds agree that it grew. A single round has nothing to speak against it.
+/// Whether the rounds agree that it grew. A few rounds cannot speak against it.
 fn grows_steadily(pair: Pair, part: Subject, span: Span) -> bool {
     let mut differences = BTreeMap::<usize, Vec<f64>>::new();
     for (before, after) in pair.requests(part, Way::Straight) {
@@ -75,7 +76,7 @@ fn grows_steadily(pair: Pair, part: Subject, span: Span) -> bool {
         differences.entry(after.round).or_default().push(later - earlier);
     }
     let by_round: Vec<f64> = differences.values().map(|round| mean(round)).collect();
-    if by_round.len() < 2 {
+    if by_round.len() < FIRST_LOOK {
         return true;
     }
     let error = deviation(&by_round) / (by_round.len() as f64).sqrt();

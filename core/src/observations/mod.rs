@@ -96,7 +96,8 @@ impl<'a> Observations<'a> {
     /// The failed ones too.
     pub fn attempts(self, scenario: &str, way: Way) -> impl Iterator<Item = &'a Record> {
         let paced = way == Way::Matched && self.has_paced(scenario);
-        self.all_of(scenario).filter(move |record| record.paced == paced)
+        let is_whole_enough = move |record: &Record| way == Way::Matched || !record.partial;
+        self.all_of(scenario).filter(move |record| record.paced == paced && is_whole_enough(record))
     }
 
     pub fn requests(self, scenario: &str, way: Way) -> Vec<&'a Record> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Failures, Observations, Subject, Way};
 use crate::metric::{Metric, Unit};
 use crate::record::Record;
-use crate::stats::describe::sorted;
+use crate::stats::describe::{deviation, interquartile_mean, log_ms, sorted};
 use crate::stats::paired::Round;
 
 #[derive(Clone, Copy)]
@@ -54,7 +54,13 @@ impl<'a> Pair<'a> {
         }
         let failures = self.failures(subject, metric);
         let mut rounds = BTreeMap::<usize, Round>::new();
-        for (before, after) in self.requests(subject, way) {
+        let mut requests = self.requests(subject, way);
+        let is_first_token = metric == Metric::Ttft && way == Way::Matched;
+        // The first token is one turn, paced or not.
+        if is_first_token && self.candidate.has_paced(subject.name) {
+            requests.extend(self.requests(subject, Way::Straight));
+        }
+        for &(before, after) in &requests {
             // Later tokens are slower, so rates are compared over the tokens that both sides produced.
             let is_cut = metric.needs_two_tokens() && before.succeeded() && after.succeeded();
             let tokens = if is_cut { before.tokens().min(after.tokens()) } else { usize::MAX };
@@ -67,6 +73,9 @@ impl<'a> Pair<'a> {
                 round.candidate.push(later);
                 round.candidate_first = after.loaded_first;
             }
+        }
+        if is_first_token {
+            add_first_tokens(&mut rounds, &requests);
         }
         rounds
     }
@@ -88,6 +97,36 @@ impl<'a> Pair<'a> {
             rounds.insert(number, Round { baseline, candidate, candidate_first: order.get(&number).copied() });
         }
         rounds
+    }
+}
+
+/// Adds the requests of one token, unless they tell another story than the whole ones: a cost that follows a
+/// long answer, or that a cache spares a repeated prompt, must not drown among them.
+fn add_first_tokens(rounds: &mut BTreeMap<usize, Round>, requests: &[(&Record, &Record)]) {
+    const LEAST_DISAGREEMENT: f64 = 0.02;
+    const STANDARD_ERRORS: f64 = 2.0;
+    let mut samples = Vec::new();
+    for (before, after) in requests {
+        samples.extend(
+            matched(before.first_tokens_ms.clone(), after.first_tokens_ms.clone()).map(|times| (after.round, times)),
+        );
+    }
+    let log_ratio = |(before, after): (f64, f64)| log_ms(after) - log_ms(before);
+    let short: Vec<f64> = samples.iter().map(|&(_, times)| log_ratio(times)).collect();
+    let whole = rounds.values().flat_map(|round| round.baseline.iter().copied().zip(round.candidate.iter().copied()));
+    let whole: Vec<f64> = whole.map(log_ratio).collect();
+    if short.len() < 2 || whole.is_empty() {
+        return;
+    }
+    let error = deviation(&short) * (1.0 / whole.len() as f64 + 1.0 / short.len() as f64).sqrt();
+    if (interquartile_mean(&whole) - interquartile_mean(&short)).abs() > LEAST_DISAGREEMENT.max(STANDARD_ERRORS * error)
+    {
+        return;
+    }
+    for (number, (before, after)) in samples {
+        let Some(round) = rounds.get_mut(&number) else { continue };
+        round.baseline.push(before);
+        round.candidate.push(after);
     }
 }
 

@@ -62,6 +62,15 @@ pub struct Record {
     /// Whether this side's process was started before the other's in this round.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loaded_first: Option<bool>,
+    /// Set where the sides ran beside each other and took turns, one request at a time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cores: Option<SharedCores>,
+    /// The TTFT of further requests of this prompt for one token, which are for comparing only.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub first_tokens_ms: Vec<f64>,
+    /// Its round had only some of the prompt lengths, so it is fit for comparing but not for absolute figures.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
     /// Measured in token turns, so fit for comparing but not for absolute figures.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub paced: bool,
@@ -113,6 +122,14 @@ pub struct Record {
     pub finish_reason: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SharedCores {
+    /// All sides were held to one and the same.
+    Same,
+    Free,
 }
 
 fn ok() -> String {
@@ -237,7 +254,8 @@ impl Record {
         let gaps_ms = self.gaps_ms.iter().map(|gap| gap * factor).collect();
         // Time that was claimed and never passed grows with the claim, and real untimed work does not.
         let untimed_ms = self.untimed_ms.map(|time| if time < 0.0 { time * factor } else { time });
-        Self { ttft_ms, tpot_ms, total_ms, queue_ms, gaps_ms, untimed_ms, ..self.clone() }
+        let first_tokens_ms = self.first_tokens_ms.iter().map(|time| time * factor).collect();
+        Self { ttft_ms, tpot_ms, total_ms, queue_ms, gaps_ms, untimed_ms, first_tokens_ms, ..self.clone() }
     }
 
     /// This request as if the gate had sent it on time.
@@ -251,7 +269,7 @@ impl Record {
         let times = [self.ttft_ms, self.tpot_ms, self.total_ms];
         let mut judged: Vec<&f64> = self.queue_ms.iter().chain(&self.send_lag_ms).collect();
         if self.succeeded() {
-            judged.extend(times.iter().flatten().chain(&self.gaps_ms));
+            judged.extend(times.iter().flatten().chain(&self.gaps_ms).chain(&self.first_tokens_ms));
         }
         // The upper end, some eleven days, keeps sums and histograms far from overflow.
         let impossible = judged.into_iter().find(|time| !(0.0..=1e9).contains(*time));

@@ -25,7 +25,11 @@ pub fn measured(rounds: &[Vec<f64>], statistic: Statistic, risk: Risk) -> Estima
         estimate.high = estimate.high.zip(high).map(|(bound, rank)| bound.max(pool[rank]));
     }
     if pool.len() < samples_needed(statistic) {
-        (estimate.value, estimate.high) = (None, None);
+        estimate.high = None;
+        // The middle of a few is still a fair figure, and their slowest is no far percentile.
+        if statistic != Statistic::MEDIAN {
+            estimate.value = None;
+        }
     }
     estimate
 }

@@ -5,6 +5,7 @@ pub mod describe;
 pub mod exceedance;
 pub mod histogram;
 pub mod looks;
+pub mod luck;
 pub mod paired;
 pub mod share;
 pub mod unpaired;
