@@ -1,6 +1,6 @@
 //! What each scenario sends in a round.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use latency_gate_core::metric::{Check, Metric};
 use latency_gate_core::plan::{Plan, Requests};
@@ -18,11 +18,36 @@ pub struct Job {
     /// Token turns run every request straight through as well, and not just one of each shape.
     pub all_straight: bool,
     pub checks: Vec<Check>,
+    pub portion: Portion,
+}
+
+/// How much of a job one round holds. The default is each block whole.
+#[derive(Clone, Default)]
+pub struct Portion {
+    /// `None` for all.
+    pub shapes: Option<BTreeSet<usize>>,
+    /// Only the first request of each shape.
+    pub is_one_pass: bool,
+    /// No request runs straight through beside the token turns.
+    pub is_paced_only: bool,
+    /// Passes over the shapes for one token each.
+    pub first_token_passes: usize,
 }
 
 impl Job {
     pub fn unchecked(scenario: &str, workload: Workload) -> Self {
-        Self { scenario: scenario.into(), workload, all_straight: false, checks: Vec::new() }
+        Self {
+            scenario: scenario.into(),
+            workload,
+            all_straight: false,
+            checks: Vec::new(),
+            portion: Portion::default(),
+        }
+    }
+
+    /// Whether this round has the shape of the request with that number.
+    pub fn has_shape_of(&self, request: usize) -> bool {
+        self.portion.shapes.as_ref().is_none_or(|shapes| shapes.contains(&(request % self.workload.shapes)))
     }
 
     pub fn checks(&self, metric: Metric) -> bool {
@@ -61,7 +86,10 @@ pub fn jobs(plan: &Plan, workloads: &BTreeMap<String, Workload>, sides: &[&Side]
             };
             let checks = plan.scenario(scenario).map(|found| found.checks.clone()).unwrap_or_default();
             let all_straight = checks.iter().any(needs_many_straight);
-            jobs.insert(scenario, Job { scenario: scenario.clone(), workload, all_straight, checks });
+            jobs.insert(
+                scenario,
+                Job { scenario: scenario.clone(), workload, all_straight, checks, portion: Portion::default() },
+            );
         }
     }
     Ok(jobs.into_values().collect())

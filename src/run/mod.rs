@@ -38,6 +38,7 @@ use crate::machine::{Cores, Facts, Host};
 
 /// A machine that is always disturbed must still reach a verdict.
 const MOST_REDONE: usize = 5;
+const CHEAP_ROUND: Duration = Duration::from_secs(5);
 
 type BySide = Vec<Vec<Record>>;
 
@@ -145,6 +146,7 @@ impl<'a> Run<'a> {
             if self.must_redo(during.or(before.disturbance_until(&host.reading()?))) {
                 continue;
             }
+            self.lineups.iter_mut().for_each(|lineup| lineup.keep_round(&records));
             self.records.iter_mut().zip(records).for_each(|(all, new)| all.extend(new));
             if needs_probe && settings.probe && !self.is_remote() {
                 self.probes.extend(host.probe(self.conditions.cores().as_ref()));
@@ -159,7 +161,7 @@ impl<'a> Run<'a> {
     fn attempt(&mut self, demand: &Demand) -> Result<Option<(BySide, Option<Disturbance>)>> {
         let (mut records, mut disturbance) = (vec![Vec::new(); self.sides.len()], None);
         for place in 0..self.lineups.len() {
-            match self.lineups[place].round(self.rounds, demand, &mut records) {
+            match self.lineups[place].round(self.rounds, demand, &self.records[self.sides.len() - 1], &mut records) {
                 Ok(found) => disturbance = disturbance.or(found),
                 Err(setback) => return self.overcome(place, setback).map(|()| None),
             }
@@ -232,6 +234,8 @@ impl<'a> Run<'a> {
             Room::OutOfRequests
         } else if self.elapsed() + self.time_for(2) > self.conditions.settings.time_limit {
             Room::OutOfTime
+        } else if self.last_round < CHEAP_ROUND {
+            Room::Ample
         } else {
             Room::Enough
         }

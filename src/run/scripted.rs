@@ -27,6 +27,8 @@ use crate::workload::Request;
 /// Its clock moves by the time of each request that is played.
 pub struct ScriptedHost {
     pub world: Rc<World>,
+    /// For recordings, which hold no further requests of one token.
+    pub plays_only_the_workload: bool,
     epoch: Instant,
 }
 
@@ -34,6 +36,8 @@ pub struct ScriptedHost {
 pub struct World {
     elapsed: Cell<Duration>,
     pub thermal_events: Cell<u64>,
+    /// Sides that start together take it once.
+    pub load_time: Cell<Duration>,
     /// The name of the side that played each measured request.
     pub log: RefCell<String>,
 }
@@ -56,7 +60,7 @@ impl Cue<'_> {
 
 impl ScriptedHost {
     pub fn new() -> Self {
-        Self { world: Rc::default(), epoch: Instant::now() }
+        Self { world: Rc::default(), plays_only_the_workload: false, epoch: Instant::now() }
     }
 
     /// A side whose every target plays `script`.
@@ -71,7 +75,10 @@ impl ScriptedHost {
     }
 
     pub fn open<'a>(&'a self, plan: &'a Plan, sides: &[&'a Side]) -> Run<'a> {
-        let jobs = job::jobs(plan, &job::workloads(plan, 0).unwrap(), sides, 0).unwrap();
+        let mut jobs = job::jobs(plan, &job::workloads(plan, 0).unwrap(), sides, 0).unwrap();
+        if self.plays_only_the_workload {
+            jobs.iter_mut().for_each(|job| job.checks.clear());
+        }
         Run::open(sides, jobs, Conditions::new(&plan.measure, self, |_| {})).unwrap()
     }
 }
@@ -134,7 +141,8 @@ impl Target for Rc<Script> {
         let ready =
             Ready { protocol: protocol::VERSION, load_ms: 1.0, device: "cpu".into(), dtype: None, can_pace: false };
         let life = Life { script: Rc::clone(self), number: Cell::new(None), requests: Cell::new(0) };
-        Ok(Box::new(Player { ready, life: Rc::new(life) }))
+        let loaded = self.world.elapsed.get() + self.world.load_time.get();
+        Ok(Box::new(Player { ready, life: Rc::new(life), loaded }))
     }
 
     fn form(&self) -> Form {
@@ -169,10 +177,13 @@ impl Life {
 struct Player {
     ready: Ready,
     life: Rc<Life>,
+    loaded: Duration,
 }
 
 impl Starting for Player {
     fn finish(self: Box<Self>) -> Result<Box<dyn Running>> {
+        let elapsed = &self.life.script.world.elapsed;
+        elapsed.set(elapsed.get().max(self.loaded));
         Ok(self)
     }
 }
@@ -194,8 +205,9 @@ impl Running for Player {
         }))
     }
 
-    fn warm(&mut self, _: &Request, _: usize) -> Result<Record> {
-        Ok(sample_record(1.0, &[]))
+    /// It takes the times of a 1B model on a GPU, and leaves the script alone.
+    fn warm(&mut self, request: &Request, _: usize) -> Result<Record> {
+        Ok(Cue { life: 0, number: 0, request }.answer(11.0, 8.7))
     }
 
     fn pause(&self) {}

@@ -1,7 +1,9 @@
 //! How started targets alternate. Whoever does not have the turn is stopped.
 
-use latency_gate_core::record::Record;
+use latency_gate_core::metric::Metric;
+use latency_gate_core::record::{Record, SharedCores};
 
+use super::job::Portion;
 use super::{Job, load};
 use crate::error::Result;
 use crate::machine::Tree;
@@ -18,6 +20,8 @@ pub struct Process {
     /// `None` for a service that the gate does not start.
     pub number: Option<usize>,
     pub loaded_first: Option<bool>,
+    /// `None` where it runs alone.
+    pub cores: Option<SharedCores>,
 }
 
 /// How long a turn is.
@@ -45,6 +49,7 @@ impl Process {
             process: self.number,
             block: Some(place.block),
             loaded_first: self.loaded_first,
+            partial: job.portion.shapes.is_some(),
             ..record
         });
     }
@@ -65,11 +70,43 @@ pub fn take(processes: &mut [Process], job: &Job, pace: Pace, records: &mut [Vec
             by_load(processes, job, place, records)?;
             continue;
         }
-        for index in 0..paced + straight {
+        let end = match job.portion {
+            Portion { is_one_pass: true, .. } => job.workload.shapes,
+            Portion { is_paced_only: true, .. } if paced > 0 => paced,
+            _ => paced + straight,
+        };
+        for index in (0..end).filter(|&index| job.has_shape_of(index)) {
             alternate(processes, job, place(index), index < paced, records)?;
         }
     }
+    time_first_tokens(processes, job, records)
+}
+
+/// Adds each time to the record of the round's first request of that shape.
+fn time_first_tokens(processes: &mut [Process], job: &Job, records: &mut [Vec<Record>]) -> Result<()> {
+    let (is_shared, shapes) = (processes.len() > 1, job.workload.shapes);
+    for index in (0..job.portion.first_token_passes * shapes).filter(|&index| job.has_shape_of(index)) {
+        let request = job.workload.request(index).cut_to(1);
+        for process in in_turn(processes, job, index) {
+            let ttft_ms = process.running.ask(&request, job.workload.batch_size)?.value(Metric::Ttft);
+            if is_shared {
+                process.running.pause();
+            }
+            let is_first = |record: &&mut Record| record.scenario == job.scenario && record.request == index % shapes;
+            if let Some(first) = records[process.side].iter_mut().find(is_first) {
+                first.first_tokens_ms.extend(ttft_ms);
+            }
+        }
+    }
     Ok(())
+}
+
+fn in_turn<'a>(processes: &'a mut [Process], job: &Job, request: usize) -> Vec<&'a mut Process> {
+    let mut order: Vec<&mut Process> = processes.iter_mut().collect();
+    if job.workload.last_side_leads(request) {
+        order.reverse();
+    }
+    order
 }
 
 fn by_load(
@@ -100,10 +137,7 @@ fn alternate(
 ) -> Result<()> {
     let is_shared = processes.len() > 1;
     let (request, batch_size) = (job.workload.request(place.request), job.workload.batch_size);
-    let mut unfinished: Vec<&mut Process> = processes.iter_mut().collect();
-    if job.workload.last_side_leads(place.request) {
-        unfinished.reverse();
-    }
+    let mut unfinished = in_turn(processes, job, place.request);
     while !unfinished.is_empty() {
         for process in std::mem::take(&mut unfinished) {
             let answer = if paced {
@@ -115,7 +149,7 @@ fn alternate(
                 process.running.pause();
             }
             match answer {
-                Some(record) => process.keep(job, place, Record { paced, ..record }, records),
+                Some(record) => process.keep(job, place, Record { paced, cores: process.cores, ..record }, records),
                 None => unfinished.push(process),
             }
         }

@@ -37,9 +37,10 @@ pub struct Cost {
 /// One request of each shape. Gives each job's cost.
 pub fn pass(running: &mut dyn Running, form: Form, jobs: &[Job], extent: Extent) -> Result<Vec<Cost>> {
     let mut costs = Vec::new();
-    for Job { workload, .. } in jobs {
-        let mut cost = Cost::default();
-        for request in workload.requests.iter().take(shapes(form, workload)) {
+    for job in jobs {
+        let (workload, mut cost) = (&job.workload, Cost::default());
+        let wanted = (0..shapes(form, workload)).filter(|&shape| job.has_shape_of(shape));
+        for request in wanted.filter_map(|shape| workload.requests.get(shape)) {
             let request = match extent {
                 Extent::Whole => request.clone(),
                 Extent::Opening => request.cut_to(OPENING_TOKENS),

@@ -141,6 +141,11 @@ impl Workload {
         next
     }
 
+    /// Whether each request is to be sent only once.
+    pub fn is_dealt(&self) -> bool {
+        self.hands.is_some()
+    }
+
     pub fn count_in(&self, round: usize) -> usize {
         self.hands.map_or(self.requests.len() * self.blocks, |hands| {
             self.requests.iter().skip(round % hands).step_by(hands).len()

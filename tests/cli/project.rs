@@ -27,6 +27,11 @@ scenarios:
       tpot.p50: { tolerance: 5% }
 ";
 
+/// For tests of intervals and rounds, which depend on whether the sides share a core.
+pub fn on_one_core() -> String {
+    CONFIG.replace("probe: false", "probe: false, cores: 1")
+}
+
 pub const ROUTE: &str = "\
 routes:
   answer:

@@ -1,6 +1,6 @@
 //! How the two sides alternate, read from the workers' own log.
 
-use crate::project::{CONFIG, Project};
+use crate::project::{CONFIG, Project, on_one_core};
 
 /// The baseline's worker calls itself `a`, and the candidate's `b`.
 fn named_sides(config: &str, both: &str, candidate: &str) -> Project {
@@ -56,7 +56,7 @@ fn sides_that_do_not_fit_together_run_one_at_a_time_in_abba_order() {
     // They were first tried together.
     lives.drain(..4);
     assert!(lives.chunks(2).all(|life| life[0].starts_with("start") && life[1].starts_with("end")), "{lives:?}");
-    assert!(sides_of(&lives, "start").starts_with("abbaabba"));
+    assert!(sides_of(&lives, "start").starts_with("abba"));
 }
 
 #[test]
@@ -97,19 +97,19 @@ fn both_sides_get_the_same_core_and_the_waiting_one_is_stopped() {
 #[test]
 fn a_decided_scenario_stops_using_time() {
     let slow = "  stalls: { target: engine, prompts: { tokens: [8] }, output_tokens: 9, checks: { tbt.tail: { tolerance: 10% } } }\n";
-    let run = Project::blessed(&format!("{CONFIG}{slow}")).json("check").verdict("pass");
+    let run = Project::blessed(&(on_one_core() + slow)).json("check").verdict("pass");
     let rounds = |name: &str| run.report()["scenarios"][name]["candidate"]["rounds"].as_u64();
-    assert_eq!((rounds("chat"), rounds("stalls")), (Some(6), Some(16)));
+    assert_eq!((rounds("chat"), rounds("stalls")), (Some(2), Some(16)));
 }
 
 #[test]
 fn out_of_time_the_gate_says_what_would_settle_a_check_and_still_fails_a_slowdown() {
     let project = Project::with(&format!(
         "{}      tbt.tail: {{ tolerance: 50% }}\n",
-        CONFIG.replace("probe: false", "probe: false, time_limit: 1us")
+        on_one_core().replace("probe: false", "probe: false, time_limit: 1us")
     ));
     project.gate("bless").exits(0).says("`measure.time_limit` allows 0");
     project.gate("check").exits(0).says("Inconclusive").says("it needs 500 samples and has 12");
     project.set("GAP=11");
-    assert_eq!(project.json("check").verdict("regression").check("chat", "tpot.p50")["rounds"], 10);
+    assert_eq!(project.json("check").verdict("regression").check("chat", "tpot.p50")["rounds"], 4);
 }

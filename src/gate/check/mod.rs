@@ -68,6 +68,8 @@ fn check_under(mut terms: Terms, gate: &Gate, options: &Options, candidate: &Sid
     };
 
     let looks = Looks::up_to(plan.measure.max_rounds);
+    // Stored numbers are of whole runs, and a few rounds are not comparable with those.
+    let looks = if replayed.is_some() && !plan.fail_on_drift { looks.early() } else { looks };
     // Routes wait for the merge.
     let is_ours = |subject: &&str| gate.shard.is_none() || plan.scenario(subject).is_some() && gate.runs(subject);
     let question = Question {

@@ -137,13 +137,16 @@ pub fn decide<const N: usize>(run: &mut Run, questions: [&Question; N], minimum:
 }
 
 fn demand(run: &Run, inquiries: &[Inquiry], owed: &BTreeSet<&str>) -> Demand {
-    let mut needs: BTreeMap<String, Need> = owed.iter().map(|&scenario| (scenario.into(), Need::default())).collect();
+    let mut needs: BTreeMap<String, Need> = owed.iter().map(|&scenario| (scenario.into(), Need::whole())).collect();
     for inquiry in inquiries.iter().filter(|inquiry| !inquiry.sequence.is_over()) {
         let Some(cases) = inquiry.sequence.open_cases() else { return Demand::Everything };
         for case in cases {
             let subject = BTreeSet::from([case.subject.as_str()]);
             let scenarios: BTreeSet<&str> = run.sides.iter().flat_map(|side| side.scenarios_in(&subject)).collect();
-            scenarios.into_iter().for_each(|scenario| needs.entry(scenario.into()).or_default().add(case));
+            for scenario in scenarios {
+                let need = needs.entry(scenario.into()).or_default();
+                if scenario == case.subject { need.add(case) } else { need.add_route(case) }
+            }
         }
     }
     Demand::Only(needs)

@@ -3,6 +3,7 @@
 //! The tests run a few hundred reports each. `SIMULATED_REPORTS=2000` gives the figures in `docs/verdict.md`.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use latency_gate_core::judge::{Case, Verdict};
 use latency_gate_core::plan::Plan;
@@ -11,9 +12,9 @@ use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::tests::check;
+use super::tests::{check, check_on};
 use crate::record::jsonl;
-use crate::run::scripted::{self, Cue};
+use crate::run::scripted::{self, Cue, ScriptedHost};
 
 const ROUNDS: usize = 40;
 const REQUESTS: usize = 4;
@@ -40,7 +41,9 @@ fn every_kind_of_check() -> Plan {
 /// Plays each side's records to the real run loop.
 fn decide(plan: &Plan, run: Run) -> Verdict {
     let [baseline, candidate] = run.map(|records| move |cue: Cue| records[cue.life * REQUESTS + cue.number].clone());
-    Verdict::worst(check(plan, baseline, candidate).iter().map(Case::verdict))
+    let mut host = ScriptedHost::new();
+    host.plays_only_the_workload = true;
+    Verdict::worst(check_on(&host, plan, baseline, candidate).0.iter().map(Case::verdict))
 }
 
 #[derive(Debug)]
@@ -50,9 +53,12 @@ struct Rates {
 }
 
 fn rates(name: &str, plan: &Plan, mut run: impl FnMut(&mut ChaCha8Rng) -> Run) -> Rates {
+    count(name, |random| decide(plan, run(random)))
+}
+
+fn count(name: &str, mut verdict: impl FnMut(&mut ChaCha8Rng) -> Verdict) -> Rates {
     let reports: u64 = std::env::var("SIMULATED_REPORTS").map_or(400, |count| count.parse().unwrap());
-    let verdicts: Vec<Verdict> =
-        (0..reports).map(|seed| decide(plan, run(&mut ChaCha8Rng::seed_from_u64(seed)))).collect();
+    let verdicts: Vec<Verdict> = (0..reports).map(|seed| verdict(&mut ChaCha8Rng::seed_from_u64(seed))).collect();
     let share = |verdict| verdicts.iter().filter(|&&found| found == verdict).count() as f64 / reports as f64;
     let rates = Rates { failed: share(Verdict::Regression), passed: share(Verdict::Pass) };
     println!("{name}: of {reports}, {:.2}% failed and {:.2}% passed", rates.failed * 100.0, rates.passed * 100.0);
@@ -114,14 +120,15 @@ impl Noise {
     }
 }
 
+fn read(fixture: &str) -> Vec<Record> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/{fixture}.jsonl"));
+    jsonl::parse(&std::fs::read_to_string(path).unwrap()).unwrap()
+}
+
 /// Draws rounds of a recording of unchanged code without replacement, with either side as the baseline.
 /// The side that was loaded first goes where the run loop loads first.
 fn recording(name: &str) -> impl Fn(&mut ChaCha8Rng) -> Run {
-    let read = |side| {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/recordings/{name}-{side}.jsonl"));
-        jsonl::parse(&std::fs::read_to_string(path).unwrap()).unwrap()
-    };
-    let sides = ["a", "b"].map(read);
+    let sides = ["a", "b"].map(|side| read(&format!("recordings/{name}-{side}")));
     move |random| {
         let rounds = sides.each_ref().map(record::by_round);
         let mut order: Vec<usize> = rounds[0].keys().copied().collect();
@@ -142,9 +149,82 @@ fn slowed([baseline, candidate]: Run, slowdown: f64) -> Run {
     [baseline, candidate.iter().map(|record| record.scaled(1.0 + slowdown)).collect()]
 }
 
+/// The allowance for luck is then at its smallest.
+fn on_one_core(mut plan: Plan) -> Plan {
+    plan.measure.cores = Some(1);
+    plan
+}
+
 fn assert_few_false_failures(name: &str, run: impl Fn(&mut ChaCha8Rng) -> Run) {
-    let found = rates(&format!("at the tolerance, {name}"), &every_kind_of_check(), |random| slowed(run(random), 0.05));
+    let plan = if name.starts_with("free-cores") { every_kind_of_check() } else { on_one_core(every_kind_of_check()) };
+    let found = rates(&format!("at the tolerance, {name}"), &plan, |random| slowed(run(random), 0.05));
     assert!(found.failed <= 0.01 && found.passed <= 0.05, "{found:?}");
+}
+
+/// A lone check spends the whole risk, and can be decided at the earliest looks.
+#[test]
+fn one_median_holds_its_error_rates_with_any_luck_up_to_free_cores() {
+    let on_free_cores = plan("tpot.p50: { tolerance: 5% }", "");
+    let on_one = on_one_core(on_free_cores.clone());
+    // A pair's luck is 1.4 times a process's.
+    for (plan, cores, process, token) in [
+        (&on_one, "one core", 0.006, 0.04),
+        (&on_one, "one core", 0.006, 0.3),
+        (&on_one, "one core", 0.01, 0.02),
+        (&on_free_cores, "free cores", 0.03, 0.04),
+    ] {
+        let name = format!("one median at the tolerance, {cores}, luck {process}, noise {token}");
+        let found =
+            rates(&name, plan, |random| slowed(Noise { process, token, load_order: 0.003, ..PLAIN }.run(random), 0.05));
+        assert!(found.failed <= 0.01 && found.passed <= 0.05, "{found:?}");
+    }
+}
+
+/// Answers each request with a recorded one, the same moment on both sides, and gives each process its luck.
+fn h200(name: &str) -> impl Fn(&Plan, f64, &mut ChaCha8Rng) -> Verdict {
+    let sides = ["a", "b"].map(|side| Rc::new(read(&format!("h200/{name}-{side}"))));
+    move |plan, slowdown, random| {
+        let (seed, is_unchanged): (u64, bool) = (random.random(), !name.contains("casts"));
+        let play = |side: usize, factor: f64| {
+            let sides = sides.clone();
+            move |cue: Cue| {
+                let random =
+                    |key: usize| ChaCha8Rng::seed_from_u64(seed.wrapping_add((cue.life * 10_000 + key) as u64));
+                let luck = 0.0035 * normal(&mut random(9_000 + side));
+                let mut moment = random(cue.number);
+                // A recording of unchanged code has a small change of its own, which swapping takes out.
+                let records = &sides[side ^ usize::from(is_unchanged && moment.random())];
+                records[moment.random_range(0..records.len())]
+                    .cut_to(cue.request.output_tokens)
+                    .scaled(factor * luck.exp())
+            }
+        };
+        Verdict::worst(check(plan, play(0, 1.0), play(1, 1.0 + slowdown)).iter().map(Case::verdict))
+    }
+}
+
+fn h200_plan(checks: &str) -> Plan {
+    let chat = format!("target: engine, prompts: {{ tokens: [128] }}, output_tokens: 24, checks: {{ {checks} }}");
+    scripted::plan(&format!("measure: {{ cores: 1 }}\nscenarios: {{ chat: {{ {chat} }} }}"))
+}
+
+#[test]
+fn the_h200s_recordings_raise_few_false_failures() {
+    let plan = h200_plan("ttft.p50: { tolerance: 5% }, tpot.p50: { tolerance: 5% }");
+    for name in ["candle-1b-token-turns", "candle-1b-request-turns", "graph-1b-request-turns"] {
+        let run = h200(name);
+        let found = count(&format!("at the tolerance, H200, {name}"), |random| run(&plan, 0.05, random));
+        assert!(found.failed <= 0.01 && found.passed <= 0.05, "{found:?}");
+    }
+}
+
+#[test]
+fn on_the_h200_unchanged_code_passes_and_the_recorded_casts_fail() {
+    let (unchanged, casts) = (h200("candle-1b-token-turns"), h200("candle-1b-casts-token-turns"));
+    let plan = h200_plan("ttft.p50: { tolerance: 10% }, tpot.p50: { tolerance: 5% }");
+    assert!(count("H200, unchanged", |random| unchanged(&plan, 0.0, random)).passed >= 0.95);
+    let plan = h200_plan("tpot.p50: { tolerance: 2% }");
+    assert!(count("H200, +4.2% at 2%", |random| casts(&plan, 0.0, random)).failed >= 0.9);
 }
 
 #[test]
@@ -179,7 +259,7 @@ fn recordings_raise_few_false_failures() {
 #[test]
 fn on_recorded_token_turns_unchanged_code_passes_and_real_slowdowns_fail() {
     let run = recording("same-core-token-turns");
-    let at = |tolerance: &str| plan(&format!("tpot.p50: {{ tolerance: {tolerance} }}"), "");
+    let at = |tolerance: &str| on_one_core(plan(&format!("tpot.p50: {{ tolerance: {tolerance} }}"), ""));
     assert!(rates("unchanged at 5%", &at("5%"), &run).passed >= 0.9);
     assert!(rates("+10% at 5%", &at("5%"), |random| slowed(run(random), 0.1)).failed >= 0.95);
     assert!(rates("+4% at 2%", &at("2%"), |random| slowed(run(random), 0.04)).failed >= 0.9);

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use latency_gate_core::judge::Verdict;
 use latency_gate_core::metric::Metric;
 use latency_gate_core::record::Record;
@@ -8,6 +10,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::*;
+use crate::machine::Host;
 use crate::run::scripted::{Cue, ScriptedHost, plan};
 
 fn question<'a>(plan: &'a Plan, looks: &'a Looks, [baseline, candidate]: [usize; 2]) -> Question<'a> {
@@ -30,11 +33,21 @@ pub fn check(
     baseline: impl Fn(Cue) -> Record + 'static,
     candidate: impl Fn(Cue) -> Record + 'static,
 ) -> Vec<Case> {
-    let (host, looks) = (ScriptedHost::new(), Looks::up_to(plan.measure.max_rounds));
+    check_on(&ScriptedHost::new(), plan, baseline, candidate).0
+}
+
+/// The cases, and the candidate's records.
+pub fn check_on(
+    host: &ScriptedHost,
+    plan: &Plan,
+    baseline: impl Fn(Cue) -> Record + 'static,
+    candidate: impl Fn(Cue) -> Record + 'static,
+) -> (Vec<Case>, Vec<Record>) {
+    let looks = Looks::up_to(plan.measure.max_rounds).early();
     let sides = [host.side('a', plan, baseline), host.side('b', plan, candidate)];
     let mut run = host.open(plan, &sides.each_ref());
     let [cases] = decide(&mut run, [&question(plan, &looks, [0, 1])], &Minimum::default()).unwrap();
-    cases
+    (cases, run.candidate().records.to_vec())
 }
 
 /// About 20 ms a prompt token and 30 ms an output token, times `factor`, with 10% of noise.
@@ -118,7 +131,60 @@ fn one_run_of_three_sides_answers_two_questions() {
     let answers = decide(&mut run, questions.each_ref(), &Minimum::default()).unwrap();
     assert_eq!(
         answers.map(|cases| (cases[0].verdict(), cases[0].evidence.rounds)),
-        [(Verdict::Regression, 10), (Verdict::Pass, 6)]
+        [(Verdict::Regression, 6), (Verdict::Pass, 6)]
     );
-    assert_eq!(run.rounds, 10);
+    assert_eq!(run.rounds, 6);
+}
+
+/// About 1% of noise on each request.
+fn steady(factor: impl Fn(&Cue) -> f64, seed: u64) -> impl Fn(Cue) -> Record {
+    move |cue| {
+        let mut random = ChaCha8Rng::seed_from_u64(seed ^ (cue.life * 10_000 + cue.number) as u64);
+        cue.answer(11.0, 8.7).scaled(factor(&cue) * random.random_range(1.0..1.03))
+    }
+}
+
+fn on_one_core(prompts: &str, checks: &str) -> Plan {
+    let chat = format!("target: engine, prompts: {{ tokens: [{prompts}] }}, output_tokens: 24, checks: {{ {checks} }}");
+    plan(&format!("measure: {{ cores: 1 }}\nscenarios: {{ chat: {{ {chat} }} }}"))
+}
+
+#[test]
+fn a_dear_start_serves_many_blocks_and_is_decided_within_four_load_times() {
+    let plan = on_one_core("128", "ttft.p50: { tolerance: 5% }, tpot.p50: { tolerance: 5% }");
+    for (factor, verdict) in [(1.0, Verdict::Pass), (1.15, Verdict::Regression)] {
+        let host = ScriptedHost::new();
+        host.world.load_time.set(Duration::from_secs(60));
+        let start = host.now();
+        let (cases, records) = check_on(&host, &plan, steady(|_| 1.0, 1), steady(move |_| factor, 2));
+        assert_eq!(Verdict::worst(cases.iter().map(Case::verdict)), verdict);
+        assert!(host.now() - start < Duration::from_secs(240) && records.iter().any(|record| record.block > Some(3)));
+    }
+}
+
+#[test]
+fn later_rounds_hold_only_the_undecided_prompt_length() {
+    let near_the_limit = steady(|cue| if cue.request.size() == 16 { 1.035 } else { 1.0 }, 2);
+    let plan = on_one_core("16, 2048", "tpot.p50: { tolerance: 5% }");
+    let (cases, records) = check_on(&ScriptedHost::new(), &plan, steady(|_| 1.0, 1), near_the_limit);
+    assert_eq!((cases[0].verdict(), cases[0].evidence.lengths.len()), (Verdict::Pass, 2));
+    let partial: Vec<&Record> = records.iter().filter(|record| record.partial).collect();
+    assert!(!partial.is_empty() && partial.iter().all(|record| record.input_tokens == Some(16)));
+}
+
+#[test]
+fn an_open_ttft_gets_requests_of_one_token_in_place_of_whole_ones() {
+    let plan = on_one_core("128", "ttft.p50: { tolerance: 5% }");
+    let (cases, records) = check_on(&ScriptedHost::new(), &plan, steady(|_| 1.0, 1), steady(|_| 1.035, 2));
+    assert_eq!(cases[0].verdict(), Verdict::Pass);
+    let third_round: Vec<usize> =
+        records.iter().filter(|record| record.round == 2).map(|record| record.first_tokens_ms.len()).collect();
+    assert_eq!(third_round, [32]);
+}
+
+#[test]
+fn a_cost_that_only_whole_requests_have_does_not_drown_among_those_of_one_token() {
+    let plan = on_one_core("128", "ttft.p50: { tolerance: 10% }");
+    let candidate = steady(|cue| if cue.request.output_tokens > 1 { 1.3 } else { 1.0 }, 2);
+    assert_eq!(check(&plan, steady(|_| 1.0, 1), candidate)[0].verdict(), Verdict::Regression);
 }

@@ -1,5 +1,6 @@
 //! The targets, one from each side, that serve the same scenarios and take turns.
 
+mod portion;
 mod start;
 mod terms;
 mod usage;
@@ -8,12 +9,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use latency_gate_core::batching;
-use latency_gate_core::demand::Demand;
+use latency_gate_core::demand::{Demand, Need};
 use latency_gate_core::describe::{Sides, TargetFacts, WorkerFacts};
 use latency_gate_core::note::{Disturbance, Note, Switch};
 use latency_gate_core::plan::Turns;
 use latency_gate_core::record::Record;
-use latency_gate_core::record::usage::Usage;
 use latency_gate_core::stats::describe::median;
 pub use start::devices_differ;
 
@@ -61,6 +61,15 @@ impl Member<'_> {
         let facts = self.facts.clone()?;
         Some(WorkerFacts { load_ms: median(&self.loads_ms), ..facts })
     }
+}
+
+/// What one round is to hold.
+struct Round {
+    number: usize,
+    jobs: Vec<Job>,
+    /// By job.
+    needs: Vec<Need>,
+    is_filled: bool,
 }
 
 /// Why a round was given up.
@@ -166,78 +175,73 @@ impl<'a> Lineup<'a> {
         self.turns = Some(turns);
     }
 
-    /// Adds one round of the wanted scenarios to each side's `records`.
+    /// Adds one round to each side's `records`. `earlier` are the candidate's so far.
     pub fn round(
         &mut self,
-        round: usize,
+        number: usize,
         demand: &Demand,
+        earlier: &[Record],
         records: &mut [Vec<Record>],
     ) -> Attempt<Option<Disturbance>> {
-        let jobs = self.jobs_of(round, demand)?;
-        if jobs.is_empty() {
+        let mut round = self.plan_round(number, demand, earlier)?;
+        if round.jobs.is_empty() {
             return Ok(None);
         }
-        let needs = || jobs.iter().filter_map(|job| demand.of(&job.scenario));
-        if self.turns == Some(Turns::Token)
-            && self.conditions.settings.turns.is_none()
-            && needs().any(|need| need.weighs_stalls())
-        {
+        let is_free_to_choose = self.conditions.settings.turns.is_none();
+        if self.turns == Some(Turns::Token) && is_free_to_choose && round.needs.iter().any(Need::weighs_stalls) {
             self.switch(Turns::Request, Switch::StallsNowAndThen);
         }
         // Of any two sides, each is then first in every other round.
         let mut order: Vec<usize> = (0..self.members.len()).collect();
-        if !round.is_multiple_of(2) {
+        if !number.is_multiple_of(2) {
             order.reverse();
         }
-        let is_suspect = needs().any(|need| need.long_life);
-        let lives_long = self.conditions.lives_long && (self.rounds == 0 || is_suspect);
         let mut disturbance = None;
         for group in order.chunks(if self.runs_together() { order.len() } else { 1 }) {
-            let found =
-                self.serve(group, round, &jobs, lives_long, records).map_err(|setback| self.reconsider(setback))?;
+            let found = self.serve(group, &mut round, records).map_err(|setback| self.reconsider(setback))?;
             disturbance = disturbance.or(found);
         }
-        self.time_loads_alone(&order, &jobs, records)?;
+        self.time_loads_alone(&order, &round.jobs, records)?;
+        Ok(disturbance)
+    }
+
+    /// Takes in a round that the run has kept.
+    pub fn keep_round(&mut self, records: &[Vec<Record>]) {
+        if !records.iter().flatten().any(|record| self.serves(record)) {
+            return;
+        }
         if self.rounds == 0 {
             self.review_first_round(records);
         }
         self.rounds += 1;
-        Ok(disturbance)
     }
 
     /// One life of a group of members.
     fn serve(
         &mut self,
         group: &[usize],
-        round: usize,
-        jobs: &[Job],
-        lives_long: bool,
+        round: &mut Round,
         records: &mut [Vec<Record>],
     ) -> Attempt<Option<Disturbance>> {
         let host = self.conditions.host;
         let mut vitals = Vitals::before_start(host, group.len())?;
-        let mut processes = self.start(group, round, jobs)?;
+        let mut processes = self.start(group, round.number, &round.jobs)?;
         vitals.when_warm()?;
         self.settle(&processes, &vitals)?;
+        processes.iter_mut().for_each(|process| process.cores = self.shared_cores());
+        // Sides that run one after another must be sent the same.
+        if !std::mem::replace(&mut round.is_filled, true) {
+            let count = round.jobs.len();
+            round.jobs.iter_mut().zip(&round.needs).for_each(|(job, need)| self.fill(job, need, count));
+        }
 
         let _aside = self.cores.as_ref().map(|cores| host.step_aside(cores));
-        for job in jobs {
+        for job in &round.jobs {
             turns::take(&mut processes, job, self.pace(job), records)?;
             vitals.when_measured()?;
         }
-        let mut usages: Vec<Usage> = processes.iter().map(|process| self.usage(process, &vitals)).collect();
         let disturbance = vitals.disturbance(&processes);
-        if lives_long {
-            let cheapest = jobs.iter().min_by(|a, b| self.cost(a).ttft_ms.total_cmp(&self.cost(b).ttft_ms));
-            let lives = self.live_long(&mut processes, cheapest.unwrap_or(&jobs[0]), &vitals)?;
-            usages.iter_mut().zip(lives).for_each(|(usage, life)| usage.long_life = Some(life));
-        }
-        for (process, usage) in processes.iter().zip(usages).filter(|(_, usage)| *usage != Usage::default()) {
-            for job in jobs {
-                let first = records[process.side].iter_mut().find(|record| record.scenario == job.scenario);
-                first.into_iter().for_each(|record| record.process_usage = Some(Box::new(usage.clone())));
-            }
-        }
+        self.record_usage(&mut processes, round, &vitals, records)?;
         Ok(disturbance)
     }
 
@@ -251,25 +255,25 @@ impl<'a> Lineup<'a> {
         }
     }
 
-    fn jobs_of(&self, round: usize, demand: &Demand) -> Result<Vec<Job>> {
+    fn plan_round(&self, number: usize, demand: &Demand, earlier: &[Record]) -> Result<Round> {
         let limit_ms = self.conditions.settings.time_limit.as_secs_f64() * 1e3;
-        let mut jobs = Vec::new();
         // A process's peak comes from all that it serves.
         let is_whole = self.jobs.iter().any(|job| demand.of(&job.scenario).is_some_and(|need| need.usage));
-        for job in self.jobs.iter().filter(|job| is_whole || demand.of(&job.scenario).is_some()) {
-            let mut workload = job.workload.for_round(round);
-            // Rounds that are as long as a stall's period let the checks weigh it.
-            let period = demand.of(&job.scenario).map_or(0, |need| need.stall_period);
-            workload.blocks = workload.blocks.max(period.div_ceil(workload.requests.len()));
-            if workload.starts_ms.last().is_some_and(|&last| last > limit_ms) {
+        let mut round = Round { number, jobs: Vec::new(), needs: Vec::new(), is_filled: false };
+        for job in &self.jobs {
+            let Some(need) = demand.of(&job.scenario).or(is_whole.then(Need::whole)) else { continue };
+            let mut job = Job { workload: job.workload.for_round(number), ..job.clone() };
+            if job.workload.starts_ms.last().is_some_and(|&last| last > limit_ms) {
                 let cause = format!("one round of `{}` is scheduled over more than `measure.time_limit`", job.scenario);
                 return Err(
                     Error::input(cause).next("raise its rate or `scale`, lower its `requests`, or raise the limit")
                 );
             }
-            jobs.push(Job { workload, ..job.clone() });
+            self.trim(&mut job, &need, earlier);
+            round.jobs.push(job);
+            round.needs.push(need);
         }
-        Ok(jobs)
+        Ok(round)
     }
 
     /// Whether an endpoint would pass its `max_requests` in that many more rounds.

@@ -87,6 +87,7 @@ impl Lineup<'_> {
             round,
             number: (target.form() != Form::RemoteService).then_some(round),
             loaded_first: (self.members.len() > 1).then_some(is_first),
+            cores: None,
         };
         self.require_reserved(&process)?;
         if let (Some(cores), None) = (&self.cores, self.conditions.settings.cores) {

@@ -4,7 +4,7 @@ use latency_gate_core::judge::cross_check;
 use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Switch;
 use latency_gate_core::plan::Turns;
-use latency_gate_core::record::Record;
+use latency_gate_core::record::{Record, SharedCores};
 
 use super::{Attempt, Lineup, Setback};
 use crate::machine::Cores;
@@ -24,6 +24,14 @@ impl Lineup<'_> {
         } else {
             Pace::Request
         }
+    }
+
+    /// A remote service's luck is not its processes'.
+    pub(super) fn shared_cores(&self) -> Option<SharedCores> {
+        let is_started = self.members.iter().all(|member| member.target.form() != Form::RemoteService);
+        let has_one_core =
+            Cores::CAN_BE_HELD && (self.cores.as_ref().map(Cores::count) == Some(1) || Cores::allowed() == 1);
+        (self.runs_together() && is_started).then_some(if has_one_core { SharedCores::Same } else { SharedCores::Free })
     }
 
     /// With the sides started and warm.

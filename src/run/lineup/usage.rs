@@ -4,7 +4,7 @@ use latency_gate_core::metric::Metric;
 use latency_gate_core::record::Record;
 use latency_gate_core::record::usage::{LongLife, Usage};
 
-use super::{Attempt, Lineup, Setback};
+use super::{Attempt, Lineup, Round, Setback};
 use crate::error::Result;
 use crate::machine::Tree;
 use crate::run::turns::Process;
@@ -16,8 +16,33 @@ use crate::target::{Form, Running};
 const SHORT_TOKENS: usize = 2;
 
 impl Lineup<'_> {
-    /// After the round's requests. A remote service has none that the gate could see.
-    pub(super) fn usage(&self, process: &Process, vitals: &Vitals) -> Usage {
+    /// After the round's requests. Puts each process's usage on its first record of every job.
+    pub(super) fn record_usage(
+        &mut self,
+        processes: &mut [Process],
+        round: &Round,
+        vitals: &Vitals,
+        records: &mut [Vec<Record>],
+    ) -> Attempt<()> {
+        let mut usages: Vec<Usage> = processes.iter().map(|process| self.usage(process, vitals)).collect();
+        let is_wanted = self.rounds == 0 || round.needs.iter().any(|need| need.long_life);
+        let cheapest = round.jobs.iter().min_by(|a, b| self.cost(a).ttft_ms.total_cmp(&self.cost(b).ttft_ms));
+        if let (Some(job), true) = (cheapest, self.conditions.lives_long && is_wanted) {
+            let lives = self.live_long(processes, job, vitals)?;
+            usages.iter_mut().zip(lives).for_each(|(usage, life)| usage.long_life = Some(life));
+        }
+        for (process, usage) in processes.iter().zip(usages).filter(|(_, usage)| *usage != Usage::default()) {
+            for job in &round.jobs {
+                if let Some(first) = records[process.side].iter_mut().find(|record| record.scenario == job.scenario) {
+                    first.process_usage = Some(Box::new(usage.clone()));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A remote service has none that the gate could see.
+    fn usage(&self, process: &Process, vitals: &Vitals) -> Usage {
         if self.members[process.member].target.form() == Form::RemoteService {
             return Usage::default();
         }
@@ -47,12 +72,7 @@ impl Lineup<'_> {
     }
 
     /// Empty where requests may cost money.
-    pub(super) fn live_long(
-        &mut self,
-        processes: &mut [Process],
-        job: &Job,
-        vitals: &Vitals,
-    ) -> Attempt<Vec<LongLife>> {
+    fn live_long(&mut self, processes: &mut [Process], job: &Job, vitals: &Vitals) -> Attempt<Vec<LongLife>> {
         if !self.are_requests_free() || self.conditions.settings.long_life == Some(0) {
             return Ok(Vec::new());
         }

@@ -1,0 +1,80 @@
+//! How much of each job a round holds: what the open checks need, and what the start has made worth while.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use latency_gate_core::demand::{Extent, Lengths, Need};
+use latency_gate_core::metric::Metric;
+use latency_gate_core::record::Record;
+use latency_gate_core::stats::luck;
+
+use super::Lineup;
+use crate::run::Job;
+use crate::run::turns::Pace;
+
+/// One round in this many is whole, whatever is open, so that the cross-check and the gate's clock keep up.
+/// It is odd, so that those rounds alternate in their order of starting.
+const WHOLE_EVERY: usize = 5;
+/// From here on, a process serves further blocks.
+const DEAR_START: Duration = Duration::from_secs(3);
+/// Of a dear start's time, until there are enough processes to fail. Later rounds wait on noise, and take as long.
+const EARLY_SHARE_OF_START: f64 = 0.15;
+const MOST_BLOCKS: usize = 64;
+/// Of a round's time, before TTFT is known to need them.
+const EARLY_SHARE_FOR_FIRST_TOKENS: f64 = 0.2;
+const MOST_FIRST_TOKEN_PASSES: usize = 32;
+
+impl Lineup<'_> {
+    /// Leaves out what no open check needs. `earlier` are the candidate's records.
+    pub(super) fn trim(&self, job: &mut Job, need: &Need, earlier: &[Record]) {
+        // Rounds that are as long as a stall's period let the checks weigh it.
+        let workload = &mut job.workload;
+        workload.blocks = workload.blocks.max(need.stall_period.div_ceil(workload.requests.len()));
+
+        let is_whole = need.extent == Extent::Whole || (self.rounds + 1).is_multiple_of(WHOLE_EVERY);
+        if is_whole || self.members.len() == 1 || self.conditions.as_blessed || self.pace(job) == Pace::Load {
+            return;
+        }
+        job.portion.is_paced_only = true;
+        if need.extent == Extent::FirstTokens && self.takes_first_tokens(job) && self.start_time < DEAR_START {
+            job.portion.is_one_pass = true;
+            job.workload.blocks = 1;
+        }
+        let Lengths::Only(lengths) = &need.lengths else { return };
+        let is_open =
+            |record: &&Record| record.scenario == job.scenario && lengths.iter().any(|length| length.holds(record));
+        let shapes = earlier.iter().filter(is_open).map(|record| record.request % job.workload.shapes);
+        let shapes = BTreeSet::from_iter(shapes);
+        if (1..job.workload.shapes).contains(&shapes.len()) {
+            job.portion.shapes = Some(shapes);
+        }
+    }
+
+    /// Adds blocks and first tokens, once the times of a start and of a request are known.
+    pub(super) fn fill(&self, job: &mut Job, need: &Need, jobs: usize) {
+        if self.members.len() == 1 || self.conditions.as_blessed || self.pace(job) == Pace::Load {
+            return;
+        }
+        let cost = self.cost(job);
+        let block_ms = cost.total_ms * (job.workload.requests.len() / job.workload.shapes) as f64;
+        if self.start_time >= DEAR_START && self.are_requests_free() && !job.workload.is_dealt() {
+            let share = if self.rounds < luck::ROUNDS_TO_FAIL { EARLY_SHARE_OF_START } else { 1.0 };
+            let time_ms = share * self.start_time.as_secs_f64() * 1e3 / (jobs * self.members.len()) as f64;
+            let straight_ms = if self.pace(job) == Pace::Token { cost.total_ms } else { 0.0 };
+            let blocks = (time_ms / (block_ms + straight_ms)) as usize;
+            job.workload.blocks = job.workload.blocks.max(blocks.min(MOST_BLOCKS));
+        }
+        let is_unknown = self.rounds < 2;
+        if self.takes_first_tokens(job) && (need.first_tokens || is_unknown) {
+            let share = if need.first_tokens { 1.0 } else { EARLY_SHARE_FOR_FIRST_TOKENS };
+            let passes = (share * block_ms * job.workload.blocks as f64 / cost.ttft_ms) as usize;
+            // One more sample is not worth a request's time.
+            job.portion.first_token_passes = if passes < 2 { 0 } else { passes.min(MOST_FIRST_TOKEN_PASSES) };
+        }
+    }
+
+    fn takes_first_tokens(&self, job: &Job) -> bool {
+        let is_compared = job.checks.iter().any(|check| check.name.metric == Metric::Ttft && check.tolerance.is_some());
+        is_compared && self.are_requests_free() && !job.workload.is_dealt() && self.cost(job).ttft_ms > 0.0
+    }
+}
