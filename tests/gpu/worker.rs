@@ -102,7 +102,7 @@ fn main() {
         "casts" => ("candle-1b-casts-token-turns", "candle-1b-request-turns"),
         _ => ("candle-1b-token-turns", "candle-1b-request-turns"),
     };
-    let recordings = [recording(straight, &side), recording(in_turns, &side)];
+    let recordings = [straight, in_turns].map(|name| ["a", "b"].map(|side| recording(name, side)));
     let life = life(&side);
     let normal = (0..12).map(|part| (random((&side, life, part)) % 1000) as f64 / 1e3).sum::<f64>() - 6.0;
     let factor = setting("SLOWER", 1.0) * (LUCK * normal).exp();
@@ -124,7 +124,9 @@ fn main() {
     let mut served = 0;
     while let Some(run) = lines.next() {
         let (count, is_paced) = (after(&run, "output_tokens").parse().unwrap(), after(&run, "paced") == "true");
-        let requests = &recordings[usize::from(is_paced)];
+        // A recording of unchanged code has a small change of its own, which swapping its sides takes out.
+        let is_swapped = !(engine == "casts" && is_paced) && random((life, served, "swap")).is_multiple_of(2);
+        let requests = &recordings[usize::from(is_paced)][usize::from((side == "b") != is_swapped)];
         let recorded = &requests[random((life, served)) as usize % requests.len()];
         // Only its token turns were recorded.
         let casts = if engine == "casts" && side == "b" && !is_paced { CASTS } else { 1.0 };
