@@ -218,7 +218,7 @@ class Install(Scratch):
     def test_each_generation_of_cards_gets_its_own_archive(self):
         smi = self.scratch / "bin/nvidia-smi"
         smi.parent.mkdir(exist_ok=True)
-        smi.write_text('#!/bin/sh\ncase $1 in --id=0) echo 8.6 ;; --id=1) echo 9.0 ;; --id=2) echo 12.0 ;; esac\n')
+        smi.write_text("#!/bin/sh\ncase $1 in --id=0) echo 8.6 ;; --id=1) echo 9.0 ;; --id=2) echo 12.0 ;; esac\n")
         smi.chmod(0o755)
         runner = {"GATE_CUDA": "auto", "PATH": f"{smi.parent}:{self.env['PATH']}"}
         for visible, ending in [("0", "-cuda"), ("1,0", "-cuda-sm90"), ("2", "-cuda-sm120")]:
