@@ -20,6 +20,10 @@ pub struct Need {
     pub lengths: Lengths,
     /// As many requests of one token as are worth their time.
     pub first_tokens: bool,
+    /// Another metric looks slower, and its failure would end the run whatever TTFT does.
+    pub has_a_suspect: bool,
+    /// The few requests that ran straight through looked slower than the token turns.
+    pub more_straight: bool,
     /// What its process takes from the machine.
     pub usage: bool,
     pub long_life: bool,
@@ -73,6 +77,8 @@ impl Need {
     pub fn add(&mut self, case: &Case) {
         let is_of_ttft = case.metric == Some(Metric::Ttft) && case.evidence.tolerance.is_some();
         self.first_tokens |= is_of_ttft && is_undecided(case);
+        self.has_a_suspect |= !is_of_ttft && is_undecided(case) && case.looks_slower();
+        self.more_straight |= case.findings.contains(&Finding::SlowerStraightThrough);
         self.usage |= case.metric.is_some_and(Metric::is_of_process);
         self.add_long_life(case);
         if !waits_only_for_its_interval(case) {

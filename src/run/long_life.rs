@@ -14,7 +14,7 @@ use crate::workload::Request;
 /// Unless the config gives their number, there are as many requests as fit in the time.
 pub const FEWEST_REQUESTS: usize = 20;
 const MOST_REQUESTS: usize = 128;
-pub const USUAL_TIME: Duration = Duration::from_secs(2);
+pub const USUAL_TIME: Duration = Duration::from_millis(1500);
 
 /// Each process's life, in turns by request.
 pub fn live(

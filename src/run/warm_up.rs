@@ -16,6 +16,9 @@ const SHAPES_FOR_A_SERVICE: usize = 2;
 /// The prefill, and enough steps to have run all of the decoder's code.
 const OPENING_TOKENS: usize = 3;
 
+/// A GPU's host moves by nearly this much from one request to the next.
+const COLD_FACTOR: f64 = 1.25;
+
 /// How much of each answer a pass asks for.
 #[derive(Clone, Copy)]
 pub enum Extent {
@@ -32,6 +35,8 @@ pub fn shapes(form: Form, workload: &Workload) -> usize {
 pub struct Cost {
     pub ttft_ms: f64,
     pub total_ms: f64,
+    /// The part of that after the answers' opening.
+    pub later_ms: f64,
 }
 
 /// One request of each shape. Gives each job's cost.
@@ -47,7 +52,9 @@ pub fn pass(running: &mut dyn Running, form: Form, jobs: &[Job], extent: Extent)
             };
             let record = running.warm(&request, workload.batch_size)?;
             cost.ttft_ms += record.value(Metric::Ttft).unwrap_or(0.0);
-            cost.total_ms += record.value(Metric::Total).unwrap_or(0.0);
+            let total_ms = record.value(Metric::Total).unwrap_or(0.0);
+            cost.total_ms += total_ms;
+            cost.later_ms += total_ms - record.time_to_token(OPENING_TOKENS).unwrap_or(total_ms);
         }
         costs.push(cost);
     }
@@ -69,14 +76,22 @@ pub fn passes_needed(first: &WarmUp) -> usize {
     first.passes_ms.len().saturating_sub(if first.settled { 2 } else { 0 }).max(1)
 }
 
-/// The first pass was as fast as the second, so no position of an answer has a cost of first use.
-pub fn was_never_cold(first: &WarmUp) -> bool {
-    first.settled && first.passes_ms.len() == 2
+/// Whether all cost of first use lies in an answer's opening, by what the rest of the answers took in each pass.
+pub fn only_the_opening_is_cold(first: &WarmUp, later_ms: &[f64]) -> bool {
+    let [cold_ms, .., warm_ms] = later_ms else { return false };
+    first.settled && *cold_ms <= COLD_FACTOR * warm_ms
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_engine_that_is_cold_late_in_its_answers_gets_whole_ones() {
+        let settled = WarmUp { passes_ms: vec![900.0, 200.0, 200.0], settled: true };
+        assert!(only_the_opening_is_cold(&settled, &[190.0, 170.0, 175.0]));
+        assert!(!only_the_opening_is_cold(&settled, &[870.0, 170.0, 175.0]));
+    }
 
     #[test]
     fn warm_up_ends_when_passes_stop_getting_faster_or_at_the_cap() {

@@ -112,7 +112,8 @@ fn a_cuda_graph_moves_to_request_turns_after_its_first_round_and_keeps_that() {
     assert!(records.iter().any(|record| record["paced"] == true));
     assert!(records.iter().all(|record| record["paced"] != true || record["round"] == 0));
     let starts = fs::read(host.project.outside("gpu/starts-b")).unwrap().len();
-    assert_eq!(run.check("chat", "tpot.p50")["rounds"], starts);
+    let redone = run.report()["notes"].as_array().unwrap().iter().filter(|note| note["kind"] == "round_redone").count();
+    assert_eq!(run.check("chat", "tpot.p50")["rounds"], starts - redone);
 }
 
 #[test]

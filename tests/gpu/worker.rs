@@ -133,7 +133,7 @@ fn main() {
         let played = recorded[..1].iter().chain(recorded[1..].iter().cycle()).take(count);
         let mut times: Vec<f64> = played.map(|time| time * factor * casts).collect();
         if served == 0 {
-            times[0] += if is_fresh { 16_840.0 } else { 400.0 };
+            times[0] += if is_fresh { 16_840.0 } else { 185.0 };
             let _ = std::fs::remove_file(host("fresh"));
         }
         served += 1;

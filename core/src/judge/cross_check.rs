@@ -9,7 +9,7 @@ use crate::note::Switch;
 use crate::observations::pairs::Pair;
 use crate::observations::{Subject, Way};
 use crate::record::Record;
-use crate::stats::describe::{interquartile_mean, mean, median, quantile};
+use crate::stats::describe::{interquartile_mean, log_ms, mean, median, quantile};
 use crate::stats::paired::{self, Round};
 use crate::stats::{GROSS_FACTOR, Risk};
 
@@ -78,12 +78,19 @@ pub(super) fn is_slower_straight(trial: &Trial, subject: Subject, check: CheckNa
         return false;
     }
     let rounds = pair.rounds(subject, metric, Way::Straight);
-    // Few rounds hold a stall, so the middle of the rounds would not show what a tail is about.
-    let (of_round, of_all): (Statistic, fn(&[f64]) -> f64) = match statistic {
-        Statistic::Mean | Statistic::MEDIAN => (Statistic::Mean, interquartile_mean),
-        _ if subject.is_route => (Statistic::Mean, interquartile_mean),
-        far => (far, mean),
+    let of_rounds = |statistic| rounds.values().map(|round| round.log_ratio(statistic)).collect::<Vec<f64>>();
+    let change = match statistic {
+        _ if rounds.is_empty() => return false,
+        _ if subject.is_route => interquartile_mean(&of_rounds(Statistic::Mean)),
+        // Few rounds hold a stall, so the middle of the rounds would not show what a tail is about.
+        far if far.is_far() => mean(&of_rounds(far)),
+        // By request, so that a round with many outweighs one with few.
+        _ => {
+            let of_requests = if metric == Metric::Tbt { Metric::Tpot } else { metric };
+            let rounds = pair.rounds(subject, of_requests, Way::Straight).into_values();
+            let times = rounds.flat_map(|round| round.baseline.into_iter().zip(round.candidate));
+            interquartile_mean(&times.map(|(before, after)| log_ms(after) - log_ms(before)).collect::<Vec<_>>())
+        }
     };
-    let ratios: Vec<f64> = rounds.values().map(|round| round.log_ratio(of_round)).collect();
-    !ratios.is_empty() && of_all(&ratios) > tolerance.ln_1p() + 1e-9
+    change > tolerance.ln_1p() + 1e-9
 }

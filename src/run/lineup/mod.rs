@@ -54,6 +54,7 @@ struct Member<'a> {
     facts: Option<WorkerFacts>,
     loads_ms: Vec<f64>,
     cores_needed: Option<usize>,
+    only_the_opening_is_cold: bool,
 }
 
 impl Member<'_> {
@@ -116,6 +117,7 @@ impl<'a> Lineup<'a> {
                 facts: None,
                 loads_ms: Vec::new(),
                 cores_needed: None,
+                only_the_opening_is_cold: false,
             })
         };
         let members: Vec<Member> = sides.iter().enumerate().filter_map(member).collect();

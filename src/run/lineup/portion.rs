@@ -17,8 +17,9 @@ use crate::run::turns::Pace;
 const WHOLE_EVERY: usize = 5;
 /// From here on, a process serves further blocks.
 const DEAR_START: Duration = Duration::from_secs(3);
-/// Of a dear start's time, until there are enough processes to fail. Later rounds wait on noise, and take as long.
-const EARLY_SHARE_OF_START: f64 = 0.15;
+/// Of a dear start's time, for the rounds that it takes to fail. With their starts they stay under four load times.
+/// Later rounds wait on noise, and measure for as long as they load.
+const EARLY_SHARES_OF_START: [f64; luck::ROUNDS_TO_FAIL] = [0.22, 0.22, 0.11];
 const MOST_BLOCKS: usize = 64;
 /// Of a round's time, before TTFT is known to need them.
 const EARLY_SHARE_FOR_FIRST_TOKENS: f64 = 0.2;
@@ -30,6 +31,7 @@ impl Lineup<'_> {
         // Rounds that are as long as a stall's period let the checks weigh it.
         let workload = &mut job.workload;
         workload.blocks = workload.blocks.max(need.stall_period.div_ceil(workload.requests.len()));
+        job.all_straight |= need.more_straight;
 
         let is_whole = need.extent == Extent::Whole || (self.rounds + 1).is_multiple_of(WHOLE_EVERY);
         if is_whole || self.members.len() == 1 || self.conditions.as_blessed || self.pace(job) == Pace::Load {
@@ -58,7 +60,7 @@ impl Lineup<'_> {
         let cost = self.cost(job);
         let block_ms = cost.total_ms * (job.workload.requests.len() / job.workload.shapes) as f64;
         if self.start_time >= DEAR_START && self.are_requests_free() && !job.workload.is_dealt() {
-            let share = if self.rounds < luck::ROUNDS_TO_FAIL { EARLY_SHARE_OF_START } else { 1.0 };
+            let share = EARLY_SHARES_OF_START.get(self.rounds).unwrap_or(&1.0);
             let time_ms = share * self.start_time.as_secs_f64() * 1e3 / (jobs * self.members.len()) as f64;
             let straight_ms = if self.pace(job) == Pace::Token { cost.total_ms } else { 0.0 };
             let blocks = (time_ms / (block_ms + straight_ms)) as usize;
@@ -66,7 +68,7 @@ impl Lineup<'_> {
         }
         let is_unknown = self.rounds < 2;
         if self.takes_first_tokens(job) && (need.first_tokens || is_unknown) {
-            let share = if need.first_tokens { 1.0 } else { EARLY_SHARE_FOR_FIRST_TOKENS };
+            let share = if need.first_tokens && !need.has_a_suspect { 1.0 } else { EARLY_SHARE_FOR_FIRST_TOKENS };
             let passes = (share * block_ms * job.workload.blocks as f64 / cost.ttft_ms) as usize;
             // One more sample is not worth a request's time.
             job.portion.first_token_passes = if passes < 2 { 0 } else { passes.min(MOST_FIRST_TOKEN_PASSES) };

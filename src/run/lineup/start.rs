@@ -127,13 +127,14 @@ impl Lineup<'_> {
             return Ok(0);
         }
         let passes = if form == Form::RemoteService { 1 } else { self.conditions.settings.max_warm_up };
-        let (mut cores_needed, mut costs) = (None, Vec::new());
+        let (mut cores_needed, mut costs, mut later_ms) = (None, Vec::new(), Vec::new());
         let warm_up = warm_up::until_settled(passes, || {
             let usage = |leaders: Vec<u32>| Tree::of(&leaders).usage();
             let (before, start) = (usage(running.leaders()), host.now());
             costs = warm_up::pass(running, form, jobs, Extent::Whole)?;
             let elapsed = host.now() - start;
             cores_needed = usage(running.leaders()).cores_needed(&before, elapsed);
+            later_ms.push(costs.iter().map(|cost| cost.later_ms).sum());
             Ok(costs.iter().map(|cost| cost.total_ms).sum())
         })?;
         if !warm_up.settled && passes > 1 {
@@ -145,6 +146,7 @@ impl Lineup<'_> {
         let done = warm_up.passes_ms.len();
         let member = &mut self.members[process.member];
         member.cores_needed = cores_needed;
+        member.only_the_opening_is_cold = warm_up::only_the_opening_is_cold(&warm_up, &later_ms);
         member.facts = Some(WorkerFacts {
             device: running.ready().device.clone(),
             dtype: running.ready().dtype.clone(),
@@ -166,10 +168,9 @@ impl Lineup<'_> {
         if form == Form::RemoteService {
             return Ok(());
         }
-        let was_never_cold =
-            |member: &Member| member.facts.as_ref().is_some_and(|facts| warm_up::was_never_cold(&facts.warm_up));
         let is_compared = self.members.len() > 1 && !self.conditions.as_blessed;
-        let is_brief = is_compared && self.rounds > 0 && self.members.iter().all(was_never_cold);
+        let is_brief =
+            is_compared && self.rounds > 0 && self.members.iter().all(|member| member.only_the_opening_is_cold);
         let extent = if is_brief { Extent::Opening } else { Extent::Whole };
         (0..passes).try_for_each(|_| warm_up::pass(process.running.as_mut(), form, jobs, extent).map(drop))
     }

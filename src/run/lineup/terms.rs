@@ -13,6 +13,9 @@ use crate::run::turns::{Pace, Process};
 use crate::run::vitals::Vitals;
 use crate::target::Form;
 
+/// An engine with more busy threads is left to the scheduler, which knows which cores are halves of one.
+const MOST_CORES_FOR_A_GPU: usize = 4;
+
 impl Lineup<'_> {
     pub(super) fn pace(&self, job: &Job) -> Pace {
         // A batcher's delay is met even by requests that come one at a time.
@@ -75,14 +78,19 @@ impl Lineup<'_> {
         }
         let needs: Option<Vec<usize>> = self.members.iter().map(|member| member.cores_needed).collect();
         let needed = needs?.into_iter().max()?;
-        (needed < Cores::allowed() || Cores::allowed() == 1).then(|| self.conditions.host.cores(needed))
+        let is_few = needed <= if self.is_on_cpu() { 1 } else { MOST_CORES_FOR_A_GPU };
+        let leaves_one = needed < Cores::allowed() || Cores::allowed() == 1;
+        (is_few && leaves_one).then(|| self.conditions.host.cores(needed))
+    }
+
+    fn is_on_cpu(&self) -> bool {
+        let mut facts = self.members.iter().filter_map(|member| member.facts.as_ref());
+        facts.all(|facts| facts.device.eq_ignore_ascii_case("cpu"))
     }
 
     /// A GPU that is kept busy is steady without token turns, and they make it wait.
     pub(super) fn review_first_round(&mut self, records: &[Vec<Record>]) {
-        let mut facts = self.members.iter().filter_map(|member| member.facts.as_ref());
-        let is_on_cpu = facts.all(|facts| facts.device.eq_ignore_ascii_case("cpu"));
-        if is_on_cpu || self.turns != Some(Turns::Token) || self.conditions.settings.turns.is_some() {
+        if self.is_on_cpu() || self.turns != Some(Turns::Token) || self.conditions.settings.turns.is_some() {
             return;
         }
         let requests: Vec<&Record> = records.iter().flatten().filter(|record| self.serves(record)).collect();

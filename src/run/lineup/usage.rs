@@ -79,7 +79,7 @@ impl Lineup<'_> {
         let Some(shortest) = job.workload.requests.iter().min_by_key(|request| request.size()) else {
             return Ok(Vec::new());
         };
-        let time = long_life::USUAL_TIME.max(self.start_time / 10);
+        let time = long_life::USUAL_TIME.max(self.start_time / 20);
         let whole_prompts_ms = self.cost(job).ttft_ms * (long_life::FEWEST_REQUESTS * self.members.len()) as f64;
         let cuts_prompt = self.takes_any_prompt && whole_prompts_ms > time.as_secs_f64() * 1e3 / 2.0;
         let request = if cuts_prompt { shortest.with_prompt_cut_to(SHORT_TOKENS) } else { shortest.clone() };
