@@ -1,6 +1,6 @@
 //! Error rates of the real run loop and judge, counted on seeded noise.
 //!
-//! The tests run a few hundred reports each. `SIMULATED_REPORTS=2000` gives the figures in `docs/verdict.md`.
+//! The tests run a few hundred reports each. `SIMULATED_REPORTS=1000` gives the figures in `docs/verdict.md`.
 
 use std::path::Path;
 use std::rc::Rc;
