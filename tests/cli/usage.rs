@@ -109,3 +109,35 @@ fn an_engine_that_takes_only_its_own_prompts_lives_long_on_those() {
     project.set(r#"ON_REQUEST='case $run in *[[]???,???]*) exit 1 ;; esac'"#);
     assert_eq!(project.json("profile").exits(0).report()["scenarios"]["chat"]["candidate"]["long_life_requests"], 7);
 }
+
+#[test]
+fn a_pull_request_fails_for_its_own_leak_and_not_for_its_bases() {
+    for (on_main, own, verdict) in
+        [("LEAK_MB: 1", 1, "inconclusive"), ("LEAK_MB: 1", 3, "regression"), ("", 1, "regression")]
+    {
+        let host = GpuHost::recorded("gpu_memory: { tolerance: 5% }", "", on_main);
+        host.project.commit();
+        host.project.git("switch --quiet --create feature");
+        let before = if on_main.is_empty() { "SIDE: b" } else { "SIDE: b, LEAK_MB: 1" };
+        host.project.edit("thresholds.yaml", before, &format!("SIDE: b, SLOWER: 1, LEAK_MB: {own}"));
+        host.json("check --pull-request-base main").verdict(verdict);
+    }
+}
+
+#[test]
+fn a_fresh_machines_first_start_is_no_load_time() {
+    for (checks, both) in [
+        ("load_time: { budget: 5s }", ""),
+        ("tpot.p50: { tolerance: 50% }", ""),
+        ("load_time: { budget: 5s }", "CLAIM: 1"),
+    ] {
+        let host = GpuHost::recorded(checks, both, "");
+        host.write("fresh", "");
+        let report = host.json("check").verdict("pass").report();
+        assert!(!host.project.outside("gpu/fresh").exists());
+        for side in ["baseline", "candidate"] {
+            let load_ms = report["scenarios"]["chat"][side]["load_time_ms"].as_f64().unwrap();
+            assert!((540.0..5366.0).contains(&load_ms), "{load_ms}");
+        }
+    }
+}

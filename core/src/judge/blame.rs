@@ -1,5 +1,6 @@
 //! Whose regression it is: the pull request's, its base's, or one that was blessed on purpose.
 
+use super::long_life::Symptom;
 use super::{About, Blame, Case, Effect, Finding, Limit, Verdict};
 use crate::record::Length;
 use crate::stats::Estimate;
@@ -7,9 +8,9 @@ use crate::stats::Estimate;
 /// Whether measuring the pull request's base could excuse this case.
 pub fn may_be_inherited(case: &Case) -> bool {
     let can_be = |limit| match limit {
-        Limit::Tolerance(_) => true,
+        Limit::Tolerance(_) | Limit::Leak => true,
         Limit::Budget => case.evidence.budget.is_some(),
-        Limit::Drift | Limit::NewBaseline | Limit::Leak => false,
+        Limit::Drift | Limit::NewBaseline => false,
     };
     case.verdict() == Verdict::Regression
         && !case.evidence.no_baseline
@@ -33,7 +34,8 @@ pub fn apportion(failed: &mut Case, inherited: &Case, own: &Case) {
         // Where one prompt length failed, what the base did to another is no excuse.
         Limit::Tolerance(length) => of_tolerance(failed, limit, split(length)?),
         Limit::Budget => of_budget(failed, inherited, split(None)?.own),
-        Limit::Drift | Limit::NewBaseline | Limit::Leak => None,
+        Limit::Leak => Some(of_leak(inherited, own)),
+        Limit::Drift | Limit::NewBaseline => None,
     };
     let findings: Vec<Finding> = failed.breaches().filter_map(|breach| finding(breach.limit)).collect();
     failed.findings.extend(findings);
@@ -68,6 +70,18 @@ fn of_budget(failed: &Case, inherited: &Case, own: Estimate) -> Option<Finding> 
         return Some(Finding::CrossesLimit);
     }
     Some(Finding::Inherited { limit: Limit::Budget, up_to: f64::INFINITY })
+}
+
+fn of_leak(inherited: &Case, own: &Case) -> Finding {
+    let leaks = |case: &Case| {
+        case.findings.iter().any(|finding| {
+            matches!(finding, Finding::Leaks(_) | Finding::InLongLife { symptom: Symptom::Leak { .. }, .. })
+        })
+    };
+    if leaks(inherited) && !leaks(own) {
+        return Finding::Inherited { limit: Limit::Leak, up_to: f64::INFINITY };
+    }
+    Finding::BaseDoesNotExplain
 }
 
 /// Excuses the failures that a pull request blessed on purpose.

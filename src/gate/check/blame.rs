@@ -13,7 +13,7 @@ use crate::console;
 use crate::error::{Error, Result};
 use crate::gate::decide::{self, Minimum, Question};
 use crate::gate::{Gate, sides};
-use crate::run::{Run, Side};
+use crate::run::{Conditions, Run, Side};
 use crate::target::Pinned;
 
 /// The base's recipe, where the base may run something other than what was blessed.
@@ -71,7 +71,7 @@ fn measure_three(contest: &Contest, blessed: &Side, base: &Recipe, subjects: BTr
     let sides = [blessed, &base, contest.candidate];
     let mut jobs = gate.jobs(&sides)?;
     jobs.retain(|job| sides.iter().any(|side| side.scenarios_in(&subjects).contains(job.scenario.as_str())));
-    let mut run = Run::open(&sides, jobs, gate.conditions())?;
+    let mut run = Run::open(&sides, jobs, Conditions { lives_long: true, ..gate.conditions() })?;
     let between = |baseline, candidate| Question {
         baseline: Some(baseline),
         candidate,
