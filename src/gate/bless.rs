@@ -93,7 +93,7 @@ fn overview(gate: &Gate, run: &Run, old: Option<&BaselineFile>) -> Overview {
 
     let factor = if gate.plan.reference == Reference::Replay { CHECK_ROUND_FACTOR } else { 1.0 };
     let mut notes = [gate.notes(run), describe::notes(&alone, &details)].concat();
-    notes.extend(undecidable(gate, Some(run.time_for(1).mul_f64(factor))));
+    notes.extend(undecidable(gate, run.time_for(1).map(|time| time.mul_f64(factor))));
     notes.extend(values.iter().filter_map(over_budget));
     Overview::new(values, &notes, details)
 }

@@ -40,8 +40,7 @@ impl super::Run<'_> {
                     executed.push(Record { scenario: name.clone(), round, request, ..record });
                 }
             }
-            self.rounds = round + 1;
-            self.last_round = self.conditions.host.now() - start;
+            self.count_round(start);
             let left = self.time_for(rounds - self.rounds);
             (self.conditions.show)(Progress::Measured { round: self.rounds, of: rounds, left });
         }

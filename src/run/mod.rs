@@ -81,9 +81,14 @@ pub enum Progress<'a> {
     WarmingUp,
     Redoing { round: usize, cause: Disturbance },
     Switching { turns: Turns, why: &'a Switch },
-    Measured { round: usize, of: usize, left: Duration },
-    Undecided { round: usize, next_look: Duration, most: Duration },
+    Measured { round: usize, of: usize, left: Option<Duration> },
+    Undecided { round: usize, wait: Option<Wait> },
     Ended,
+}
+
+pub struct Wait {
+    pub next_look: Duration,
+    pub most: Duration,
 }
 
 /// The rounds measured so far. It keeps other gates off the device while it lives.
@@ -100,7 +105,8 @@ pub struct Run<'a> {
     probes: Vec<Probe>,
     disturbed_rounds: usize,
     started: Instant,
-    last_round: Duration,
+    /// The latest, unless that is the first, which may have waited for a disk or for the driver's compiler.
+    usual_round: Option<Duration>,
     reservation: Box<dyn Any>,
 }
 
@@ -119,7 +125,7 @@ impl<'a> Run<'a> {
             probes: Vec::new(),
             disturbed_rounds: 0,
             started: host.now(),
-            last_round: Duration::ZERO,
+            usual_round: None,
             reservation,
         })
     }
@@ -151,9 +157,15 @@ impl<'a> Run<'a> {
             if needs_probe && settings.probe && !self.is_remote() {
                 self.probes.extend(host.probe(self.conditions.cores().as_ref()));
             }
-            self.rounds += 1;
-            self.last_round = host.now() - start;
+            self.count_round(start);
             return Ok(());
+        }
+    }
+
+    fn count_round(&mut self, start: Instant) {
+        self.rounds += 1;
+        if self.rounds > 1 {
+            self.usual_round = Some(self.conditions.host.now() - start);
         }
     }
 
@@ -232,9 +244,9 @@ impl<'a> Run<'a> {
     pub fn room(&self) -> Room {
         if self.lineups.iter().any(|lineup| lineup.lacks_requests_for(2, self.rounds)) {
             Room::OutOfRequests
-        } else if self.elapsed() + self.time_for(2) > self.conditions.settings.time_limit {
+        } else if self.elapsed() + self.time_for(2).unwrap_or_default() > self.conditions.settings.time_limit {
             Room::OutOfTime
-        } else if self.last_round < CHEAP_ROUND {
+        } else if self.usual_round.is_some_and(|time| time < CHEAP_ROUND) {
             Room::Ample
         } else {
             Room::Enough
@@ -246,8 +258,8 @@ impl<'a> Run<'a> {
     }
 
     /// About how long that many more rounds would take.
-    pub fn time_for(&self, rounds: usize) -> Duration {
-        self.last_round.mul_f64(rounds as f64)
+    pub fn time_for(&self, rounds: usize) -> Option<Duration> {
+        Some(self.usual_round?.mul_f64(rounds as f64))
     }
 
     /// `side` is its place in the list.

@@ -1,4 +1,5 @@
 use std::rc::Rc;
+use std::time::Duration;
 
 use latency_gate_core::note::{Disturbance, Note};
 use latency_gate_core::plan::Plan;
@@ -65,4 +66,15 @@ fn a_machine_that_is_always_disturbed_still_finishes_and_says_so_once() {
     let (kept, notes) = with_heat_in(|_| true);
     assert_eq!(kept, [5.0, 6.0, 7.0]);
     assert_eq!(notes[MOST_REDONE..], [Note::Disturbed(Disturbance::CpuThrottled)]);
+}
+
+#[test]
+fn a_cold_machines_first_round_is_no_estimate_of_the_others() {
+    let (plan, host) = (chat("requests: 1"), ScriptedHost::new());
+    let side = host.side('a', &plan, |cue| cue.answer(if cue.life == 0 { 17_000.0 } else { 500.0 }, 500.0));
+    let mut run = host.open(&plan, &[&side]);
+    run.measure(1).unwrap();
+    assert_eq!(run.time_for(3), None);
+    run.measure(2).unwrap();
+    assert_eq!(run.time_for(3), Some(Duration::from_secs(3)));
 }

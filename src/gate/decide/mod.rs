@@ -17,7 +17,7 @@ use latency_gate_core::stopping::{self, AtFailure, Sequence};
 
 use crate::error::Result;
 use crate::machine::probe::Probe;
-use crate::run::{Progress, Run};
+use crate::run::{Progress, Run, Wait};
 
 /// Whether one side of a run is within its limits, against another side, stored numbers, or nothing.
 #[derive(Clone)]
@@ -131,7 +131,7 @@ pub fn decide<const N: usize>(run: &mut Run, questions: [&Question; N], minimum:
         }
         inquiries.iter_mut().try_for_each(|inquiry| inquiry.look(run, progress))?;
         if let Some(open) = inquiries.iter().find(|inquiry| !inquiry.is_answered()) {
-            show_outlook(run, open.question.looks);
+            (run.conditions.show)(Progress::Undecided { round: run.rounds, wait: wait(run, open.question.looks) });
         }
     }
 }
@@ -152,10 +152,9 @@ fn demand(run: &Run, inquiries: &[Inquiry], owed: &BTreeSet<&str>) -> Demand {
     Demand::Only(needs)
 }
 
-fn show_outlook(run: &Run, looks: &Looks) {
+fn wait(run: &Run, looks: &Looks) -> Option<Wait> {
     let settings = run.conditions.settings;
-    let Some(look) = looks.after(run.rounds) else { return };
     let time_to = |rounds: usize| run.time_for(rounds.saturating_sub(run.rounds));
-    let most = time_to(settings.max_rounds).min(settings.time_limit.saturating_sub(run.elapsed()));
-    (run.conditions.show)(Progress::Undecided { round: run.rounds, next_look: time_to(look).min(most), most });
+    let most = time_to(settings.max_rounds)?.min(settings.time_limit.saturating_sub(run.elapsed()));
+    Some(Wait { next_look: time_to(looks.after(run.rounds)?)?.min(most), most })
 }

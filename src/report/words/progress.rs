@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::note::{disturbance, switch};
-use crate::run::Progress;
+use crate::run::{Progress, Wait};
 use crate::{console, text};
 
 pub fn show_progress(progress: Progress) {
@@ -17,10 +17,14 @@ pub fn show_progress(progress: Progress) {
             console::status("Switching", format!("to {turns} turns: {}", switch(why)))
         }
         Progress::Measured { round, of, left } => {
-            let outlook = if round < of { format!(", about {} left", seconds(left)) } else { String::new() };
+            let outlook = match left {
+                Some(left) if round < of => format!(", about {} left", seconds(left)),
+                _ => String::new(),
+            };
             console::progress("Measured", format!("round {round} of {of}{outlook}"));
         }
-        Progress::Undecided { round, next_look, most } => {
+        Progress::Undecided { round, wait: None } => console::progress("Measured", format!("round {round}")),
+        Progress::Undecided { round, wait: Some(Wait { next_look, most }) } => {
             let outlook = format!("next look in about {}; at most {} to go", seconds(next_look), seconds(most));
             console::progress("Measured", format!("round {round} ({outlook})"));
         }
