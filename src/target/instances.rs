@@ -67,6 +67,10 @@ impl Running for Instances {
         self.workers.iter().map(Worker::group).for_each(Group::pause);
     }
 
+    fn dismiss(&mut self) {
+        self.workers.iter_mut().for_each(Worker::dismiss);
+    }
+
     fn leaders(&self) -> Vec<u32> {
         self.workers.iter().map(|worker| worker.group().leader.id()).collect()
     }

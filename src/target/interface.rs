@@ -89,6 +89,9 @@ pub trait Running {
     /// Stops it until its next request, so that none of its threads takes another side's time.
     fn pause(&self);
 
+    /// Tells it to end and does not wait, so that several can end at once.
+    fn dismiss(&mut self) {}
+
     /// The ids of its process groups.
     fn leaders(&self) -> Vec<u32>;
 

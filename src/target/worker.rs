@@ -114,6 +114,10 @@ impl Worker {
         Ok(())
     }
 
+    pub fn dismiss(&mut self) {
+        self.link.dismiss();
+    }
+
     pub fn group(&self) -> &Group {
         &self.link.group
     }
@@ -203,6 +207,12 @@ impl Link {
         }
     }
 
+    /// Closing stdin lets a wrapper such as `docker run` clean up before the group is killed.
+    fn dismiss(&mut self) {
+        self.outbox = None;
+        self.group.resume();
+    }
+
     fn died(&mut self, activity: &str) -> Error {
         let status = self.group.exit_within(TIME_TO_EXIT);
         let ending = status.map_or("closed its output".into(), |status| format!("ended ({status})"));
@@ -239,10 +249,8 @@ impl Link {
 }
 
 impl Drop for Link {
-    /// Closing stdin lets a wrapper such as `docker run` clean up before the group is killed.
     fn drop(&mut self) {
-        self.outbox = None;
-        self.group.resume();
+        self.dismiss();
         self.group.exit_within(TIME_TO_EXIT);
     }
 }

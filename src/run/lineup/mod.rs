@@ -244,6 +244,7 @@ impl<'a> Lineup<'a> {
         }
         let disturbance = vitals.disturbance(&processes);
         self.record_usage(&mut processes, round, &vitals, records)?;
+        processes.iter_mut().for_each(|process| process.running.dismiss());
         Ok(disturbance)
     }
 

@@ -98,6 +98,10 @@ impl Running for Endpoint {
         self.group().into_iter().for_each(Group::pause);
     }
 
+    fn dismiss(&mut self) {
+        self.server.iter_mut().for_each(Server::dismiss);
+    }
+
     fn leaders(&self) -> Vec<u32> {
         self.group().iter().map(|group| group.leader.id()).collect()
     }

@@ -23,6 +23,7 @@ pub struct Server {
     pub group: Group,
     label: String,
     log: Log,
+    is_dismissed: bool,
 }
 
 impl Server {
@@ -39,7 +40,7 @@ impl Server {
         let clean = |service: Arc<Service>| move |line: &str| Some(service.without_secrets(line));
         log.follow(group.leader.stdout.take(), clean(Arc::clone(service)));
         log.follow(group.leader.stderr.take(), clean(Arc::clone(service)));
-        Ok(Self { port, group, label: label.into(), log })
+        Ok(Self { port, group, label: label.into(), log, is_dismissed: false })
     }
 
     pub fn require_alive(&mut self, when: &str) -> Result<()> {
@@ -51,6 +52,16 @@ impl Server {
             .unwrap_or(error.next("mend that; `start` must stay in the foreground")))
     }
 
+    /// A second signal would make many servers skip their clean-up.
+    pub fn dismiss(&mut self) {
+        if self.is_dismissed {
+            return;
+        }
+        self.is_dismissed = true;
+        self.group.signal(Signal::SIGTERM);
+        self.group.resume();
+    }
+
     pub fn error(&self, what: &str) -> Error {
         Error::measure(format!("{} {}", self.label, self.log.after(what)))
     }
@@ -58,8 +69,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.group.signal(Signal::SIGTERM);
-        self.group.resume();
+        self.dismiss();
         self.group.exit_within(TIME_TO_EXIT);
     }
 }
