@@ -6,7 +6,7 @@ use super::Gate;
 use crate::baseline::{self, Found, Recipe};
 use crate::error::{Error, Result};
 use crate::files;
-use crate::machine::{Claim, Gpu, View};
+use crate::machine::{Claim, Gpu, View, is_cpu};
 use crate::run::Run;
 
 /// The user's own code may use any GPU, so until it has started it is taken to use its first.
@@ -33,7 +33,7 @@ fn blessed_on_gpu<'a>(gate: &'a Gate, found: &'a Found) -> impl Iterator<Item = 
     let was_on_gpu = |device: &str| match Claim::of_device(device, View::default()) {
         Some(_) => true,
         // A server does not say what it runs on.
-        None => !device.eq_ignore_ascii_case("cpu") && blessed.machine.contains_key("gpu"),
+        None => !is_cpu(device) && blessed.machine.contains_key("gpu"),
     };
     let may_use_one = |scenario: &str| {
         let requests = gate.plan.scenario(scenario).and_then(|scenario| scenario.requests.as_ref());
@@ -71,7 +71,7 @@ pub(super) fn require_for_bless(gate: &Gate) -> Result<()> {
 pub(super) fn require_used(gate: &Gate, run: &Run) -> Result<()> {
     let Some(found) = baseline_of(gate) else { return Ok(()) };
     let devices = run.devices();
-    let is_on_cpu = |scenario: &&str| devices.get(*scenario).is_some_and(|device| device.eq_ignore_ascii_case("cpu"));
+    let is_on_cpu = |scenario: &&str| devices.get(*scenario).is_some_and(|device| is_cpu(device));
     match blessed_on_gpu(gate, &found).find(is_on_cpu) {
         Some(scenario) => Err(gone(scenario, &found, "it now runs on the CPU")),
         None => Ok(()),

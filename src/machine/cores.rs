@@ -3,6 +3,8 @@
 use std::process::Command;
 use std::sync::LazyLock;
 
+use super::tree::numbered_in;
+
 /// As it was before the gate moved itself.
 static ALLOWED: LazyLock<Vec<usize>> = LazyLock::new(affinity::allowed);
 
@@ -89,8 +91,7 @@ impl Drop for Aside {
 }
 
 fn move_the_gate(cores: &[usize]) {
-    let threads = std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
-    for thread in threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
+    for thread in numbered_in("/proc/self/task".into()) {
         // A thread may have ended since it was listed.
         let _ = affinity::set(thread, cores);
     }

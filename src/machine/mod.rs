@@ -60,6 +60,11 @@ impl Claim {
     }
 }
 
+/// Of what a worker calls its device.
+pub fn is_cpu(device: &str) -> bool {
+    device.eq_ignore_ascii_case("cpu")
+}
+
 impl Machine {
     /// `claims` are the GPUs that the targets may use.
     pub fn inspect(claims: &[Claim]) -> Self {

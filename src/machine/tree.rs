@@ -118,7 +118,7 @@ fn stat(id: u32) -> Vec<u64> {
     fields.map(|field| field.parse().unwrap_or(0)).collect()
 }
 
-fn numbered_in(folder: PathBuf) -> impl Iterator<Item = u32> {
+pub(super) fn numbered_in(folder: PathBuf) -> impl Iterator<Item = u32> {
     folder.read_dir().into_iter().flatten().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 

@@ -34,7 +34,7 @@ impl Lineup<'_> {
         job.all_straight |= need.more_straight;
 
         let is_whole = need.extent == Extent::Whole || (self.rounds + 1).is_multiple_of(WHOLE_EVERY);
-        if is_whole || self.members.len() == 1 || self.conditions.as_blessed || self.pace(job) == Pace::Load {
+        if is_whole || self.has_fixed_rounds(job) {
             return;
         }
         job.portion.is_paced_only = true;
@@ -54,7 +54,7 @@ impl Lineup<'_> {
 
     /// Adds blocks and first tokens, once the times of a start and of a request are known.
     pub(super) fn fill(&self, job: &mut Job, need: &Need, jobs: usize) {
-        if self.members.len() == 1 || self.conditions.as_blessed || self.pace(job) == Pace::Load {
+        if self.has_fixed_rounds(job) {
             return;
         }
         let cost = self.cost(job);
@@ -73,6 +73,11 @@ impl Lineup<'_> {
             // One more sample is not worth a request's time.
             job.portion.first_token_passes = if passes < 2 { 0 } else { passes.min(MOST_FIRST_TOKEN_PASSES) };
         }
+    }
+
+    /// Numbers that may be stored or held to stored ones, and a schedule of arrivals, must always be of the same work.
+    fn has_fixed_rounds(&self, job: &Job) -> bool {
+        self.members.len() == 1 || self.conditions.as_blessed || self.pace(job) == Pace::Load
     }
 
     fn takes_first_tokens(&self, job: &Job) -> bool {

@@ -7,7 +7,7 @@ use latency_gate_core::plan::Turns;
 use latency_gate_core::record::{Record, SharedCores};
 
 use super::{Attempt, Lineup, Setback};
-use crate::machine::Cores;
+use crate::machine::{Cores, is_cpu};
 use crate::run::Job;
 use crate::run::turns::{Pace, Process};
 use crate::run::vitals::Vitals;
@@ -85,7 +85,7 @@ impl Lineup<'_> {
 
     fn is_on_cpu(&self) -> bool {
         let mut facts = self.members.iter().filter_map(|member| member.facts.as_ref());
-        facts.all(|facts| facts.device.eq_ignore_ascii_case("cpu"))
+        facts.all(|facts| is_cpu(&facts.device))
     }
 
     /// A GPU that is kept busy is steady without token turns, and they make it wait.
