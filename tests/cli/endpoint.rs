@@ -176,23 +176,41 @@ fn as_a_server() {
     std::thread::sleep(std::time::Duration::from_secs(600));
 }
 
-#[test]
-fn a_served_engine_is_built_started_and_stopped_on_each_side() {
-    let start = format!(
-        "sleep 600 & echo \"child $!\" >>\"$LOG\"; exec {} --ignored --exact endpoint::as_a_server",
-        std::env::current_exe().unwrap().display()
-    );
-    let project = Project::with(
-        "version: 1\ntestbed: lab\nmeasure: { rounds: 2, max_rounds: 10, max_warm_up: 1, probe: false }\n\
-         targets:\n  served:\n    endpoint: { start: [sh, serve.sh], url: 'http://127.0.0.1:{port}/v1', api: openai-chat, model: m }\n    \
-         build: [cp, script, built]\n    env: { SCRIPTED_PORT: '{port}' }\n\
-         scenarios:\n  chat: { target: served, prompts: { tokens: [4] }, output_tokens: 2, requests: 1, checks: { ttft.p50: { tolerance: 5% } } }\n",
-    );
-    [("serve.sh", start.as_str()), ("script", "tokens=2"), (".gitignore", "built")]
-        .iter()
-        .for_each(|(path, text)| project.write(path, text));
+/// A blessed project whose server plays the file `script`, which its build copies. `before` runs ahead of the server.
+fn started_server(before: &str, prompts: &str, script: &str) -> Project {
+    let server = std::env::current_exe().unwrap();
+    let project = Project::with(&format!(
+        "version: 1\ntestbed: lab\nmeasure: {{ rounds: 2, max_rounds: 10, max_warm_up: 1, probe: false }}\n\
+         targets:\n  served:\n    endpoint: {{ start: [sh, serve.sh], url: 'http://127.0.0.1:{{port}}/v1', api: openai-chat, model: m }}\n    \
+         build: [cp, script, built]\n    env: {{ SCRIPTED_PORT: '{{port}}' }}\n\
+         scenarios:\n  chat: {{ target: served, prompts: {{ tokens: [{prompts}] }}, output_tokens: 2, checks: {{ ttft.p50: {{ tolerance: 5% }} }} }}\n",
+    ));
+    project.write("serve.sh", &format!("{before}\n{} --ignored --exact endpoint::as_a_server", server.display()));
+    project.write("script", script);
+    project.write(".gitignore", "built");
     project.commit();
     project.bless();
+    project
+}
+
+#[test]
+fn every_prompt_shape_is_warmed_on_a_started_server() {
+    let project = started_server("", "4, 16, 64, 256", "cold=1");
+    project.json("check --records ..").has_a_verdict();
+    for side in ["../baseline.jsonl", "../candidate.jsonl"] {
+        assert!(project.records(side).iter().all(|record| record["status"] == "ok"));
+    }
+}
+
+#[test]
+fn a_server_that_cannot_start_beside_another_is_tried_alone() {
+    let project = started_server(r#"mkdir "$LOG.port" || exit 1; trap 'rmdir "$LOG.port"' EXIT TERM"#, "4", "");
+    assert_eq!(project.json("check").has_a_verdict().report()["targets"]["served"]["turns"], "process");
+}
+
+#[test]
+fn a_served_engine_is_built_started_and_stopped_on_each_side() {
+    let project = started_server(r#"sleep 600 & echo "child $!" >>"$LOG""#, "4", "tokens=2");
     project.write("script", "tokens=3");
     assert_eq!(project.json("check --records .").report()["reference"], "replay");
     for (side, tokens) in [("baseline.jsonl", 2), ("candidate.jsonl", 3)] {

@@ -7,6 +7,7 @@
 //! | `tokens`, `chunk` | The answer's length in place of the cap, and the tokens in a chunk |
 //! | `gather` | Nothing is answered until so many requests have come |
 //! | `fault`, `every` | `status`, `event`, `empty`, `cut`, `hang` or `key`, on every so manyth request |
+//! | `cold` | The first request of each length in words is refused |
 //! | `exact` | The last stretch before a token is spun and not slept |
 
 use std::collections::HashMap;
@@ -63,11 +64,16 @@ fn answer(mut stream: TcpStream, usual: &str, seen: &Seen) -> io::Result<()> {
     let script: HashMap<&str, &str> =
         usual.split(',').chain(model.split([',', '+'])).filter_map(|word| word.split_once('=')).collect();
     let number = |name: &str, usual: f64| script.get(name).map_or(usual, |text| text.parse().unwrap());
-    let count = {
+    let words = |body: &Value| body["messages"].to_string().split(' ').count();
+    let (count, is_new_length) = {
         let mut seen = seen.lock().unwrap();
+        let is_new_length = seen.iter().all(|(_, earlier)| words(earlier) != words(&body));
         seen.push((head.clone(), body.clone()));
-        seen.len()
+        (seen.len(), is_new_length)
     };
+    if is_new_length && script.contains_key("cold") {
+        return whole(stream, 503, json!({ "error": { "message": "compiling" } }));
+    }
     // The first request is the warm-up.
     while count > 1 && (seen.lock().unwrap().len() as f64) <= number("gather", 0.0) {
         std::thread::sleep(Duration::from_millis(20));

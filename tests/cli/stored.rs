@@ -63,3 +63,17 @@ fn after_a_change_of_driver_stored_numbers_neither_fail_nor_pass() {
         project.json("check --stored").verdict("inconclusive").says("driver or power limit changed");
     }
 }
+
+#[test]
+fn the_first_releases_numbers_show_a_slowdown_and_no_other() {
+    let project = Project::with(include_str!("../fixtures/formats/1/thresholds.yaml"));
+    let blessed = include_str!("../fixtures/formats/1/baseline.json");
+    let commit = project.git("rev-parse HEAD");
+    project.write(BASELINE, &blessed.replace("3d3c609a04fe00423cffe21f5b2c3fe065e3f799", &commit));
+    project.write("thresholds.yaml", &(project.read("thresholds.yaml") + "drift: fail\n"));
+    for words in ["check --stored --message-format json", "check --message-format json"] {
+        Run::of(&mut project.gate_command(words)).verdict("pass");
+        // The variable reaches both sides, as a slower machine does.
+        Run::of(project.gate_command(words).env("GAP", "12")).verdict("regression");
+    }
+}
