@@ -15,6 +15,7 @@ class Case:
 
 
 UNCHANGED = Case("unchanged", 20, with_peers=True)
+SMALL_SLOWDOWN = Case("+4% TPOT at 2% tolerance, quiet machine", 10, "work:0.04", 0.02, quiet=True, with_peers=True)
 BUILT_IN = Case("unchanged, quiet machine", 10, quiet=True)
 RELINKED = Case("unchanged, quiet machine, separately built", 10, quiet=True)
 SHARED_CORE = Case("unchanged, bursts of work on the same core", 1)
@@ -24,7 +25,7 @@ BARE_LOOP = Case("a bare loop against ours, quiet machine", 1, tolerance=0, quie
 CASES = [
     UNCHANGED,
     Case("+10% TPOT", 20, "work:0.1", with_peers=True),
-    Case("+4% TPOT at 2% tolerance, quiet machine", 10, "work:0.04", 0.02, quiet=True, with_peers=True),
+    SMALL_SLOWDOWN,
     Case("+4% TPOT at 2% tolerance", 10, "work:0.04", 0.02),
     STALLS,
     Case("+20% on a background thread", 1, "background:0.2"),

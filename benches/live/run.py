@@ -1,25 +1,30 @@
 """Counts false alarms, misses and seconds, of the gate and its peers, on the real model.
 
 docs/benchmarks.md has the method.
-It takes two hours. Stop it at any time: it goes on from its results file. Build nothing while it runs.
+It takes three hours. Stop it at any time: it goes on from its results file. Build nothing while it runs.
 """
 
 import argparse
 import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from cases import CASES, PEER_RUNS, RELINKED, UNCHANGED, Case
-from tools import PEERS, TOOLS, Outcome, Trial
+from cases import CASES, PEER_RUNS, RELINKED, SMALL_SLOWDOWN, UNCHANGED, Case
+from tools import EARLIER, PATIENCE, PATIENT_PEERS, PEERS, TOOLS, Outcome, Trial
 
 ROOT = Path(__file__).resolve().parents[2]
+
+# Longer than the gate takes to pass or to fail.
+PEER_SECONDS = 45
 
 Job = tuple[str, Case, int]
 
@@ -27,14 +32,13 @@ Job = tuple[str, Case, int]
 def prepare(work: Path) -> None:
     """Builds everything first, and keeps copies, so that a resumed run measures the same programs."""
     programs, built = work / "bin", ROOT / "target/release"
-    programs.mkdir(parents=True, exist_ok=True)
     subprocess.run([ROOT / "examples/engine/fetch-model", work / "model"], check=True)
-    for package in ["cargo-latency-gate", "live-benchmark"]:
-        subprocess.run(["cargo", "build", "--release", "--locked", "--package", package], cwd=ROOT, check=True)
+    build = "cargo build --release --locked --package cargo-latency-gate --package live-benchmark"
+    subprocess.run(build.split(), cwd=ROOT, check=True)
     for name in ["cargo-latency-gate", "for-gate", "for-commands", "for-criterion"]:
         shutil.copy(built / name, programs)
 
-    trial = Trial(UNCHANGED, 0, min(os.sched_getaffinity(0)), work, work, 0, 0)
+    trial = Trial(UNCHANGED, 0, min(os.sched_getaffinity(0)), work, work, 0, 0, 0)
     start = time.monotonic()
     shares = [float(trial.run(trial.program("for-commands")).stdout) for _ in range(3)]
     (work / "command.json").write_text(json.dumps([(time.monotonic() - start) / 3, statistics.mean(shares)]))
@@ -57,12 +61,23 @@ def jobs_left(work: Path, only: str) -> list[Job]:
     """Spread so that every tool and case meets the same hours of the machine."""
     done = {(result["tool"], result["case"], result["index"]) for result in results(work)}
     planned = [("latency-gate", case, case.runs) for case in CASES]
-    planned += [(tool, case, PEER_RUNS) for tool in PEERS for case in CASES if case.with_peers]
+    rivals = [*PEERS, EARLIER] if (work / "bin" / EARLIER).exists() else list(PEERS)
+    planned += [(tool, case, PEER_RUNS) for tool in rivals for case in CASES if case.with_peers]
     spread = [((index + 0.5) / runs, (tool, case, index)) for tool, case, runs in planned for index in range(runs)]
     jobs = [job for _, job in sorted(spread, key=lambda entry: entry[0])]
-    return [
-        (tool, case, n) for tool, case, n in jobs if (tool, case.name, n) not in done and only in f"{tool} {case.name}"
-    ]
+    # Their time follows from the gate's, so they come last.
+    jobs += [(tool, SMALL_SLOWDOWN, index) for index in range(PEER_RUNS) for tool in PATIENT_PEERS]
+    left = [(tool, case, index) for tool, case, index in jobs if (tool, case.name, index) not in done]
+    return [(tool, case, index) for tool, case, index in left if re.search(only, f"{tool} {case.name}")]
+
+
+def seconds_for(tool: str, case: Case, work: Path) -> float:
+    if tool not in PATIENT_PEERS:
+        return PEER_SECONDS
+    ours = [run["seconds"] for run in results(work) if (run["tool"], run["case"]) == ("latency-gate", case.name)]
+    if not ours:
+        sys.exit(f"{tool} is given {PATIENCE} times the gate's time, so run latency-gate on this case first")
+    return PATIENCE * float(statistics.median(ours))
 
 
 def work_through(jobs: Iterator[Job], core: int, work: Path) -> None:
@@ -70,10 +85,10 @@ def work_through(jobs: Iterator[Job], core: int, work: Path) -> None:
         with tempfile.TemporaryDirectory() as folder:
             scratch = Path(folder) / "run"
             scratch.mkdir()
+            command = json.loads((work / "command.json").read_text())
+            trial = Trial(case, index, core, work, scratch, seconds_for(tool, case, work), *command)
             start = time.monotonic()
-            outcome = TOOLS[tool](
-                Trial(case, index, core, work, scratch, *json.loads((work / "command.json").read_text()))
-            )
+            outcome = TOOLS[tool](trial)
         seconds = time.monotonic() - start
         with (work / "results.jsonl").open("a") as file:
             file.write(
@@ -101,18 +116,23 @@ def main() -> None:
     parser.add_argument(
         "--work", type=Path, default=Path.home() / ".cache/latency-gate-live", help="for programs and results"
     )
-    parser.add_argument("--only", default="", help="run only the tools and cases whose names hold this text")
+    parser.add_argument("--only", default="", help="a regular expression for the 'TOOL CASE' of the runs to make")
+    parser.add_argument("--earlier", type=Path, help="another build of the gate, to run in alternation with this one")
     parser.add_argument("--table", action="store_true", help="run nothing, and print the results so far")
     arguments = parser.parse_args()
     work = arguments.work.resolve()
 
     if not arguments.table:
         cores = sorted(os.sched_getaffinity(0))[-2:]
-        if len(cores) < 2 or not all(map(shutil.which, ["hyperfine", "perfgate", "taskset"])):
-            parser.error("this needs two cores, and hyperfine, perfgate and taskset on PATH")
+        (work / "bin").mkdir(parents=True, exist_ok=True)
+        if arguments.earlier:
+            shutil.copy(arguments.earlier, work / "bin" / EARLIER)
+        jobs = jobs_left(work, arguments.only)
+        needed = [name for name in ("hyperfine", "perfgate") if any(name in tool for tool, _, _ in jobs)] + ["taskset"]
+        if len(cores) < 2 or not all(map(shutil.which, needed)):
+            parser.error(f"this needs two cores, and on PATH: {', '.join(needed)}")
         if not (work / "command.json").exists():
             prepare(work)
-        jobs = jobs_left(work, arguments.only)
         for _, case, index in jobs:
             if case == RELINKED and not (work / f"bin/for-gate-{index}").exists():
                 relink(work, index)

@@ -4,14 +4,17 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from cases import BARE_LOOP, BUILT_IN, RELINKED, SHARED_CORE, STALLS, Case
 
-# What each peer is given: more than the gate takes to pass, and about what it takes to fail.
-PEER_SECONDS = 45
+EARLIER = "earlier-gate"
+# On the small slowdown, the peers also get this many times the gate's median time.
+PATIENCE = 5
 
 BURSTS = """
 import random, time
@@ -31,6 +34,7 @@ class Trial:
     core: int
     work: Path
     scratch: Path
+    peer_seconds: float
     # Of one run of the workload as a whole command.
     command_seconds: float
     decoding_share: float
@@ -50,7 +54,7 @@ class Trial:
         ]
 
     def repeats(self) -> int:
-        return max(2, round(PEER_SECONDS / 2 / self.command_seconds))
+        return max(2, round(self.peer_seconds / 2 / self.command_seconds))
 
     def command_tolerance(self) -> float:
         """A whole command also loads and prefills, so the same limit on TPOT is a smaller one on it."""
@@ -79,7 +83,7 @@ def gate_config(trial: Trial, candidate: bool) -> str:
     )
 
 
-def gate(trial: Trial) -> Outcome:
+def gate(trial: Trial, program: str = "cargo-latency-gate") -> Outcome:
     config = trial.scratch / "thresholds.yaml"
     config.write_text(gate_config(trial, candidate=False))
     for words in ["init", "add .", "-c user.name=benchmark -c user.email=benchmark@example.com commit --message=base"]:
@@ -89,16 +93,10 @@ def gate(trial: Trial) -> Outcome:
     bursts = ["taskset", "--cpu-list", str(trial.core), sys.executable, "-c", BURSTS]
     neighbour = subprocess.Popen(bursts) if trial.case == SHARED_CORE else None
     try:
-        records = trial.work / "records" / f"{trial.case.name}-{trial.index}"
+        records = trial.work / "records" / program / f"{trial.case.name}-{trial.index}"
         done = trial.run(
-            *(
-                trial.program("cargo-latency-gate"),
-                "check",
-                "--base=HEAD",
-                "--message-format=json",
-                "--records",
-                records,
-            ),
+            trial.program(program),
+            *["check", "--base=HEAD", "--message-format=json", "--records", records],
             LATENCY_GATE_LOCK_DIR=str(trial.scratch),
             LATENCY_GATE_CACHE=f"{trial.scratch}-cache",
         )
@@ -132,7 +130,9 @@ def hyperfine(trial: Trial) -> Outcome:
 
 
 def criterion(trial: Trial) -> Outcome:
-    options = f"--bench --noplot --sample-size=10 --warm-up-time=1 --measurement-time={PEER_SECONDS / 2 * 0.6}".split()
+    # Its clock counts decoding alone. It needs more samples to gain from more time.
+    samples, seconds = max(10, round(trial.peer_seconds / 4.5)), trial.peer_seconds / 2 * 0.6
+    options = f"--bench --noplot --sample-size={samples} --warm-up-time=1 --measurement-time={seconds}".split()
     program = trial.program("for-criterion")
     trial.run(program, *options, "--save-baseline=base", CRITERION_HOME=".").check_returncode()
     compare = ["--baseline=base", f"--noise-threshold={trial.case.tolerance}"]
@@ -155,5 +155,8 @@ def perfgate(trial: Trial) -> Outcome:
     return {"verdict": verdict(done.returncode != 0), "change": {"value": change}, "said": done.stderr}
 
 
-PEERS = {"hyperfine": hyperfine, "criterion": criterion, "perfgate": perfgate}
-TOOLS = {"latency-gate": gate, **PEERS}
+Tool = Callable[[Trial], Outcome]
+
+PEERS: dict[str, Tool] = {"hyperfine": hyperfine, "criterion": criterion, "perfgate": perfgate}
+PATIENT_PEERS = {f"{name}, {PATIENCE} times as long": peer for name, peer in PEERS.items()}
+TOOLS: dict[str, Tool] = {"latency-gate": gate, EARLIER: partial(gate, program=EARLIER), **PEERS, **PATIENT_PEERS}
