@@ -66,7 +66,11 @@ impl Demand {
 
 impl Need {
     pub fn whole() -> Self {
-        Self { extent: Extent::Whole, lengths: Lengths::All, ..Self::default() }
+        Self::default().made_whole()
+    }
+
+    pub fn made_whole(self) -> Self {
+        Self { extent: Extent::Whole, lengths: Lengths::All, ..self }
     }
 
     pub fn weighs_stalls(&self) -> bool {

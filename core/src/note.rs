@@ -113,6 +113,10 @@ pub enum Note {
         target: String,
         passes: usize,
     },
+    OnlyWholeRequests {
+        target: String,
+        cause: String,
+    },
 
     WorkloadChanged {
         scenario: String,

@@ -1,6 +1,7 @@
 //! What the run loop asks of the machine that it runs on.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use latency_gate_core::note::Concern;
@@ -41,9 +42,10 @@ pub trait Host {
     fn probe(&self, cores: Option<&Cores>) -> Option<Probe>;
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Whereabouts {
-    Reserved,
+    /// With the models of its GPUs, where it was found on any.
+    Reserved(BTreeSet<String>),
     /// It is on a GPU that has yet to be reserved.
     Elsewhere,
 }

@@ -105,7 +105,7 @@ impl Machine {
         let (mut gpus, mut in_use) = (self.gpus.borrow_mut(), self.in_use.borrow_mut());
         in_use.extend(found.iter().map(|gpu| gpu.listing.uuid.as_str()));
         if in_use.iter().all(|uuid| gpus.contains_key(uuid)) {
-            return Ok(Whereabouts::Reserved);
+            return Ok(Whereabouts::Reserved(found.iter().map(|gpu| gpu.name()).collect()));
         }
         gpus.retain(|uuid, _| in_use.contains(uuid));
         gpus.extend(found.into_iter().map(|gpu| (gpu.listing.uuid.as_str(), gpu)));

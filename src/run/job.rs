@@ -30,6 +30,8 @@ pub struct Portion {
     pub is_one_pass: bool,
     /// No request runs straight through beside the token turns.
     pub is_paced_only: bool,
+    /// The warm-up's answers are whole, since a first token may pay for the answer before it.
+    pub follows_whole_answers: bool,
     /// Passes over the shapes for one token each.
     pub first_token_passes: usize,
 }

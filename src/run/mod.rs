@@ -186,7 +186,7 @@ impl<'a> Run<'a> {
         match setback {
             Setback::Failed(error) => return Err(error),
             Setback::Crowded(why) => self.lineups[lineup].switch(Turns::Process, why),
-            Setback::PromptTooShort => {}
+            Setback::TooShort => {}
             Setback::OtherGpu => {
                 let asked = host.now();
                 // Another gate may be waiting for this one's card while it holds the other.

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::mpsc::Sender;
 use std::thread::Scope;
@@ -93,7 +94,7 @@ impl Host for ScriptedHost {
     }
 
     fn locate(&self, _: &Tree, _: Option<&Claim>) -> Result<Whereabouts> {
-        Ok(Whereabouts::Reserved)
+        Ok(Whereabouts::Reserved(BTreeSet::new()))
     }
 
     fn cores(&self, count: usize) -> Cores {

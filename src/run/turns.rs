@@ -8,6 +8,7 @@ use super::{Job, load};
 use crate::error::Result;
 use crate::machine::Tree;
 use crate::target::Running;
+use crate::workload::Request;
 
 /// One side's target in one round.
 pub struct Process {
@@ -41,6 +42,15 @@ struct Place {
 }
 
 impl Process {
+    /// A request that is not measured.
+    pub fn serve_aside(&mut self, request: &Request, batch_size: usize) -> Result<Record> {
+        let record = self.running.warm(request, batch_size)?;
+        if self.cores.is_some() {
+            self.running.pause();
+        }
+        Ok(record)
+    }
+
     fn keep(&self, job: &Job, place: Place, record: Record, records: &mut [Vec<Record>]) {
         records[self.side].push(Record {
             scenario: job.scenario.clone(),
@@ -79,11 +89,11 @@ pub fn take(processes: &mut [Process], job: &Job, pace: Pace, records: &mut [Vec
             alternate(processes, job, place(index), index < paced, records)?;
         }
     }
-    time_first_tokens(processes, job, records)
+    Ok(())
 }
 
 /// Adds each time to the record of the round's first request of that shape.
-fn time_first_tokens(processes: &mut [Process], job: &Job, records: &mut [Vec<Record>]) -> Result<()> {
+pub fn time_first_tokens(processes: &mut [Process], job: &Job, records: &mut [Vec<Record>]) -> Result<()> {
     let (is_shared, shapes) = (processes.len() > 1, job.workload.shapes);
     for index in (0..job.portion.first_token_passes * shapes).filter(|&index| job.has_shape_of(index)) {
         let request = job.workload.request(index).cut_to(1);

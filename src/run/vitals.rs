@@ -45,7 +45,7 @@ impl Vitals {
     }
 
     pub fn when_measured(&mut self) -> Result<()> {
-        self.measured.extend(self.watch.samples()?);
+        self.measured = self.watch.samples()?;
         Ok(())
     }
 
@@ -53,8 +53,8 @@ impl Vitals {
         self.starting.iter().chain(&self.measured).filter_map(|sample| self.gpu_bytes(sample, process)).max()
     }
 
-    pub fn gpu_bytes_now(&self, process: &Process) -> Result<Option<u64>> {
-        Ok(self.gpu_bytes(&self.watch.now()?, process))
+    pub fn card_now(&self) -> Result<Sample> {
+        self.watch.now()
     }
 
     /// Whether processes came to the card that NVML gives no memory for under the gate's ids, as in a container.
@@ -99,7 +99,7 @@ impl Vitals {
     }
 }
 
-fn own_bytes(sample: &Sample, process: &Process) -> Option<u64> {
+pub fn own_bytes(sample: &Sample, process: &Process) -> Option<u64> {
     let own = sample.processes.iter().filter(|&(&id, _)| process.tree.holds(id));
     own.filter_map(|(_, &bytes)| bytes).reduce(u64::saturating_add)
 }

@@ -141,6 +141,11 @@ impl Workload {
         next
     }
 
+    /// By its prompt.
+    pub fn shortest(&self) -> Option<&Request> {
+        self.requests.iter().min_by_key(|request| request.size())
+    }
+
     /// Whether each request is to be sent only once.
     pub fn is_dealt(&self) -> bool {
         self.hands.is_some()

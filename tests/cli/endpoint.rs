@@ -203,6 +203,14 @@ fn every_prompt_shape_is_warmed_on_a_started_server() {
 }
 
 #[test]
+fn a_server_that_refuses_short_answers_lives_long_on_whole_ones() {
+    let project = started_server("", "4", "least=2");
+    project.json("check --records ..").has_a_verdict().says("for one token").says("min_tokens is over max_tokens");
+    let life = &project.records("../candidate.jsonl")[0]["process_usage"]["long_life"];
+    assert!(life["requests"].as_u64() >= Some(20) && life["failures"].is_null(), "{life}");
+}
+
+#[test]
 fn a_server_that_cannot_start_beside_another_is_tried_alone() {
     let project = started_server(r#"mkdir "$LOG.port" || exit 1; trap 'rmdir "$LOG.port"' EXIT TERM"#, "4", "");
     assert_eq!(project.json("check").has_a_verdict().report()["targets"]["served"]["turns"], "process");

@@ -8,6 +8,7 @@
 //! | `gather` | Nothing is answered until so many requests have come |
 //! | `fault`, `every` | `status`, `event`, `empty`, `cut`, `hang` or `key`, on every so manyth request |
 //! | `cold` | The first request of each length in words is refused |
+//! | `least` | A cap under this many tokens is refused |
 //! | `exact` | The last stretch before a token is spun and not slept |
 
 use std::collections::HashMap;
@@ -74,6 +75,10 @@ fn answer(mut stream: TcpStream, usual: &str, seen: &Seen) -> io::Result<()> {
     if is_new_length && script.contains_key("cold") {
         return whole(stream, 503, json!({ "error": { "message": "compiling" } }));
     }
+    let cap = body["max_tokens"].as_f64().or(body["max_completion_tokens"].as_f64()).unwrap_or(16.0);
+    if cap < number("least", 0.0) {
+        return whole(stream, 400, json!({ "error": { "message": "min_tokens is over max_tokens" } }));
+    }
     // The first request is the warm-up.
     while count > 1 && (seen.lock().unwrap().len() as f64) <= number("gather", 0.0) {
         std::thread::sleep(Duration::from_millis(20));
@@ -108,7 +113,6 @@ fn answer(mut stream: TcpStream, usual: &str, seen: &Seen) -> io::Result<()> {
         let text: String = events.iter().map(event).collect();
         stream.write_all(format!("{:x}\r\n{text}\r\n", text.len()).as_bytes())
     };
-    let cap = body["max_tokens"].as_f64().or(body["max_completion_tokens"].as_f64()).unwrap_or(16.0);
     let tokens = if fault == "empty" { 0 } else { number("tokens", cap) as usize };
     let (opening, token, closing) = events(path, tokens, tokens < cap as usize);
     send(&[opening])?;

@@ -60,7 +60,7 @@ fn after_a_change_of_driver_stored_numbers_neither_fail_nor_pass() {
     project.edit(BASELINE, "\"machine\": {", "\"machine\": { \"driver\": \"1.0\",");
     for settings in ["", "GAP=20"] {
         project.set(settings);
-        project.json("check --stored").verdict("inconclusive").says("driver or power limit changed");
+        project.json("check --stored").verdict("inconclusive").says("its driver or its power limit changed");
     }
 }
 

@@ -113,3 +113,10 @@ fn out_of_time_the_gate_says_what_would_settle_a_check_and_still_fails_a_slowdow
     project.set("GAP=11");
     assert_eq!(project.json("check").verdict("regression").check("chat", "tpot.p50")["rounds"], 4);
 }
+
+#[test]
+fn a_first_token_that_pays_for_the_answer_before_it_fails_when_only_ttft_is_open() {
+    let project = Project::blessed(&on_one_core().replace("output_tokens: 4", "output_tokens: 12"));
+    project.set("ON_REQUEST='TTFT=100; [ ${count:-0} -gt 3 ] && TTFT=120'");
+    assert_eq!(project.json("check").verdict("regression").check("chat", "ttft.p50")["verdict"], "regression");
+}

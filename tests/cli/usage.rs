@@ -1,7 +1,7 @@
 //! Memory, load time, and what shows only in a long life.
 
 use crate::gpu::GpuHost;
-use crate::project::{BASELINE, CONFIG, Project};
+use crate::project::{BASELINE, CONFIG, Project, on_one_core};
 
 /// The shell keeps a variable of that many megabytes.
 fn holds(megabytes: usize) -> String {
@@ -140,4 +140,44 @@ fn a_fresh_machines_first_start_is_no_load_time() {
             assert!((540.0..5366.0).contains(&load_ms), "{load_ms}");
         }
     }
+}
+
+#[test]
+fn a_gpu_leak_in_a_container_is_of_the_side_that_ran() {
+    for (both, candidate, verdict) in [("", "LEAK_MB: 1", "inconclusive"), ("LEAK_MB: 1", "", "pass")] {
+        let host = GpuHost::recorded("tpot.p50: { tolerance: 5% }", both, candidate);
+        host.write("container", "");
+        let run = host.json("check").verdict(verdict);
+        assert_eq!(run.stdout.contains("its gpu_memory grew by 1.0 MB a request"), verdict != "pass");
+    }
+}
+
+#[test]
+fn a_worker_that_takes_only_whole_requests_is_sent_only_those() {
+    let project = Project::with(CONFIG);
+    project.set(r#"ON_REQUEST='case $run in *output_tokens?:[123],*) exit 1 ;; esac'"#);
+    project.commit();
+    project.bless();
+    let run = project.json("check").verdict("pass");
+    assert!(run.has_note("only_whole_requests"));
+    assert!(run.report()["scenarios"]["chat"]["candidate"]["long_life_requests"].as_u64() >= Some(20));
+}
+
+#[test]
+fn a_crash_late_in_a_long_life_is_not_taken_for_a_refusal_of_short_requests() {
+    let project = Project::blessed(&CONFIG.replace("probe: false", "probe: false, long_life: 120"));
+    project.set("ON_REQUEST='[ $((served += 1)) = 100 ] && FAULT=crash'");
+    project.gate("check").exits(3).says("index out of bounds");
+}
+
+#[test]
+fn a_round_of_some_prompt_lengths_gives_no_peak() {
+    let project = Project::with(&on_one_core().replace("tokens: [8]", "tokens: [4, 8]"));
+    project.bless();
+    project.set("SHORT_TTFT=108");
+    project.json("check --records ..").verdict("pass");
+    let records = project.records("../candidate.jsonl");
+    let has_peak = |record: &&serde_json::Value| record["process_usage"]["memory_bytes"].is_number();
+    assert!(records.iter().any(|record| record["partial"] == true));
+    assert!(records.iter().filter(has_peak).all(|record| record["partial"] != true));
 }

@@ -3,7 +3,7 @@
 use super::{Finding, Trial};
 use crate::metric::Metric;
 use crate::observations::Subject;
-use crate::record::usage::LongLife;
+use crate::record::usage::{LongLife, Times};
 
 /// A busy machine can spoil a life, and hardly this many on one side alone.
 const LIVES_TO_CONFIRM: usize = 3;
@@ -11,14 +11,16 @@ const LIVES_TO_CONFIRM: usize = 3;
 const NOTABLE_STALLS: f64 = 0.1;
 const NOTABLE_AGEING: f64 = 0.3;
 const LEAST_AGEING_MS: f64 = 1.0;
-/// Over a whole life. An allocator or a garbage collector takes as much before it settles.
-const LEAST_LEAK_BYTES: f64 = 4e6;
+/// A small model's KV cache for one short request.
+const LEAST_LEAK_A_REQUEST: f64 = 32e3;
+/// Over a whole life, an allocator takes the first before it settles, and the second is a leak at any pace.
+const UNCLEAR_GROWTH: (f64, f64) = (1e6, 4e6);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Symptom {
-    Stalls { count: usize, of: usize, stall_ms: f64, usual_ms: f64 },
+    Stalls { metric: Metric, count: usize, of: usize, stall_ms: f64, usual_ms: f64 },
     Failures { count: usize, of: usize },
-    Ageing { added_ms: f64, usual_ms: f64, of: usize },
+    Ageing { metric: Metric, added_ms: f64, usual_ms: f64, of: usize },
     Leak { metric: Metric, bytes_a_request: f64, of: usize },
 }
 
@@ -43,9 +45,9 @@ pub fn symptoms(trial: &Trial, scenario: &str) -> Vec<(Symptom, Standing)> {
         _ => Standing::Suspected,
     };
     let tests: [fn(LongLife, LongLife) -> Option<Symptom>; 5] = [
-        stalls,
+        |life, before| stalls(life, before, Metric::Total).or(stalls(life, before, Metric::Tpot)),
         failures,
-        ageing,
+        |life, before| ageing(life, before, Metric::Total).or(ageing(life, before, Metric::Tpot)),
         |life, before| leak(life, before, Metric::Memory),
         |life, before| leak(life, before, Metric::GpuMemory),
     ];
@@ -76,25 +78,58 @@ fn a_request(total: f64, life: LongLife) -> f64 {
     total / life.requests.max(1) as f64
 }
 
-fn stalls(life: LongLife, before: LongLife) -> Option<Symptom> {
-    let added_ms = a_request(life.stalled_ms, life) - 2.0 * a_request(before.stalled_ms, before);
-    let LongLife { stalls: count, requests: of, usual_ms, .. } = life;
-    let stall_ms = usual_ms + life.stalled_ms / count.max(1) as f64;
-    (added_ms > NOTABLE_STALLS * usual_ms).then_some(Symptom::Stalls { count, of, stall_ms, usual_ms })
+fn stalls(life: LongLife, before: LongLife, metric: Metric) -> Option<Symptom> {
+    let Times { usual_ms, stalls: count, stalled_ms, .. } = life.times(metric);
+    let added_ms = a_request(stalled_ms, life) - 2.0 * a_request(before.times(metric).stalled_ms, before);
+    let (stall_ms, of) = (usual_ms + stalled_ms / count.max(1) as f64, life.requests);
+    (added_ms > NOTABLE_STALLS * usual_ms).then_some(Symptom::Stalls { metric, count, of, stall_ms, usual_ms })
 }
 
 fn failures(life: LongLife, before: LongLife) -> Option<Symptom> {
     (life.failures > 0 && before.failures == 0).then_some(Symptom::Failures { count: life.failures, of: life.requests })
 }
 
-fn ageing(life: LongLife, before: LongLife) -> Option<Symptom> {
-    let LongLife { usual_ms, requests: of, .. } = life;
-    let added_ms = life.ageing_ms - before.ageing_ms.max(0.0);
-    (added_ms > LEAST_AGEING_MS.max(NOTABLE_AGEING * usual_ms)).then_some(Symptom::Ageing { added_ms, usual_ms, of })
+fn ageing(life: LongLife, before: LongLife, metric: Metric) -> Option<Symptom> {
+    let Times { usual_ms, ageing_ms, .. } = life.times(metric);
+    let added_ms = ageing_ms - before.times(metric).ageing_ms.max(0.0);
+    let is_notable = added_ms > LEAST_AGEING_MS.max(NOTABLE_AGEING * usual_ms);
+    is_notable.then_some(Symptom::Ageing { metric, added_ms, usual_ms, of: life.requests })
 }
 
 fn leak(life: LongLife, before: LongLife, metric: Metric) -> Option<Symptom> {
     let (bytes_a_request, of) = (life.growth(metric), life.requests);
     let is_new = bytes_a_request > 2.0 * before.growth(metric);
-    (is_new && bytes_a_request * of as f64 >= LEAST_LEAK_BYTES).then_some(Symptom::Leak { metric, bytes_a_request, of })
+    let least_bytes = (LEAST_LEAK_A_REQUEST * of as f64).clamp(UNCLEAR_GROWTH.0, UNCLEAR_GROWTH.1);
+    (is_new && bytes_a_request * of as f64 >= least_bytes).then_some(Symptom::Leak { metric, bytes_a_request, of })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::usage::Moment;
+
+    #[test]
+    fn a_step_that_stalls_does_not_hide_behind_a_long_prefill() {
+        let life = |slow_step_ms: f64| {
+            let step_ms = |index: usize| if index % 20 == 19 { slow_step_ms } else { 5.0 };
+            let moment =
+                |step_ms| Moment { time_ms: Some(100.0 + step_ms), step_ms: Some(step_ms), ..Moment::default() };
+            LongLife::of(&(0..40).map(step_ms).map(moment).collect::<Vec<_>>())
+        };
+        assert_eq!(stalls(life(50.0), life(5.0), Metric::Total), None);
+        assert_eq!(
+            stalls(life(50.0), life(5.0), Metric::Tpot),
+            Some(Symptom::Stalls { metric: Metric::Tpot, count: 2, of: 40, stall_ms: 50.0, usual_ms: 5.0 })
+        );
+    }
+
+    #[test]
+    fn a_kv_cache_that_is_kept_is_a_leak_in_the_shortest_life() {
+        let is_leak = |requests, memory_growth| {
+            leak(LongLife { requests, memory_growth, ..LongLife::default() }, LongLife::default(), Metric::Memory)
+                .is_some()
+        };
+        assert!(is_leak(20, 4.0 * 32e3) && is_leak(1000, 5e3));
+        assert!(!is_leak(20, 40e3) && !is_leak(128, 20e3));
+    }
 }

@@ -45,6 +45,20 @@ pub struct LongLife {
     pub requests: usize,
     #[serde(skip_serializing_if = "is_zero")]
     pub failures: usize,
+    pub total: Times,
+    /// A prefill can be so much longer that it hides what happens to these.
+    pub tpot: Times,
+    /// In bytes a request, where it grew from each third to the next.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub memory_growth: f64,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub gpu_memory_growth: f64,
+}
+
+/// One metric over a long life.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Times {
     pub usual_ms: f64,
     #[serde(skip_serializing_if = "is_zero")]
     pub stalls: usize,
@@ -54,11 +68,20 @@ pub struct LongLife {
     /// The usual time in the last third, less that in the first.
     #[serde(skip_serializing_if = "is_zero")]
     pub ageing_ms: f64,
-    /// In bytes a request, where it grew from each third to the next.
-    #[serde(skip_serializing_if = "is_zero")]
-    pub memory_growth: f64,
-    #[serde(skip_serializing_if = "is_zero")]
-    pub gpu_memory_growth: f64,
+}
+
+impl Times {
+    fn of(times: &[f64]) -> Self {
+        let usual_ms = if times.is_empty() { 0.0 } else { median(times) };
+        let stalls: Vec<f64> =
+            times.iter().copied().filter(|&time| time > STALL_FACTOR * usual_ms + LEAST_STALL_MS).collect();
+        Self {
+            usual_ms,
+            stalls: stalls.len(),
+            stalled_ms: stalls.iter().map(|time| time - usual_ms).sum(),
+            ageing_ms: thirds(times).map_or(0.0, |[first, _, last]| last - first),
+        }
+    }
 }
 
 /// One request of a long life, and what the process held after it.
@@ -66,6 +89,7 @@ pub struct LongLife {
 pub struct Moment {
     /// `None` if it failed.
     pub time_ms: Option<f64>,
+    pub step_ms: Option<f64>,
     pub bytes: Option<u64>,
     pub gpu_bytes: Option<u64>,
 }
@@ -73,9 +97,7 @@ pub struct Moment {
 impl LongLife {
     pub fn of(moments: &[Moment]) -> Self {
         let times: Vec<f64> = moments.iter().filter_map(|moment| moment.time_ms).collect();
-        let usual_ms = if times.is_empty() { 0.0 } else { median(&times) };
-        let stalls: Vec<f64> =
-            times.iter().copied().filter(|&time| time > STALL_FACTOR * usual_ms + LEAST_STALL_MS).collect();
+        let steps: Vec<f64> = moments.iter().filter_map(|moment| moment.step_ms).collect();
         let growth = |held: fn(&Moment) -> Option<u64>| {
             let sizes: Vec<f64> = moments.iter().filter_map(held).map(|bytes| bytes as f64).collect();
             match thirds(&sizes) {
@@ -88,13 +110,15 @@ impl LongLife {
         Self {
             requests: moments.len(),
             failures: moments.len() - times.len(),
-            usual_ms,
-            stalls: stalls.len(),
-            stalled_ms: stalls.iter().map(|time| time - usual_ms).sum(),
-            ageing_ms: thirds(&times).map_or(0.0, |[first, _, last]| last - first),
+            total: Times::of(&times),
+            tpot: Times::of(&steps),
             memory_growth: growth(|moment| moment.bytes),
             gpu_memory_growth: growth(|moment| moment.gpu_bytes),
         }
+    }
+
+    pub fn times(self, metric: Metric) -> Times {
+        if metric == Metric::Tpot { self.tpot } else { self.total }
     }
 
     pub fn growth(self, metric: Metric) -> f64 {
@@ -122,7 +146,8 @@ mod tests {
 
     #[test]
     fn stalls_and_ageing_are_told_apart() {
-        let timed = |time: fn(u64) -> f64| life(|index| Moment { time_ms: Some(time(index)), ..Moment::default() });
+        let timed =
+            |time: fn(u64) -> f64| life(|index| Moment { time_ms: Some(time(index)), ..Moment::default() }).total;
         let stalling = timed(|index| if index % 20 == 19 { 100.0 } else { 2.0 });
         assert_eq!((stalling.stalls, stalling.stalled_ms, stalling.ageing_ms), (3, 294.0, 0.0));
         let ageing = timed(|index| 100.0 + index as f64);

@@ -167,16 +167,18 @@ pub fn finding(finding: &Finding) -> String {
 
 pub(super) fn symptom(symptom: Symptom) -> String {
     match symptom {
-        Symptom::Stalls { count, of, stall_ms, usual_ms } => format!(
-            "in a long life, the candidate stalled in {count} of {of} short requests, for {} against the usual {}",
+        Symptom::Stalls { metric, count, of, stall_ms, usual_ms } => format!(
+            "in a long life, the candidate stalled in {count} of {of} short requests: a {} of {} against the usual {}",
+            metric.name(),
             milliseconds(stall_ms),
             milliseconds(usual_ms)
         ),
         Symptom::Failures { count, of } => {
             format!("in a long life, the candidate failed {count} of {of} short requests")
         }
-        Symptom::Ageing { added_ms, usual_ms, of } => format!(
-            "the candidate slows down as it lives: over {of} short requests of about {}, they came to take {} more",
+        Symptom::Ageing { metric, added_ms, usual_ms, of } => format!(
+            "the candidate slows down as it lives: over {of} short requests, a {} of about {} grew by {}",
+            metric.name(),
             milliseconds(usual_ms),
             milliseconds(added_ms)
         ),

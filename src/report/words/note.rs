@@ -106,6 +106,9 @@ pub fn note(note: &Note) -> String {
         WarmUpUnsettled { target, passes } => {
             format!("`{target}` was still getting faster after {passes} warm-up passes; raise `measure.max_warm_up`.")
         }
+        OnlyWholeRequests { target, cause } => {
+            format!("`{target}` failed a request for one token, so it got only whole ones, which take longer: {cause}.")
+        }
 
         WorkloadChanged { scenario } => format!(
             "The workload of `{scenario}` is not the blessed one, so its stored numbers no longer apply; \
@@ -123,7 +126,7 @@ pub fn note(note: &Note) -> String {
             change(*probe_change)
         ),
         DriverChanged => {
-            "The GPU's driver or power limit changed since `bless`, so stored numbers decide no tolerance; bless again."
+            "The GPU, its driver or its power limit changed since `bless`, so stored numbers decide no tolerance; bless again."
                 .into()
         }
         StandIn { blessed, replayed } => format!("{} Its sources are the same.", stand_in(blessed, replayed)),

@@ -1,11 +1,12 @@
 //! The targets, one from each side, that serve the same scenarios and take turns.
 
 mod portion;
+mod shortening;
 mod start;
 mod terms;
 mod usage;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use latency_gate_core::batching;
@@ -15,6 +16,7 @@ use latency_gate_core::note::{Disturbance, Note, Switch};
 use latency_gate_core::plan::Turns;
 use latency_gate_core::record::Record;
 use latency_gate_core::stats::describe::median;
+use shortening::Shortening;
 pub use start::devices_differ;
 
 use super::turns;
@@ -40,7 +42,7 @@ pub struct Lineup<'a> {
     start_time: Duration,
     /// By scenario, on the first side that was warm.
     costs: BTreeMap<String, Cost>,
-    takes_any_prompt: bool,
+    shortening: Shortening,
 }
 
 /// One side's target, and what its starts have shown.
@@ -53,6 +55,8 @@ struct Member<'a> {
     /// `None` until it has been warmed up.
     facts: Option<WorkerFacts>,
     loads_ms: Vec<f64>,
+    /// The models of the GPUs that it was found on.
+    cards: BTreeSet<String>,
     cores_needed: Option<usize>,
     only_the_opening_is_cold: bool,
 }
@@ -80,8 +84,8 @@ pub enum Setback {
     Crowded(Switch),
     /// A target is on a GPU that has yet to be reserved.
     OtherGpu,
-    /// A long life is to be tried with the scenario's own prompts.
-    PromptTooShort,
+    /// A target has refused a shortened request, and will be sent no more of them.
+    TooShort,
 }
 
 impl From<Error> for Setback {
@@ -116,6 +120,7 @@ impl<'a> Lineup<'a> {
                 batching: side.recipe.batchers.get(scenario),
                 facts: None,
                 loads_ms: Vec::new(),
+                cards: BTreeSet::new(),
                 cores_needed: None,
                 only_the_opening_is_cold: false,
             })
@@ -132,7 +137,7 @@ impl<'a> Lineup<'a> {
             rounds: 0,
             start_time: Duration::ZERO,
             costs: BTreeMap::new(),
-            takes_any_prompt: true,
+            shortening: Shortening::PromptsAndAnswers,
         }
     }
 
@@ -165,6 +170,11 @@ impl<'a> Lineup<'a> {
 
     fn cost(&self, job: &Job) -> Cost {
         self.costs.get(&job.scenario).copied().unwrap_or_default()
+    }
+
+    /// The round's job whose first token comes soonest.
+    fn cheapest<'r>(&self, round: &'r Round) -> Option<&'r Job> {
+        round.jobs.iter().min_by(|a, b| self.cost(a).ttft_ms.total_cmp(&self.cost(b).ttft_ms))
     }
 
     fn runs_together(&self) -> bool {
@@ -240,8 +250,12 @@ impl<'a> Lineup<'a> {
         let _aside = self.cores.as_ref().map(|cores| host.step_aside(cores));
         for job in &round.jobs {
             turns::take(&mut processes, job, self.pace(job), records)?;
-            vitals.when_measured()?;
         }
+        self.try_short_answers(&mut processes, round)?;
+        for job in &round.jobs {
+            turns::time_first_tokens(&mut processes, job, records)?;
+        }
+        vitals.when_measured()?;
         let disturbance = vitals.disturbance(&processes);
         self.record_usage(&mut processes, round, &vitals, records)?;
         processes.iter_mut().for_each(|process| process.running.dismiss());
@@ -261,10 +275,14 @@ impl<'a> Lineup<'a> {
     fn plan_round(&self, number: usize, demand: &Demand, earlier: &[Record]) -> Result<Round> {
         let limit_ms = self.conditions.settings.time_limit.as_secs_f64() * 1e3;
         // A process's peak comes from all that it serves.
-        let is_whole = self.jobs.iter().any(|job| demand.of(&job.scenario).is_some_and(|need| need.usage));
+        let needs_peaks = self.jobs.iter().any(|job| demand.of(&job.scenario).is_some_and(|need| need.usage));
         let mut round = Round { number, jobs: Vec::new(), needs: Vec::new(), is_filled: false };
         for job in &self.jobs {
-            let Some(need) = demand.of(&job.scenario).or(is_whole.then(Need::whole)) else { continue };
+            let need = match demand.of(&job.scenario) {
+                need if needs_peaks => need.unwrap_or_default().made_whole(),
+                Some(need) => need,
+                None => continue,
+            };
             let mut job = Job { workload: job.workload.for_round(number), ..job.clone() };
             if job.workload.starts_ms.last().is_some_and(|&last| last > limit_ms) {
                 let cause = format!("one round of `{}` is scheduled over more than `measure.time_limit`", job.scenario);

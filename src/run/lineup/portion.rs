@@ -9,6 +9,7 @@ use latency_gate_core::record::Record;
 use latency_gate_core::stats::luck;
 
 use super::Lineup;
+use super::shortening::Shortening;
 use crate::run::Job;
 use crate::run::turns::Pace;
 
@@ -32,6 +33,7 @@ impl Lineup<'_> {
         let workload = &mut job.workload;
         workload.blocks = workload.blocks.max(need.stall_period.div_ceil(workload.requests.len()));
         job.all_straight |= need.more_straight;
+        job.portion.follows_whole_answers = need.first_tokens;
 
         let is_whole = need.extent == Extent::Whole || (self.rounds + 1).is_multiple_of(WHOLE_EVERY);
         if is_whole || self.has_fixed_rounds(job) {
@@ -82,6 +84,7 @@ impl Lineup<'_> {
 
     fn takes_first_tokens(&self, job: &Job) -> bool {
         let is_compared = job.checks.iter().any(|check| check.name.metric == Metric::Ttft && check.tolerance.is_some());
-        is_compared && self.are_requests_free() && !job.workload.is_dealt() && self.cost(job).ttft_ms > 0.0
+        let may_send_them = self.are_requests_free() && self.shortening != Shortening::Nothing;
+        is_compared && may_send_them && !job.workload.is_dealt() && self.cost(job).ttft_ms > 0.0
     }
 }

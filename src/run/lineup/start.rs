@@ -1,8 +1,11 @@
 //! Starting a lineup's targets and warming them up. A `member` is a place in the lineup.
 
+use std::collections::BTreeSet;
+
 use latency_gate_core::describe::WorkerFacts;
 use latency_gate_core::note::{Note, Switch};
 
+use super::shortening::Shortening;
 use super::{Attempt, Lineup, Member, Setback};
 use crate::error::{Error, Exit, Result};
 use crate::machine::{Claim, Tree, Whereabouts};
@@ -24,7 +27,11 @@ impl Lineup<'_> {
             Err(Setback::Failed(error)) if group.len() > 1 && self.may_work_alone(&error) => {
                 Err(Setback::Crowded(Switch::FailedBesideAnother { cause: error.first_line().into() }))
             }
-            outcome => outcome,
+            Err(setback) => Err(setback),
+            Ok(processes) => {
+                self.require_like_cards()?;
+                Ok(processes)
+            }
         }
     }
 
@@ -61,7 +68,7 @@ impl Lineup<'_> {
             pause(process);
             // An engine may first touch its GPU, or start its helpers, for a request.
             process.tree = Tree::of(&process.running.leaders());
-            self.require_reserved(process)?;
+            self.members[process.member].cards = self.require_reserved(process)?;
         }
         Ok(processes)
     }
@@ -96,11 +103,12 @@ impl Lineup<'_> {
         Ok(process)
     }
 
-    fn require_reserved(&self, process: &Process) -> Attempt<()> {
+    /// Gives the models of its GPUs.
+    fn require_reserved(&self, process: &Process) -> Attempt<BTreeSet<String>> {
         let target = self.members[process.member].target;
         let claim = Claim::of_device(&process.running.ready().device, target.view());
         match self.conditions.host.locate(&process.tree, claim.as_ref())? {
-            Whereabouts::Reserved => Ok(()),
+            Whereabouts::Reserved(cards) => Ok(cards),
             Whereabouts::Elsewhere => Err(Setback::OtherGpu),
         }
     }
@@ -112,6 +120,17 @@ impl Lineup<'_> {
             Some(other) if !self.conditions.allows_other_devices => {
                 Err(devices_differ(&self.name(), &other.device, device))
             }
+            _ => Ok(()),
+        }
+    }
+
+    /// Each side calls its own card `cuda:0`.
+    fn require_like_cards(&self) -> Result<()> {
+        let cards = self.members.iter().map(|member| &member.cards).filter(|cards| !cards.is_empty());
+        let mut names: Vec<String> = cards.map(|cards| Vec::from_iter(cards.clone()).join(" and ")).collect();
+        names.dedup();
+        match &names[..] {
+            [one, other, ..] if !self.conditions.allows_other_devices => Err(devices_differ(&self.name(), one, other)),
             _ => Ok(()),
         }
     }
@@ -168,11 +187,16 @@ impl Lineup<'_> {
         if form == Form::RemoteService {
             return Ok(());
         }
-        let is_compared = self.members.len() > 1 && !self.conditions.as_blessed;
-        let is_brief =
-            is_compared && self.rounds > 0 && self.members.iter().all(|member| member.only_the_opening_is_cold);
-        let extent = if is_brief { Extent::Opening } else { Extent::Whole };
+        let extent = if self.is_an_opening_enough(jobs) { Extent::Opening } else { Extent::Whole };
         (0..passes).try_for_each(|_| warm_up::pass(process.running.as_mut(), form, jobs, extent).map(drop))
+    }
+
+    fn is_an_opening_enough(&self, jobs: &[Job]) -> bool {
+        let is_compared = self.members.len() > 1 && !self.conditions.as_blessed;
+        let may_shorten = self.rounds > 0 && self.shortening != Shortening::Nothing;
+        let needs_whole_answers = jobs.iter().any(|job| job.portion.follows_whole_answers);
+        let is_warm_by_then = self.members.iter().all(|member| member.only_the_opening_is_cold);
+        is_compared && may_shorten && is_warm_by_then && !needs_whole_answers
     }
 }
 

@@ -4,7 +4,8 @@ use latency_gate_core::metric::Metric;
 use latency_gate_core::record::Record;
 use latency_gate_core::record::usage::{LongLife, Usage};
 
-use super::{Attempt, Lineup, Round, Setback};
+use super::shortening::Shortening;
+use super::{Attempt, Lineup, Round};
 use crate::error::Result;
 use crate::machine::Tree;
 use crate::run::turns::Process;
@@ -24,10 +25,9 @@ impl Lineup<'_> {
         vitals: &Vitals,
         records: &mut [Vec<Record>],
     ) -> Attempt<()> {
-        let mut usages: Vec<Usage> = processes.iter().map(|process| self.usage(process, vitals)).collect();
+        let mut usages: Vec<Usage> = processes.iter().map(|process| self.usage(process, round, vitals)).collect();
         let is_wanted = self.rounds == 0 || round.needs.iter().any(|need| need.long_life);
-        let cheapest = round.jobs.iter().min_by(|a, b| self.cost(a).ttft_ms.total_cmp(&self.cost(b).ttft_ms));
-        if let (Some(job), true) = (cheapest, self.conditions.lives_long && is_wanted) {
+        if let (Some(job), true) = (self.cheapest(round), self.has_long_lives() && is_wanted) {
             let lives = self.live_long(processes, job, vitals)?;
             usages.iter_mut().zip(lives).for_each(|(usage, life)| usage.long_life = Some(life));
         }
@@ -42,20 +42,29 @@ impl Lineup<'_> {
     }
 
     /// A remote service has none that the gate could see.
-    fn usage(&self, process: &Process, vitals: &Vitals) -> Usage {
+    fn usage(&self, process: &Process, round: &Round, vitals: &Vitals) -> Usage {
         if self.members[process.member].target.form() == Form::RemoteService {
             return Usage::default();
         }
         let load_ms = Some(load_ms(process.running.as_ref()));
         // A side's first start may find the disk's cache, or the driver's, empty.
         let is_fit = !self.runs_together() && self.rounds > 0;
-        Usage {
+        let mut usage = Usage {
             load_ms: if is_fit { load_ms } else { None },
             shared_load_ms: if self.runs_together() { load_ms } else { None },
-            memory_bytes: Tree::of(&process.running.leaders()).peak_bytes(),
-            gpu_memory_bytes: vitals.peak_gpu_bytes(process),
-            long_life: None,
+            ..Usage::default()
+        };
+        if self.reaches_peaks(round) {
+            usage.memory_bytes = Tree::of(&process.running.leaders()).peak_bytes();
+            usage.gpu_memory_bytes = vitals.peak_gpu_bytes(process);
         }
+        usage
+    }
+
+    /// A round without some scenario or prompt length has lower peaks, which may differ where the real ones do not.
+    fn reaches_peaks(&self, round: &Round) -> bool {
+        let is_complete = |job: &Job| job.portion.shapes.is_none() && !job.portion.is_one_pass;
+        round.jobs.len() == self.jobs.len() && round.jobs.iter().all(is_complete)
     }
 
     /// Sides that load together slow each other, which would halve the change of a checked load time.
@@ -71,27 +80,25 @@ impl Lineup<'_> {
         Ok(())
     }
 
-    /// Empty where requests may cost money.
+    pub(super) fn has_long_lives(&self) -> bool {
+        self.conditions.lives_long && self.are_requests_free() && self.conditions.settings.long_life != Some(0)
+    }
+
     fn live_long(&mut self, processes: &mut [Process], job: &Job, vitals: &Vitals) -> Attempt<Vec<LongLife>> {
-        if !self.are_requests_free() || self.conditions.settings.long_life == Some(0) {
-            return Ok(Vec::new());
-        }
-        let Some(shortest) = job.workload.requests.iter().min_by_key(|request| request.size()) else {
-            return Ok(Vec::new());
-        };
-        let time = long_life::USUAL_TIME.max(self.start_time / 20);
+        let Some(shortest) = job.workload.shortest() else { return Ok(Vec::new()) };
+        let (time, batch_size) = (long_life::USUAL_TIME.max(self.start_time / 20), job.workload.batch_size);
         let whole_prompts_ms = self.cost(job).ttft_ms * (long_life::FEWEST_REQUESTS * self.members.len()) as f64;
-        let cuts_prompt = self.takes_any_prompt && whole_prompts_ms > time.as_secs_f64() * 1e3 / 2.0;
-        let request = if cuts_prompt { shortest.with_prompt_cut_to(SHORT_TOKENS) } else { shortest.clone() };
-        let request = (&request.cut_to(SHORT_TOKENS), job.workload.batch_size);
-        match long_life::live(processes, request, time, vitals, self.conditions) {
-            // An engine may be compiled for its scenario's lengths alone.
-            Err(_) if cuts_prompt => {
-                self.takes_any_prompt = false;
-                Err(Setback::PromptTooShort)
+        let is_prompt_dear = whole_prompts_ms > time.as_secs_f64() * 1e3 / 2.0;
+        let request = match self.shortening {
+            Shortening::PromptsAndAnswers if is_prompt_dear => {
+                let request = shortest.with_prompt_cut_to(SHORT_TOKENS).cut_to(SHORT_TOKENS);
+                self.try_short_prompt(processes, &request, batch_size)?;
+                request
             }
-            lives => Ok(lives?),
-        }
+            Shortening::PromptsAndAnswers | Shortening::Answers => shortest.cut_to(SHORT_TOKENS),
+            Shortening::Nothing => shortest.clone(),
+        };
+        Ok(long_life::live(processes, (&request, batch_size), time, vitals, self.conditions)?)
     }
 }
 
