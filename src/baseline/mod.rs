@@ -120,6 +120,18 @@ pub struct Run {
     pub records: Vec<Record>,
 }
 
+impl Run {
+    /// The first release did not look at its targets' processes, and took the card in the first slot for theirs.
+    pub fn knows_its_card(&self) -> bool {
+        self.records.iter().any(|record| record.process_usage.is_some())
+    }
+
+    pub fn held_gpu_memory(&self, scenario: &str) -> bool {
+        let records = self.records.iter().filter(|record| record.scenario == scenario);
+        records.filter_map(|record| record.process_usage.as_ref()).any(|usage| usage.gpu_memory_bytes.is_some())
+    }
+}
+
 pub fn folder(plan: &Plan) -> PathBuf {
     plan.folder().join("baselines")
 }
@@ -137,8 +149,20 @@ pub struct Found {
 
 /// This testbed's baseline, or else the newest of another's.
 pub fn find(plan: &Plan, testbed: &str) -> Result<Option<Found>> {
-    let listed = folder(plan).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    choose(listed.collect(), &path(plan, testbed), files::read_text)
+    choose(listed(plan), &path(plan, testbed), files::read_text)
+}
+
+/// Every testbed's, but for those that cannot be read.
+pub fn all(plan: &Plan, testbed: &str) -> Vec<Found> {
+    let own = path(plan, testbed);
+    listed(plan).into_iter().filter_map(|path| choose(vec![path], &own, files::read_text).ok()?).collect()
+}
+
+fn listed(plan: &Plan) -> Vec<PathBuf> {
+    let mut paths: Vec<PathBuf> =
+        folder(plan).read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
 }
 
 /// Like [`find`], among `paths` whose text `read` gives.

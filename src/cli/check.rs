@@ -63,7 +63,8 @@ impl Args {
             require_drift,
         };
 
-        let outcome = global.gate(plan).and_then(|gate| check::check(&gate.on_shard(self.shard), &options));
+        let gate = global.gate(plan).map(|gate| gate.on_shard(self.shard).under_its_blessed_name());
+        let outcome = gate.and_then(|gate| check::check(&gate, &options));
         let Measured { report, records } =
             outcome.map_err(|error| options.pull_request.iter().fold(error, |error, found| found.explain(error)))?;
         self.keeping.keep(&records);

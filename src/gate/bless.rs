@@ -50,6 +50,7 @@ pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overv
         require_like(old.as_ref(), &recipe, &path)?;
     }
     run.measure(gate.plan.measure.rounds)?;
+    gpus::require_kept(gate, &run)?;
     judge::require_sound(&gate.plan, run.candidate())
         .map_err(|refusal| Error::from(refusal).during("this cannot be a baseline"))?;
     let overview = overview(gate, &run, old.as_ref());

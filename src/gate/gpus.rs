@@ -27,20 +27,50 @@ fn claim(target: &Target) -> Option<Claim> {
     Some(Claim { view: View::of(|name| target.env.get(name).cloned()), ordinal })
 }
 
-/// The scenarios that were blessed on a GPU, and whose target may still use one.
-fn blessed_on_gpu<'a>(gate: &'a Gate, found: &'a Found) -> impl Iterator<Item = &'a str> {
+/// What the first release took every target to use.
+pub(super) fn claim_by_slot(plan: &Plan) -> Option<Claim> {
+    Some(Claim { view: View::of_the_gate().by_slot(), ordinal: claims(plan).first()?.ordinal })
+}
+
+/// What a baseline says of one scenario.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum OnGpu {
+    No,
+    /// A server does not say what it runs on, and the first release did not look.
+    Perhaps,
+    Yes,
+}
+
+fn was_on_gpu(blessed: &baseline::Run, scenario: &str, device: &str) -> OnGpu {
+    if is_cpu(device) {
+        OnGpu::No
+    } else if Claim::of_device(device, View::default()).is_some() || blessed.held_gpu_memory(scenario) {
+        OnGpu::Yes
+    } else if blessed.machine.contains_key("gpu") && !blessed.knows_its_card() {
+        OnGpu::Perhaps
+    } else {
+        OnGpu::No
+    }
+}
+
+/// The scenarios that were blessed on a GPU, at least that surely, and whose target may still use one.
+fn blessed_on_gpu<'a>(gate: &Gate, found: &'a Found, surely: OnGpu) -> Vec<&'a str> {
     let blessed = found.file.newest();
-    let was_on_gpu = |device: &str| match Claim::of_device(device, View::default()) {
-        Some(_) => true,
-        // A server does not say what it runs on.
-        None => !is_cpu(device) && blessed.machine.contains_key("gpu"),
-    };
-    let may_use_one = |scenario: &str| {
+    let mut scenarios = Vec::new();
+    for (scenario, device) in &blessed.devices {
         let requests = gate.plan.scenario(scenario).and_then(|scenario| scenario.requests.as_ref());
-        requests.and_then(|requests| claim(gate.plan.targets.get(&requests.target)?)).is_some()
-    };
-    let devices = blessed.devices.iter().map(|(scenario, device)| (scenario.as_str(), device));
-    devices.filter(move |(scenario, device)| was_on_gpu(device) && may_use_one(scenario)).map(|(scenario, _)| scenario)
+        let Some(target) = requests.and_then(|requests| gate.plan.targets.get(&requests.target)) else { continue };
+        let on_gpu = was_on_gpu(blessed, scenario, device);
+        let is_kept_off = on_gpu == OnGpu::Perhaps && hides_all_gpus(target);
+        if on_gpu >= surely && claim(target).is_some() && !is_kept_off {
+            scenarios.push(scenario.as_str());
+        }
+    }
+    scenarios
+}
+
+fn hides_all_gpus(target: &Target) -> bool {
+    target.env.get("CUDA_VISIBLE_DEVICES").is_some_and(|visible| ["", "-1"].contains(&visible.trim()))
 }
 
 /// A baseline that cannot be read is reported by whatever needs it.
@@ -50,12 +80,30 @@ fn baseline_of(gate: &Gate) -> Option<Found> {
 
 /// Before anything is built: both sides would fall back on the CPU alike, and pass.
 pub(super) fn require_as_blessed(gate: &Gate) -> Result<()> {
-    let Some(found) = baseline_of(gate).filter(|found| found.file.newest().machine.contains_key("gpu")) else {
+    if !gate.machine.gpus().is_empty() {
         return Ok(());
-    };
-    match blessed_on_gpu(gate, &found).next() {
-        Some(scenario) if gate.machine.gpus().is_empty() => {
-            Err(Gpu::fault().unwrap_or_else(|| gone(scenario, &found, "this machine shows none")))
+    }
+    let Some(chosen) = baseline_of(gate) else { return Ok(()) };
+    require_none_blessed(gate, &chosen, OnGpu::Yes)?;
+    if chosen.own && gate.plan.testbed.is_some() && Gpu::fault().is_none() {
+        return Ok(());
+    }
+    // Without its GPU a runner takes its CPU's name, and may find a baseline under that.
+    let has_a_card = Gpu::fault().is_some() || !Gpu::all().is_empty();
+    let cpu = gate.machine.fingerprint().remove("cpu");
+    for found in baseline::all(&gate.plan, &gate.testbed) {
+        let was_this_machine = !chosen.own && found.file.newest().machine.get("cpu") == cpu.as_ref();
+        if has_a_card || was_this_machine {
+            require_none_blessed(gate, &found, OnGpu::Perhaps)?;
+        }
+    }
+    Ok(())
+}
+
+fn require_none_blessed(gate: &Gate, found: &Found, surely: OnGpu) -> Result<()> {
+    match blessed_on_gpu(gate, found, surely).first() {
+        Some(scenario) if found.file.newest().machine.contains_key("gpu") => {
+            Err(Gpu::fault().unwrap_or_else(|| gone(scenario, found, "this machine shows none")))
         }
         _ => Ok(()),
     }
@@ -63,24 +111,40 @@ pub(super) fn require_as_blessed(gate: &Gate) -> Result<()> {
 
 /// A machine without a GPU may have a baseline of its own, but it must not take a GPU's place by accident.
 pub(super) fn require_for_bless(gate: &Gate) -> Result<()> {
-    let replaces_one = baseline_of(gate).is_some_and(|found| found.own);
-    if replaces_one || Gpu::fault().is_some() { require_as_blessed(gate) } else { Ok(()) }
+    let replaced = baseline_of(gate).filter(|found| found.own);
+    match replaced {
+        _ if Gpu::fault().is_some() => require_as_blessed(gate),
+        Some(found) if gate.machine.gpus().is_empty() => require_none_blessed(gate, &found, OnGpu::Yes),
+        _ => Ok(()),
+    }
 }
 
 /// An engine can also fall back on the CPU beside a GPU that NVML finds in order.
 pub(super) fn require_used(gate: &Gate, run: &Run) -> Result<()> {
-    let Some(found) = baseline_of(gate) else { return Ok(()) };
+    baseline_of(gate).map_or(Ok(()), |found| require_off_the_cpu(gate, &found, run))
+}
+
+/// The same for a run that is to replace or join this testbed's baseline.
+pub(super) fn require_kept(gate: &Gate, run: &Run) -> Result<()> {
+    baseline_of(gate).filter(|found| found.own).map_or(Ok(()), |found| require_off_the_cpu(gate, &found, run))
+}
+
+fn require_off_the_cpu(gate: &Gate, found: &Found, run: &Run) -> Result<()> {
     let devices = run.devices();
     let is_on_cpu = |scenario: &&str| devices.get(*scenario).is_some_and(|device| is_cpu(device));
-    match blessed_on_gpu(gate, &found).find(is_on_cpu) {
-        Some(scenario) => Err(gone(scenario, &found, "it now runs on the CPU")),
+    match blessed_on_gpu(gate, found, OnGpu::Perhaps).into_iter().find(is_on_cpu) {
+        Some(scenario) => Err(gone(scenario, found, "it now runs on the CPU")),
         None => Ok(()),
     }
 }
 
 fn gone(scenario: &str, found: &Found, now: &str) -> Error {
     let file = files::shown(&found.path);
-    let on_purpose = if found.own { "remove that file and `bless`" } else { "`bless` here" };
+    let on_purpose = match (found.own, Gpu::all()) {
+        (true, _) => "remove that file and `bless`",
+        (false, []) => "`bless` here",
+        (false, _) => "`bless` and `check` under a `--testbed` of its own",
+    };
     Error::measure(format!("`{scenario}` was blessed on a GPU, in {file}, and {now}"))
         .next(format!("check `nvidia-smi` and CUDA_VISIBLE_DEVICES; to gate on a CPU on purpose, {on_purpose}"))
 }

@@ -43,6 +43,8 @@ pub struct Measured {
 pub struct Gate {
     pub plan: Plan,
     pub machine: Machine,
+    /// As the first release saw it.
+    machine_by_slot: Machine,
     pub testbed: String,
     pub repository: Option<Repository>,
     /// Set where other machines run some of the scenarios.
@@ -63,6 +65,7 @@ impl Gate {
             repository: Repository::around(plan.folder()).ok(),
             checkouts: RefCell::default(),
             shard: None,
+            machine_by_slot: Machine::inspect(gpus::claim_by_slot(&plan).as_slice()),
             plan,
             machine,
             seed,
@@ -72,6 +75,18 @@ impl Gate {
 
     pub fn on_shard(self, shard: Option<Shard>) -> Self {
         Self { shard, ..self }
+    }
+
+    /// On a machine with cards of several models, the first release may have named this testbed after another.
+    pub fn under_its_blessed_name(self) -> Self {
+        if self.plan.testbed.is_some() || baseline::path(&self.plan, &self.testbed).exists() {
+            return self;
+        }
+        let testbed = self.machine_by_slot.testbed();
+        match baseline::find(&self.plan, &testbed) {
+            Ok(Some(found)) if found.own && !found.file.newest().knows_its_card() => Self { testbed, ..self },
+            _ => self,
+        }
     }
 
     fn runs(&self, scenario: &str) -> bool {

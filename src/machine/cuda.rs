@@ -31,6 +31,11 @@ impl View {
         Self::of(|_| None)
     }
 
+    /// With the cards numbered as NVML numbers them.
+    pub fn by_slot(self) -> Self {
+        Self { is_by_slot: true, ..self }
+    }
+
     /// `listings` are in the order of their slots.
     pub fn find<'a>(&self, listings: &[&'a Listing], ordinal: usize) -> Option<&'a Listing> {
         let mut numbered = listings.to_vec();

@@ -17,7 +17,7 @@ static NVML: LazyLock<std::result::Result<Nvml, NvmlError>> = LazyLock::new(Nvml
 static INVENTORY: LazyLock<Inventory> = LazyLock::new(Inventory::take);
 
 /// The facts whose change makes stored numbers worthless, since the probe cannot see it.
-pub const DECISIVE_FACTS: [&str; 2] = ["driver", "gpu power limit"];
+pub const DECISIVE_FACTS: [&str; 3] = ["gpu", "driver", "gpu power limit"];
 
 /// The power cap is left out: a busy GPU sits at it, on both sides alike.
 const THROTTLES: [(ThrottleReasons, &str); 4] = [

@@ -146,7 +146,9 @@ fn a_blessed_gpu_that_has_gone_is_never_replaced_by_the_cpu() {
     host.write("device", "cuda:0");
     host.bless();
     host.write("device", "cpu");
-    host.json("check").exits(3).says("it now runs on the CPU");
+    for words in ["check", "bless", "bless --append"] {
+        host.json(words).exits(3).says("it now runs on the CPU");
+    }
     for words in ["check", "check --stored", "check --base HEAD"] {
         Run::of(host.command(words).env("CUDA_VISIBLE_DEVICES", "")).exits(3).says("was blessed on a GPU");
     }
@@ -186,4 +188,61 @@ fn stored_numbers_decide_nothing_under_another_power_limit() {
     host.json("check --stored").verdict("pass");
     host.write("cards", &H200.replace("700", "400"));
     host.json("check --stored").verdict("inconclusive").says("power limit changed");
+}
+
+const MIXED: &str = "GPU-cc33 8 300 NVIDIA A100\nGPU-aa11 9 700 NVIDIA H200\n";
+
+#[test]
+fn the_power_limit_that_counts_is_that_of_the_card_in_use() {
+    let cards = |first: u32, second: u32| format!("GPU-aa11 9 {first} NVIDIA H200\nGPU-bb22 9 {second} NVIDIA H200\n");
+    let host = GpuHost::with_exact_times(&cards(700, 700), &takes("GPU-bb22"));
+    host.bless();
+    host.write("cards", &cards(400, 700));
+    host.json("check --stored").verdict("pass");
+    host.write("cards", &cards(700, 400));
+    host.json("check --stored").verdict("inconclusive").says("power limit changed");
+}
+
+#[test]
+fn sides_on_cards_of_different_models_are_not_compared() {
+    let host = GpuHost::with_exact_times(MIXED, &takes("GPU-cc33"));
+    host.bless();
+    host.project.set(&takes("GPU-aa11"));
+    host.json("check").exits(3).says("ran on NVIDIA A100 and then on NVIDIA H200");
+}
+
+#[test]
+fn a_baseline_that_the_first_release_named_after_another_card_still_judges() {
+    let host = GpuHost::with_exact_times(MIXED, "DEVICE=cuda:0");
+    Run::of(host.command("bless").env("CUDA_DEVICE_ORDER", "PCI_BUS_ID")).exits(0);
+    assert!(host.json("check").verdict("pass").has_note("other_testbed"));
+
+    host.project.edit("baselines/nvidia-a100.json", "process_usage", "unknown");
+    host.json("check --stored").verdict("pass");
+    host.project.set("DEVICE=cuda:0 GAP=20");
+    host.json("check --stored").verdict("regression");
+}
+
+#[test]
+fn a_baseline_of_the_cpu_does_not_stand_in_for_a_gpu_that_has_gone() {
+    let host = GpuHost::with_exact_times(H200, "DEVICE=$(cat $SCRIPTED_GPU/device || echo cpu)");
+    host.write("device", "cuda:0");
+    host.bless();
+    host.project.bless();
+    host.write("device", "cpu");
+    let hidden = |words| Run::of(host.command(words).env("CUDA_VISIBLE_DEVICES", ""));
+    hidden("check").exits(3).says("was blessed on a GPU").says("`--testbed` of its own");
+    hidden("bless --testbed spare").exits(0);
+    hidden("check --testbed spare").passes();
+    host.write("fault", VERSION_MISMATCH);
+    host.json("check").exits(3).says("NVML says");
+}
+
+#[test]
+fn a_target_that_does_not_name_its_device_needs_a_gpu_only_if_it_was_seen_on_one() {
+    for (settings, code) in [(String::new(), 0), (takes("GPU-aa11"), 3)] {
+        let host = GpuHost::with_exact_times(H200, &format!("{settings}\nDEVICE=endpoint"));
+        host.bless();
+        host.project.json("check").exits(code);
+    }
 }

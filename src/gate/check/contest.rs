@@ -69,6 +69,11 @@ impl<'a> Contest<'a> {
         self.gate.shard.map(|_| RouteTrial::of(trial, self.rounds_for_merge()))
     }
 
+    pub fn remark_on_machine(&self) -> Option<Note> {
+        let differences = self.question.stored?.differences();
+        (!differences.is_empty()).then_some(Note::EnvironmentChanged(differences))
+    }
+
     /// What limits the worth of the reference. Stored numbers of another device are worth nothing.
     pub fn remark_on_reference(&self, run: &Run, reference: Option<&Reference>) -> Result<Option<Note>> {
         if let Some(replayed) = self.replayed {
@@ -82,7 +87,7 @@ impl<'a> Contest<'a> {
                 return Err(run::devices_differ(&scenario, then, &now));
             }
         }
-        if stored.gpu_changed {
+        if stored.gpu_changed() {
             return Ok(Some(Note::DriverChanged));
         }
         let probe_change = stored.machine_change(run);

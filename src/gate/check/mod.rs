@@ -90,6 +90,7 @@ fn check_under(mut terms: Terms, gate: &Gate, options: &Options, candidate: &Sid
         gpus::require_used(gate, &run)?;
     }
     let trial = contest.question.trial(&run);
+    notes.extend(contest.remark_on_machine());
     notes.extend(contest.remark_on_reference(&run, reference.as_ref())?);
     notes.extend(gate.shard.map(Note::Shard));
     let (details, seen) = gate.describe(&run, &trial);

@@ -9,11 +9,11 @@ use latency_gate_core::record::Record;
 
 use crate::baseline::{self, Found, Recipe};
 use crate::error::{Error, Result};
+use crate::files;
 use crate::gate::decide::Stored;
 use crate::gate::{Gate, sides};
 use crate::replay::{self, Blessed};
 use crate::run::Side;
-use crate::{files, machine};
 
 pub struct Reference {
     pub recipe: Recipe,
@@ -77,10 +77,6 @@ impl Reference {
                 run.records.iter().filter(|record| !changed.contains(&record.scenario)).cloned().collect()
             };
             stored_records = found.file.runs.iter().map(unchanged).collect();
-            let differences = machine::differences(&found.file.newest().machine, &gate.machine.fingerprint());
-            if !differences.is_empty() {
-                notes.push(Note::EnvironmentChanged(differences));
-            }
         } else {
             notes.push(Note::OtherTestbed { testbed: gate.testbed.clone(), recipe_file: files::shown(&found.path) });
         }
@@ -95,13 +91,13 @@ impl Reference {
         }
     }
 
-    pub fn stored(&self, gate: &Gate) -> Option<Stored<'_>> {
+    pub fn stored<'a>(&'a self, gate: &'a Gate) -> Option<Stored<'a>> {
         let newest = self.found.as_ref().filter(|found| found.own)?.file.newest();
-        let now = gate.machine.fingerprint();
         Some(Stored {
             runs: Runs { records: &self.stored_records, graphs: &self.recipe.routes },
             probe: newest.probe,
-            gpu_changed: machine::gpu::DECISIVE_FACTS.iter().any(|&fact| newest.machine.get(fact) != now.get(fact)),
+            blessed_on: &newest.machine,
+            machine: if newest.knows_its_card() { &gate.machine } else { &gate.machine_by_slot },
         })
     }
 

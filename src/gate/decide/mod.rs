@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use latency_gate_core::demand::{Demand, Need};
 use latency_gate_core::judge::{Baseline, Case, Trial, UNKNOWN_MACHINE_CHANGE, cross_check};
-use latency_gate_core::note::Switch;
+use latency_gate_core::note::{Difference, Switch};
 use latency_gate_core::observations::Runs;
 use latency_gate_core::plan::Plan;
 use latency_gate_core::stats::looks::Looks;
@@ -17,6 +17,7 @@ use latency_gate_core::stopping::{self, AtFailure, Sequence};
 
 use crate::error::Result;
 use crate::machine::probe::Probe;
+use crate::machine::{self, Facts, Machine};
 use crate::run::{Progress, Run, Wait};
 
 /// Whether one side of a run is within its limits, against another side, stored numbers, or nothing.
@@ -39,14 +40,24 @@ pub struct Question<'a> {
 pub struct Stored<'a> {
     pub runs: Runs<'a>,
     pub probe: Option<Probe>,
-    /// The probe runs on the CPU and cannot tell what another driver or power limit does.
-    pub gpu_changed: bool,
+    pub blessed_on: &'a Facts,
+    /// Which of its cards counts is known only once the targets have started.
+    pub machine: &'a Machine,
 }
 
 impl Stored<'_> {
+    pub fn differences(&self) -> Vec<Difference> {
+        machine::differences(self.blessed_on, &self.machine.fingerprint())
+    }
+
+    /// The probe runs on the CPU and cannot tell what another card, driver or power limit does.
+    pub fn gpu_changed(&self) -> bool {
+        self.differences().iter().any(|fact| machine::gpu::DECISIVE_FACTS.contains(&fact.name.as_str()))
+    }
+
     /// How much slower the machine is than when it was blessed, as a fraction.
     pub fn machine_change(&self, run: &Run) -> f64 {
-        if self.gpu_changed {
+        if self.gpu_changed() {
             return UNKNOWN_MACHINE_CHANGE;
         }
         run.probe().zip(self.probe).map_or(0.0, |(now, then)| now.change_since(then))
