@@ -18,10 +18,9 @@ pub enum Demand {
 pub struct Need {
     pub extent: Extent,
     pub lengths: Lengths,
-    /// As many requests of one token as are worth their time.
-    pub first_tokens: bool,
+    has_open_ttft: bool,
     /// Another metric looks slower, and its failure would end the run whatever TTFT does.
-    pub has_a_suspect: bool,
+    has_a_suspect: bool,
     /// The few requests that ran straight through looked slower than the token turns.
     pub more_straight: bool,
     /// What its process takes from the machine.
@@ -73,6 +72,10 @@ impl Need {
         Self { extent: Extent::Whole, lengths: Lengths::All, ..self }
     }
 
+    pub fn waits_for_ttft(&self) -> bool {
+        self.has_open_ttft && !self.has_a_suspect
+    }
+
     pub fn weighs_stalls(&self) -> bool {
         self.stall_period > 0
     }
@@ -80,7 +83,7 @@ impl Need {
     /// Adds what an open case of the scenario needs.
     pub fn add(&mut self, case: &Case) {
         let is_of_ttft = case.metric == Some(Metric::Ttft) && case.evidence.tolerance.is_some();
-        self.first_tokens |= is_of_ttft && is_undecided(case);
+        self.has_open_ttft |= is_of_ttft && is_undecided(case);
         self.has_a_suspect |= !is_of_ttft && is_undecided(case) && case.looks_slower();
         self.more_straight |= case.findings.contains(&Finding::SlowerStraightThrough);
         self.usage |= case.metric.is_some_and(Metric::is_of_process);

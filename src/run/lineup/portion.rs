@@ -19,11 +19,13 @@ const WHOLE_EVERY: usize = 5;
 /// From here on, a process serves further blocks.
 const DEAR_START: Duration = Duration::from_secs(3);
 /// Of a dear start's time, for the rounds that it takes to fail. With their starts they stay under four load times.
-/// Later rounds wait on noise, and measure for as long as they load.
-const EARLY_SHARES_OF_START: [f64; luck::ROUNDS_TO_FAIL] = [0.22, 0.22, 0.11];
+const EARLY_SHARES_OF_START: [f64; luck::ROUNDS_TO_FAIL] = [0.21, 0.21, 0.14];
+/// Later rounds wait on noise.
+const LATER_SHARE_OF_START: f64 = 0.5;
 const MOST_BLOCKS: usize = 64;
 /// Of a round's time, before TTFT is known to need them.
 const EARLY_SHARE_FOR_FIRST_TOKENS: f64 = 0.2;
+/// For each block.
 const MOST_FIRST_TOKEN_PASSES: usize = 32;
 
 impl Lineup<'_> {
@@ -33,7 +35,7 @@ impl Lineup<'_> {
         let workload = &mut job.workload;
         workload.blocks = workload.blocks.max(need.stall_period.div_ceil(workload.requests.len()));
         job.all_straight |= need.more_straight;
-        job.portion.follows_whole_answers = need.first_tokens;
+        job.portion.follows_whole_answers = need.waits_for_ttft();
 
         let is_whole = need.extent == Extent::Whole || (self.rounds + 1).is_multiple_of(WHOLE_EVERY);
         if is_whole || self.has_fixed_rounds(job) {
@@ -62,18 +64,24 @@ impl Lineup<'_> {
         let cost = self.cost(job);
         let block_ms = cost.total_ms * (job.workload.requests.len() / job.workload.shapes) as f64;
         if self.start_time >= DEAR_START && self.are_requests_free() && !job.workload.is_dealt() {
-            let share = EARLY_SHARES_OF_START.get(self.rounds).unwrap_or(&1.0);
+            let share = EARLY_SHARES_OF_START.get(self.rounds).unwrap_or(&LATER_SHARE_OF_START);
             let time_ms = share * self.start_time.as_secs_f64() * 1e3 / (jobs * self.members.len()) as f64;
-            let straight_ms = if self.pace(job) == Pace::Token { cost.total_ms } else { 0.0 };
-            let blocks = (time_ms / (block_ms + straight_ms)) as usize;
+            let straight_ms = match self.pace(job) {
+                Pace::Token if job.portion.is_paced_only => 0.0,
+                Pace::Token if job.all_straight => block_ms,
+                Pace::Token => cost.total_ms,
+                Pace::Request | Pace::Load => 0.0,
+            };
+            let blocks = (time_ms / (block_ms + straight_ms)).round() as usize;
             job.workload.blocks = job.workload.blocks.max(blocks.min(MOST_BLOCKS));
         }
         let is_unknown = self.rounds < 2;
-        if self.takes_first_tokens(job) && (need.first_tokens || is_unknown) {
-            let share = if need.first_tokens && !need.has_a_suspect { 1.0 } else { EARLY_SHARE_FOR_FIRST_TOKENS };
+        if self.takes_first_tokens(job) && (need.waits_for_ttft() || is_unknown) {
+            let share = if need.waits_for_ttft() { 1.0 } else { EARLY_SHARE_FOR_FIRST_TOKENS };
             let passes = (share * block_ms * job.workload.blocks as f64 / cost.ttft_ms) as usize;
+            let most = MOST_FIRST_TOKEN_PASSES * job.workload.blocks;
             // One more sample is not worth a request's time.
-            job.portion.first_token_passes = if passes < 2 { 0 } else { passes.min(MOST_FIRST_TOKEN_PASSES) };
+            job.portion.first_token_passes = if passes < 2 { 0 } else { passes.min(most) };
         }
     }
 
