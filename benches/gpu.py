@@ -7,7 +7,9 @@ import statistics
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -24,11 +26,11 @@ class Case:
 
 
 CASES = [
-    Case("1B, unchanged", 20),
-    Case("1B, the recorded +4.2% at 2%", 10, "2%", {"ENGINE": "casts"}),
-    Case("CUDA graph, +5% at 2%", 5, "2%", {"ENGINE": "graph"}, {"SLOWER": "1.05"}),
-    Case("loads for 20 s, unchanged", 3, "5%", {"LOAD_MS": "20000"}),
-    Case("loads for 20 s, +15%", 3, "5%", {"LOAD_MS": "20000"}, {"SLOWER": "1.15"}),
+    Case("1B, unchanged", 60),
+    Case("1B, the recorded +4.2% at 2%", 40, "2%", {"ENGINE": "casts"}),
+    Case("CUDA graph, +5% at 2%", 10, "2%", {"ENGINE": "graph"}, {"SLOWER": "1.05"}),
+    Case("loads for 20 s, unchanged", 10, "5%", {"LOAD_MS": "20000"}),
+    Case("loads for 20 s, +15%", 10, "5%", {"LOAD_MS": "20000"}, {"SLOWER": "1.15"}),
 ]
 
 
@@ -72,6 +74,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("gate", type=Path, help="a release binary")
     parser.add_argument("--only", default="", help="run only the cases whose names hold this text")
+    parser.add_argument("--at-once", type=int, default=5, help="runs at the same time; a worker mostly sleeps")
     arguments = parser.parse_args()
 
     print("| Case | Runs | Failed | Passed | Inconclusive | Median time | Longest |")
@@ -79,10 +82,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as programs:
         build(Path(programs))
         for case in (case for case in CASES if arguments.only in case.name):
-            runs = [run(arguments.gate.resolve(), Path(programs), case, seed) for seed in range(case.runs)]
+            run_with_seed = partial(run, arguments.gate.resolve(), Path(programs), case)
+            with ThreadPoolExecutor(arguments.at_once) as pool:
+                runs = list(pool.map(run_with_seed, range(case.runs)))
             counts = [sum(verdict == word for verdict, _ in runs) for word in ("regression", "pass", "inconclusive")]
             seconds = [spent for _, spent in runs]
-            times = [f"{statistics.median(seconds):.0f} s", f"{max(seconds):.0f} s"]
+            times = [f"{statistics.median(seconds):.1f} s", f"{max(seconds):.0f} s"]
             print("|", " | ".join(map(str, [case.name, case.runs, *counts, *times])), "|", flush=True)
 
 
