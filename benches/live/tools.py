@@ -15,6 +15,8 @@ from cases import BARE_LOOP, BUILT_IN, RELINKED, SHARED_CORE, STALLS, Case
 EARLIER = "earlier-gate"
 # On the small slowdown, the peers also get this many times the gate's median time.
 PATIENCE = 5
+# In seconds, of one side: its load, its warm-up, and rounding each sample up to whole requests.
+CRITERION_OVERHEAD = 7
 
 BURSTS = """
 import random, time
@@ -130,8 +132,9 @@ def hyperfine(trial: Trial) -> Outcome:
 
 
 def criterion(trial: Trial) -> Outcome:
-    # Its clock counts decoding alone. It needs more samples to gain from more time.
-    samples, seconds = max(10, round(trial.peer_seconds / 4.5)), trial.peer_seconds / 2 * 0.6
+    # It needs more samples to gain from more time.
+    samples = max(10, round(trial.peer_seconds / 4.5))
+    seconds = trial.peer_seconds / 2 - CRITERION_OVERHEAD
     options = f"--bench --noplot --sample-size={samples} --warm-up-time=1 --measurement-time={seconds}".split()
     program = trial.program("for-criterion")
     trial.run(program, *options, "--save-baseline=base", CRITERION_HOME=".").check_returncode()
