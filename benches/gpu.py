@@ -74,7 +74,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("gate", type=Path, help="a release binary")
     parser.add_argument("--only", default="", help="run only the cases whose names hold this text")
-    parser.add_argument("--at-once", type=int, default=5, help="runs at the same time; a worker mostly sleeps")
+    parser.add_argument("--at-once", type=int, default=1, help="runs at the same time, which slow each other")
     arguments = parser.parse_args()
 
     print("| Case | Runs | Failed | Passed | Inconclusive | Median time | Longest |")
