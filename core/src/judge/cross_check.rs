@@ -3,6 +3,8 @@
 //! Turns stop the clock between tokens, so they can hide a cost that lives there: a background
 //! thread, overlapped GPU work, a sleep to a deadline.
 
+use std::f64::consts::SQRT_2;
+
 use super::Trial;
 use crate::metric::{CheckName, Metric, Statistic};
 use crate::note::Switch;
@@ -10,10 +12,11 @@ use crate::observations::pairs::Pair;
 use crate::observations::{Subject, Way};
 use crate::record::Record;
 use crate::stats::describe::{interquartile_mean, log_ms, mean, median, quantile};
+use crate::stats::luck::Noise;
 use crate::stats::paired::{self, Round};
 use crate::stats::{GROSS_FACTOR, Risk};
 
-/// At each look. A needless move to request turns costs time, and no verdict.
+/// At each look. A needless move to request turns costs time, and may leave a small slowdown undecided.
 const RISK: Risk = Risk { false_failure: 0.0025, false_pass: 0.0025 };
 
 /// A steady difference under this is no reason to give up the sharper method.
@@ -42,7 +45,12 @@ pub fn disagreement(pair: Pair, scenario: &str) -> Option<Disagreement> {
         paced.iter().filter_map(|(number, round)| Some((round, straight.get(number)?))).collect();
     let differences: Vec<f64> = both.iter().map(|(paced, straight)| ratio(straight) - ratio(paced)).collect();
     // Both ways share a round's processes, so load order has already cancelled.
-    let interval = paired::Mean::of(&differences, &[], 0.0)?.interval(RISK);
+    let mut difference = paired::Mean::of(&differences, &[], 0.0)?;
+    // Few rounds can agree by chance. Each of the two ways is at least as noisy as the paced requests are.
+    if let Some(noise) = Noise::of(&Vec::from_iter(paced.values().cloned()), Statistic::Mean) {
+        difference.error = difference.error.max(SQRT_2 * noise.error(differences.len()));
+    }
+    let interval = difference.interval(RISK);
     (interval.is_over(NEGLIGIBLE) || interval.is_under(-NEGLIGIBLE)).then(|| {
         let paced = mean(&both.iter().map(|(paced, _)| ratio(paced)).collect::<Vec<_>>());
         Disagreement { paced: paced.exp_m1(), straight: (paced + mean(&differences)).exp_m1() }
@@ -93,4 +101,38 @@ pub(super) fn is_slower_straight(trial: &Trial, subject: Subject, check: CheckNa
         }
     };
     change > tolerance.ln_1p() + 1e-9
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::judge::samples::rounds;
+    use crate::observations::Observations;
+    use crate::record::sample_record;
+
+    /// Three rounds, each with the candidate's gaps in three paced requests and a straight one. The baseline's are 10 ms.
+    fn found(gaps_ms: [f64; 4]) -> Option<Disagreement> {
+        let side = |gaps_ms: [f64; 4]| {
+            rounds(3, |_, request| Record { paced: request < 3, ..sample_record(50.0, &[gaps_ms[request]; 8]) })
+        };
+        let (baseline, candidate, graphs) = (side([10.0; 4]), side(gaps_ms), BTreeMap::new());
+        let observe = |records| Observations { records, graphs: &graphs };
+        disagreement(Pair { baseline: observe(&baseline), candidate: observe(&candidate) }, "chat")
+    }
+
+    #[test]
+    fn rounds_that_agree_by_chance_show_no_hidden_cost_within_the_noise_of_their_requests() {
+        assert_eq!(found([9.8, 10.0, 10.2, 10.5]), None);
+        assert_eq!(found([9.8, 10.0, 10.2, 9.5]), None);
+    }
+
+    #[test]
+    fn a_cost_beyond_that_noise_shows() {
+        for (gaps_ms, straight) in [([10.0, 10.0, 10.0, 10.5], 0.05), ([9.8, 10.0, 10.2, 13.0], 0.3)] {
+            let found = found(gaps_ms).unwrap();
+            assert!(found.paced.abs() < 1e-9 && (found.straight - straight).abs() < 1e-9, "{found:?}");
+        }
+    }
 }

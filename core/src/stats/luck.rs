@@ -51,6 +51,11 @@ impl Noise {
         let share_of_a_request: Vec<f64> = rounds.iter().map(|round| 1.0 / round.candidate.len() as f64).collect();
         (freedom >= 2.0).then(|| Self { variance: weighted / freedom * mean(&share_of_a_request), freedom })
     }
+
+    /// What it adds to the mean of so many rounds, as a standard error.
+    pub fn error(self, rounds: usize) -> f64 {
+        (self.variance / rounds as f64).sqrt()
+    }
 }
 
 /// The relative change of a median or a mean. `None` where the rounds differ by more than `luck` and `noise` explain.
