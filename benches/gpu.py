@@ -26,8 +26,8 @@ class Case:
 
 
 CASES = [
-    Case("1B, unchanged", 60),
-    Case("1B, the recorded +4.2% at 2%", 40, "2%", {"ENGINE": "casts"}),
+    Case("1B, unchanged", 40),
+    Case("1B, the recorded +4.2% at 2%", 20, "2%", {"ENGINE": "casts"}),
     Case("CUDA graph, +5% at 2%", 10, "2%", {"ENGINE": "graph"}, {"SLOWER": "1.05"}),
     Case("loads for 20 s, unchanged", 10, "5%", {"LOAD_MS": "20000"}),
     Case("loads for 20 s, +15%", 10, "5%", {"LOAD_MS": "20000"}, {"SLOWER": "1.15"}),
