@@ -182,6 +182,13 @@ pub fn normalize(path: &Path) -> PathBuf {
     normal
 }
 
+/// The absolute path with its links followed, as far as it exists.
+pub fn resolved(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    let with_rest = |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
+    Ok(normalize(&path.ancestors().find_map(with_rest).unwrap_or(path.clone())))
+}
+
 /// The way from the folder `from` to `to`, both absolute.
 pub fn relative(to: &Path, from: &Path) -> PathBuf {
     let shared = to.components().zip(from.components()).take_while(|(a, b)| a == b).count();

@@ -20,6 +20,8 @@ use crate::replay::is_commit_id;
 use crate::target::Pinned;
 
 pub const VERSION: u32 = 1;
+/// Beside the config.
+pub const FOLDER: &str = "baselines";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct BaselineFile {
@@ -133,7 +135,7 @@ impl Run {
 }
 
 pub fn folder(plan: &Plan) -> PathBuf {
-    plan.folder().join("baselines")
+    plan.folder().join(FOLDER)
 }
 
 pub fn path(plan: &Plan, testbed: &str) -> PathBuf {

@@ -125,6 +125,7 @@ impl Command {
                         path,
                         &[&inputs.pbtxt, &inputs.costs, inputs.arrivals.as_ref().unwrap_or(&inputs.costs)],
                     )?;
+                    global.require_replaceable(path)?;
                     jsonl::write(path, simulated::records(&run, scenario))?;
                 }
                 let figures = &run.figures();

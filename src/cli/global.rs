@@ -10,6 +10,7 @@ use latency_gate_core::plan::Plan;
 use latency_gate_core::record::Record;
 use serde::Serialize;
 
+use crate::baseline::{self, BaselineFile};
 use crate::config::{self, Purpose};
 use crate::error::{Error, Exit, Result};
 use crate::gate::Gate;
@@ -105,6 +106,30 @@ impl Global {
         Gate::new(Plan { testbed: self.testbed.clone().or(plan.testbed), ..plan }, self.seed)
     }
 
+    /// Refuses an output that would take the place of a config or a baseline, this gate's or another's.
+    pub fn require_replaceable(&self, output: &Path) -> Result<()> {
+        if files::is_stream(output) {
+            return Ok(());
+        }
+        let resolved = |path: &Path| files::resolved(path).map_err(|error| Error::writing(path, error));
+        let (output_file, config_file) = (resolved(output)?, self.config());
+        let text = files::read_text(output).unwrap_or_default();
+        let is_config =
+            text.len() as u64 <= files::LARGEST_CONFIG && config::parse(&text, output, Purpose::JudgeRecords).is_ok();
+        let kind = if output_file == resolved(&config_file)? || is_config {
+            "a config, and would be replaced"
+        } else if BaselineFile::parse(&text, output).is_ok() {
+            "a baseline, and would be replaced"
+        } else if config_file.exists()
+            && output_file.starts_with(resolved(&config_file.with_file_name(baseline::FOLDER))?)
+        {
+            "among the baselines, where it would be taken for one"
+        } else {
+            return Ok(());
+        };
+        Err(Error::input(format!("{} is {kind}", output.display())).next("write to another file"))
+    }
+
     pub fn wants_json(&self) -> bool {
         self.message_format == MessageFormat::Json
     }
@@ -143,7 +168,7 @@ impl Judging {
 
     /// Runs `judge`, saves and shows its report, and gives the verdict's exit code.
     pub fn conclude(&self, global: &Global, judge: impl FnOnce() -> Result<Report>) -> Result<Exit> {
-        self.spare(&[&global.config()])?;
+        self.out.iter().try_for_each(|path| global.require_replaceable(path))?;
         let save =
             |report: &Report| self.out.as_ref().map_or(Ok(()), |path| files::write_atomically(path, &json(report)?));
         // An interrupted run must not leave an earlier run's pass behind. It also shows a bad path before the long part.

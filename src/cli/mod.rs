@@ -27,7 +27,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use global::Global;
 
 use crate::error::{Error, Exit, Result};
-use crate::process;
+use crate::process::warden::{self, Supervision};
 
 const PROGRAM: &str = "cargo-latency-gate";
 const AFTER_HELP: &str = "Example:\n  cargo latency-gate init\n  cargo latency-gate bless\n  cargo latency-gate check\n\n\
@@ -112,6 +112,11 @@ pub fn main() -> ExitCode {
     {
         return crate::target::candle::serve(&spec.to_string_lossy());
     }
+    if let [_, command, first_mark] = &words[..]
+        && command == warden::COMMAND
+    {
+        return warden::keep_watch(&first_mark.to_string_lossy());
+    }
     // Cargo passes its subcommand's name on.
     if words.get(1).is_some_and(|word| word == "latency-gate") {
         words.remove(1);
@@ -123,7 +128,8 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command, global: &Global) -> Result<Exit> {
-    process::end_groups_on_signal().map_err(|error| Error::measure(format!("cannot watch for Ctrl-C: {error}")))?;
+    let _supervision =
+        Supervision::begin().map_err(|error| Error::measure(format!("cannot watch for Ctrl-C: {error}")))?;
     match command {
         Command::Check(args) => return args.run(global),
         Command::Compare(args) => return args.run(global),

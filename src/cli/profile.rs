@@ -32,6 +32,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<()> {
+        self.out.iter().chain(&self.costs).try_for_each(|path| global.require_replaceable(path))?;
         let gate = global.gate(global.plan()?.narrowed_to(self.scenario.as_deref())?)?;
         // Each is shown first, so that a path which cannot be written does not lose the measurement.
         if let Some(path) = &self.costs {

@@ -43,6 +43,7 @@ impl Args {
         let report = saved::read(&self.report)?;
         if let Some(path) = &self.html {
             files::require_apart(path, &[&self.report])?;
+            global.require_replaceable(path)?;
             let past = baseline_file(&report, global).map(|file| history::history(&file)).unwrap_or_default();
             return files::write_atomically(path, &html::render(&report, &past))
                 .map(|()| console::status("Wrote", path.display()));

@@ -33,6 +33,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, global: &Global) -> Result<()> {
         files::require_apart(&self.out, &[&self.log])?;
+        global.require_replaceable(&self.out)?;
         let found = sample::sample(&self.log, self.column.as_deref(), self.count.into(), &self.redact, global.seed)?;
         files::write_atomically(&self.out, &found.lines)?;
         global.show(&found, &figures::of_sample(&found, &files::shown(&self.out)))

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use latency_gate_core::record::Record;
 use latency_gate_harness::protocol::{self, FromWorker, Ready, Run, Timings, ToWorker};
-use nix::sys::signal::Signal;
 
 use super::desk::milliseconds;
 use super::log::Log;
@@ -191,7 +190,7 @@ impl Link {
                 Err(_) => return Err(self.died(activity)),
             }
             if start.elapsed() >= self.timeout {
-                self.group.signal(Signal::SIGKILL);
+                self.group.ask_to_end();
                 let cause = format!("gave no answer for {} while {activity}", humantime::format_duration(self.timeout));
                 return Err(self
                     .error_with_log(&cause)
@@ -207,7 +206,7 @@ impl Link {
         }
     }
 
-    /// Closing stdin lets a wrapper such as `docker run` clean up before the group is killed.
+    /// Closing stdin lets a wrapper such as `docker run` clean up before the group is ended.
     fn dismiss(&mut self) {
         self.outbox = None;
         self.group.resume();

@@ -1,42 +1,9 @@
 //! Whatever goes wrong ends in one message with a next step, and leaves nothing behind.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
-use std::time::Duration;
+use std::process::Stdio;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
-
+use crate::ending::assert_all_ended;
 use crate::project::{BASELINE, CONFIG, Project, Run};
-
-fn eventually(mut holds: impl FnMut() -> bool) {
-    let mut pause_then_look = |_| {
-        std::thread::sleep(Duration::from_millis(20));
-        holds()
-    };
-    assert!((0..3000).any(&mut pause_then_look));
-}
-
-fn assert_all_ended(project: &Project) {
-    for id in project.take_log().iter().filter_map(|line| line.split(' ').nth(2)?.parse().ok()) {
-        // Where nothing reaps orphans, an ended process stays as a zombie.
-        let is_zombie = || std::fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| stat.contains(") Z "));
-        eventually(|| kill(Pid::from_raw(id), None).is_err() || is_zombie());
-    }
-}
-
-fn start_hanging(project: &Project, words: &str) -> Child {
-    project.set("FAULT=hang");
-    project.commit();
-    let gate = project.gate_command(words).stderr(Stdio::null()).spawn().unwrap();
-    eventually(|| std::fs::read_to_string(project.outside("log")).is_ok_and(|log| log.contains("child")));
-    gate
-}
-
-fn interrupt(mut gate: Child) -> Option<i32> {
-    kill(Pid::from_raw(gate.id().cast_signed()), Signal::SIGINT).unwrap();
-    gate.wait().unwrap().code()
-}
 
 #[test]
 fn a_broken_worker_is_exit_3_and_the_baseline_is_untouched() {
@@ -60,36 +27,6 @@ fn a_broken_worker_is_exit_3_and_the_baseline_is_untouched() {
     }
     assert_eq!(project.read(BASELINE), baseline);
     assert_all_ended(&project);
-}
-
-#[test]
-fn a_hang_is_ended_with_everything_that_it_started() {
-    let project = Project::with(&CONFIG.replace("probe: false", "timeout: 1s"));
-    project.set("FAULT=hang");
-    project.gate("profile").exits(3).says("gave no answer for 1s").says("measure.timeout");
-    assert_all_ended(&project);
-}
-
-#[test]
-fn ctrl_c_leaves_no_process_and_no_earlier_pass() {
-    let project = Project::blessed(CONFIG);
-    project.gate("check --out ../report.json").passes();
-    assert_eq!(interrupt(start_hanging(&project, "check --out ../report.json")), Some(3));
-    assert_all_ended(&project);
-    assert_eq!(project.gate("report ../report.json --format verdict").stdout, "error\n");
-}
-
-#[test]
-fn a_second_gate_waits_for_the_first() {
-    let project = Project::with(CONFIG);
-    let first = start_hanging(&project, "profile");
-    project.set("");
-    let mut second = project.gate_command("profile").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-    let mut lines = BufReader::new(second.stderr.take().unwrap()).lines();
-    assert!(lines.next().unwrap().unwrap().contains("Waiting for another gate"));
-    assert_eq!(project.take_log().iter().filter(|line| line.starts_with("start")).count(), 1);
-    interrupt(first);
-    assert!(second.wait().unwrap().success());
 }
 
 #[test]
@@ -135,4 +72,38 @@ fn a_closed_pipe_does_not_change_the_exit_code() {
     let mut gate = project.gate_command("check").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     drop((gate.stdout.take(), gate.stderr.take()));
     assert_eq!(gate.wait().unwrap().code(), Some(1));
+}
+
+#[test]
+fn no_output_takes_the_place_of_a_config_or_a_baseline() {
+    let project = Project::blessed(CONFIG);
+    project.write("other/gate.yaml", CONFIG);
+    project.write("other/baselines/lab.json", &project.read(BASELINE));
+    project.write("prompts.txt", "a prompt");
+    std::os::unix::fs::symlink("baselines", project.root.join("link")).unwrap();
+    project.gate("check --out ../report.json").passes();
+    project.commit();
+    let commands =
+        ["check --out", "profile --out", "profile --costs", "report ../report.json --html", "sample prompts.txt --out"];
+    for command in commands {
+        for file in [BASELINE, "thresholds.yaml", "link/new.json", "other/gate.yaml", "other/baselines/lab.json"] {
+            project.gate(&format!("{command} {file}")).exits(2).says("write to another file");
+        }
+    }
+    assert_eq!(project.git("status --porcelain"), "");
+}
+
+#[test]
+fn bless_notices_an_edit_in_mid_run_even_if_it_is_undone() {
+    for (meddling, told) in [
+        ("echo 1 >>notes; git checkout --quiet notes", "notes changed while `bless` ran"),
+        ("echo 1 >new; git add new; git commit --quiet --message=new", "another commit was checked out"),
+    ] {
+        let project = Project::with(CONFIG);
+        project.write("notes", "");
+        project.set(&format!("ON_REQUEST='mkdir \"$LOG.once\" 2>/dev/null && {{ {meddling}; }}'"));
+        project.commit();
+        project.gate("bless").exits(3).says(told);
+        assert!(!project.root.join(BASELINE).exists());
+    }
 }

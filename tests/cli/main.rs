@@ -7,6 +7,7 @@ mod cargo_target;
 mod clocks;
 mod comment;
 mod compare;
+mod ending;
 mod endpoint;
 mod faults;
 mod github_mock;

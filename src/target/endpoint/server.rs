@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use latency_gate_core::plan::PORT;
-use nix::sys::signal::Signal;
 
 use super::Service;
 use crate::error::{Error, Result};
@@ -15,15 +14,11 @@ use crate::process::Group;
 use crate::target::Launch;
 use crate::target::log::Log;
 
-/// Lets a wrapper such as `docker run` clean up before the group is killed.
-const TIME_TO_EXIT: Duration = Duration::from_secs(5);
-
 pub struct Server {
     pub port: u16,
     pub group: Group,
     label: String,
     log: Log,
-    is_dismissed: bool,
 }
 
 impl Server {
@@ -40,7 +35,7 @@ impl Server {
         let clean = |service: Arc<Service>| move |line: &str| Some(service.without_secrets(line));
         log.follow(group.leader.stdout.take(), clean(Arc::clone(service)));
         log.follow(group.leader.stderr.take(), clean(Arc::clone(service)));
-        Ok(Self { port, group, label: label.into(), log, is_dismissed: false })
+        Ok(Self { port, group, label: label.into(), log })
     }
 
     pub fn require_alive(&mut self, when: &str) -> Result<()> {
@@ -52,25 +47,12 @@ impl Server {
             .unwrap_or(error.next("mend that; `start` must stay in the foreground")))
     }
 
-    /// A second signal would make many servers skip their clean-up.
     pub fn dismiss(&mut self) {
-        if self.is_dismissed {
-            return;
-        }
-        self.is_dismissed = true;
-        self.group.signal(Signal::SIGTERM);
-        self.group.resume();
+        self.group.ask_to_end();
     }
 
     pub fn error(&self, what: &str) -> Error {
         Error::measure(format!("{} {}", self.label, self.log.after(what)))
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.dismiss();
-        self.group.exit_within(TIME_TO_EXIT);
     }
 }
 
