@@ -148,8 +148,6 @@ pub enum Note {
         base_still_applies: bool,
     },
     #[strum(serialize = "loosened")]
-    BaseConfigUnreadable,
-    #[strum(serialize = "loosened")]
     BaseHasNoConfig,
     NewBaseline {
         file: String,

@@ -11,9 +11,11 @@ use latency_gate_core::plan::{Plan, Reference};
 use latency_gate_core::sizing;
 use latency_gate_core::stats::looks::Looks;
 
+use super::snapshot::Snapshot;
 use super::{Gate, gpus, sides};
 use crate::baseline::{self, BaselineFile, Recipe};
 use crate::error::{Error, Result};
+use crate::replay::Repository;
 use crate::report::model::Overview;
 use crate::run::{Conditions, Run, Side};
 use crate::{console, files};
@@ -37,8 +39,10 @@ pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overv
         }
         old => old?,
     };
+    let head = gate.head();
     let candidate = sides::working_tree(gate)?;
     let recipe = committed_recipe(gate, &candidate)?;
+    let inputs = Snapshot::of(gate, &candidate)?;
     if append {
         require_like(old.as_ref(), &recipe, &path)?;
     }
@@ -50,6 +54,7 @@ pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overv
         require_like(old.as_ref(), &recipe, &path)?;
     }
     run.measure(gate.plan.measure.rounds)?;
+    require_unchanged(gate, &recipe, head, &inputs)?;
     gpus::require_kept(gate, &run)?;
     judge::require_sound(&gate.plan, run.candidate())
         .map_err(|refusal| Error::from(refusal).during("this cannot be a baseline"))?;
@@ -70,6 +75,24 @@ pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overv
     let reason = reason.or(old_reason);
     BaselineFile { version: baseline::VERSION, testbed: gate.testbed.clone(), reason, recipe, runs }.write(&path)?;
     Ok((overview, path))
+}
+
+/// The baseline would name one commit, and hold the numbers of other code.
+fn require_unchanged(gate: &Gate, recipe: &Recipe, head: Option<String>, inputs: &Snapshot) -> Result<()> {
+    let refuse = |what: String| {
+        Err(Error::measure(format!("{what} while `bless` ran, so nothing was written"))
+            .next("leave the working tree alone, and `bless` again"))
+    };
+    if let Some(path) = inputs.first_changed() {
+        return refuse(format!("{} changed", files::shown(path)));
+    }
+    let (Some(repository), true) = (&gate.repository, recipe.runs_sources()) else { return Ok(()) };
+    for commit in head.into_iter().chain(gate.head()) {
+        if Some(repository.sources_hash(&commit, &gate.own_files())?) != recipe.sources_hash {
+            return refuse("another commit was checked out".into());
+        }
+    }
+    Ok(())
 }
 
 fn require_like(old: Option<&BaselineFile>, recipe: &Recipe, path: &Path) -> Result<()> {
@@ -121,9 +144,8 @@ fn committed_recipe(gate: &Gate, candidate: &Side) -> Result<Recipe> {
     if !recipe.runs_sources() && !has_local_weights {
         return Ok(recipe);
     }
-    let head = gate.repository.as_ref().and_then(|repository| Some((repository, repository.local_commit("HEAD")?)));
-    let Some((repository, commit)) = head else {
-        return if needs_commit(&gate.plan, &recipe) { Err(no_commit()) } else { Ok(recipe) };
+    let (Some(repository), Some(commit)) = (&gate.repository, gate.head()) else {
+        return if needs_commit(&gate.plan, &recipe) { Err(no_commit(gate)) } else { Ok(recipe) };
     };
     let uncommitted = repository.uncommitted(&gate.own_files(), &candidate.by_products())?;
     if recipe.runs_sources() && !uncommitted.is_empty() {
@@ -145,7 +167,8 @@ fn needs_commit(plan: &Plan, recipe: &Recipe) -> bool {
     recipe.runs_sources() && plan.reference == Reference::Replay
 }
 
-fn no_commit() -> Error {
-    Error::input("`check` replays the blessed commit, and the config is not in a git repository that has one")
+fn no_commit(gate: &Gate) -> Error {
+    let why = Repository::around(gate.plan.folder()).map_or_else(|error| error.cause, |_| "there is none yet".into());
+    Error::input(format!("`check` replays the blessed commit, and {why}"))
         .next("commit the sources first, or set `reference: stored`")
 }

@@ -8,6 +8,7 @@ use latency_gate_core::record::{self, Record};
 use latency_gate_core::stats::describe::median;
 
 use crate::baseline::BaselineFile;
+use crate::files;
 use crate::replay::Repository;
 use crate::report::model::PastBaseline;
 
@@ -17,7 +18,8 @@ const MOST_BASELINES: usize = 50;
 pub fn history(file: &Path) -> Vec<PastBaseline> {
     let Some(repository) = file.parent().and_then(|folder| Repository::around(folder).ok()) else { return Vec::new() };
     let past = |commit: String| {
-        let baseline = BaselineFile::parse(&repository.text_at(&commit, file)?, file).ok()?;
+        let baseline =
+            BaselineFile::parse(&repository.text_at(&commit, file, files::LARGEST_FILE).ok()??, file).ok()?;
         let mut medians_ms = BTreeMap::new();
         for scenario in baseline.recipe.scenarios.keys() {
             let records: Vec<&Record> =

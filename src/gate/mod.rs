@@ -14,6 +14,7 @@ pub mod migrate;
 pub mod profile;
 pub mod recorded;
 mod sides;
+mod snapshot;
 pub mod sweep;
 
 use std::cell::RefCell;
@@ -95,9 +96,14 @@ impl Gate {
 
     fn require_repository(&self) -> Result<&Repository> {
         self.repository.as_ref().ok_or_else(|| {
-            Error::measure("replaying a commit needs a git repository, and git finds none around the config")
-                .next("run the gate in a clone (`git status` shows what git objects to), or set `reference: stored`")
+            let why = Repository::around(self.plan.folder()).err().map(|error| error.cause).unwrap_or_default();
+            Error::measure(format!("replaying a commit needs a git repository around the config, and {why}"))
+                .next("run the gate in a clone that git accepts, or set `reference: stored`")
         })
+    }
+
+    fn head(&self) -> Option<String> {
+        self.repository.as_ref()?.local_commit("HEAD")
     }
 
     fn checkout(&self, commit: &str) -> Result<Rc<Checkout>> {

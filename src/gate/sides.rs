@@ -1,7 +1,7 @@
 //! Downloading and building a side: the working tree, or a recipe replayed from its commit.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use latency_gate_core::note::Note;
 use latency_gate_core::plan::{Plan, Prompts, TargetKind};
@@ -10,7 +10,7 @@ use super::Gate;
 use crate::baseline::Recipe;
 use crate::config::{self, Purpose};
 use crate::error::{Error, Exit, Result};
-use crate::replay::{Cache, Checkout};
+use crate::replay::{Cache, Checkout, Repository};
 use crate::run::Side;
 use crate::target::{self, Pinned, Site};
 use crate::{files, input};
@@ -102,21 +102,26 @@ fn link_inputs(gate: &Gate, recipe: &Recipe, pinned: &Pinned, checkout: &Checkou
     inputs.iter().try_for_each(|path| checkout.link_missing(&files::normalize(&gate.plan.folder().join(path))))
 }
 
+/// `None` only where the commit has no such file.
+pub fn config_at(repository: &Repository, commit: &str, file: &Path) -> Result<Option<Plan>> {
+    let Some(text) = repository.text_at(commit, file, files::LARGEST_CONFIG)? else { return Ok(None) };
+    let unreadable = |error: Error| Error {
+        exit: Exit::CouldNotMeasure,
+        ..error.during(format!("the config at {commit:.12} cannot be read"))
+    };
+    config::parse(&text, file, Purpose::Measure).map(Some).map_err(unreadable)
+}
+
 /// What the config said at a commit. One from before the config existed is run as the config says now.
 pub fn recipe_at(gate: &Gate, commit: &str) -> Result<Recipe> {
     let repository = gate.require_repository()?;
-    let then =
-        repository.text_at(commit, &gate.plan.file).map(|text| config::parse(&text, &gate.plan.file, Purpose::Measure));
-    let then = then.transpose().map_err(|error| Error {
-        exit: Exit::CouldNotMeasure,
-        ..error.during(format!("the config at {commit:.12}"))
-    })?;
+    let then = config_at(repository, commit, &gate.plan.file)?;
     let then = then.map(|plan| Plan { manifest_path: gate.plan.manifest_path.clone(), ..plan });
     let mut recipe = Recipe::of(then.as_ref().unwrap_or(&gate.plan));
     for (scenario, path) in recipe.batching_files(gate.plan.folder()) {
         // A file that git does not hold is the same on both sides.
         let settings = repository
-            .text_at(commit, &path)
+            .text_at(commit, &path, files::LARGEST_CONFIG)?
             .map_or_else(|| input::batching::settings(&path), |text| crate::batching::parse(&text, &path));
         let settings = settings
             .map_err(|error| Error { exit: Exit::CouldNotMeasure, ..error.during(format!("at {commit:.12}")) })?;

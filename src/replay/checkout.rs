@@ -8,7 +8,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::git::{Repository, git, output};
+use super::git::{Repository, TreeEntry, git, output};
 use crate::error::{Error, Result};
 use crate::{console, files};
 
@@ -16,7 +16,6 @@ use crate::{console, files};
 const COMPLETE: &str = "complete";
 /// Lists the links that were made into the working tree, each ended by a zero byte.
 const LINKS: &str = "links";
-const SUBMODULE_MODE: &str = "160000";
 
 /// The repository stands at its own absolute path under the entry's `tree/`, so that a relative
 /// path which leaves it still lands inside the entry, where a link can be put.
@@ -145,9 +144,8 @@ fn export(source: &Repository, commit: &str, folder: &Path) -> Result<()> {
     output(git(folder).args(["init", "--quiet", "--template=", format]))?;
     let objects = source.root.join(output(&mut source.git(&["rev-parse", "--git-path", "objects"]))?);
     files::write_atomically(&own.join("objects/info/alternates"), &format!("{}\n", objects.display()))?;
-    for name in ["HEAD", "shallow"] {
-        files::write_atomically(&own.join(name), &format!("{commit}\n"))?;
-    }
+    files::write_atomically(&own.join("shallow"), &format!("{commit}\n"))?;
+    output(git(folder).args(["update-ref", "--no-deref", "HEAD", commit]))?;
 
     // Run in the source, whose filters and credentials serve LFS and partial clones, but on our index and tree.
     for step in [&["read-tree", commit][..], &["checkout-index", "--all", "--index"]] {
@@ -159,7 +157,7 @@ fn export(source: &Repository, commit: &str, folder: &Path) -> Result<()> {
         output(command.arg("--work-tree").arg(folder).env("GIT_INDEX_FILE", own.join("index")).args(step))?;
     }
 
-    for entry in source.tree(commit)?.into_iter().filter(|entry| entry.mode == SUBMODULE_MODE) {
+    for entry in source.tree(commit)?.into_iter().filter(TreeEntry::is_submodule) {
         export_submodule(source, &entry.path, &entry.id, folder).map_err(|error| {
             error
                 .during(format!("the submodule {}", entry.path.display()))
@@ -171,7 +169,7 @@ fn export(source: &Repository, commit: &str, folder: &Path) -> Result<()> {
 
 /// From the user's copy of the submodule if that has the commit or can fetch it, else from its URL.
 fn export_submodule(parent: &Repository, path: &Path, commit: &str, folder: &Path) -> Result<()> {
-    let copy = Repository { root: parent.root.join(path) };
+    let copy = parent.submodule(path);
     if copy.root.join(".git").exists() && copy.commit(commit).is_some() {
         return export(&copy, commit, &folder.join(path));
     }

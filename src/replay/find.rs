@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::git::{Repository, output};
+use super::git::{DEPTHS, Repository, output};
 use crate::error::{Error, Result};
+use crate::files;
 
 pub enum Blessed {
     Itself,
@@ -25,18 +26,14 @@ pub fn blessed_commit(
     if repository.commit(commit).is_some() {
         return Ok(Blessed::Itself);
     }
-    let mut depths = ["--deepen=50", "--deepen=1000", "--unshallow"].into_iter();
+    let mut depths = DEPTHS.into_iter();
     while let Some(found) = first_to_name(repository, commit, tip, baseline_file) {
         let same_sources = Some(&*repository.sources_hash(&found, except)?) == sources;
-        // Where history is cut off, every file seems to have just come in. Believing that would
-        // replay the candidate against itself.
-        let is_cut_off =
-            !repository.parents(&found).is_empty() && repository.local_commit(&format!("{found}^")).is_none();
-        if same_sources || !is_cut_off {
+        // Believing a history that is cut off would replay the candidate against itself.
+        if same_sources || !repository.is_cut_off_at(&found) {
             return Ok(Blessed::StandIn { commit: found, same_sources });
         }
-        let deepen = |depth| repository.remotes().iter().any(|remote| repository.fetch(remote, &found, Some(depth)));
-        if !depths.next().is_some_and(deepen) {
+        if !depths.next().is_some_and(|depth| repository.deepen(&found, depth)) {
             break;
         }
     }
@@ -49,5 +46,6 @@ fn first_to_name(repository: &Repository, blessed: &str, tip: &str, baseline_fil
     let mut log =
         repository.git(&["log", "-1", "--format=%H", "--no-show-signature", &format!("-S{blessed}"), tip, "--"]);
     let found = output(log.arg(repository.inside(baseline_file))).ok()?;
-    repository.text_at(&found, baseline_file).filter(|text| !found.is_empty() && text.contains(blessed)).map(|_| found)
+    let text = repository.text_at(&found, baseline_file, files::LARGEST_FILE).ok()??;
+    text.contains(blessed).then_some(found)
 }

@@ -8,9 +8,14 @@ use std::process::Command;
 use crate::error::{Error, Result};
 use crate::{console, files, process};
 
+/// What a shallow clone is deepened by, one after another.
+pub(super) const DEPTHS: [&str; 3] = ["--deepen=50", "--deepen=1000", "--unshallow"];
+
 #[derive(Debug, Clone)]
 pub struct Repository {
     pub root: PathBuf,
+    /// Git does not trust it for belonging to another user, and must be told where it is.
+    is_anothers: bool,
 }
 
 /// One file or submodule of a commit.
@@ -18,6 +23,16 @@ pub struct TreeEntry {
     pub path: PathBuf,
     pub mode: String,
     pub id: String,
+}
+
+impl TreeEntry {
+    pub(super) fn is_link(&self) -> bool {
+        self.mode == "120000"
+    }
+
+    pub(super) fn is_submodule(&self) -> bool {
+        self.mode == "160000"
+    }
 }
 
 pub fn is_commit_id(text: &str) -> bool {
@@ -31,7 +46,7 @@ pub fn git(folder: &Path) -> Command {
     command
 }
 
-fn output_bytes(command: &mut Command) -> Result<Vec<u8>> {
+pub(super) fn output_bytes(command: &mut Command) -> Result<Vec<u8>> {
     let output =
         command.output().map_err(|error| Error::measure(format!("cannot run git: {error}")).next("install git"))?;
     if output.status.success() {
@@ -47,12 +62,32 @@ pub fn output(command: &mut Command) -> Result<String> {
 
 impl Repository {
     pub fn around(folder: &Path) -> Result<Self> {
-        let root = output(git(folder).args(["rev-parse", "--show-toplevel"]))?;
-        Ok(Self { root: Path::new(&root).canonicalize().map_err(|error| Error::reading(Path::new(&root), error))? })
+        let root = match output(git(folder).args(["rev-parse", "--show-toplevel"])) {
+            Ok(root) => PathBuf::from(root),
+            Err(error) => return Self::of_the_workflow(folder).ok_or(error),
+        };
+        Ok(Self { root: root.canonicalize().map_err(|error| Error::reading(&root, error))?, is_anothers: false })
+    }
+
+    /// In a `container:` job the checkout is the runner's user's. It is the job's own all the same.
+    fn of_the_workflow(folder: &Path) -> Option<Self> {
+        let workspace = PathBuf::from(std::env::var_os("GITHUB_WORKSPACE")?).canonicalize().ok()?;
+        let folder = folder.canonicalize().ok()?;
+        let mut inside = folder.ancestors().take_while(|folder| folder.starts_with(&workspace));
+        let repository = Self { root: inside.find(|folder| folder.join(".git").exists())?.into(), is_anothers: true };
+        output(&mut repository.git(&["rev-parse", "--git-dir"])).is_ok().then_some(repository)
+    }
+
+    pub(super) fn submodule(&self, path: &Path) -> Self {
+        Self { root: self.root.join(path), ..*self }
     }
 
     pub(super) fn git(&self, args: &[&str]) -> Command {
         let mut command = git(&self.root);
+        // Git before 2.38 ignores a `safe.directory` on the command line.
+        if self.is_anothers {
+            command.args(["--git-dir=.git", "--work-tree=."]);
+        }
         command.args(args);
         command
     }
@@ -92,7 +127,7 @@ impl Repository {
         Some(id.to_owned())
     }
 
-    pub(super) fn remotes(&self) -> Vec<String> {
+    fn remotes(&self) -> Vec<String> {
         let mut remotes: Vec<String> =
             output(&mut self.git(&["remote"])).unwrap_or_default().lines().map(str::to_owned).collect();
         remotes.sort_by_key(|remote| remote != "origin");
@@ -100,7 +135,7 @@ impl Repository {
     }
 
     /// Brings objects only: no branch, tag or FETCH_HEAD changes.
-    pub(super) fn fetch(&self, remote: &str, id: &str, depth: Option<&str>) -> bool {
+    fn fetch(&self, remote: &str, id: &str, depth: Option<&str>) -> bool {
         let mut command = self.git(&["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=60", "fetch", "--quiet"]);
         command.args([
             "--no-tags",
@@ -112,7 +147,7 @@ impl Repository {
         output(command.args(depth).args(["--end-of-options", remote, id])).is_ok()
     }
 
-    pub(super) fn is_shallow(&self) -> bool {
+    fn is_shallow(&self) -> bool {
         output(&mut self.git(&["rev-parse", "--is-shallow-repository"])).is_ok_and(|answer| answer == "true")
     }
 
@@ -123,35 +158,34 @@ impl Repository {
         header.filter_map(|line| line.strip_prefix("parent ")).map(str::to_owned).collect()
     }
 
-    /// Where `HEAD` left the history of `other`, if this clone reaches that far back.
+    /// Where `HEAD` left the history of `other`. A shallow clone is deepened until it shows.
     pub fn fork_point(&self, other: &str) -> Option<String> {
-        output(&mut self.git(&["merge-base", "HEAD", other])).ok()
+        let head = self.local_commit("HEAD")?;
+        let find = || output(&mut self.git(&["merge-base", &head, other])).ok();
+        let deeper = |depth: &&str| {
+            let fetched = [&head, other].map(|tip| self.deepen(tip, depth));
+            if fetched.contains(&true) { find() } else { None }
+        };
+        find().or_else(|| DEPTHS.iter().find_map(deeper))
+    }
+
+    /// Fetches more of a shallow clone's history before `tip`, by one of [`DEPTHS`]. Gives whether it could.
+    pub(super) fn deepen(&self, tip: &str, depth: &str) -> bool {
+        self.is_shallow() && self.remotes().iter().any(|remote| self.fetch(remote, tip, Some(depth)))
+    }
+
+    /// Whether a shallow clone ends at this commit, where every file seems to have just come in.
+    pub(super) fn is_cut_off_at(&self, commit: &str) -> bool {
+        !self.parents(commit).is_empty() && self.local_commit(&format!("{commit}^")).is_none()
     }
 
     /// Whether a commit has a file or folder there.
     pub fn holds(&self, commit: &str, path: &Path) -> bool {
-        self.mode_at(commit, path).is_some()
+        self.entry_at(commit, path).is_ok_and(|entry| entry.is_some())
     }
 
-    fn mode_at(&self, commit: &str, path: &Path) -> Option<String> {
-        let entry = output(self.git(&["ls-tree", commit, "--"]).arg(self.inside(path))).ok()?;
-        entry.split_whitespace().next().map(str::to_owned)
-    }
-
-    /// A file's text at a commit, through links, as it would be read from disk. `None` if no text was there.
-    pub fn text_at(&self, commit: &str, path: &Path) -> Option<String> {
-        const LINK_MODE: &str = "120000";
-        const MOST_LINKS: usize = 8;
-        let mut path = path.to_owned();
-        for _ in 0..MOST_LINKS {
-            let object = format!("{commit}:{}", self.inside(&path).display());
-            let blob = output_bytes(&mut self.git(&["cat-file", "blob", &object])).ok()?;
-            if self.mode_at(commit, &path)? != LINK_MODE {
-                return files::whole_text(files::decode(&blob[..]), &path, files::LARGEST_FILE).ok();
-            }
-            path = files::normalize(&path.with_file_name(OsStr::from_bytes(&blob)));
-        }
-        None
+    pub(super) fn entry_at(&self, commit: &str, path: &Path) -> Result<Option<TreeEntry>> {
+        Ok(entries(self.git(&["ls-tree", "-z", commit, "--"]).arg(self.inside(path)))?.pop())
     }
 
     /// The newest `most` commits that changed a file, newest first.
@@ -164,13 +198,19 @@ impl Repository {
     }
 
     pub fn tree(&self, commit: &str) -> Result<Vec<TreeEntry>> {
-        let listing = output_bytes(&mut self.git(&["ls-tree", "-r", "-z", "--full-tree", commit]))?;
-        let entry = |line: &[u8]| {
-            let (head, path) = line.split_at(line.iter().position(|&byte| byte == b'\t')?);
-            let mut words = std::str::from_utf8(head).ok()?.split(' ').map(str::to_owned);
-            Some(TreeEntry { mode: words.next()?, id: words.nth(1)?, path: OsStr::from_bytes(&path[1..]).into() })
-        };
-        Ok(listing.split(|&byte| byte == 0).filter_map(entry).collect())
+        entries(&mut self.git(&["ls-tree", "-r", "-z", "--full-tree", commit]))
+    }
+
+    /// The absolute paths of a commit's files.
+    pub fn files_at(&self, commit: &str) -> Result<Vec<PathBuf>> {
+        Ok(self.tree(commit)?.into_iter().map(|entry| self.root.join(entry.path)).collect())
+    }
+
+    /// The absolute paths of the working tree's tracked files outside `except`, those of submodules too.
+    pub fn tracked(&self, except: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        let listing = output_bytes(&mut self.git(&["ls-files", "-z", "--recurse-submodules"]))?;
+        let paths = listing.split(|&byte| byte == 0).filter(|path| !path.is_empty()).map(OsStr::from_bytes);
+        Ok(paths.filter(|path| !self.is_under(Path::new(path), except)).map(|path| self.root.join(path)).collect())
     }
 
     /// Equal for commits that hold the same files outside `except`. Stored in baselines, so it must not change.
@@ -206,23 +246,12 @@ impl Repository {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_file_at_a_commit_is_read_like_the_one_on_disk() {
-        let folder = tempfile::tempdir().unwrap();
-        output(git(folder.path()).arg("init")).unwrap();
-        let repository = Repository::around(folder.path()).unwrap();
-        let [file, link] = ["file", "link"].map(|name| repository.root.join(name));
-        std::os::unix::fs::symlink("file", &link).unwrap();
-        for bytes in ["é\nb\n", "é\rb\r"].into_iter().flat_map(files::in_every_encoding) {
-            std::fs::write(&file, bytes).unwrap();
-            output(&mut repository.git(&["add", "."])).unwrap();
-            let tree = output(&mut repository.git(&["write-tree"])).unwrap();
-            assert_eq!(files::read_text(&file).unwrap(), "é\nb\n");
-            assert_eq!([&file, &link].map(|path| repository.text_at(&tree, path).unwrap()), ["é\nb\n"; 2]);
-        }
-    }
+/// The output of `git ls-tree -z`.
+fn entries(ls_tree: &mut Command) -> Result<Vec<TreeEntry>> {
+    let entry = |line: &[u8]| {
+        let (head, path) = line.split_at(line.iter().position(|&byte| byte == b'\t')?);
+        let mut words = std::str::from_utf8(head).ok()?.split(' ').map(str::to_owned);
+        Some(TreeEntry { mode: words.next()?, id: words.nth(1)?, path: OsStr::from_bytes(&path[1..]).into() })
+    };
+    Ok(output_bytes(ls_tree)?.split(|&byte| byte == 0).filter_map(entry).collect())
 }

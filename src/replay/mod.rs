@@ -4,6 +4,7 @@ mod cache;
 mod checkout;
 mod find;
 mod git;
+mod read;
 
 pub use cache::Cache;
 pub use checkout::Checkout;

@@ -48,11 +48,15 @@ impl Side {
         scenarios.filter(|name| subjects.contains(name)).chain(called).collect()
     }
 
+    pub fn weights(&self) -> Vec<PathBuf> {
+        let weights = self.recipe.targets.values().flat_map(|pinned| pinned.local_weights(&self.folder));
+        weights.map(|path| files::normalize(&self.folder.join(path))).collect()
+    }
+
     /// What building and running may leave in the repository without being its sources.
     pub fn by_products(&self) -> Vec<PathBuf> {
-        let weights = self.recipe.targets.values().flat_map(|pinned| pinned.local_weights(&self.folder));
         let builds = self.builds.values().map(|build| build.target_dir.clone());
-        weights.map(|path| files::normalize(&self.folder.join(path))).chain(builds).collect()
+        self.weights().into_iter().chain(builds).collect()
     }
 
     /// Whether both sides run one and the same built-in model in every scenario.

@@ -91,6 +91,14 @@ impl Project {
         fs::write(path, text).unwrap();
     }
 
+    /// By a child, since a file that any thread's fork holds open for writing cannot be run.
+    pub fn write_program(&self, path: &str, text: &str) {
+        let source = format!("{path}.source");
+        self.write(&source, text);
+        Run::of(&mut self.command("install", &format!("-m 755 {source} {path}"))).exits(0);
+        fs::remove_file(self.root.join(source)).unwrap();
+    }
+
     pub fn read(&self, path: impl AsRef<Path>) -> String {
         fs::read_to_string(self.root.join(path)).unwrap()
     }

@@ -209,3 +209,21 @@ fn the_bases_config_is_read_through_a_link_and_cannot_be_shadowed() {
     project.write("engine/thresholds.yaml", CONFIG);
     Run::of(project.gate_command(CHECK).current_dir(project.root.join("engine"))).exits(2).says("would take the place");
 }
+
+#[test]
+fn a_base_config_that_cannot_be_read_is_never_taken_for_none() {
+    for broken in [&b"version: 1\nscenarios: ["[..], b"# caf\xe9\n"] {
+        let project = Project::blessed(CONFIG);
+        project.write("thresholds.yaml", broken);
+        project.commit();
+        project.write("thresholds.yaml", CONFIG);
+        project.gate(CHECK).exits(3).says("cannot be read").says("base branch");
+    }
+    let origin = branch(CONFIG, "");
+    origin.edit("thresholds.yaml", "5%", "50%");
+    origin.commit();
+    origin.git("config uploadpack.allowFilter true");
+    let partial = origin.clone("partial", "--filter=blob:none");
+    partial.git("remote set-url origin ../gone");
+    partial.gate("check --stored --pull-request-base origin/main").exits(3).says("thresholds.yaml at ");
+}

@@ -192,3 +192,30 @@ fn tracked_weights_are_replayed_as_they_were_whatever_came_and_went_beside_them(
     project.json("check").verdict("regression");
     project.gate("bless").exits(2).says("model/weights");
 }
+
+#[test]
+fn a_commit_is_checked_out_whatever_format_git_gives_new_refs() {
+    let project = Project::with(&CONFIG.replace("worker.sh]", "worker.sh], build: [git, rev-parse, --verify, HEAD]"));
+    let head = project.git("rev-parse HEAD");
+    let run = Run::of(project.gate_command("check --base HEAD").env("GIT_DEFAULT_REF_FORMAT", "reftable")).passes();
+    assert_eq!(run.stderr.matches(&head).count(), 2);
+}
+
+#[test]
+fn another_users_checkout_is_used_in_its_workflow_and_elsewhere_git_says_why_not() {
+    let project = Project::blessed(CONFIG);
+    project.set("GAP=12");
+    let as_another_user = |workspace: &std::path::Path| {
+        let mut command = project.gate_command("check --pull-request-base main");
+        // Only in the working tree: the baseline's checkout is the gate's own.
+        let git = format!(
+            "#!/bin/sh\n[ \"$PWD\" = {} ] && export GIT_TEST_ASSUME_DIFFERENT_OWNER=1\nPATH=${{PATH#*:}} exec git \"$@\"",
+            project.root.display()
+        );
+        project.write_program("../bin/git", &git);
+        let path = format!("{}:{}", project.outside("bin").display(), std::env::var("PATH").unwrap());
+        Run::of(command.env("PATH", path).env("GITHUB_WORKSPACE", workspace))
+    };
+    as_another_user(&project.root).exits(1);
+    as_another_user(&project.outside("cache")).exits(3).says("dubious ownership");
+}

@@ -7,10 +7,10 @@ use latency_gate_core::note::Note;
 use latency_gate_core::plan::Plan;
 use latency_gate_core::policy;
 
-use crate::config::{self, Purpose};
 use crate::error::{Error, Result};
+use crate::gate::sides;
 use crate::replay::Repository;
-use crate::{baseline, files};
+use crate::{baseline, config, files};
 
 pub struct PullRequest {
     /// The commit that the rules come from.
@@ -39,34 +39,26 @@ impl PullRequest {
         let built_on =
             if repository.parents("HEAD").contains(&base) { Some(base.clone()) } else { repository.fork_point(&base) };
 
-        let parsed = repository
-            .text_at(&base, &own_plan.file)
-            .map(|text| config::parse(&text, &own_plan.file, Purpose::Measure));
+        let base_plan = sides::config_at(&repository, &base, &own_plan.file).map_err(|error| {
+            error.next("a pull request is judged by its base's config, so fetch that, or mend it on the base branch")
+        })?;
         let folders_above =
             own_plan.folder().ancestors().skip(1).take_while(|folder| folder.starts_with(&repository.root));
         let shadowed =
             folders_above.map(|folder| folder.join(config::DEFAULT_FILE)).find(|path| repository.holds(&base, path));
-        if let (Some(path), None, false) = (shadowed, &parsed, config_was_named) {
+        if let (Some(path), None, false) = (shadowed, &base_plan, config_was_named) {
             let [new, old] = [&own_plan.file, &path].map(|path| repository.inside(path).display().to_string());
             return Err(Error::input(format!("the new {new} would take the place of the base's {old}"))
                 .next("name the config with `--config`"));
         }
         let baselines = changed_baselines(&repository, own_plan, &base)?;
         let gives_reason = baselines.iter().any(|note| matches!(note, Note::NewBaseline { reason: Some(_), .. }));
-        let mut notes = match &parsed {
-            Some(Ok(base_plan)) => loosened(base_plan, own_plan, gives_reason),
-            Some(Err(_)) => vec![Note::BaseConfigUnreadable],
+        let mut notes = match &base_plan {
+            Some(base_plan) => loosened(base_plan, own_plan, gives_reason),
             None => vec![Note::BaseHasNoConfig],
         };
         notes.extend(baselines);
-        Ok(Self {
-            base,
-            built_on,
-            base_plan: parsed.and_then(Result::ok),
-            own_plan: own_plan.clone(),
-            notes,
-            gives_reason,
-        })
+        Ok(Self { base, built_on, base_plan, own_plan: own_plan.clone(), notes, gives_reason })
     }
 
     /// What this run measures and how it is judged.
@@ -105,7 +97,7 @@ fn changed_baselines(repository: &Repository, plan: &Plan, base: &str) -> Result
     let note = |path: PathBuf| {
         let now = files::read_text(&path).ok();
         let unix_lines = |text: &Option<String>| text.as_ref().map(|text| text.replace("\r\n", "\n"));
-        if unix_lines(&now) == unix_lines(&repository.text_at(base, &path)) {
+        if unix_lines(&now) == unix_lines(&repository.text_at(base, &path, files::LARGEST_FILE).ok()?) {
             return None;
         }
         let file = repository.inside(&path).display().to_string();

@@ -55,12 +55,8 @@ impl Reference {
     /// The baseline that a commit holds.
     pub fn blessed_at(gate: &Gate, commit: &str) -> Result<Option<Self>> {
         let repository = gate.require_repository()?;
-        let paths = repository.tree(commit)?.into_iter().map(|entry| repository.root.join(entry.path)).collect();
-        let read = |path: &Path| {
-            repository
-                .text_at(commit, path)
-                .ok_or_else(|| Error::reading(path, format!("it is not text at {commit:.12}")))
-        };
+        let paths = repository.files_at(commit)?;
+        let read = |path: &Path| Ok(repository.text_at(commit, path, files::LARGEST_FILE)?.unwrap_or_default());
         let found = baseline::choose(paths, &baseline::path(&gate.plan, &gate.testbed), read)?;
         Ok(found.map(|found| Self::from_file(gate, found, commit)))
     }

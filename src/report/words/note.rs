@@ -142,7 +142,6 @@ pub fn note(note: &Note) -> String {
             let still = if *base_still_applies { " The base's limits still apply to this run." } else { "" };
             loosening::sentence(how) + still
         }
-        BaseConfigUnreadable => "The base's config cannot be read, so the pull request's own applies.".into(),
         BaseHasNoConfig => "The base has no such config, so the pull request's own applies.".into(),
         NewBaseline { file, reason: Some(reason) } => format!("`{file}` is blessed anew: `{reason}`."),
         NewBaseline { file, reason: None } => format!("`{file}` is blessed anew, with no reason given."),
