@@ -2,10 +2,10 @@
 
 use crate::project::{Project, Run};
 
-const MODEL: &str = r#"{"model_type":"llama","hidden_size":8,"intermediate_size":8,"vocab_size":32,
+pub const MODEL: &str = r#"{"model_type":"llama","hidden_size":8,"intermediate_size":8,"vocab_size":32,
     "num_hidden_layers":1,"num_attention_heads":2,"max_position_embeddings":64}"#;
 
-fn tiny() -> Project {
+pub fn tiny() -> Project {
     let project = Project::empty();
     project.write("tiny/config.json", MODEL);
     project.gate("init --model ./tiny --check tpot.p50=5%").exits(0);

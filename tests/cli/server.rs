@@ -36,7 +36,7 @@ pub fn start(port: u16, script: &str) -> (u16, Seen) {
     (port, seen)
 }
 
-fn read_request(stream: &TcpStream) -> io::Result<(String, Value)> {
+pub fn read_request(stream: &TcpStream) -> io::Result<(String, Value)> {
     let (mut reader, mut head) = (BufReader::new(stream), String::new());
     while reader.read_line(&mut head)? > 2 {}
     let head = head.to_lowercase();

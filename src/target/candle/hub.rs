@@ -1,6 +1,7 @@
 //! Downloads from the Hugging Face hub into its usual cache, with a progress bar.
 
 use std::fmt::{self, Display};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 use std::time::Duration;
@@ -10,8 +11,9 @@ use hf_hub::{HFClient, HFError};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::runtime::Runtime;
 
-use crate::console;
+use super::error_page;
 use crate::error::{Error, Result, root_cause};
+use crate::{console, files};
 
 pub struct Repository {
     name: String,
@@ -20,6 +22,12 @@ pub struct Repository {
     pub commit: Option<String>,
     client: HFClient,
     runtime: Runtime,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Whence {
+    Hub,
+    Cache,
 }
 
 impl Repository {
@@ -34,16 +42,46 @@ impl Repository {
 
     /// The file's place in the cache, or `None` if the repository has no such file.
     pub fn download(&mut self, file: &str) -> Result<Option<PathBuf>> {
+        let is_offline = std::env::var("HF_HUB_OFFLINE")
+            .is_ok_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase()));
+        let found = if is_offline { self.fetch(file, Whence::Cache)? } else { self.refresh(file)? };
+        self.commit = self.commit.take().or_else(|| commit_of(found.as_ref()?));
+        Ok(found)
+    }
+
+    /// From the hub, or while that fails from the cache.
+    fn refresh(&self, file: &str) -> Result<Option<PathBuf>> {
+        let _turn = self.wait_for_other_gates();
+        let mut cached = self.fetch(file, Whence::Cache).ok().flatten();
+        if let Some(page) = cached.take_if(|path| error_page::is_one(path)) {
+            error_page::discard(&page);
+        }
+        match (self.fetch(file, Whence::Hub), cached) {
+            (Err(error), Some(cached)) => {
+                console::warn(format!("{}; using the cached one", error.cause));
+                Ok(Some(cached))
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    /// The client waits only ten seconds for another's download. A cache that cannot be written needs no lock.
+    fn wait_for_other_gates(&self) -> Option<File> {
+        let folder = self.client.cache_dir().join(".locks");
+        std::fs::create_dir_all(&folder).ok()?;
+        let waiting = || console::status("Waiting", format!("for another gate to download {}", self.name));
+        files::lock(&folder.join(format!("latency-gate-{}.lock", files::hash_bytes(&self.name))), waiting).ok()
+    }
+
+    fn fetch(&self, file: &str, whence: Whence) -> Result<Option<PathBuf>> {
         let (owner, name) = hf_hub::split_id(&self.name);
         let repository = self.client.model(owner, name);
-        let offline = std::env::var("HF_HUB_OFFLINE")
-            .is_ok_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase()));
         let bar = ProgressBar::no_length();
         let download = repository
             .download_file()
             .filename(file)
             .revision(self.commit.as_ref().unwrap_or(&self.revision))
-            .local_files_only(offline)
+            .local_files_only(whence == Whence::Cache)
             .progress(Progress::new(Bar {
                 bar: bar.clone(),
                 title: format!("{}/{file}", self.name),
@@ -52,11 +90,13 @@ impl Repository {
             .send();
         let outcome = self.runtime.block_on(unless_stalled(download, &bar));
         bar.finish_and_clear();
+        let has_the_announced_size = |path: &Path| path.metadata().is_ok_and(|found| Some(found.len()) == bar.length());
         match outcome {
-            Some(Ok(path)) => {
-                self.commit = self.commit.take().or_else(|| commit_of(&path));
-                Ok(Some(path))
+            Some(Ok(path)) if whence == Whence::Hub && !has_the_announced_size(&path) && error_page::is_one(&path) => {
+                error_page::discard(&path);
+                Err(self.unreachable(&format!("it sent an error in place of {file}")))
             }
+            Some(Ok(path)) => Ok(Some(path)),
             Some(Err(HFError::EntryNotFound { .. })) => Ok(None),
             // Of two possible files, the cache holds only the one that the model has.
             Some(Err(HFError::LocalEntryNotFound { .. })) if self.commit.is_some() => Ok(None),

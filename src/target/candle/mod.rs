@@ -1,6 +1,7 @@
 //! The built-in `candle` target: finds the model's files, and has the gate's own binary started again as the worker.
 
 mod device;
+mod error_page;
 mod hub;
 mod source;
 

@@ -68,10 +68,13 @@ impl Source {
     /// One file, or every shard that the index names.
     pub fn safetensors(&mut self) -> Result<Vec<PathBuf>> {
         const INDEX: &str = "model.safetensors.index.json";
-        if let Some(single) = self.find("model.safetensors")? {
+        let single = self.find("model.safetensors");
+        if let Ok(Some(single)) = single {
             return Ok(vec![single]);
         }
+        // A hub that fails cannot say which of the two the model has, and the cache may.
         if self.find(INDEX)?.is_none() {
+            single?;
             return Err(self
                 .lacks("model.safetensors")
                 .next("use a model with safetensors, name a GGUF `file`, or set `weights: random`"));
