@@ -88,7 +88,7 @@ runs:
       id: gate
       shell: bash
       working-directory: ${{ inputs.working-directory }}
-      run: bash "$GITHUB_ACTION_PATH/action/run.sh"
+      run: exec bash "$GITHUB_ACTION_PATH/action/run.sh"
       env:
         GATE_BINARY: ${{ steps.install.outputs.binary }}
         GATE_COMMAND: ${{ inputs.command }}

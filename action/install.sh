@@ -32,6 +32,9 @@ download() {
   for file in SHA256SUMS "$archive"; do
     curl --fail --silent --location --retry 3 --max-time 600 --output "$scratch/$file" "$url/$file" || return 1
   done
+  # An Enterprise Server answers with its login page, and calls that a success.
+  grep --quiet " $archive\$" "$scratch/SHA256SUMS" || return 1
+  [[ $(od -An -N2 -tx1 "$scratch/$archive" | tr -d ' ') == 1f8b ]] || return 1
   grep --quiet --fixed-strings --line-regexp "$(sha256 <"$scratch/$archive")  $archive" "$scratch/SHA256SUMS" ||
     fail "$archive does not match its checksum; run the job again, or pin the action to a commit to build it from source"
   tar -xzf "$scratch/$archive" -C "$scratch" cargo-latency-gate || return 1

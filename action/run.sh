@@ -61,7 +61,12 @@ esac
 resume=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
 echo "::stop-commands::$resume"
 status=0
-"$GATE_BINARY" "${arguments[@]}" 2>&1 || status=$?
+"$GATE_BINARY" "${arguments[@]}" 2>&1 &
+gate=$!
+# The runner cancels a step by signalling this shell alone.
+trap 'kill -TERM "$gate"; wait "$gate"; exit 3' INT TERM
+wait "$gate" || status=$?
+trap - INT TERM
 printf '\n::%s::\n' "$resume"
 echo "status=$status" >>"$GITHUB_OUTPUT"
 

@@ -17,14 +17,14 @@ jobs:
         with:
           fetch-depth: 0
           persist-credentials: false
-      - uses: actions/cache@v4
+      - uses: actions/cache@v5
         with:
           key: ci-${{ hashFiles('Cargo.lock', '.ci/*') }}
           path: |
             ~/.cache/latency-gate-ci
             ~/.cache/huggingface
             target
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
       - name: Let the action's test make a network namespace
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run

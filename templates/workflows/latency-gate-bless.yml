@@ -24,7 +24,7 @@ jobs:
           command: bless
           config: __CONFIG__
           reason: ${{ inputs.reason }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: baselines
           path: __BASELINES__
@@ -43,7 +43,7 @@ jobs:
       pull-requests: write
     steps:
       - uses: actions/checkout@v6
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: baselines
           path: __BASELINES__

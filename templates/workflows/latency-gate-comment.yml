@@ -20,7 +20,7 @@ jobs:
       contains(fromJSON('["success", "failure"]'), github.event.workflow_run.conclusion)
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: latency-report
           path: ${{ runner.temp }}/untrusted

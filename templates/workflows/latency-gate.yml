@@ -33,7 +33,7 @@ jobs:
       - name: Keep the report, which a fork's comment is posted from
         if: ${{ !cancelled() && steps.gate.outputs.report != '' && github.event.pull_request.head.repo.fork }}
         continue-on-error: true
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: latency-report
           path: ${{ steps.gate.outputs.report }}
