@@ -25,6 +25,8 @@ pub struct MeasureKeys {
     time_limit: Option<Time>,
     /// For a worker to load or to answer, such as 5m
     timeout: Option<Time>,
+    /// For one build, such as 2h
+    build_timeout: Option<Time>,
     /// Of profile, bless, migrate and execute
     rounds: Option<Count<2, MOST>>,
     /// The last look of check
@@ -48,6 +50,7 @@ pub fn measure(keys: &MeasureKeys) -> Measure {
         memory_bytes: plain(&keys.memory),
         time_limit: plain(&keys.time_limit).unwrap_or(usual.time_limit),
         timeout: plain(&keys.timeout).unwrap_or(usual.timeout),
+        build_timeout: plain(&keys.build_timeout).unwrap_or(usual.build_timeout),
         rounds: plain(&keys.rounds).unwrap_or(usual.rounds),
         // Even, so that each side is loaded first equally often.
         max_rounds: plain(&keys.max_rounds).unwrap_or(usual.max_rounds).next_multiple_of(2),

@@ -28,6 +28,8 @@ pub struct TargetKeys {
     build: Option<At<List<Text>>>,
     /// Files and folders that the target loads
     weights: Option<At<List<Text>>>,
+    /// Files and folders that a replayed commit takes from the working tree where it lacks them
+    lend: Option<At<List<Text>>>,
 }
 
 pub fn target(keys: &Section<TargetKeys>) -> Parsed<Target> {
@@ -37,8 +39,9 @@ pub fn target(keys: &Section<TargetKeys>) -> Parsed<Target> {
         env: variables.map(|(name, value)| (name.to_string(), value.to_string())).collect(),
         build: keys.build.as_deref().map(List::to_vec).unwrap_or_default(),
         weights: keys.weights.as_deref().map(List::to_vec).unwrap_or_default(),
+        lend: keys.lend.as_deref().map(List::to_vec).unwrap_or_default(),
     };
-    let for_own_code = keys.build.as_ref().or(keys.weights.as_ref()).map(|key| key.at);
+    let for_own_code = keys.build.as_ref().or(keys.weights.as_ref()).or(keys.lend.as_ref()).map(|key| key.at);
     if let (TargetKind::Candle(_), Some(at)) = (&target.kind, for_own_code) {
         let fix = "remove it; `weights: random` belongs inside `candle`";
         return Err(Problem::new(at, "this key is not for the built-in target", fix));

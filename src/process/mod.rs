@@ -36,6 +36,11 @@ const INHERITED_CONTEXT: [&str; 6] =
 /// A shared target directory would give both sides one binary.
 const SHARED_BUILDS: [&str; 3] = ["CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR", "CARGO_BUILD_BUILD_DIR"];
 
+/// Whether the user's commands are started without this variable.
+pub fn is_withheld(variable: &str) -> bool {
+    [&SECRETS[..], &WORKFLOW_FILES, &INHERITED_CONTEXT, &SHARED_BUILDS].concat().contains(&variable)
+}
+
 /// A command that runs in `folder` as it would if the user had started it there.
 pub fn command(program: impl AsRef<OsStr>, folder: &Path) -> Command {
     let mut command = Command::new(program);

@@ -188,15 +188,6 @@ impl Repository {
         Ok(entries(self.git(&["ls-tree", "-z", commit, "--"]).arg(self.inside(path)))?.pop())
     }
 
-    /// The newest `most` commits that changed a file, newest first.
-    pub fn commits_that_changed(&self, path: &Path, most: usize) -> Vec<String> {
-        let listed = output(
-            self.git(&["log", "--format=%H", "--no-show-signature", &format!("--max-count={most}"), "--"])
-                .arg(self.inside(path)),
-        );
-        listed.unwrap_or_default().lines().map(str::to_owned).collect()
-    }
-
     pub fn tree(&self, commit: &str) -> Result<Vec<TreeEntry>> {
         entries(&mut self.git(&["ls-tree", "-r", "-z", "--full-tree", commit]))
     }

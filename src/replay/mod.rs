@@ -4,9 +4,16 @@ mod cache;
 mod checkout;
 mod find;
 mod git;
+mod history;
+mod isolation;
+mod links;
+mod lookout;
 mod read;
 
 pub use cache::Cache;
 pub use checkout::Checkout;
 pub use find::{Blessed, blessed_commit};
 pub use git::{Repository, is_commit_id};
+pub use history::Arrival;
+pub use isolation::Isolation;
+pub use lookout::Lookout;

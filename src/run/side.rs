@@ -2,14 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use latency_gate_core::note::Note;
-use latency_gate_core::plan::TargetKind;
 
 use crate::baseline::Recipe;
+use crate::error::Error;
 use crate::files;
-use crate::target::{Pinned, Prepared, Target, cargo};
+use crate::replay::Checkout;
+use crate::target::{Prepared, Target, cargo};
 
+#[derive(Default)]
 pub struct Side {
     /// Pinned, and holding only the scenarios and routes that this side runs.
     pub recipe: Recipe,
@@ -20,19 +23,35 @@ pub struct Side {
     /// By target.
     pub builds: BTreeMap<String, cargo::Build>,
     pub notes: Vec<Note>,
+    /// `None` for the working tree, and where no target needs a commit's files.
+    pub checkout: Option<Rc<Checkout>>,
+    /// The candidate's scenarios that its commit never had, and may be unable to run.
+    pub adopted: BTreeSet<String>,
+    /// The working tree's files that it uses, although they are not lent to it.
+    pub trespasses: BTreeSet<PathBuf>,
 }
 
 impl Side {
     /// With no target prepared yet.
     pub fn new(recipe: Recipe, folder: PathBuf) -> Self {
-        Self { recipe, folder, targets: BTreeMap::new(), builds: BTreeMap::new(), notes: Vec::new() }
+        Self { recipe, folder, ..Self::default() }
     }
 
     pub fn add(&mut self, prepared: Prepared, name: String) {
         self.notes.extend(prepared.notes);
+        self.trespasses.extend(prepared.trespasses);
         self.builds.extend(prepared.build.map(|build| (name.clone(), build)));
         self.recipe.targets.insert(name.clone(), prepared.pinned);
         self.targets.insert(name, Box::new(prepared.launch));
+    }
+
+    /// Goes on without an adopted scenario, and without the routes that call it.
+    pub fn give_up(&mut self, scenario: &str, why: &Error) {
+        self.adopted.remove(scenario);
+        self.recipe.scenarios.remove(scenario);
+        self.recipe.batchers.remove(scenario);
+        self.recipe.routes.retain(|_, graph| !graph.calls().contains_key(scenario));
+        self.notes.push(Note::CannotRunNewScenario { scenario: scenario.into(), cause: why.first_line().into() });
     }
 
     /// `None` if this side does not run the scenario.
@@ -57,20 +76,5 @@ impl Side {
     pub fn by_products(&self) -> Vec<PathBuf> {
         let builds = self.builds.values().map(|build| build.target_dir.clone());
         self.weights().into_iter().chain(builds).collect()
-    }
-
-    /// Whether both sides run one and the same built-in model in every scenario.
-    pub fn is_same_stock_model_as(&self, other: &Self) -> bool {
-        let is_same = |scenario: &String| {
-            self.stock_model(scenario).is_some_and(|model| Some(model) == other.stock_model(scenario))
-        };
-        self.recipe.batchers == other.recipe.batchers
-            && !self.recipe.scenarios.is_empty()
-            && self.recipe.scenarios.keys().all(is_same)
-    }
-
-    fn stock_model(&self, scenario: &str) -> Option<&Pinned> {
-        let pinned = self.recipe.targets.get(self.target_name(scenario)?)?;
-        matches!(pinned.target.kind, TargetKind::Candle(_)).then_some(pinned)
     }
 }

@@ -1,6 +1,7 @@
 //! How a prepared target is started.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
@@ -15,6 +16,7 @@ use super::{Form, Quota, Start, Starting, Target};
 use crate::error::{Error, Result};
 use crate::machine::{Cores, View};
 use crate::process::{self, Group};
+use crate::replay::Isolation;
 
 #[derive(Clone, Default)]
 pub struct Launch {
@@ -28,6 +30,9 @@ pub struct Launch {
     pub description: String,
     pub commit: Option<String>,
     pub binary_hash: Option<String>,
+    pub toolchain: Option<String>,
+    /// Set for a replayed commit's own code.
+    pub isolation: Option<Isolation>,
 }
 
 impl Target for Launch {
@@ -51,6 +56,7 @@ impl Target for Launch {
             description: self.description.clone(),
             commit: self.commit.clone(),
             binary_hash: self.binary_hash.clone(),
+            toolchain: self.toolchain.clone(),
             ..WorkerFacts::default()
         }
     }
@@ -66,14 +72,30 @@ impl Target for Launch {
 }
 
 impl Launch {
+    /// For one of the user's own commands.
+    pub(super) fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = process::command(program, &self.folder);
+        self.enclose(process::without_shared_builds(&mut command));
+        command
+    }
+
+    /// Gives it this side's variables, and its view of the files.
+    pub(super) fn enclose(&self, command: &mut Command) {
+        command.envs(&self.env);
+        if let Some(isolation) = &self.isolation {
+            isolation.apply(command);
+        }
+    }
+
     /// With its output in pipes.
     pub(super) fn spawn(&self, label: &str, cores: Option<&Cores>, adjust: impl FnOnce(&mut Command)) -> Result<Group> {
-        let mut command = process::command(&self.program, &self.folder);
-        process::without_shared_builds(&mut command).args(&self.args).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut command = self.command(&self.program);
+        command.args(&self.args).stdout(Stdio::piped()).stderr(Stdio::piped());
         adjust(command.env("RUST_BACKTRACE", "0"));
         if let Some(cores) = cores {
             cores.confine(&mut command);
         }
+        // The target's own variables have the last word.
         Group::spawn(command.envs(&self.env)).map_err(|error| {
             Error::measure(format!("{label} could not be started: {}: {error}", self.program.display()))
                 .next("install the program, commit it, or make it with the target's `build` command")

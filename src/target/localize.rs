@@ -3,32 +3,37 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use latency_gate_core::note::Note;
-
 use super::Site;
+use crate::{files, process};
 
 /// What ends a path inside a list, an option or a shell's command line.
 const DELIMITERS: [char; 12] = [' ', ':', ';', ',', '=', '&', '|', '"', '\'', '(', ')', '\n'];
 
-pub fn words(words: &[String], site: Site, notes: &mut Vec<Note>) -> Vec<String> {
-    words.iter().map(|word| text(word, site, notes)).collect()
+/// The shell's own, and the tools that all sides share.
+const LEFT_ALONE: [&str; 5] = ["PWD", "OLDPWD", "_", "CARGO_HOME", "RUSTUP_HOME"];
+
+pub fn words(words: &[String], site: Site) -> Vec<String> {
+    words.iter().map(|word| text(word, site)).collect()
 }
 
 /// The target's variables, and those inherited ones that had to change, such as a PYTHONPATH.
-pub fn environment(own: &BTreeMap<String, String>, site: Site, notes: &mut Vec<Note>) -> BTreeMap<String, String> {
-    let inherited =
-        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    // These are set or removed for each process, or describe the gate's own build and workflow.
-    let is_users = |name: &str| {
-        !["PWD", "OLDPWD"].contains(&name) && !["CARGO", "GIT", "RUSTUP"].iter().any(|own| name.starts_with(own))
-    };
-    let changed = inherited.filter(|(name, _)| is_users(name)).filter_map(|(name, value)| {
-        Some((name, Some(text(&value, site, &mut Vec::new())).filter(|localized| *localized != value)?))
-    });
-    changed.chain(own.iter().map(|(name, value)| (name.clone(), text(value, site, notes)))).collect()
+pub fn environment(own: &BTreeMap<String, String>, site: Site) -> BTreeMap<String, String> {
+    let mut variables = BTreeMap::new();
+    for (name, value) in std::env::vars_os() {
+        let (Ok(name), Ok(value)) = (name.into_string(), value.into_string()) else { continue };
+        if LEFT_ALONE.contains(&name.as_str()) || process::is_withheld(&name) {
+            continue;
+        }
+        let localized = text(&value, site);
+        if localized != value {
+            variables.insert(name, localized);
+        }
+    }
+    variables.extend(own.iter().map(|(name, value)| (name.clone(), text(value, site))));
+    variables
 }
 
-pub fn text(text: &str, site: Site, notes: &mut Vec<Note>) -> String {
+pub fn text(text: &str, site: Site) -> String {
     let (Some(checkout), Some(root)) = (site.checkout, site.repository.and_then(Path::to_str)) else {
         return text.to_owned();
     };
@@ -42,13 +47,13 @@ pub fn text(text: &str, site: Site, notes: &mut Vec<Note>) -> String {
         if before.contains(['/', '.']) || !after.is_empty() && !after.starts_with('/') {
             continue;
         }
-        let inside = after.trim_start_matches('/');
-        if checkout.root.join(inside).exists() || !Path::new(root).join(inside).exists() {
-            localized = localized + &text[copied..start] + &checkout.root.to_string_lossy();
-            copied = end;
-        } else {
-            notes.push(Note::SharedPath { path: inside.into() });
+        let path = files::normalize(&Path::new(root).join(after.trim_start_matches('/')));
+        if !path.starts_with(root) {
+            continue;
         }
+        checkout.mention(path);
+        localized = localized + &text[copied..start] + &checkout.root.to_string_lossy();
+        copied = end;
     }
     localized + &text[copied..]
 }

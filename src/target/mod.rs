@@ -1,5 +1,6 @@
 //! What is measured. Every kind of target is prepared into one thing: a way to start it.
 
+mod build;
 #[cfg(feature = "candle")]
 pub mod candle;
 pub mod cargo;
@@ -11,10 +12,12 @@ mod interface;
 mod launch;
 mod localize;
 mod log;
-mod seed;
+mod toolchain;
 mod worker;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 pub use interface::{Form, Quota, Running, Start, Starting, Target};
 use latency_gate_core::plan::{self, CandleTarget, TargetKind};
@@ -112,6 +115,7 @@ pub struct Site<'a> {
     pub checkout: Option<&'a Checkout>,
     /// The working tree's finished build of a like target.
     pub working_build: Option<&'a cargo::Build>,
+    pub build_timeout: Duration,
 }
 
 #[derive(Clone)]
@@ -120,19 +124,25 @@ pub struct Prepared {
     pub launch: Launch,
     pub notes: Vec<Note>,
     pub build: Option<cargo::Build>,
+    /// The working tree's files that a checkout's build has used.
+    pub trespasses: BTreeSet<PathBuf>,
 }
 
 /// Downloads, builds and hashes whatever the target needs, so that starting it does nothing else.
 pub fn prepare(pinned: &Pinned, site: Site) -> Result<Prepared> {
     let target = &pinned.target;
-    let mut notes = Vec::new();
-    let launch = Launch {
+    let own_code = site.checkout.filter(|_| target.runs_sources());
+    let mut launch = Launch {
         folder: site.folder.to_owned(),
-        env: localize::environment(&target.env, site, &mut notes),
+        env: localize::environment(&target.env, site),
+        isolation: own_code.map(|checkout| checkout.isolation.clone()),
         ..Launch::default()
     };
-    let mut prepared = Prepared { pinned: pinned.clone(), launch, notes, build: None };
-    command::run_build(target, site, &prepared.launch.env)?;
+    if own_code.is_some() {
+        toolchain::share_override(site, &cargo::folder_of(target, site), &mut launch.env);
+    }
+    let trespasses = build::run_command(&target.build, site, &launch)?;
+    let mut prepared = Prepared { pinned: pinned.clone(), launch, notes: Vec::new(), build: None, trespasses };
     match &target.kind {
         TargetKind::Candle(model) => prepare_candle(model, site, &mut prepared)?,
         TargetKind::Cargo(package) => cargo::prepare(package, site, &mut prepared)?,

@@ -103,3 +103,64 @@ fn a_workspaces_bench_is_found_through_manifest_path_and_an_outside_dependency_i
     let run = project.json("check --base HEAD --manifest-path rust/Cargo.toml").verdict("regression");
     assert!(run.has_note("outside_dependency"));
 }
+
+#[test]
+fn a_rustup_override_reaches_both_sides_unless_the_commits_ask_for_different_toolchains() {
+    let project = engine();
+    let path = std::env::var("PATH").unwrap();
+    let overridden = format!(r#"[ "$PWD" = {} ] && RUSTUP_TOOLCHAIN=other"#, project.root.display());
+    project.write_program("../bin/rustup", "#!/bin/sh\necho \"other (directory override for '$PWD')\"");
+    let rustc = format!(
+        "#!/bin/sh\n{overridden}\n[ \"$*\" = --version ] && exec echo \"rustc ${{RUSTUP_TOOLCHAIN:-usual}}\"\n\
+         unset RUSTUP_TOOLCHAIN\nPATH={path} exec rustc \"$@\""
+    );
+    project.write_program("../bin/rustc", &rustc);
+    project.write_program("../bin/cargo", &format!("#!/bin/sh\nunset RUSTUP_TOOLCHAIN\nPATH={path} exec cargo \"$@\""));
+    let check = || {
+        let mut command = project.gate_command("check --base HEAD");
+        Run::of(command.env("PATH", format!("{}:{path}", project.outside("bin").display()))).passes()
+    };
+    assert_eq!(check().stdout.matches("built by rustc other").count(), 2);
+
+    project.write("rust-toolchain.toml", "[toolchain]\nprofile = \"minimal\"\ncomponents = []\n");
+    project.commit();
+    std::fs::remove_file(project.root.join("rust-toolchain.toml")).unwrap();
+    check().says("is built by rustc usual in the baseline, and by rustc other in the candidate");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn each_side_finds_the_shared_library_that_its_build_script_made() {
+    let project = engine();
+    let build = r#"fn main() {
+        let out = std::env::var("OUT_DIR").unwrap();
+        let mut rustc = std::process::Command::new(std::env::var("RUSTC").unwrap());
+        assert!(rustc.args(["--crate-type=cdylib", "kernels.rs", "--out-dir", &out]).status().unwrap().success());
+        println!("cargo::rustc-link-search=native={out}\ncargo::rustc-link-lib=dylib=kernels");
+    }"#;
+    project.write("build.rs", build);
+    project.write("kernels.rs", "#[no_mangle] pub extern \"C\" fn gap() -> u32 { 10 }");
+    project.edit("src/main.rs", "fn main", "extern \"C\" { fn gap() -> u32; }\nfn main");
+    project.edit("src/main.rs", "\"GAP\", gap", "\"GAP\", unsafe { crate::gap() }.to_string()");
+    project.commit();
+    project.edit("kernels.rs", "10", "12");
+    assert_eq!(project.json("check --base HEAD").verdict("regression").change("chat", "tpot.p50"), 20.0);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_dependency_by_an_absolute_path_is_the_baselines_own_or_named() {
+    let project = engine();
+    let kernels = project.root.join("kernels");
+    project.write("kernels/Cargo.toml", &(MANIFEST.replace("engine", "kernels") + "[workspace]\n"));
+    project.write("kernels/src/lib.rs", "pub const GAP: &str = \"10\";");
+    project.write("Cargo.toml", &format!("{MANIFEST}[dependencies]\nkernels = {{ path = {kernels:?} }}\n"));
+    project.edit("src/main.rs", "\"10\"", "kernels::GAP");
+    lock(&project);
+    project.commit();
+    project.edit("kernels/src/lib.rs", "10", "12");
+    assert_ne!(project.gate("check --base HEAD").code, 0);
+    Run::of(project.gate_command("check --base HEAD").env("LATENCY_GATE_NO_NAMESPACE", "1"))
+        .exits(3)
+        .says("kernels/src/lib.rs in place of its own");
+}

@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 
 use crate::project::{CONFIG, Project};
 
-fn eventually(mut holds: impl FnMut() -> bool) {
+pub fn eventually(mut holds: impl FnMut() -> bool) {
     let mut pause_then_look = |_| {
         std::thread::sleep(Duration::from_millis(20));
         holds()
@@ -121,4 +121,25 @@ fn under_nohup_a_hang_up_ends_nothing() {
     send(&gate, Signal::SIGHUP);
     project.write("../log.go", "");
     assert!(gate.wait().unwrap().success());
+}
+
+#[test]
+fn a_build_has_a_time_limit_and_one_that_was_cut_short_is_never_reused() {
+    let config = CONFIG.replace("probe: false", "probe: false, build_timeout: 2s");
+    let project = Project::with(&config.replace("[sh, worker.sh]", "[sh, built], build: [sh, make.sh]"));
+    project.write(".gitignore", "built");
+    let slow = r#"[ -e "$LOG.slow" ] && echo "child build $$" >>"$LOG" && sleep 600"#;
+    project.write("make.sh", &format!("[ -e built ] && exit\n: >built\n{slow}\ncat worker.sh >built"));
+    project.commit();
+    project.bless();
+
+    project.write("../log.slow", "");
+    let gate = project.gate_command("check").stderr(Stdio::null()).spawn().unwrap();
+    await_log(&project, "child");
+    interrupt(gate);
+    project.gate("check").exits(3).says("did not finish in the 2s of `measure.build_timeout`");
+    std::fs::remove_file(project.outside("log.slow")).unwrap();
+    project.gate("check").passes();
+    assert!(!project.gate("check").passes().stderr.contains("Checking out"));
+    assert_all_ended(&project);
 }

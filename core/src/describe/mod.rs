@@ -116,6 +116,9 @@ pub struct WorkerFacts {
     pub description: String,
     pub commit: Option<String>,
     pub binary_hash: Option<String>,
+    /// The Rust that built it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub toolchain: Option<String>,
     pub device: String,
     pub dtype: Option<String>,
     /// The median of the load times that it reported.

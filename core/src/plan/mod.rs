@@ -41,6 +41,10 @@ impl Plan {
         self.scenarios.iter().find(|scenario| scenario.name == name)
     }
 
+    pub fn target_of(&self, scenario: &str) -> Option<&Target> {
+        self.targets.get(&self.scenario(scenario)?.requests.as_ref()?.target)
+    }
+
     /// Every scenario and route, with its checks.
     pub fn subjects(&self) -> impl Iterator<Item = (&str, &[Check])> {
         let scenarios = self.scenarios.iter().map(|scenario| (scenario.name.as_str(), &scenario.checks[..]));
@@ -87,6 +91,7 @@ pub struct Measure {
     pub memory_bytes: Option<u64>,
     pub time_limit: Duration,
     pub timeout: Duration,
+    pub build_timeout: Duration,
     pub rounds: usize,
     pub max_rounds: usize,
     pub max_warm_up: usize,
@@ -103,6 +108,7 @@ impl Default for Measure {
             memory_bytes: None,
             time_limit: Duration::from_secs(600),
             timeout: Duration::from_secs(300),
+            build_timeout: Duration::from_secs(2 * 3600),
             rounds: 10,
             max_rounds: 40,
             max_warm_up: 6,

@@ -7,7 +7,8 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use super::Site;
+use super::profile_dir;
+use crate::target::Site;
 
 /// Whether anything was copied into the new `target_dir`. Failing to copy only costs time.
 pub fn from_working_build(site: Site, folder: &Path, target_dir: &Path) -> bool {
@@ -18,14 +19,14 @@ pub fn from_working_build(site: Site, folder: &Path, target_dir: &Path) -> bool 
     if target_dir.exists() || cargo_settings(folder, &checkout.root) != cargo_settings(&build.folder, repository) {
         return false;
     }
-    let profile_dir = build.executable.ancestors().find(|folder| folder.join(".fingerprint").is_dir());
+    let profile_dir = profile_dir(&build.executable, &build.target_dir);
     let Some((from, name)) = profile_dir.and_then(|from| Some((from, from.strip_prefix(&build.target_dir).ok()?)))
     else {
         return false;
     };
-    let copied = [".fingerprint", "build", "deps"]
-        .iter()
-        .try_for_each(|part| copy_tree(&from.join(part), &target_dir.join(name).join(part)));
+    // In cargo's newer layout, `build` holds all three.
+    let mut parts = [".fingerprint", "build", "deps"].into_iter().filter(|part| from.join(part).is_dir());
+    let copied = parts.try_for_each(|part| copy_tree(&from.join(part), &target_dir.join(name).join(part)));
     if copied.is_err() {
         let _ = fs::remove_dir_all(target_dir);
     }
