@@ -134,6 +134,7 @@ fn is_undecided(case: &Case) -> bool {
 fn waits_only_for_its_interval(case: &Case) -> bool {
     let is_of_the_interval = |finding: &Finding| {
         matches!(finding, Finding::Undecided { .. } | Finding::FarSlowerOnFewSamples | Finding::TailUnseen)
+            || matches!(finding, Finding::HeldToAcceptedBound { .. } | Finding::Faster)
     };
     let budget_is_decided = case.evidence.budget.is_none_or(|budget| budget.verdict == Verdict::Pass);
     let is_compared = case.evidence.tolerance.is_some() && case.metric.is_some_and(Metric::is_time);

@@ -92,11 +92,19 @@ pub enum Note {
     OutsideDependency {
         path: String,
     },
-    SharedPath {
-        path: String,
+    FilesUnverified,
+    CannotRunNewScenario {
+        scenario: String,
+        cause: String,
+    },
+    ToolchainsDiffer {
+        target: String,
+        toolchains: [String; 2],
     },
     DebugBuild,
     NoRepositoryCode,
+    #[strum(serialize = "no_repository_code")]
+    NoRepositoryFile,
 
     Machine(Concern),
     RoundRedone {
@@ -109,6 +117,8 @@ pub enum Note {
         turns: Turns,
         why: Switch,
     },
+    /// Three sides do not fit in memory.
+    BaseCameFirst,
     WarmUpUnsettled {
         target: String,
         passes: usize,
@@ -131,6 +141,20 @@ pub enum Note {
     },
     #[strum(serialize = "machine_changed")]
     DriverChanged,
+    DriftUnprobed,
+    WorthBlessing {
+        subject: String,
+        check: String,
+    },
+    /// The commits of a run of three sides.
+    HeldAgainstBoth {
+        base: String,
+        blessed: Option<String>,
+    },
+    HeldToAcceptance {
+        commit: String,
+        reason: String,
+    },
     StandIn {
         blessed: String,
         replayed: String,
@@ -152,6 +176,19 @@ pub enum Note {
     NewBaseline {
         file: String,
         reason: Option<String>,
+    },
+    NewAcceptance {
+        file: String,
+        reason: String,
+        up_to: f64,
+    },
+    #[strum(serialize = "new_baseline")]
+    OldReason {
+        file: String,
+    },
+    #[strum(serialize = "new_baseline")]
+    ReasonOfAnotherTestbed {
+        testbed: String,
     },
     #[strum(serialize = "new_baseline")]
     BaselineRemoved {

@@ -1,7 +1,7 @@
 //! A pull request's config under its base's rules, so that it cannot judge itself.
 
 use crate::metric::{Check, CheckName, Metric, Unit};
-use crate::plan::{Plan, Reference, Route, Scenario};
+use crate::plan::{Plan, Reference, Route, Scenario, Target, TargetKind};
 
 /// What the pull request measures, judged as the base would judge it. Checks that it adds apply too.
 pub fn under_rules_of(base: &Plan, own: &Plan) -> Plan {
@@ -19,6 +19,14 @@ pub fn under_rules_of(base: &Plan, own: &Plan) -> Plan {
             allowance.for_each(|check| check.budget = check.budget.map(|share| share.min(Check::USUAL_ERROR_RATE)));
         }
         scenario.sla = base.scenario(&scenario.name).and_then(|rules| rules.sla.clone()).or(scenario.sla.take());
+    }
+    for (scenario, requests) in own.requests() {
+        let target = plan.targets.get_mut(&requests.target).map(|target| &mut target.kind);
+        let rules = base.target_of(&scenario).and_then(Target::endpoint);
+        // A cache that knows the prompts would hide any prefill.
+        if let (Some(TargetKind::Endpoint(endpoint)), Some(rules)) = (target, rules) {
+            endpoint.warm_cache = rules.warm_cache;
+        }
     }
     for (subject, checks) in plan.subjects_mut() {
         for (_, rule) in base.checks().filter(|(name, _)| *name == subject) {
@@ -91,6 +99,11 @@ pub enum Loosening {
     OtherWorkload {
         scenario: String,
     },
+    /// A key of its target that changes what a side is asked or given.
+    OtherAsking {
+        scenario: String,
+        key: &'static str,
+    },
     OtherGraph {
         route: String,
     },
@@ -119,6 +132,10 @@ pub fn loosened(base: &Plan, own: &Plan) -> Vec<Loosening> {
     }
     let requests = own.requests();
     for (scenario, before) in base.requests() {
+        if let (Some(then), Some(now)) = (base.target_of(&scenario), own.target_of(&scenario)) {
+            let keys = keys_that_ask_otherwise(then, now).into_iter();
+            found.extend(keys.map(|key| Loosening::OtherAsking { scenario: scenario.clone(), key }));
+        }
         if requests.get(&scenario).is_some_and(|now| *now != before) {
             found.push(Loosening::OtherWorkload { scenario });
         }
@@ -144,6 +161,25 @@ pub fn loosened(base: &Plan, own: &Plan) -> Vec<Loosening> {
     ];
     found.extend(settings.into_iter().filter(|(changed, _)| *changed).map(|(_, loosening)| loosening));
     found
+}
+
+fn keys_that_ask_otherwise(before: &Target, after: &Target) -> Vec<&'static str> {
+    let mut keys = vec![("lend", before.lend != after.lend)];
+    match (before.endpoint(), after.endpoint()) {
+        (Some(before), Some(after)) => keys.extend([
+            ("cache", before.warm_cache != after.warm_cache),
+            ("url", before.url != after.url),
+            ("api", before.api != after.api),
+            ("body", before.body != after.body),
+            ("headers", before.headers != after.headers),
+            ("max_tokens_field", before.max_tokens_field != after.max_tokens_field),
+            ("timeout", before.timeout_ms != after.timeout_ms),
+            ("max_requests", before.max_requests != after.max_requests),
+        ]),
+        (None, None) => {}
+        _ => keys.push(("endpoint", true)),
+    }
+    keys.into_iter().filter(|(_, differs)| *differs).map(|(key, _)| key).collect()
 }
 
 fn eased_limits(base: &Plan, own: &Plan, subject: &str, rule: &Check) -> Vec<Loosening> {

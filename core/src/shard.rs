@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::judge::{self, Baseline, Case, Finding, Refusal, Trial, blame};
+use crate::judge::{self, Allowance, Baseline, Case, Finding, Refusal, Trial, creep, reason};
 use crate::observations::{Observations, Runs};
 use crate::plan::{Plan, Route};
 use crate::record::Record;
@@ -46,6 +46,9 @@ pub struct Part {
     /// Equal for the shards of one commit and config.
     pub run: String,
     pub routes: RouteTrial,
+    /// Where `routes` are against a pull request's base, the same against the blessed commit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub creep: Option<RouteTrial>,
     /// The reason of the pull request's own `bless`, and the routes against that baseline.
     #[serde(default)]
     pub acceptance: Option<(String, RouteTrial)>,
@@ -68,6 +71,8 @@ pub struct RouteTrial {
     enforce_budgets: bool,
     fail_on_drift: bool,
     seed: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    allowance: Option<Allowance>,
 }
 
 impl RouteTrial {
@@ -94,17 +99,15 @@ impl RouteTrial {
             enforce_budgets: trial.enforce_budgets,
             fail_on_drift: trial.plan.fail_on_drift,
             seed: trial.seed,
+            allowance: trial.allowance.cloned(),
             baseline_graphs,
         }
-    }
-
-    pub fn retain(&mut self, is_judged: impl Fn(&str) -> bool) {
-        self.routes.retain(|route| is_judged(&route.name));
     }
 
     fn join(mut self, other: Self) -> Self {
         // Shards of different testbeds have no drift in common.
         self.stored = self.stored.filter(|stored| Some(stored) == other.stored.as_ref());
+        self.baseline_graphs.retain(|route, _| other.baseline_graphs.contains_key(route));
         self.candidate.extend(other.candidate);
         self.replayed.iter_mut().zip(other.replayed).for_each(|(all, more)| all.extend(more));
         if other.machine_change.abs() > self.machine_change.abs() {
@@ -125,7 +128,8 @@ impl RouteTrial {
         runs.flatten().find_map(Record::defect).map_or(Ok(()), |defect| Err(Refusal::ShardHasBadRecord(defect)))
     }
 
-    fn judge(&self, strict: bool) -> Result<Vec<Case>, Refusal> {
+    /// Gives the trial to `then`.
+    fn with_trial<T>(&self, terms: Terms, then: impl FnOnce(&Trial) -> Result<T, Refusal>) -> Result<T, Refusal> {
         self.require_sound()?;
         let plan = Plan { routes: self.routes.clone(), fail_on_drift: self.fail_on_drift, ..Plan::default() };
         let stored = self.stored.as_ref().map(|records| Runs { records, graphs: &self.baseline_graphs });
@@ -134,23 +138,63 @@ impl RouteTrial {
             (None, Some(runs)) => Baseline::Unpaired { runs, machine_change: self.machine_change },
             (None, None) => Baseline::None,
         };
-        let (graphs, looks) = (plan.graphs(), Looks::once().beside(self.other_tests));
+        let (graphs, looks) = (plan.graphs(), Looks::once().beside(self.other_tests).for_each_of(terms.comparisons));
         let candidate = Observations { records: &self.candidate, graphs: &graphs };
-        let trial = Trial::new(&plan, baseline, candidate, &looks, self.seed);
-        Trial { stored, enforce_budgets: self.enforce_budgets || strict, ..trial }.judge_all()
+        then(&Trial {
+            stored,
+            allowance: self.allowance.as_ref(),
+            enforce_budgets: self.enforce_budgets || terms.strict,
+            ..Trial::new(&plan, baseline, candidate, &looks, self.seed)
+        })
     }
+}
+
+#[derive(Clone, Copy)]
+struct Terms {
+    strict: bool,
+    comparisons: usize,
+}
+
+fn judge_compared(trial: &Trial) -> Result<Vec<Case>, Refusal> {
+    trial.judge(|route| trial.pair_with(trial.subject(route)).is_some())
+}
+
+/// Holds the routes that `cases` lacks to their budgets, and gives those without any as new.
+fn add_the_rest(mut cases: Vec<Case>, trial: &Trial) -> Result<Vec<Case>, Refusal> {
+    let is_left = |route: &str| cases.iter().all(|case| case.subject != route);
+    let has_budget = |route: &str| judge::require_budget(trial.plan, route).is_ok();
+    let mut rest = trial.judge(|route| is_left(route) && has_budget(route))?;
+    let new = trial.plan.checks().filter(|(route, _)| is_left(route) && !has_budget(route));
+    rest.extend(new.map(|(route, check)| Case::of_new_subject(route, check)));
+    cases.extend(rest);
+    Ok(cases)
 }
 
 /// The routes' cases, from every shard's part in the order of shards.
 pub fn judge_routes(parts: &[Part], strict: bool) -> Result<Vec<Case>, Refusal> {
     require_each_once(parts)?;
-    let routes = parts.iter().map(|part| part.routes.clone()).reduce(RouteTrial::join);
-    let mut cases = routes.ok_or(Refusal::ShardMissing(None))?.judge(strict)?;
+    let joined = |of_part: fn(&Part) -> Option<&RouteTrial>| {
+        let trials: Option<Vec<&RouteTrial>> = parts.iter().map(of_part).collect();
+        trials?.into_iter().cloned().reduce(RouteTrial::join)
+    };
+    let against_blessed = joined(|part| part.creep.as_ref());
+    let first = match against_blessed {
+        Some(_) => joined(|part| Some(&part.routes)),
+        // A shard that could not measure the base has only the blessed commit.
+        None => joined(|part| part.creep.as_ref().or(Some(&part.routes))),
+    };
+    let terms = Terms { strict, comparisons: 1 + usize::from(against_blessed.is_some()) };
+    let mut cases = first.ok_or(Refusal::ShardMissing(None))?.with_trial(terms, |trial| {
+        let mut cases = judge_compared(trial)?;
+        if let Some(against_blessed) = &against_blessed {
+            cases = creep::weigh(cases, against_blessed.with_trial(terms, judge_compared)?, trial);
+        }
+        add_the_rest(cases, trial)
+    })?;
 
-    let acceptances: Option<Vec<_>> = parts.iter().map(|part| part.acceptance.clone()).collect();
-    let acceptance = acceptances.into_iter().flatten().reduce(|(reason, all), (_, more)| (reason, all.join(more)));
-    if let Some((reason, against_new)) = acceptance {
-        blame::accept(&mut cases, &against_new.judge(strict)?, &reason);
+    let against_new = joined(|part| part.acceptance.as_ref().map(|(_, routes)| routes));
+    if let (Some(against_new), Some((reason, _))) = (against_new, &parts[0].acceptance) {
+        reason::accept(&mut cases, &against_new.with_trial(terms, judge_compared)?, reason);
     }
     let doubts = parts.iter().flat_map(|part| part.doubts.clone());
     judge::doubt_tolerances(&mut cases, &doubts.map(|(subject, why)| (subject, Finding::DoubtOfAShard(why))).collect());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::judge::{About, Case, Outlook, Verdict};
+use crate::judge::{About, Case, Limit, Outlook, Verdict};
 use crate::stats::looks::{Looks, ROUNDS_TO_FAIL};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -10,6 +10,22 @@ pub enum AtFailure {
     Stop,
     /// The failure may yet be excused, so the other checks still matter.
     GoOn,
+    /// Only a broken budget may yet be excused.
+    StopUnlessOfBudget,
+}
+
+impl AtFailure {
+    /// Whether one of the cases has failed for good.
+    pub fn ends_the_run(self, cases: &[Case]) -> bool {
+        let is_final = |case: &Case| match self {
+            Self::Stop => case.verdict() == Verdict::Regression,
+            Self::GoOn => false,
+            Self::StopUnlessOfBudget => {
+                case.breaches().any(|breach| breach.limit != Limit::Budget && case.excuse_for(breach).is_none())
+            }
+        };
+        cases.iter().any(is_final)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -79,12 +95,11 @@ impl<'a> Sequence<'a> {
     }
 
     fn next_stage(&self, Progress { rounds, room }: Progress) -> Stage {
-        let has_failed = self.cases.iter().any(|case| case.verdict() == Verdict::Regression);
         let outlook = self.cases.iter().filter(|case| case.is_open()).map(Case::outlook).max();
         // A report that names all that got slower is worth a few moments.
         let awaits_more_failures =
             room == Room::Ample && rounds < ROUNDS_TO_FAIL && outlook > Some(Outlook::WithinLimits);
-        let has_its_answer = has_failed && self.at_failure == AtFailure::Stop && !awaits_more_failures;
+        let has_its_answer = self.at_failure.ends_the_run(&self.cases) && !awaits_more_failures;
         if has_its_answer || outlook.is_none() || self.looks.is_last(rounds) {
             return Stage::Over;
         }
@@ -104,6 +119,10 @@ impl<'a> Sequence<'a> {
     /// The subjects that more rounds could still decide; `None` before the first look.
     pub fn open_subjects(&self) -> Option<BTreeSet<&str>> {
         Some(self.open_cases()?.map(|case| case.subject.as_str()).collect())
+    }
+
+    pub fn cases(&self) -> &[Case] {
+        &self.cases
     }
 
     pub fn into_cases(self) -> Vec<Case> {
@@ -126,7 +145,7 @@ fn stands(old: &Case, new: &Case) -> bool {
 mod tests {
     use super::*;
     use crate::judge::samples::{case, doubt, over_tolerance, undecided};
-    use crate::judge::{Evidence, Finding, Limit};
+    use crate::judge::{Evidence, Finding};
 
     fn of(subject: &str, findings: impl IntoIterator<Item = Finding>) -> Case {
         Case { subject: subject.into(), ..case(findings) }
@@ -183,7 +202,8 @@ mod tests {
             sequence.look(vec![of("a", [over_tolerance(1.1)]), of("b", [undecided(false)])], after(10));
             sequence.is_over()
         };
-        assert!(is_over(AtFailure::Stop) && !is_over(AtFailure::GoOn));
+        assert!(is_over(AtFailure::Stop) && is_over(AtFailure::StopUnlessOfBudget) && !is_over(AtFailure::GoOn));
+        assert!(!AtFailure::StopUnlessOfBudget.ends_the_run(&[case([Finding::OverBudget { excess: 2.0 }])]));
     }
 
     #[test]

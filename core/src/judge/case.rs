@@ -53,6 +53,11 @@ impl Case {
         Self::new(subject, check, Evidence::default(), vec![why])
     }
 
+    /// A check that has neither a baseline nor a budget.
+    pub fn of_new_subject(subject: &str, check: &Check) -> Self {
+        Self::new(subject, check, Evidence { no_baseline: true, ..Evidence::default() }, vec![Finding::NewSubject])
+    }
+
     pub fn verdict(&self) -> Verdict {
         let mut is_intended = false;
         let mut is_withheld = false;

@@ -12,7 +12,7 @@ use crate::stats::unpaired::Course;
 use crate::stats::{Estimate, GROSS_FACTOR, Risk, exceedance, paired, unpaired};
 
 /// The probe is not the model, so it may understate what a slower machine does to the model.
-const PROBE_MARGIN: f64 = 1.5;
+pub(super) const PROBE_MARGIN: f64 = 1.5;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Change {

@@ -1,14 +1,59 @@
 //! A replayed baseline against its own stored numbers.
 
-use super::change::{self, Change};
-use super::{Baseline, Case, Finding, Trial, Verdict};
+use super::change::{self, Change, PROBE_MARGIN};
+use super::{Baseline, Case, Finding, Trial, Verdict, speed_up};
 use crate::metric::Check;
+use crate::note::Note;
 use crate::observations::{Subject, Way};
 use crate::record::Length;
-use crate::stats::Risk;
 use crate::stats::looks::ROUNDS_TO_FAIL;
+use crate::stats::{Estimate, GROSS_FACTOR, Risk};
 
-pub fn hold(case: &mut Case, trial: &Trial, subject: Subject, check: &Check, risk: Risk) {
+/// A quiet machine's own drift, which the probe need not see.
+const USUAL_DRIFT: f64 = 1.25;
+/// A GPU's host has been seen to drift by nearly two times.
+const GROSS_DRIFT_ON_A_GPU: f64 = 2.5;
+
+/// What else could have made a replay slower.
+#[derive(Clone, Copy, Default)]
+pub struct Circumstances {
+    /// The most by which the probe has got slower, as a fraction. `None` without a probe.
+    pub probe_change: Option<f64>,
+    /// The machine is busy, or not as it was.
+    pub is_unsettled: bool,
+    pub is_on_gpu: bool,
+}
+
+/// Whether the machine should be probed.
+pub fn is_notable(case: &Case) -> bool {
+    case.evidence.drift.and_then(|drift| drift.value) > Some(USUAL_DRIFT - 1.0)
+}
+
+/// A baseline that has got slower by itself would hide a slower candidate.
+///
+/// A busy machine slows both sides, so drift that the candidate shares is a doubt only beside a calm probe.
+/// Without a probe it gets a note.
+pub fn doubt(cases: &mut [Case], circumstances: Circumstances) -> Option<Note> {
+    let Circumstances { probe_change, is_unsettled, is_on_gpu } = circumstances;
+    let explained = (1.0 + probe_change.unwrap_or(0.0).max(0.0)).powf(PROBE_MARGIN);
+    let gross = if is_on_gpu { GROSS_DRIFT_ON_A_GPU } else { GROSS_FACTOR };
+    let mut note = None;
+    for case in cases.iter_mut().filter(|case| case.evidence.tolerance.is_some()) {
+        let Some(Estimate { value: Some(drift), low, .. }) = case.evidence.drift else { continue };
+        let is_the_baselines_alone = case.evidence.changes().any(|change| change.is_under(-speed_up::LEAST));
+        let is_gross = !is_unsettled && low.is_some_and(|low| 1.0 + low > gross * explained);
+        let is_calm = probe_change.is_some_and(|change| 1.0 + change < USUAL_DRIFT);
+        if is_the_baselines_alone && 1.0 + drift > USUAL_DRIFT * explained || is_gross && is_calm {
+            case.findings.retain(|finding| *finding != Finding::Faster);
+            case.findings.push(Finding::UnexplainedDrift { drift });
+        } else if is_gross && probe_change.is_none() {
+            note = Some(Note::DriftUnprobed);
+        }
+    }
+    note
+}
+
+pub(super) fn hold(case: &mut Case, trial: &Trial, subject: Subject, check: &Check, risk: Risk) {
     let Some(drift) = measure(trial, subject, check, risk) else { return };
     case.evidence.drift = Some(drift.estimate);
     if !trial.plan.fail_on_drift {
@@ -36,4 +81,38 @@ fn measure(trial: &Trial, subject: Subject, check: &Check, risk: Risk) -> Option
     let lengths = Length::testable_classes(&replayed.requests(subject.name, Way::Straight));
     let drifts: Vec<(Length, Change)> = lengths.into_iter().filter_map(of_length).collect();
     Some(change::worst(&drifts, check.tolerance).map_or(overall, |(_, drift)| drift))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::judge::samples::case;
+
+    #[test]
+    fn drift_is_a_doubt_unless_the_machine_accounts_for_it() {
+        let probed = |change| Circumstances { probe_change: Some(change), ..Circumstances::default() };
+        for (drift, change, circumstances, is_doubt, is_noted) in [
+            (2.0, -0.33, Circumstances::default(), true, false),
+            (0.4, -0.1, probed(0.0), true, false),
+            (1.0, 0.0, probed(0.05), true, false),
+            (1.0, 0.0, Circumstances::default(), false, true),
+            (1.0, 0.0, Circumstances { is_unsettled: true, ..probed(0.0) }, false, false),
+            (1.0, 0.0, Circumstances { is_on_gpu: true, ..probed(0.0) }, false, false),
+            (9.0, 0.0, probed(0.5), false, false),
+            (1.0, -0.3, probed(0.8), false, false),
+            (0.2, -0.3, probed(0.0), false, false),
+            (-0.5, 0.0, probed(0.0), false, false),
+            (2.0, -0.3, probed(f64::MAX), false, false),
+        ] {
+            let mut cases = [case([])];
+            cases[0].evidence.drift = Some(Estimate::around(drift, 0.1, 0.1));
+            cases[0].evidence.figures.change = Some(Estimate::around(change, 0.01, 0.01));
+            let note = doubt(&mut cases, circumstances);
+            assert_eq!(
+                (cases[0].verdict() != Verdict::Pass, note.is_some()),
+                (is_doubt, is_noted),
+                "{drift}, {change}"
+            );
+        }
+    }
 }

@@ -35,6 +35,9 @@ pub struct Evidence {
     pub phase: Option<PhaseGrowth>,
     pub driver: Option<Driver>,
     pub blame: Option<Blame>,
+    /// Whose figures these are, where there were two comparisons.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub against: Option<Against>,
     pub lengths: Vec<LengthResult>,
 }
 
@@ -50,6 +53,11 @@ impl Evidence {
             Some(part) => part.figures.change,
             None => self.overall_change.or(self.figures.change),
         }
+    }
+
+    /// The change as it is shown, and each prompt length's.
+    pub fn changes(&self) -> impl Iterator<Item = Estimate> {
+        self.figures.change.into_iter().chain(self.lengths.iter().filter_map(|part| part.figures.change))
     }
 
     /// Whether its change is the share of a rate that was lost.
@@ -144,4 +152,11 @@ pub struct Driver {
 pub struct Blame {
     pub own: Estimate,
     pub inherited: Estimate,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Against {
+    Base,
+    Blessed,
 }

@@ -96,6 +96,15 @@ pub enum Finding {
     Simulated,
     ComparedWithItself,
     BaselineNoLongerApplies,
+    /// A replayed side uses this file of the candidate's.
+    UsesWorkingTree {
+        file: String,
+    },
+    /// The replayed baseline is slower than its stored numbers by `drift`, and the machine does not account for it.
+    UnexplainedDrift {
+        drift: f64,
+    },
+    BaseNotMeasured,
     /// A doubt that a shard has already put into words.
     DoubtOfAShard(String),
     NewSubject,
@@ -129,6 +138,11 @@ pub enum Finding {
     },
     CrossesLimit,
     BaseDoesNotExplain,
+    /// The tolerance is the one that `accept` has widened.
+    HeldToAcceptedBound {
+        reason: String,
+    },
+    Faster,
     /// The figures are without the gate's own lateness, which on the baseline hid the change.
     SendLagTakenOut,
 }
@@ -304,6 +318,9 @@ impl Finding {
             | Self::Simulated
             | Self::ComparedWithItself
             | Self::BaselineNoLongerApplies
+            | Self::UsesWorkingTree { .. }
+            | Self::UnexplainedDrift { .. }
+            | Self::BaseNotMeasured
             | Self::DoubtOfAShard(_)
             | Self::NewSubject
             | Self::Removed
@@ -318,9 +335,12 @@ impl Finding {
             Self::Inherited { limit, up_to } => Excuses(Excuse::Explains { limit, metrics: Metrics::All, up_to }),
             Self::Accepted { .. } => Excuses(Excuse::Intended),
 
-            Self::FirstFailure { .. } | Self::CrossesLimit | Self::BaseDoesNotExplain | Self::SendLagTakenOut => {
-                Informs
-            }
+            Self::FirstFailure { .. }
+            | Self::CrossesLimit
+            | Self::BaseDoesNotExplain
+            | Self::HeldToAcceptedBound { .. }
+            | Self::Faster
+            | Self::SendLagTakenOut => Informs,
         }
     }
 }

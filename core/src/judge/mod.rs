@@ -1,27 +1,31 @@
 //! The judge: observations and checks in, a [`Case`] for each check out. [`Case::verdict`] is the verdict.
 
-pub mod blame;
+mod allowance;
 mod budget;
 mod case;
 mod causes;
 pub mod change;
 mod clock;
+pub mod creep;
 pub mod cross_check;
 mod doubts;
-mod drift;
+pub mod drift;
 mod evidence;
 mod finding;
 mod lag;
 pub mod long_life;
 mod rates;
+pub mod reason;
 mod refusal;
 #[cfg(test)]
 pub(crate) mod samples;
+pub mod speed_up;
 mod tolerance;
 mod trial;
 mod untimed;
 mod usage;
 
+pub use allowance::{Allowance, Span};
 pub use case::{Case, Verdict};
 pub use clock::Clocks;
 pub use doubts::{MOST_MISSING, doubt_tolerances};

@@ -3,8 +3,8 @@
 use super::change::Change;
 use super::evidence::is_thin;
 use super::{
-    Case, Evidence, Figures, Finding, Refusal, budget, causes, clock, doubts, drift, lag, long_life, rates, refusal,
-    tolerance, usage,
+    Allowance, Case, Evidence, Figures, Finding, Refusal, budget, causes, clock, doubts, drift, lag, long_life, rates,
+    refusal, speed_up, tolerance, usage,
 };
 use crate::metric::{Check, CheckName, Statistic, Unit};
 use crate::observations::pairs::Pair;
@@ -24,6 +24,7 @@ pub struct Trial<'a> {
     pub candidate: Observations<'a>,
     /// The stored numbers that a replayed baseline's drift is taken from.
     pub stored: Option<Runs<'a>>,
+    pub allowance: Option<&'a Allowance>,
     pub looks: &'a Looks,
     pub enforce_budgets: bool,
     pub seed: u64,
@@ -49,7 +50,7 @@ impl<'a> Trial<'a> {
         looks: &'a Looks,
         seed: u64,
     ) -> Self {
-        Self { plan, baseline, candidate, stored: None, looks, enforce_budgets: true, seed }
+        Self { plan, baseline, candidate, stored: None, allowance: None, looks, enforce_budgets: true, seed }
     }
 
     pub fn judge_all(&self) -> Result<Vec<Case>, Refusal> {
@@ -65,6 +66,20 @@ impl<'a> Trial<'a> {
 
     fn examine(&self, subject: Subject, check: &Check, risk: Risk) -> Result<Case, Refusal> {
         refusal::require_measured(self, subject, check)?;
+        let widened = self.allowance.map_or(*check, |allowance| allowance.widen(check));
+        let mut case = self.hold_to_limits(subject, &widened, risk);
+        if case.findings.contains(&Finding::Simulated) {
+            return Ok(case);
+        }
+        if check.name.metric.is_time() {
+            drift::hold(&mut case, self, subject, check, risk);
+        }
+        case.findings.extend(self.allowance.and_then(|allowance| allowance.finding(&case, check)));
+        case.findings.extend(speed_up::finding(&case));
+        Ok(case)
+    }
+
+    fn hold_to_limits(&self, subject: Subject, check: &Check, risk: Risk) -> Case {
         let metric = check.name.metric;
         let against_limits = |trial: &Trial| match metric.unit() {
             Unit::Milliseconds if metric.is_time() => trial.examine_time(subject, check, risk),
@@ -74,10 +89,10 @@ impl<'a> Trial<'a> {
         };
         let mut case = against_limits(self);
         if self.sides().flat_map(|side| side.records).any(|record| record.simulated) {
-            return Ok(Case { findings: vec![Finding::Simulated], ..case });
+            return Case { findings: vec![Finding::Simulated], ..case };
         }
         if !check.is_of_speed() {
-            return Ok(case);
+            return case;
         }
         case.findings.extend(lag::excuses(self, subject, check.name, &case));
         match lag::on_time(self, subject, check.name, against_limits) {
@@ -89,7 +104,7 @@ impl<'a> Trial<'a> {
             case.findings.extend(clock::doubts(self, subject, check, &case.evidence));
         }
         case.findings.extend(long_life::findings(self, subject, metric));
-        Ok(case)
+        case
     }
 
     fn examine_time(&self, subject: Subject, check: &Check, risk: Risk) -> Case {
@@ -125,7 +140,6 @@ impl<'a> Trial<'a> {
         if case.breaches().next().is_some() {
             causes::add(&mut case.evidence, self, subject, check.name);
         }
-        drift::hold(&mut case, self, subject, check, risk);
         case
     }
 

@@ -22,6 +22,7 @@ const LOOKS_A_FACTOR_E: f64 = 3.5;
 pub struct Looks {
     rounds: Vec<usize>,
     other_tests: usize,
+    comparisons: usize,
 }
 
 impl Looks {
@@ -33,6 +34,7 @@ impl Looks {
         Self {
             rounds: planned.take_while(|&rounds| rounds < most_rounds).chain([most_rounds]).collect(),
             other_tests: 0,
+            comparisons: 1,
         }
     }
 
@@ -43,12 +45,17 @@ impl Looks {
 
     /// For data that is already complete.
     pub fn once() -> Self {
-        Self { rounds: vec![ROUNDS_TO_FAIL], other_tests: 0 }
+        Self { rounds: vec![ROUNDS_TO_FAIL], other_tests: 0, comparisons: 1 }
     }
 
     /// Leaves their share of the risk to tests that are judged elsewhere.
     pub fn beside(self, other_tests: usize) -> Self {
         Self { other_tests, ..self }
+    }
+
+    /// Shares the risk of a false failure among that many comparisons of one candidate.
+    pub fn for_each_of(self, comparisons: usize) -> Self {
+        Self { comparisons, ..self }
     }
 
     pub fn includes(&self, rounds: usize) -> bool {
@@ -66,7 +73,7 @@ impl Looks {
 
     /// What each of `tests` tests may spend at each look.
     pub fn risk(&self, tests: usize) -> Risk {
-        let tests = tests.max(1) as f64 + self.other_tests as f64;
+        let tests = (tests.max(1) as f64 + self.other_tests as f64) * self.comparisons as f64;
         // The early looks leave room for luck, and together are worth about one more.
         Risk {
             false_failure: FALSE_FAILURE / tests / self.worth(ROUNDS_TO_FAIL - 2),
