@@ -1,18 +1,16 @@
 //! One comment for each gate on a pull request, edited in place.
 
-use latency_gate_core::judge::Verdict;
-
 use super::Thread;
 use super::api::Answer;
 use super::forge::{Edit, Forge, Posted};
 use crate::replay::is_commit_id;
-use crate::report::model::{Report, WordedNote};
+use crate::report::model::Report;
 use crate::report::{self, Audience, markdown};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum When {
     Always,
-    /// On a regression, an error, or a change to the gate's rules. An existing comment is always brought up to date.
+    /// On a regression, an error, or whatever else a green build should not hide. An existing comment is always brought up to date.
     #[value(alias = "on-regression")]
     Regression,
     Never,
@@ -51,16 +49,11 @@ impl Comment<'_> {
         {
             return Ok(Outcome::Updated(number));
         }
-        if self.when != When::Always && !self.needs_attention() {
+        if self.when != When::Always && !self.report.outcome().needs_attention() {
             return Ok(Outcome::NothingToSay);
         }
         forge.create(number, &body)?;
         Ok(Outcome::Created(number))
-    }
-
-    fn needs_attention(&self) -> bool {
-        let outcome = self.report.outcome();
-        outcome.verdict >= Verdict::Regression || outcome.notes.iter().any(WordedNote::changes_rules)
     }
 
     fn marker(&self) -> String {

@@ -19,12 +19,14 @@ pub fn render(report: &Report) -> String {
     };
     let (failed, others): (Vec<_>, Vec<_>) =
         outcome.checks.iter().partition(|check| check.verdict == Verdict::Regression);
+    let (faster, others): (Vec<_>, Vec<_>) = others.into_iter().partition(|check| check.is_faster());
     let errors = report.error().into_iter().map(|error| command("error", "", error));
     let errors = errors.chain(failed.into_iter().filter_map(|check| of_check("error", check)));
     let warnings =
-        outcome.notes.iter().filter(|note| note.changes_rules()).map(|note| command("warning", "", &note.message));
+        outcome.notes.iter().filter(|note| note.needs_attention()).map(|note| command("warning", "", &note.message));
     let warnings = warnings.chain(others.into_iter().filter_map(|check| of_check("warning", check)));
-    errors.take(MOST_OF_A_LEVEL).chain(warnings.take(MOST_OF_A_LEVEL)).collect()
+    let notices = faster.into_iter().filter_map(|check| of_check("notice", check));
+    errors.take(MOST_OF_A_LEVEL).chain(warnings.take(MOST_OF_A_LEVEL)).chain(notices.take(MOST_OF_A_LEVEL)).collect()
 }
 
 fn command(level: &str, place: &str, message: &str) -> String {

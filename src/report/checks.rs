@@ -1,5 +1,7 @@
 //! The table of checks.
 
+use latency_gate_core::judge::Against;
+
 use super::document::{Block, Row};
 use super::gauge::Gauge;
 use super::model::{CheckResult, Shown};
@@ -18,10 +20,7 @@ pub fn table<'a>(checks: impl IntoIterator<Item = &'a CheckResult>) -> Block {
         let limits: Vec<String> = check.evidence.tolerance.map(percent).into_iter().chain(budget.map(show)).collect();
         let cells = vec![
             format!("`{}`", check.subject),
-            check
-                .evidence
-                .length
-                .map_or(check.check.clone(), |length| format!("{} ({})", check.check, text::length(length))),
+            label(check),
             match (check.evidence.no_baseline, check.evidence.rounds) {
                 // A log, which has no rounds, is never compared.
                 (true, 0) => String::new(),
@@ -51,4 +50,10 @@ pub fn table<'a>(checks: impl IntoIterator<Item = &'a CheckResult>) -> Block {
         "verdict",
     ];
     Block::table(&titles, checks.into_iter().map(row))
+}
+
+fn label(check: &CheckResult) -> String {
+    let since = (check.evidence.against == Some(Against::Blessed)).then(|| "since the baseline".to_owned());
+    let details: Vec<String> = check.evidence.length.map(text::length).into_iter().chain(since).collect();
+    if details.is_empty() { check.check.clone() } else { format!("{} ({})", check.check, details.join(", ")) }
 }

@@ -29,6 +29,7 @@ fn worker(facts: &WorkerFacts) -> String {
     let mut text = format!("`{}`", facts.description);
     text.extend(facts.commit.as_ref().map(|commit| format!(" at {commit:.12}")));
     text.extend(facts.binary_hash.as_ref().map(|hash| format!(", hash {hash}")));
+    text.extend(facts.toolchain.as_ref().map(|toolchain| format!(", built by {toolchain}")));
     // A remote service has no start that the gate could see.
     if facts.load_ms == 0.0 && facts.binary_hash.is_none() && facts.peak_memory_bytes.is_none() {
         return text;

@@ -1,6 +1,6 @@
 //! One check's result in words.
 
-use latency_gate_core::judge::{Budget, Rate, Verdict};
+use latency_gate_core::judge::{Against, Budget, Rate, Verdict};
 use latency_gate_core::metric::{Metric, Unit};
 
 use super::model::CheckResult;
@@ -9,7 +9,8 @@ use crate::text::{self, change, milliseconds, percent};
 /// Such as "`chat` tpot.p50 on 16-token prompts".
 pub fn name(check: &CheckResult) -> String {
     let length = check.evidence.length.map(|length| format!(" on {}", text::length(length))).unwrap_or_default();
-    format!("`{}` {}{length}", check.subject, check.check)
+    let since = if check.evidence.against == Some(Against::Blessed) { " since the baseline" } else { "" };
+    format!("`{}` {}{length}{since}", check.subject, check.check)
 }
 
 /// The limits that a check's figures are past, each as a predicate.
@@ -51,7 +52,13 @@ pub fn finding(check: &CheckResult) -> Option<String> {
     let name = name(check);
     let over = limits_passed(check).into_iter().reduce(|first, second| format!("{first}, and {second}"));
     Some(match (check.verdict, over, &check.reason) {
-        (Verdict::Pass, None, _) => format!("{name} is removed. Accepted: `{}`.", check.accepted.as_ref()?),
+        (Verdict::Pass, None, _) => match (&check.accepted, check.shown_change()) {
+            (Some(reason), None) => format!("{name} is removed. Accepted: `{reason}`."),
+            (Some(reason), Some(found)) => {
+                format!("{name} changed by {}. Accepted: `{reason}`.", text::estimate(found, change))
+            }
+            (None, _) => speed_up(check)?,
+        },
         (Verdict::Pass, Some(over), _) => match &check.accepted {
             Some(reason) => format!("{name} {over}. Accepted: `{reason}`."),
             None => format!("{name} {over}, which only warns on a testbed without its own baseline."),
@@ -59,13 +66,29 @@ pub fn finding(check: &CheckResult) -> Option<String> {
         (_, Some(over), Some(reason)) => format!("{name} {over}: {reason}."),
         (_, Some(over), None) => format!("{name} {over}."),
         (Verdict::Inconclusive, None, reason) => {
-            format!("{name} is undecided{}.", reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default())
+            let slower = slowdown(check).map(|slower| format!(" {slower} and")).unwrap_or_default();
+            format!(
+                "{name}{slower} is undecided{}.",
+                reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
+            )
         }
         (_, None, Some(reason)) => format!("{name} failed: {reason}."),
         (_, None, None) => {
             format!("{name} changed by {}.", text::estimate(check.evidence.figures.change.unwrap_or_default(), change))
         }
     })
+}
+
+pub fn speed_up(check: &CheckResult) -> Option<String> {
+    let found = check.shown_change().filter(|_| check.is_faster())?;
+    let better = if check.measured().unit == Unit::Bytes { "smaller" } else { "faster" };
+    Some(format!("{} got {better}: {}.", name(check), text::estimate(found, change)))
+}
+
+/// As a predicate, for an undecided check that is surely slower.
+pub fn slowdown(check: &CheckResult) -> Option<String> {
+    let worse = if check.measured().unit == Unit::Bytes { "larger" } else { "slower" };
+    Some(format!("is {worse} by {}", text::estimate(check.undecided_slowdown()?, change)))
 }
 
 /// Where the time went, and whose it is, as further sentences.
@@ -83,7 +106,7 @@ pub fn causes(check: &CheckResult) -> Vec<String> {
         Some(scenario) => format!("The scenario `{scenario}` drives this route, with {}.", milliseconds(driver.ms)),
         None => format!("The change of its graph drives this route, with {}.", milliseconds(driver.ms)),
     });
-    let blame = check.evidence.blame.map(|blame| {
+    let blame = check.evidence.blame.filter(|_| check.verdict != Verdict::Pass).map(|blame| {
         let [own, inherited] = [blame.own, blame.inherited].map(|part| text::value(Some(part), change));
         format!("This change {own}, already on the base branch {inherited}.")
     });

@@ -16,6 +16,7 @@ mod load;
 pub mod markdown;
 mod migration;
 pub mod model;
+mod next_steps;
 mod routes;
 pub mod saved;
 mod sensitivity;

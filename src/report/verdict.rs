@@ -6,7 +6,7 @@ use latency_gate_core::stats::Estimate;
 use super::checks::table;
 use super::document::{Block, Item};
 use super::model::{CheckResult, Comparison, Outcome, Report, WordedNote};
-use super::{audit, details, findings, load, migration, routes, sensitivity};
+use super::{audit, details, findings, load, migration, next_steps, routes, sensitivity};
 use crate::text::{self, count};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,14 +65,19 @@ pub fn of_verdict(report: &Report, audience: Audience) -> Vec<Block> {
             ]);
         }
     }
-    blocks.extend(next_steps(report));
+    blocks.extend(next_steps::blocks(report));
     blocks
 }
 
 fn explanations(matter: &[&CheckResult]) -> impl Iterator<Item = Item> {
     let explained = |(index, check): (usize, &&CheckResult)| {
         let is_in_headline = index == 0 && check.verdict == Verdict::Regression;
-        if is_in_headline { Some(findings::causes(check).join(" ")) } else { findings::explained(check) }
+        match is_in_headline {
+            true => Some(findings::causes(check).join(" ")),
+            // Its row says as much.
+            false if check.is_faster() => None,
+            false => findings::explained(check),
+        }
     };
     matter.iter().enumerate().filter_map(explained).filter(|text| !text.is_empty()).map(Item::plain)
 }
@@ -108,10 +113,11 @@ fn headline(report: &Report, worst: Option<&CheckResult>, changes_rules: bool) -
             ("Regression", if failed > 1 { format!("{first} {failed} of {all} failed.") } else { first })
         }
         Verdict::Inconclusive if checks.is_empty() => ("Inconclusive", "nothing was checked.".into()),
-        Verdict::Inconclusive => (
-            "Inconclusive",
-            format!("no regression is shown, but {} of {all} did not pass.", with(Verdict::Inconclusive)),
-        ),
+        Verdict::Inconclusive => {
+            let slower = |check| Some(format!("{} {}, and", findings::name(check), findings::slowdown(check)?));
+            let opening = checks.iter().find_map(slower).unwrap_or("no regression is shown, but".into());
+            ("Inconclusive", format!("{opening} {} of {all} did not pass.", with(Verdict::Inconclusive)))
+        }
         Verdict::Pass if accepted > 0 => {
             ("Accepted", format!("{accepted} of {all} changed on purpose, and nothing else got slower."))
         }
@@ -123,10 +129,18 @@ fn headline(report: &Report, worst: Option<&CheckResult>, changes_rules: bool) -
         }
         Verdict::Pass => ("Pass", format!("no slowdown beyond the limits in {all}.")),
     };
+    if let (Some(gain), true) = (largest_gain(checks), *verdict <= Verdict::Inconclusive) {
+        text += &format!(" {gain}");
+    }
     if changes_rules {
         text += " This pull request also changes how it is judged:";
     }
     Block::Headline { verdict: *verdict, word, text }
+}
+
+fn largest_gain(checks: &[CheckResult]) -> Option<String> {
+    let size = |check: &CheckResult| check.evidence.figures.change.and_then(|change| change.value).unwrap_or(0.0);
+    findings::speed_up(checks.iter().filter(|check| check.is_faster()).min_by(|a, b| size(a).total_cmp(&size(b)))?)
 }
 
 fn method(report: &Report) -> String {
@@ -151,7 +165,7 @@ fn method(report: &Report) -> String {
         text += " A row's two times differ by its change; the JSON report has each side's own figure.";
     }
     if checks.iter().any(|check| check.evidence.drift.is_some()) {
-        text += " Drift is the replay against its stored numbers: the machine, not the code.";
+        text += " Drift is the replay against its stored numbers.";
     }
     text
 }
@@ -163,42 +177,4 @@ fn shows_another_time(check: &CheckResult) -> bool {
         ratio().is_some_and(|ratio| (ratio - 1.0).abs() > 0.01)
     };
     differ(shown.baseline, measured.baseline) || differ(shown.candidate, measured.candidate)
-}
-
-fn next_steps(report: &Report) -> Vec<Block> {
-    let say = |text: &str| vec![Block::Paragraph(text.into())];
-    let outcome = report.outcome();
-    let is_of_files = matches!(outcome.reference, Some(Comparison::Paired | Comparison::Unpaired));
-    match (report, outcome.verdict) {
-        (Report::Sweep(_), _) => Vec::new(),
-        (Report::Audit(_), Verdict::Regression) => say("Next: look into the worst requests and windows above."),
-        (_, Verdict::Inconclusive) if !outcome.checks.is_empty() => {
-            say("Next: settle the checks named above. An inconclusive run fails only under `--strict`.")
-        }
-        (_, Verdict::Regression) if is_of_files => {
-            say("Next: make the candidate faster, or raise the limit in the config if the slowdown is intended.")
-        }
-        (_, Verdict::Regression) => mend_or_bless(outcome),
-        _ => Vec::new(),
-    }
-}
-
-fn mend_or_bless(outcome: &Outcome) -> Vec<Block> {
-    // The path may come from a stranger's report, and people paste these lines into a shell.
-    let is_plain = |path: &&String| path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
-    let config = outcome.config.as_ref().filter(is_plain).filter(|path| *path != crate::config::DEFAULT_FILE);
-    let config = config.map(|path| format!(" --config {path}")).unwrap_or_default();
-    let stored = if outcome.reference == Some(Comparison::Stored) { " --stored" } else { "" };
-    let testbed =
-        outcome.details.testbed.as_ref().map_or("the same testbed".into(), |name| format!("the testbed `{name}`"));
-    let mut failed = outcome.checks.iter().filter(|check| check.verdict == Verdict::Regression);
-    let raise = if failed.any(|check| check.evidence.breaks_budget()) { "raise the budget, " } else { "" };
-    vec![
-        Block::Paragraph(format!(
-            "Next: reproduce it and mend it. If it is intended, {raise}bless it on {testbed} and commit the baseline."
-        )),
-        Block::Verbatim(format!(
-            "cargo latency-gate check{config}{stored}\ncargo latency-gate bless{config} --reason \"why it is worth it\""
-        )),
-    ]
 }

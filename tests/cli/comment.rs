@@ -152,3 +152,40 @@ fn without_a_pull_request_nothing_is_sent_and_without_a_token_it_is_wrong_usage(
     Run::of(job.command("regression", "").env("GITHUB_EVENT_NAME", "push")).exits(0);
     assert_eq!(job.github.state().requests, [""; 0]);
 }
+
+#[test]
+fn a_green_build_gets_a_comment_and_an_annotation_where_it_may_hide_something() {
+    let undecided = |low: f64, high: Option<f64>, finding: &str| {
+        let change = json!({ "value": low + 0.02, "low": low, "high": high });
+        json!({ "verdict": "inconclusive", "tolerance": 0.05, "change": change, "findings": [finding] })
+    };
+    let passed =
+        json!({ "verdict": "pass", "tolerance": 0.05, "change": { "value": 0.0, "low": -0.01, "high": 0.01 } });
+    let faster =
+        json!({ "verdict": "pass", "change": { "value": -0.3, "low": -0.31, "high": -0.29 }, "findings": ["faster"] });
+    for (mut check, note, told) in [
+        (undecided(0.047, Some(0.08), "undecided"), "machine", Some("is slower by +6.7% (+4.7% to +8.0%)")),
+        (undecided(-0.01, Some(0.11), "undecided"), "machine", Some("is undecided")),
+        (undecided(-0.01, None, "undecided"), "machine", Some("is undecided")),
+        (undecided(-0.01, Some(0.02), "clock_disagrees"), "machine", Some("is undecided")),
+        (undecided(-0.01, Some(0.07), "undecided"), "machine", None),
+        (passed.clone(), "outputs_differ", Some("the note")),
+        (passed.clone(), "no_repository_code", Some("the note")),
+        (passed, "machine", None),
+        (faster, "machine", Some("got faster: -30.0%")),
+    ] {
+        let job = Job::new();
+        let mut command = job.command("pass", "");
+        (check["subject"], check["check"]) = (json!("chat"), json!("tpot.p50"));
+        let notes = [json!({ "kind": note, "warning": true, "message": "the note" })];
+        let report = json!({ "version": 1, "verdict": "pass", "checks": [check], "notes": notes });
+        job.project.write("report.json", &report.to_string());
+        Run::of(&mut command).exits(0);
+        let comments = job.github.bodies();
+        assert_eq!(comments.len(), usize::from(told.is_some()), "{report}");
+        if let Some(told) = told {
+            assert!(comments[0].contains(told), "{}", comments[0]);
+            job.project.gate("report report.json --format annotations").says(&told.replace('%', "%25"));
+        }
+    }
+}

@@ -20,7 +20,7 @@ pub struct CheckResult {
     /// Why the check is undecided and what would settle it, or what failed if not its limits.
     #[serde(default)]
     pub reason: Option<String>,
-    /// The reason that `bless --reason` gave for a slowdown which therefore passes.
+    /// The reason that `accept` or `bless --reason` gave for a slowdown which therefore passes.
     #[serde(default)]
     pub accepted: Option<String>,
     /// The check's line in the config.
@@ -32,7 +32,9 @@ impl From<&Case> for CheckResult {
     fn from(case: &Case) -> Self {
         let verdict = case.verdict();
         let accepted = case.findings.iter().find_map(|finding| match finding {
-            Finding::Accepted { reason } if verdict == Verdict::Pass => Some(reason.clone()),
+            Finding::Accepted { reason } | Finding::HeldToAcceptedBound { reason } if verdict == Verdict::Pass => {
+                Some(reason.clone())
+            }
             _ => None,
         });
         let mut findings: Vec<String> = case.findings.iter().map(|finding| finding.kind().into()).collect();
@@ -60,6 +62,32 @@ pub struct Shown {
 }
 
 impl CheckResult {
+    /// The change of an undecided check that is surely slower, at its worst prompt length if need be.
+    pub fn undecided_slowdown(&self) -> Option<Estimate> {
+        self.evidence.changes().find(|change| change.is_over(0.0)).filter(|_| self.verdict == Verdict::Inconclusive)
+    }
+
+    pub fn is_faster(&self) -> bool {
+        self.verdict == Verdict::Pass && self.findings.iter().any(|kind| kind == Finding::Faster.kind())
+    }
+
+    /// Whether an undecided check could be much worse than a pass. Inconclusive exits 0, so this must be told.
+    pub fn may_hide_a_slowdown(&self) -> bool {
+        let Evidence { tolerance, budget, rate, figures, .. } = self.evidence;
+        let has_other_findings = self.findings.iter().any(|kind| kind != "undecided");
+        let is_wide = tolerance.is_some_and(|tolerance| {
+            figures.change.is_none() || self.evidence.changes().any(|change| !change.is_under(2.0 * tolerance))
+        });
+        let may_break_budget = budget.is_some_and(|budget| {
+            let looks_over = budget.candidate_ms.value > Some(budget.limit_ms);
+            budget.verdict != Verdict::Pass && (looks_over || !budget.candidate_ms.is_under(2.0 * budget.limit_ms))
+        });
+        let is_unmeasured = tolerance.is_none() && budget.is_none() && rate.is_none();
+        let is_slower = self.undecided_slowdown().is_some();
+        self.verdict == Verdict::Inconclusive
+            && (is_slower || is_wide || may_break_budget || is_unmeasured || has_other_findings)
+    }
+
     pub fn measured(&self) -> Shown {
         let Evidence { figures, budget, rate, length, .. } = self.evidence;
         if let Some(rate) = rate {

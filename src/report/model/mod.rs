@@ -122,6 +122,13 @@ impl Outcome {
         Self { version: VERSION, verdict, checks, notes, reference: None, config: None, details }
     }
 
+    /// Whether a pull request's author should hear of it, even if the build is green.
+    pub fn needs_attention(&self) -> bool {
+        self.verdict >= Verdict::Regression
+            || self.checks.iter().any(|check| check.may_hide_a_slowdown() || check.is_faster())
+            || self.notes.iter().any(WordedNote::needs_attention)
+    }
+
     pub fn against(self, reference: Comparison) -> Self {
         Self { reference: Some(reference), ..self }
     }
@@ -166,9 +173,14 @@ impl WordedNote {
         distinct
     }
 
+    pub fn needs_attention(&self) -> bool {
+        let kinds = ["outputs_differ", "no_repository_code", "drift_unprobed", "worth_blessing"];
+        self.changes_rules() || kinds.contains(&self.kind.as_str())
+    }
+
     /// Whether it tells of a pull request's change to the gate itself.
     pub fn changes_rules(&self) -> bool {
-        ["loosened", "new_baseline"].contains(&self.kind.as_str())
+        ["loosened", "new_baseline", "new_acceptance"].contains(&self.kind.as_str())
     }
 }
 

@@ -12,7 +12,7 @@ const SENT_LATE: &str = "the gate could not send its requests on time; a lower l
 
 /// What a report gives as the check's `reason`.
 pub fn reason(case: &Case) -> Option<String> {
-    let remarks = case.findings.iter().filter(|found| found.effect() == Effect::Informs);
+    let remarks = case.findings.iter().filter(|found| found.effect() == Effect::Informs && **found != Finding::Faster);
     let chosen: Vec<&Finding> = match case.verdict() {
         Verdict::Pass => Vec::new(),
         Verdict::Inconclusive => {
@@ -147,8 +147,19 @@ pub fn finding(finding: &Finding) -> String {
         BaselineNoLongerApplies => {
             "what was blessed does not apply to it now, so only its budget was checked; `bless` would settle it".into()
         }
+        UsesWorkingTree { file } => format!(
+            "the baseline uses the working tree's `{file}`; have the target's `build` make it, \
+             or name it in its `lend` or `weights` if it is the same for every commit"
+        ),
+        UnexplainedDrift { drift } => format!(
+            "the replayed baseline is {} on its stored numbers, and the machine does not account for that; \
+             if it lacks a file that git ignores, make that with the target's `build` or name it in its `lend`, \
+             and otherwise `bless` again",
+            text::change(*drift)
+        ),
+        BaseNotMeasured => "the pull request's base could not be measured, so its own change is not known".into(),
         DoubtOfAShard(words) => words.clone(),
-        NewSubject => "it has no budget, and its baseline applies only once this is merged".into(),
+        NewSubject => "it has no budget, and nothing earlier to be compared with until this is merged".into(),
         Removed => "the config no longer has it; put it back, or `bless` on this testbed to drop it".into(),
         NotInLog => "the log has no request of it; `--scenario` audits one alone".into(),
         BeyondTool { tool, metric } => beyond_tool(*tool, *metric).into(),
@@ -159,6 +170,8 @@ pub fn finding(finding: &Finding) -> String {
         Accepted { reason } => format!("it was blessed on purpose: `{reason}`"),
 
         FirstFailure { line, fault } => first_failure(*line, fault),
+        HeldToAcceptedBound { reason } => format!("that is the limit with what was accepted for `{reason}`"),
+        Faster => "it is faster".into(),
         CrossesLimit => "this change is the one that crosses the limit".into(),
         SendLagTakenOut => "the gate sent the baseline's requests late, so both times are without that lateness".into(),
         BaseDoesNotExplain => "the base branch was not shown to account for it".into(),

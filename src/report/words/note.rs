@@ -20,12 +20,16 @@ pub fn is_warning(note: &Note) -> bool {
             | PromptsSampled { .. }
             | TraceSampled { .. }
             | Batching { .. }
+            | FilesUnverified
             | Machine(_)
             | RoundRedone { .. }
             | TurnsChanged { .. }
             | EnvironmentChanged(_)
             | OtherTestbed { .. }
             | StandIn { .. }
+            | BaseCameFirst
+            | HeldAgainstBoth { .. }
+            | HeldToAcceptance { .. }
     )
 }
 
@@ -89,12 +93,21 @@ pub fn note(note: &Note) -> String {
         OutsideDependency { path } => {
             format!("The path dependency {path} is outside the repository, so both sides use it as it is now.")
         }
-        SharedPath { path } => format!("{path} is not in the baseline's commit, so both sides use the working tree's."),
+        FilesUnverified => "This machine allows neither a mount namespace nor a watch on the working tree, \
+                            so nothing verified that the baseline runs on its own files."
+            .into(),
+        CannotRunNewScenario { scenario, cause } => format!("The baseline cannot run the new `{scenario}`: {cause}."),
+        ToolchainsDiffer { target, toolchains: [before, after] } => {
+            format!("`{target}` is built by {before} in the baseline, and by {after} in the candidate.")
+        }
         DebugBuild => "This is a debug build of the gate, so the built-in model runs many times too slowly; \
                        build with `--release`."
             .into(),
         NoRepositoryCode => "Both sides are the same built-in model, so none of this repository's code was exercised; \
                              a `cargo` or `command` target gates that."
+            .into(),
+        NoRepositoryFile => "The target opened no file of this repository, so none of its code was exercised; \
+                             have the target's `build` make what it runs."
             .into(),
 
         Machine(found) => concern(found),
@@ -103,6 +116,7 @@ pub fn note(note: &Note) -> String {
             format!("Rounds kept being disturbed ({}), and the later ones were kept.", disturbance(*cause))
         }
         TurnsChanged { target, turns, why } => format!("`{target}` took turns by {turns}: {}.", switch(why)),
+        BaseCameFirst => "Three sides do not fit in memory, so the base was measured first, and by itself.".into(),
         WarmUpUnsettled { target, passes } => {
             format!("`{target}` was still getting faster after {passes} warm-up passes; raise `measure.max_warm_up`.")
         }
@@ -129,6 +143,20 @@ pub fn note(note: &Note) -> String {
             "The GPU, its driver or its power limit changed since `bless`, so stored numbers decide no tolerance; bless again."
                 .into()
         }
+        DriftUnprobed => "The replayed baseline is far slower than its stored numbers, and no probe tells whether the \
+                          machine is; if it lacks a file that git ignores, a slower candidate could pass."
+            .into(),
+        WorthBlessing { subject, check } => format!(
+            "`{subject}` {check} has gained more than its tolerance since the baseline, which would let that be \
+             given back bit by bit; run `cargo latency-gate bless` to keep it."
+        ),
+        HeldAgainstBoth { base, blessed } => format!(
+            "Held against its base, {base:.12}, and for creep against {}.",
+            blessed.as_ref().map_or("the baseline".into(), |commit| format!("{commit:.12}"))
+        ),
+        HeldToAcceptance { commit, reason } => {
+            format!("{commit:.12} has taken the baseline's place, since it brought an accepted slowdown: `{reason}`.")
+        }
         StandIn { blessed, replayed } => format!("{} Its sources are the same.", stand_in(blessed, replayed)),
         StandInDiffers { blessed, replayed } => format!(
             "{} Its sources differ from those blessed; `cargo latency-gate bless` settles that.",
@@ -145,12 +173,23 @@ pub fn note(note: &Note) -> String {
         BaseHasNoConfig => "The base has no such config, so the pull request's own applies.".into(),
         NewBaseline { file, reason: Some(reason) } => format!("`{file}` is blessed anew: `{reason}`."),
         NewBaseline { file, reason: None } => format!("`{file}` is blessed anew, with no reason given."),
+        NewAcceptance { file, reason, up_to } => {
+            format!("`{file}` accepts a slowdown of up to {}: `{reason}`.", text::percent(*up_to))
+        }
+        OldReason { file } => format!(
+            "`{file}` has a reason that was given for an earlier change, so it accepts nothing; \
+             `cargo latency-gate accept` gives a new one."
+        ),
+        ReasonOfAnotherTestbed { testbed } => format!(
+            "That reason is another testbed's, and accepts nothing on `{testbed}`; \
+             `cargo latency-gate accept` holds for all."
+        ),
         BaselineRemoved { file } => format!("`{file}` is removed."),
         OldBaselineUnusable { cause } => format!(
             "The base's baseline could not be compared with, so this run is against the new one and shows no cost: {cause}."
         ),
         BaseNotMeasured { cause } => {
-            format!("The pull request's base could not be measured, so a slowdown may be its own: {cause}.")
+            format!("The pull request's base could not be measured, so it was held against the baseline alone: {cause}.")
         }
     }
 }

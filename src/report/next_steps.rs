@@ -1,0 +1,65 @@
+//! What to do after a verdict.
+
+use latency_gate_core::judge::Verdict;
+
+use super::document::Block;
+use super::model::{CheckResult, Comparison, Outcome, Report};
+
+pub fn blocks(report: &Report) -> Vec<Block> {
+    let say = |text: &str| vec![Block::Paragraph(text.into())];
+    let outcome = report.outcome();
+    let is_of_files = matches!(outcome.reference, Some(Comparison::Paired | Comparison::Unpaired));
+    match (report, outcome.verdict) {
+        (Report::Sweep(_), _) => Vec::new(),
+        (Report::Audit(_), Verdict::Regression) => say("Next: look into the worst requests and windows above."),
+        (_, Verdict::Inconclusive) if !outcome.checks.is_empty() => {
+            say("Next: settle the checks named above. An inconclusive run fails only under `--strict`.")
+        }
+        (_, Verdict::Regression) if is_of_files => {
+            say("Next: make the candidate faster, or raise the limit in the config if the slowdown is intended.")
+        }
+        (_, Verdict::Regression) => mend_or_accept(outcome),
+        _ => Vec::new(),
+    }
+}
+
+fn mend_or_accept(outcome: &Outcome) -> Vec<Block> {
+    // The path may come from a stranger's report, and people paste these lines into a shell.
+    let is_plain = |path: &&String| path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    let config = outcome.config.as_ref().filter(is_plain).filter(|path| *path != crate::config::DEFAULT_FILE);
+    let config = config.map(|path| format!(" --config {path}")).unwrap_or_default();
+    let stored = if outcome.reference == Some(Comparison::Stored) { " --stored" } else { "" };
+    let failed = || outcome.checks.iter().filter(|check| check.verdict == Verdict::Regression);
+    let raise = if failed().any(|check| check.evidence.breaks_budget()) { "raise the budget, " } else { "" };
+    let testbed = outcome.details.testbed.as_ref();
+    let testbed = testbed.map_or("the same testbed".into(), |name| format!("the testbed `{name}`"));
+    let bound = bound_to_accept(failed());
+    let accept = if bound.is_some() { "accept it from any machine or " } else { "" };
+    let has_base = outcome.notes.iter().any(|note| note.kind == "held_against_both");
+    let base = if has_base { " --pull-request-base BRANCH" } else { "" };
+
+    let reason = "--reason \"why it is worth it\"";
+    let mut commands = vec![format!("cargo latency-gate check{config}{stored}{base}")];
+    commands.extend(bound.map(|bound| format!("cargo latency-gate accept{config} --up-to {bound} {reason}")));
+    commands.push(format!("cargo latency-gate bless{config} {reason}"));
+    vec![
+        Block::Paragraph(format!(
+            "Next: reproduce it and mend it. If it is intended, {raise}{accept}bless it on {testbed}, and commit the file."
+        )),
+        Block::Verbatim(commands.join("\n")),
+    ]
+}
+
+/// A bound that these failures would pass under, with room for noise. `None` if one is of a kind that no bound covers.
+fn bound_to_accept<'a>(failed: impl Iterator<Item = &'a CheckResult>) -> Option<String> {
+    const ROOM: f64 = 0.02;
+    let of_check = |check: &CheckResult| {
+        let is_bounded = |kind: &String| !["drifted", "leaks", "over_new_baseline"].contains(&kind.as_str());
+        if !check.evidence.is_over_tolerance() || !check.findings.iter().all(is_bounded) {
+            return None;
+        }
+        check.evidence.changes().filter_map(|change| change.high.or(change.value)).reduce(f64::max)
+    };
+    let largest = failed.map(of_check).collect::<Option<Vec<f64>>>()?.into_iter().reduce(f64::max)?;
+    Some(format!("{:.0}%", ((largest + ROOM) * 100.0).ceil()))
+}
