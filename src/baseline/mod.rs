@@ -1,5 +1,6 @@
 //! The files under `baselines/`: one for each testbed, holding a recipe and its numbers.
 
+pub mod acceptance;
 mod layout;
 
 use std::collections::BTreeMap;
@@ -7,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use latency_gate_core::batching;
 use latency_gate_core::metric::Check;
-use latency_gate_core::plan::{Plan, Requests, Target, TargetKind};
+use latency_gate_core::plan::{EndpointTarget, Plan, Requests, Target, TargetKind};
 use latency_gate_core::record::Record;
 use latency_gate_core::route::Graph;
 use serde::{Deserialize, Serialize};
@@ -30,13 +31,16 @@ pub struct BaselineFile {
     /// Why a slowdown is intended, from `bless --reason`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The names of the accepted slowdowns that its code contains.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub accepted: Vec<String>,
     pub recipe: Recipe,
     /// Oldest first, and never empty.
     pub runs: Vec<Run>,
 }
 
 /// What it takes to run one side again.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Recipe {
     /// `None` where no target needs the repository's files.
     #[serde(default)]
@@ -87,20 +91,54 @@ impl Recipe {
         self.scenarios.iter().filter_map(file).collect()
     }
 
+    pub fn scenarios_of<'a>(&'a self, target: &'a str) -> impl Iterator<Item = &'a str> {
+        self.scenarios.iter().filter(move |(_, requests)| requests.target == target).map(|(name, _)| name.as_str())
+    }
+
+    pub fn target_of(&self, scenario: &str) -> Option<&Target> {
+        Some(&self.targets.get(&self.scenarios.get(scenario)?.target)?.target)
+    }
+
+    pub fn endpoint_of(&self, scenario: &str) -> Option<&EndpointTarget> {
+        self.target_of(scenario)?.endpoint()
+    }
+
+    /// Whether prompts may hit a prefix cache is part of the workload, which is the same for all sides.
+    pub fn ask_like(&mut self, other: &Self) {
+        for (scenario, requests) in &self.scenarios {
+            let own = self.targets.get_mut(&requests.target).map(|pinned| &mut pinned.target.kind);
+            if let (Some(TargetKind::Endpoint(own)), Some(other)) = (own, other.endpoint_of(scenario)) {
+                own.warm_cache = other.warm_cache;
+            }
+        }
+    }
+
     pub fn runs_sources(&self) -> bool {
         self.targets.values().any(|pinned| pinned.target.runs_sources())
     }
 
+    /// As the config gives them.
+    pub fn has_the_targets_of(&self, other: &Self) -> bool {
+        self.scenarios.keys().eq(other.scenarios.keys())
+            && self.scenarios.keys().all(|scenario| self.target_of(scenario) == other.target_of(scenario))
+    }
+
+    /// Its targets, if `other` serves each of its scenarios by the very same target and batcher.
+    pub fn targets_shared_with(&self, other: &Self) -> Option<Vec<&Pinned>> {
+        let shared = |(scenario, requests): (&String, &Requests)| {
+            let (own, theirs) =
+                (self.targets.get(&requests.target)?, other.targets.get(&other.scenarios.get(scenario)?.target)?);
+            (own == theirs && self.batchers.get(scenario) == other.batchers.get(scenario)).then_some(own)
+        };
+        self.scenarios.iter().map(shared).collect::<Option<Vec<_>>>().filter(|targets| !targets.is_empty())
+    }
+
     /// Whether both recipes, as far as they show, run the same code through the same routes.
     pub fn runs_the_same_as(&self, other: &Self) -> bool {
-        let by_scenario = |recipe: &Self| -> BTreeMap<_, _> {
-            let target = |requests: &Requests| recipe.targets.get(&requests.target).map(|pinned| pinned.target.clone());
-            recipe.scenarios.iter().map(|(name, requests)| (name.clone(), target(requests))).collect()
-        };
         let same_sources = !self.runs_sources() || self.sources_hash == other.sources_hash;
         same_sources
+            && self.has_the_targets_of(other)
             && (&self.routes, &self.batchers) == (&other.routes, &other.batchers)
-            && by_scenario(self) == by_scenario(other)
     }
 }
 
@@ -160,7 +198,11 @@ pub fn all(plan: &Plan, testbed: &str) -> Vec<Found> {
     listed(plan).into_iter().filter_map(|path| choose(vec![path], &own, files::read_text).ok()?).collect()
 }
 
-fn listed(plan: &Plan) -> Vec<PathBuf> {
+pub fn is_one(plan: &Plan, path: &Path) -> bool {
+    path.parent() == Some(&folder(plan)) && path.extension().is_some_and(|end| end == "json")
+}
+
+pub fn listed(plan: &Plan) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> =
         folder(plan).read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort();
@@ -181,6 +223,15 @@ pub fn choose(mut paths: Vec<PathBuf>, own: &Path, read: impl Fn(&Path) -> Resul
     Ok(others.into_iter().max_by(|a, b| a.file.newest().time.cmp(&b.file.newest().time)))
 }
 
+fn require_known_version(text: &str, path: &Path, damaged: &dyn Fn(String) -> Error) -> Result<()> {
+    let version = crate::input::json::format_version(text).map_err(|error| damaged(error.to_string()))?;
+    if version <= VERSION {
+        return Ok(());
+    }
+    let cause = format!("{} has format version {version}, and this gate reads up to {VERSION}", files::shown(path));
+    Err(Error::input(cause).next("upgrade cargo-latency-gate"))
+}
+
 impl BaselineFile {
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
         let refuse = |problem: String| Error::input(format!("{}{problem}", files::shown(path)));
@@ -192,11 +243,7 @@ impl BaselineFile {
                 "keep one side whole (`git checkout --ours` or `--theirs`), or run `cargo latency-gate bless` again",
             ));
         }
-        let version = crate::input::json::format_version(text).map_err(|error| damaged(error.to_string()))?;
-        if version > VERSION {
-            return Err(refuse(format!(" has format version {version}, and this gate reads up to {VERSION}"))
-                .next("upgrade cargo-latency-gate"));
-        }
+        require_known_version(text, path, &damaged)?;
         let file: Self = serde_json::from_str(text).map_err(|error| damaged(error.to_string()))?;
         file.defect().map_or(Ok(file), |defect| Err(damaged(defect)))
     }

@@ -14,7 +14,7 @@ pub struct Args {
     reason: Option<String>,
 }
 
-fn reason(text: &str) -> std::result::Result<String, &'static str> {
+pub fn reason(text: &str) -> std::result::Result<String, &'static str> {
     Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or("say why the slowdown is worth it")
 }
 

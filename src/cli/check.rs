@@ -1,10 +1,11 @@
+use latency_gate_core::plan::Plan;
 use latency_gate_core::shard::Shard;
 
 use super::Global;
 use super::global::{Judging, Keeping};
-use crate::error::{Exit, Result};
-use crate::gate::Measured;
+use crate::error::{Error, Exit, Result};
 use crate::gate::check::{self, Options, PullRequest};
+use crate::gate::{Gate, Measured};
 use crate::github::Event;
 use crate::report::model::Report;
 
@@ -16,7 +17,7 @@ pub struct Args {
     /// Compare with the baseline's stored numbers, without replaying it
     #[arg(long)]
     stored: bool,
-    /// Judge as a pull request into REF: by its thresholds and baselines, and not for what it already carries
+    /// Judge as a pull request into REF: by its thresholds, against its code and against its baseline
     /// [default: from the workflow's event]
     #[arg(long, value_name = "REF")]
     pull_request_base: Option<String>,
@@ -51,23 +52,35 @@ impl Args {
             (None, Some(event)) => event.base(own.folder())?,
             (named, _) => named.clone(),
         };
-        let pull_request = base.map(|base| PullRequest::open(&own, &base, global.config.is_some())).transpose()?;
-        let mut plan = pull_request.as_ref().map_or(own, PullRequest::plan);
-        plan.fail_on_drift = self.drift.as_ref().map_or(plan.fail_on_drift, |action| action == "fail");
-        let require_drift = self.drift.is_some() && plan.fail_on_drift;
+        let mut pull_request = base.map(|base| PullRequest::open(&own, &base, global.config.is_some())).transpose()?;
+        let mut gate = self.gate(global, &own, pull_request.as_ref())?;
+        if pull_request.as_mut().is_some_and(|pull_request| pull_request.narrow_to(&gate.testbed)) {
+            gate = self.gate(global, &own, pull_request.as_ref())?;
+        }
         let options = Options {
             base: self.base.clone(),
             pull_request,
             stored: self.stored,
             strict: self.judging.strict,
-            require_drift,
+            require_drift: self.drift.is_some() && gate.plan.fail_on_drift,
         };
-
-        let gate = global.gate(plan).map(|gate| gate.on_shard(self.shard).under_its_blessed_name());
-        let outcome = gate.and_then(|gate| check::check(&gate, &options));
-        let Measured { report, records } =
-            outcome.map_err(|error| options.pull_request.iter().fold(error, |error, found| found.explain(error)))?;
+        let outcome = check::check(&gate, &options);
+        let Measured { report, records } = outcome.map_err(|error| explained(error, options.pull_request.as_ref()))?;
         self.keeping.keep(&records);
         Ok(report)
+    }
+
+    fn gate(&self, global: &Global, own: &Plan, pull_request: Option<&PullRequest>) -> Result<Gate> {
+        let mut plan = pull_request.map_or_else(|| own.clone(), PullRequest::plan);
+        plan.fail_on_drift = self.drift.as_ref().map_or(plan.fail_on_drift, |action| action == "fail");
+        let gate = global.gate(plan).map_err(|error| explained(error, pull_request))?;
+        Ok(gate.on_shard(self.shard).under_its_blessed_name())
+    }
+}
+
+fn explained(error: Error, pull_request: Option<&PullRequest>) -> Error {
+    match pull_request {
+        Some(pull_request) => pull_request.explain(error),
+        None => error,
     }
 }

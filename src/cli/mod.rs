@@ -1,5 +1,6 @@
 //! The command line: one file a subcommand, and wiring only.
 
+mod accept;
 mod audit;
 mod batching;
 mod bless;
@@ -63,6 +64,9 @@ enum Command {
     /// Compare the working tree with the baseline, and fail on a regression
     #[command(after_help = example("check --base main --out report.json"))]
     Check(check::Args),
+    /// Accept a slowdown up to a bound, on every testbed, without measuring
+    #[command(after_help = example("accept --reason \"exact top-p sampling\" --up-to 12%"))]
+    Accept(accept::Args),
     /// Judge two files of records, or of another tool's results, by the config's checks
     #[command(after_help = example("compare before.jsonl after.jsonl"))]
     Compare(compare::Args),
@@ -140,6 +144,7 @@ fn run(command: Command, global: &Global) -> Result<Exit> {
         Command::Init(args) => args.run(global),
         Command::Profile(args) => args.run(global),
         Command::Bless(args) => args.run(global),
+        Command::Accept(args) => args.run(global),
         Command::Sample(args) => args.run(global),
         Command::Execute(args) => args.run(global),
         Command::Batching(command) => command.run(global),

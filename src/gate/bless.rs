@@ -13,8 +13,9 @@ use latency_gate_core::stats::looks::Looks;
 
 use super::snapshot::Snapshot;
 use super::{Gate, gpus, sides};
-use crate::baseline::{self, BaselineFile, Recipe};
+use crate::baseline::{self, BaselineFile, Recipe, acceptance};
 use crate::error::{Error, Result};
+use crate::machine::probe::Probe;
 use crate::replay::Repository;
 use crate::report::model::Overview;
 use crate::run::{Conditions, Run, Side};
@@ -67,13 +68,15 @@ pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overv
     runs.push(baseline::Run {
         time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
         machine: gate.machine.fingerprint(),
-        probe: run.probe(),
+        probe: Probe::median(run.probes()),
         devices: run.devices(),
         records: run.candidate().records.iter().map(baseline::compact).collect(),
     });
     runs.drain(..runs.len().saturating_sub(MOST_RUNS));
     let reason = reason.or(old_reason);
-    BaselineFile { version: baseline::VERSION, testbed: gate.testbed.clone(), reason, recipe, runs }.write(&path)?;
+    let accepted = acceptance::listed(&gate.plan).iter().map(|path| acceptance::name(path)).collect();
+    BaselineFile { version: baseline::VERSION, testbed: gate.testbed.clone(), reason, accepted, recipe, runs }
+        .write(&path)?;
     Ok((overview, path))
 }
 

@@ -31,5 +31,5 @@ pub fn history(file: &Path) -> Vec<PastBaseline> {
         }
         Some(PastBaseline { commit, time: baseline.newest().time.clone(), reason: baseline.reason, medians_ms })
     };
-    repository.commits_that_changed(file, MOST_BASELINES).into_iter().rev().filter_map(past).collect()
+    repository.commits_that_changed("HEAD", file, MOST_BASELINES).into_iter().rev().filter_map(past).collect()
 }

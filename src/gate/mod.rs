@@ -19,7 +19,7 @@ pub mod sweep;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use latency_gate_core::describe::Sides;
@@ -29,6 +29,7 @@ use latency_gate_core::shard::Shard;
 
 use crate::baseline::{self, Recipe};
 use crate::error::{Error, Result};
+use crate::files;
 use crate::machine::Machine;
 use crate::replay::{Cache, Checkout, Repository};
 use crate::report::model::Report;
@@ -94,6 +95,11 @@ impl Gate {
         self.shard.is_none_or(|shard| shard.runs(&self.plan, scenario))
     }
 
+    /// Whether this machine's report has a subject's entry. The merge gives the routes theirs.
+    fn reports(&self, subject: &str) -> bool {
+        self.shard.is_none() || self.plan.scenario(subject).is_some() && self.runs(subject)
+    }
+
     fn require_repository(&self) -> Result<&Repository> {
         self.repository.as_ref().ok_or_else(|| {
             let why = Repository::around(self.plan.folder()).err().map(|error| error.cause).unwrap_or_default();
@@ -104,6 +110,22 @@ impl Gate {
 
     fn head(&self) -> Option<String> {
         self.repository.as_ref()?.local_commit("HEAD")
+    }
+
+    /// Whether the working tree's sources are that commit's.
+    fn has_the_sources_of(&self, commit: &str, by_products: &[PathBuf]) -> Result<bool> {
+        self.has_the_sources(&self.require_repository()?.sources_hash(commit, &self.own_files())?, by_products)
+    }
+
+    fn has_the_sources(&self, hash: &str, by_products: &[PathBuf]) -> Result<bool> {
+        let (repository, own_files) = (self.require_repository()?, self.own_files());
+        Ok(repository.sources_hash("HEAD", &own_files)? == hash
+            && repository.uncommitted(&own_files, by_products)?.is_empty())
+    }
+
+    /// As a target's `lend` would name it.
+    fn shown_from_config(&self, path: &Path) -> String {
+        files::relative(path, self.plan.folder()).display().to_string()
     }
 
     fn checkout(&self, commit: &str) -> Result<Rc<Checkout>> {
@@ -123,6 +145,8 @@ impl Gate {
     /// Whether a scenario's stored numbers are of the work that it does now.
     fn has_blessed_workload(&self, scenario: &str, recipe: &Recipe) -> bool {
         let same = |workload: &Workload| recipe.workloads.get(scenario) == Some(&workload.fingerprint());
-        recipe.cores == self.plan.measure.cores && self.workloads.get(scenario).is_none_or(same)
+        let warm_cache = |recipe: &Recipe| recipe.endpoint_of(scenario).map(|endpoint| endpoint.warm_cache);
+        let cache_differs = warm_cache(recipe).zip(warm_cache(&Recipe::of(&self.plan))).is_some_and(|(a, b)| a != b);
+        !cache_differs && recipe.cores == self.plan.measure.cores && self.workloads.get(scenario).is_none_or(same)
     }
 }

@@ -7,6 +7,7 @@ pub mod job;
 mod lineup;
 mod load;
 mod long_life;
+mod rehearsal;
 #[cfg(test)]
 pub mod scripted;
 mod side;
@@ -17,7 +18,7 @@ mod vitals;
 mod warm_up;
 
 use std::any::Any;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 pub use job::Job;
@@ -30,6 +31,7 @@ use latency_gate_core::record::Record;
 use latency_gate_core::stopping::Room;
 pub use lineup::devices_differ;
 use lineup::{Lineup, Setback};
+pub use rehearsal::rehearse;
 pub use side::Side;
 
 use crate::error::Result;
@@ -56,6 +58,8 @@ pub struct Conditions<'a> {
     pub as_blessed: bool,
     /// One process of each side goes on to serve many short requests.
     pub lives_long: bool,
+    /// The side that leaves the run where the sides do not fit in memory.
+    pub may_leave: Option<usize>,
 }
 
 impl<'a> Conditions<'a> {
@@ -68,6 +72,7 @@ impl<'a> Conditions<'a> {
             allows_other_devices: false,
             as_blessed: false,
             lives_long: false,
+            may_leave: None,
         }
     }
 
@@ -99,6 +104,8 @@ pub struct Run<'a> {
     pub rounds: usize,
     /// The host's state at the start.
     pub health: Facts,
+    /// The side that did not fit.
+    pub has_left: Option<usize>,
     records: BySide,
     lineups: Vec<Lineup<'a>>,
     notes: Vec<Note>,
@@ -119,6 +126,7 @@ impl<'a> Run<'a> {
             conditions,
             rounds: 0,
             health: host.state(),
+            has_left: None,
             records: vec![Vec::new(); sides.len()],
             lineups: Lineup::all(sides, jobs, conditions),
             notes: host.concerns().into_iter().map(Note::Machine).collect(),
@@ -141,8 +149,17 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
+    /// Only these sides take part in the next rounds, and the candidate.
+    pub fn call_up(&mut self, sides: &BTreeSet<usize>) {
+        let is_excused = |side| Some(side) == self.has_left || !sides.contains(&side) && side + 1 < self.sides.len();
+        for lineup in &mut self.lineups {
+            lineup.recall_all();
+            lineup.excuse(is_excused);
+        }
+    }
+
     pub fn add_round(&mut self, demand: &Demand) -> Result<()> {
-        let Conditions { host, settings, show, needs_probe, .. } = self.conditions;
+        let Conditions { host, show, needs_probe, .. } = self.conditions;
         if self.rounds == 0 {
             show(Progress::WarmingUp);
         }
@@ -154,12 +171,23 @@ impl<'a> Run<'a> {
             }
             self.lineups.iter_mut().for_each(|lineup| lineup.keep_round(&records));
             self.records.iter_mut().zip(records).for_each(|(all, new)| all.extend(new));
-            if needs_probe && settings.probe && !self.is_remote() {
-                self.probes.extend(host.probe(self.conditions.cores().as_ref()));
+            if needs_probe {
+                self.take_probe();
             }
             self.count_round(start);
             return Ok(());
         }
+    }
+
+    pub fn take_probe(&mut self) {
+        if self.conditions.settings.probe && !self.is_remote() {
+            self.probes.extend(self.conditions.host.probe(self.conditions.cores().as_ref()));
+        }
+    }
+
+    /// Lets other runs have the devices, once this one needs no more rounds.
+    pub fn release(&mut self) {
+        self.reservation = Box::new(());
     }
 
     fn count_round(&mut self, start: Instant) {
@@ -183,14 +211,20 @@ impl<'a> Run<'a> {
 
     fn overcome(&mut self, lineup: usize, setback: Setback) -> Result<()> {
         let host = self.conditions.host;
+        let may_leave = self.conditions.may_leave.filter(|&side| self.lineups[lineup].has_side(side));
         match setback {
             Setback::Failed(error) => return Err(error),
+            Setback::Crowded(Switch::DoNotFit | Switch::OutOfMemory) if may_leave.is_some() => {
+                self.has_left = may_leave;
+                self.lineups.iter_mut().for_each(|lineup| lineup.excuse(|side| Some(side) == may_leave));
+                self.notes.push(Note::BaseCameFirst);
+            }
             Setback::Crowded(why) => self.lineups[lineup].switch(Turns::Process, why),
             Setback::TooShort => {}
             Setback::OtherGpu => {
                 let asked = host.now();
                 // Another gate may be waiting for this one's card while it holds the other.
-                self.reservation = Box::new(());
+                self.release();
                 self.reservation = host.reserve()?;
                 self.started += host.now() - asked;
                 self.health = host.state();
@@ -271,8 +305,8 @@ impl<'a> Run<'a> {
         self.observations(self.sides.len() - 1)
     }
 
-    pub fn probe(&self) -> Option<Probe> {
-        Probe::median(&self.probes)
+    pub fn probes(&self) -> &[Probe] {
+        &self.probes
     }
 
     /// The device that the candidate ran each scenario on.

@@ -6,13 +6,16 @@ import io
 import json
 import os
 import platform
+import re
 import shutil
+import signal
 import socket
 import struct
 import subprocess
 import sys
 import tarfile
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -149,6 +152,38 @@ class Action(Scratch):
         self.assertEqual(self.github.writes, ["POST", "PATCH"])
         self.assertIn("**Pass:**", self.github.comments[0]["body"])
 
+    def test_a_gain_on_main_cannot_be_given_back_unless_that_is_accepted(self):
+        self.base = self.commit("GAP=7")
+        self.push("GAP=9.8")
+        self.assertFalse(self.act(), self.log)
+        self.assertIn("changed by +40.0%", self.github.comments[0]["body"])
+
+        run(GATE, "accept", "--reason=exact sampling", "--up-to=45%", cwd=self.project, env=self.env)
+        self.push("GAP=9.8")
+        self.assertTrue(self.act(), self.log)
+        self.assertIn("**Accepted:**", self.github.comments[0]["body"])
+        self.assertIn("exact sampling", self.github.comments[0]["body"])
+
+    def test_an_undecided_slowdown_is_green_and_gets_its_comment(self):
+        starts = self.scratch / "starts"
+        self.push(f"echo >>{starts}; [ $(($(wc -l <{starts}) / 2 % 2)) = 0 ] && GAP=10.4 || GAP=10.65")
+        self.assertTrue(self.act(), self.log)
+        self.assertIn("verdict is inconclusive", self.log)
+        self.assertIn("**Inconclusive:** `chat` tpot.p50 is slower by +5.", self.github.comments[0]["body"])
+        self.assertIn("is slower by", self.commands("warning")[0]["arg"])
+
+    def test_a_cancelled_step_passes_the_signal_on(self):
+        started, cleaned = self.scratch / "started", self.scratch / "cleaned"
+        (self.project / "build.sh").write_text(f"trap 'touch {cleaned}; exit' TERM; touch {started}; sleep 600 & wait")
+        inputs = dict.fromkeys(re.findall(r"GATE_[A-Z_]+", (ROOT / "action.yml").read_text()), "")
+        inputs |= {"GATE_BINARY": str(GATE), "GATE_COMMAND": "check", "RUNNER_TEMP": str(self.scratch)}
+        script = ["env", "--default-signal=INT", "bash", ROOT / "action/run.sh"]
+        step = subprocess.Popen(script, cwd=self.project, env=self.env | inputs, stdout=subprocess.DEVNULL)
+        while not started.exists() and step.poll() is None:
+            time.sleep(0.05)
+        step.send_signal(signal.SIGINT)
+        self.assertEqual((step.wait(timeout=60), cleaned.exists()), (3, True))
+
     def test_a_forks_403_keeps_the_verdict_and_a_second_workflow_posts_it(self):
         self.push("", repository="fork/demo")
         self.assertTrue(self.act(self.step(comment="always"), token=READ_ONLY_TOKEN), self.log)
@@ -214,6 +249,19 @@ class Install(Scratch):
         self.assertIn("does not match its checksum", self.log)
         program = self.release()
         self.assertEqual(self.install(f"v{self.version}").read_bytes(), program)
+
+    def test_a_login_page_in_place_of_a_file_leads_to_a_build(self):
+        cargo = self.scratch / "bin/cargo"
+        cargo.parent.mkdir()
+        cargo.write_text("#!/bin/sh\necho cargo $1\n[ $1 = clean ]\n")
+        cargo.chmod(0o755)
+        for replaced in ["SHA256SUMS", ".tar.gz"]:
+            self.release()
+            self.github.files |= {
+                path: b"<html>Sign in</html>" for path in self.github.files if path.endswith(replaced)
+            }
+            self.install(f"v{self.version}", PATH=f"{cargo.parent}:{self.env['PATH']}")
+            self.assertIn("cargo build", self.log)
 
     def test_each_generation_of_cards_gets_its_own_archive(self):
         smi = self.scratch / "bin/nvidia-smi"

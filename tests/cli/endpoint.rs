@@ -167,6 +167,18 @@ fn a_remote_service_is_held_to_stored_numbers_and_never_to_itself() {
     project.gate("check").exits(3).says("cannot be replayed");
 }
 
+#[test]
+fn a_pull_request_cannot_warm_its_own_cache_and_what_else_it_asks_heads_the_report() {
+    let (project, seen) = served("model: m", CHECKS);
+    project.git("init --quiet --initial-branch=main");
+    project.commit();
+    project.edit("thresholds.yaml", "model: m", "model: m, cache: warm, body: { stop: [a] }");
+    let run = project.gate("check --pull-request-base main").says("also changes how it is judged");
+    run.says("its target's `cache` changed").says("its target's `body` changed");
+    let prompts: Vec<String> = seen.lock().unwrap().iter().map(|(_, body)| body["messages"].to_string()).collect();
+    assert_eq!(BTreeSet::from_iter(&prompts).len(), prompts.len());
+}
+
 /// This test binary is the server that the next test has the gate start.
 #[test]
 #[ignore = "it is a part of another test"]

@@ -75,14 +75,14 @@ fn with_neither_baseline_nor_budget_nothing_is_measured_or_passed() {
 }
 
 #[test]
-fn a_new_scenario_is_held_to_its_budget_alone() {
+fn a_new_scenario_has_no_stored_numbers_and_is_held_to_its_budget_alone() {
     let project = Project::blessed(CONFIG);
     let added =
         "  new: { target: engine, prompts: { tokens: [8] }, output_tokens: 2, checks: { ttft.p50: { budget: 1s } } }\n";
     project.write("thresholds.yaml", &format!("{CONFIG}{added}"));
-    assert_eq!(project.json("check").verdict("pass").check("new", "ttft.p50")["no_baseline"], true);
+    assert_eq!(project.json("check --stored").verdict("pass").check("new", "ttft.p50")["no_baseline"], true);
     project.edit("thresholds.yaml", "budget: 1s", "tolerance: 5%");
-    project.gate("check").exits(2).says("`new` has no baseline and no budget");
+    project.gate("check --stored").exits(2).says("`new` has no baseline and no budget");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The binary as users run it, on scratch repositories and a worker with made-up times.
 
+mod accept;
 mod audit;
 #[cfg(feature = "candle")]
 mod built_in;
@@ -13,6 +14,8 @@ mod faults;
 mod github_mock;
 #[cfg(target_os = "linux")]
 mod gpu;
+#[cfg(feature = "candle")]
+mod hub;
 mod imports;
 mod init;
 mod judging;
@@ -20,6 +23,8 @@ mod layout;
 mod load;
 mod manual;
 mod migrate;
+#[cfg(target_os = "linux")]
+mod own_files;
 mod project;
 mod pull_request;
 mod replay;
@@ -27,6 +32,7 @@ mod robustness;
 mod server;
 mod shards;
 mod stored;
+mod three_sides;
 mod turns;
 #[cfg(target_os = "linux")]
 mod usage;

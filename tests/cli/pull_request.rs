@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use crate::project::{BASELINE, CONFIG, Project, Run, percent};
 
-const CHECK: &str = "check --pull-request-base main";
+pub const CHECK: &str = "check --pull-request-base main";
 
 /// A branch off a main that has `on_main` committed on top of what was blessed.
-fn branch(config: &str, on_main: &str) -> Project {
+pub fn branch(config: &str, on_main: &str) -> Project {
     let project = Project::blessed(config);
     project.set(on_main);
     project.commit();
@@ -44,6 +44,7 @@ fn loosening_its_own_rules_does_not_help_it_and_heads_the_report() {
         ("tolerance: 5%", "tolerance: 50%", "tolerance raised from 5% to 50%"),
         ("      tpot.p50: { tolerance: 5% }\n", "", "tpot.p50 is removed"),
         ("tokens: [8]", "tokens: [2]", "`chat` has another target or workload"),
+        ("worker.sh]", "worker.sh], lend: [slow]", "its target's `lend` changed"),
         ("testbed: lab", "testbed: other", "`testbed` is changed"),
     ] {
         let project = branch(CONFIG, "");
@@ -107,9 +108,10 @@ fn it_can_bring_the_first_baseline_or_a_new_scenario_with_its_baseline() {
     let project = branch(CONFIG, "");
     let added = "  new: { target: engine, prompts: { tokens: [8] }, output_tokens: 2, checks: { ttft.p50: { tolerance: 5% } } }\n";
     project.write("thresholds.yaml", &format!("{CONFIG}{added}"));
-    project.gate(CHECK).exits(2).says("bless");
+    let stored = format!("{CHECK} --stored");
+    project.gate(&stored).exits(2).says("bless");
     project.bless();
-    assert_eq!(project.json(CHECK).verdict("inconclusive").check("new", "ttft.p50")["no_baseline"], true);
+    assert_eq!(project.json(&stored).verdict("inconclusive").check("new", "ttft.p50")["no_baseline"], true);
 }
 
 #[test]
@@ -154,7 +156,7 @@ fn renaming_a_scenario_does_not_escape_its_checks_and_removing_one_takes_a_reaso
     project.bless();
     assert_eq!(project.json(CHECK).verdict("regression").change("chat", "tpot.p50"), 20.0);
     project.gate("bless --reason renaming").exits(0);
-    assert_eq!(project.json(CHECK).verdict("inconclusive").check("chat", "tpot.p50")["accepted"], "renaming");
+    assert_eq!(project.json(CHECK).verdict("pass").check("chat", "tpot.p50")["accepted"], "renaming");
 }
 
 #[test]
@@ -226,4 +228,23 @@ fn a_base_config_that_cannot_be_read_is_never_taken_for_none() {
     let partial = origin.clone("partial", "--filter=blob:none");
     partial.git("remote set-url origin ../gone");
     partial.gate("check --stored --pull-request-base origin/main").exits(3).says("thresholds.yaml at ");
+}
+
+#[test]
+fn a_reason_accepts_neither_a_revert_nor_a_change_on_another_testbed() {
+    let project = Project::with(CONFIG);
+    project.gate("bless --reason last-year").exits(0);
+    project.commit();
+    project.set("GAP=5");
+    project.commit();
+    project.bless();
+    project.git("switch --quiet --create feature");
+    project.git("revert --no-edit HEAD HEAD~1");
+    project.gate(CHECK).exits(1).says("given for an earlier change");
+
+    project.git("checkout --quiet main -- baselines");
+    project.gate("bless --testbed laptop --reason fine-here").exits(0);
+    project.gate(CHECK).exits(1).says("another testbed's");
+    project.gate(&format!("{CHECK} --testbed new")).exits(1);
+    project.gate(&format!("{CHECK} --testbed laptop")).exits(0).says("Accepted");
 }

@@ -63,13 +63,32 @@ fn a_missing_repeated_failed_or_foreign_shard_is_an_error() {
 }
 
 #[test]
-fn a_route_that_a_pull_request_adds_and_blesses_is_no_error() {
+fn a_route_that_a_pull_request_adds_is_compared_unless_only_stored_numbers_count() {
     let project = Project::blessed(CONFIG);
     project.git("switch --quiet --create feature");
     project.write("thresholds.yaml", &format!("{CONFIG}{ROUTE}"));
     project.bless();
-    assert_eq!(
-        merged(&project, "--pull-request-base main").verdict("inconclusive").check("answer", "total.p95")["no_baseline"],
-        true
-    );
+    assert_eq!(merged(&project, "--pull-request-base main").verdict("pass").change("answer", "total.p95"), 0.0);
+    let stored = merged(&project, "--pull-request-base main --stored").verdict("inconclusive");
+    assert_eq!(stored.check("answer", "total.p95")["no_baseline"], true);
+}
+
+#[test]
+fn shards_hold_a_route_against_the_base_and_the_blessed_commit() {
+    for (main, own, verdict, against) in [
+        ("50", "100", "regression", "base"),
+        ("120", "140", "regression", "blessed"),
+        ("200", "200", "inconclusive", "blessed"),
+    ] {
+        let project = two_scenarios();
+        project.set(&format!("SHORT_TTFT={main}"));
+        project.commit();
+        project.set(&format!("SHORT_TTFT={own}"));
+        let route = merged(&project, "--pull-request-base main").verdict(verdict).check("answer", "total.p95");
+        assert_eq!(route["against"], against);
+        if against == "base" {
+            project.gate("accept --reason reranking --up-to 30%").exits(0);
+            merged(&project, "--pull-request-base main").verdict("pass");
+        }
+    }
 }

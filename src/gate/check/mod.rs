@@ -1,28 +1,32 @@
-//! `check`: the working tree against its reference.
+//! `check`: the working tree against its baseline, and a pull request against its base as well.
 
-mod acceptance;
-mod blame;
+mod accepted;
 mod contest;
+mod field;
+mod proposal;
 mod pull_request;
 mod reference;
+mod remarks;
+mod removed;
+mod subjects;
 mod terms;
 
 use std::collections::BTreeMap;
 
-use contest::Contest;
-use latency_gate_core::judge::{self, Finding};
+use contest::{Contest, Ruling};
+use field::{Field, Mishap};
+use latency_gate_core::judge::{self, Finding, speed_up};
 use latency_gate_core::note::Note;
-use latency_gate_core::shard::Part;
-use latency_gate_core::stats::looks::Looks;
-use latency_gate_core::stopping::AtFailure;
+use latency_gate_core::shard::{Part, RouteTrial};
 pub use pull_request::PullRequest;
-use reference::Reference;
-use terms::Terms;
+use reference::{Origin, Reference};
+use remarks::CodeInUse;
+use subjects::Subjects;
+use terms::{Second, Terms};
 
-use super::decide::Question;
 use super::{Gate, Measured, gpus, measuring, sides};
 use crate::error::{Exit, Result};
-use crate::report::model::{Outcome, Report};
+use crate::report::model::{Comparison, Outcome, Report};
 use crate::report::words;
 use crate::run::Side;
 use crate::{console, files};
@@ -39,90 +43,93 @@ pub struct Options {
 
 pub fn check(gate: &Gate, options: &Options) -> Result<Measured> {
     gpus::require_as_blessed(gate)?;
-    let terms = Terms::of(gate, options)?;
-    let has_new_baseline = terms.acceptance.is_some();
+    subjects::require_something_to_judge_by(gate, options)?;
     let candidate = sides::working_tree(gate)?;
-    match check_under(terms, gate, options, &candidate) {
-        // Otherwise no pull request could ever replace a baseline that has stopped working.
-        Err(error) if has_new_baseline && error.exit == Exit::CouldNotMeasure => {
-            console::warn(&error.cause);
-            check_under(Terms::of_own_baseline(gate, options, &error)?, gate, options, &candidate)
+    let mut terms = Terms::of(gate, options, &candidate)?;
+    let run_id = run_id(gate, &terms);
+    loop {
+        let (error, is_of_first) = match check_under(&mut terms, gate, options, &candidate, &run_id) {
+            Ok(measured) => return Ok(measured),
+            Err(Mishap::OfFirst(error)) => (error, true),
+            Err(Mishap::Other(error)) => (error, false),
+        };
+        // Otherwise no pull request could mend its base, or replace a baseline that has stopped working.
+        let can_go_on = error.exit == Exit::CouldNotMeasure
+            && (is_of_first && terms.give_up_base(&error) || terms.fall_back_on_own_baseline(&error));
+        if !can_go_on {
+            return Err(error);
         }
-        outcome => outcome,
+        console::warn(&error.cause);
     }
 }
 
-fn check_under(mut terms: Terms, gate: &Gate, options: &Options, candidate: &Side) -> Result<Measured> {
-    let replayed = match &mut terms.reference {
-        Some(reference) if terms.replay => Some(reference.replay(gate, candidate)?),
-        _ => None,
-    };
-    let doubts = terms.doubts(gate);
-    let Terms { plan, reference, acceptance, subjects, unmeasured, mut notes, enforce_budgets, .. } = terms;
-    notes.extend(reference.iter().flat_map(|reference| reference.notes.clone()));
-    let base = match (&options.pull_request, &reference, &replayed) {
-        (Some(pull_request), Some(reference), Some(_)) => {
-            blame::base(gate, pull_request, reference, candidate, &mut notes)
+fn check_under(
+    terms: &mut Terms,
+    gate: &Gate,
+    options: &Options,
+    candidate: &Side,
+    run_id: &str,
+) -> std::result::Result<Measured, Mishap> {
+    let mut field = Field::replay(gate, terms, candidate)?;
+    loop {
+        match measure(gate, options, terms, &field, run_id) {
+            Ok(measured) => return Ok(measured),
+            Err(error) => field.mend(gate, error)?,
         }
-        _ => None,
-    };
+    }
+}
 
-    let looks = Looks::up_to(plan.measure.max_rounds);
-    // Stored numbers are of whole runs, and a few rounds are not comparable with those.
-    let looks = if replayed.is_some() && !plan.fail_on_drift { looks.early() } else { looks };
-    // Routes wait for the merge.
-    let is_ours = |subject: &&str| gate.shard.is_none() || plan.scenario(subject).is_some() && gate.runs(subject);
-    let question = Question {
-        plan: &plan,
-        baseline: replayed.as_ref().map(|_| 0),
-        candidate: usize::from(replayed.is_some()),
-        stored: reference.as_ref().and_then(|reference| reference.stored(gate)),
-        subjects: subjects.iter().copied().filter(is_ours).collect(),
-        looks: &looks,
-        enforce_budgets,
-        at_failure: if base.is_some() || acceptance.is_some() { AtFailure::GoOn } else { AtFailure::Stop },
-        seed: gate.seed,
-    };
-    let contest = Contest { gate, replayed: replayed.as_ref(), candidate, question };
-
-    let (mut cases, run) = contest.decide()?;
-    if acceptance.is_none() {
+fn measure(gate: &Gate, options: &Options, terms: &Terms, field: &Field, run_id: &str) -> Result<Measured> {
+    let reference = terms.first.as_ref().map(|first| &first.reference);
+    let (subjects, looks) = (Subjects::of(gate, options, terms, field)?, contest::looks(terms, field));
+    let contest = Contest::new(gate, terms, field, &subjects, &looks);
+    let code_in_use = CodeInUse::watch(reference, field.first(), field.candidate);
+    let Ruling { mut cases, run, notes: of_ruling, second_routes } = contest.decide()?;
+    if options.pull_request.as_ref().is_none_or(|pull_request| pull_request.reason.is_none()) {
         gpus::require_used(gate, &run)?;
     }
-    let trial = contest.question.trial(&run);
-    notes.extend(contest.remark_on_machine());
-    notes.extend(contest.remark_on_reference(&run, reference.as_ref())?);
-    notes.extend(gate.shard.map(Note::Shard));
-    let (details, seen) = gate.describe(&run, &trial);
-    notes.extend(seen);
-    let mut routes = contest.routes_for_merge(&trial);
-    let records = measuring::records(&trial);
-    // It holds the device, which further runs need.
-    drop(run);
-
-    let accepted_routes = match acceptance {
-        Some(acceptance) => acceptance.excuse(&contest, &mut cases, &mut notes)?,
-        None => None,
-    };
-    if let Some(base) = base {
-        blame::apportion(&contest, &base, &mut cases, &mut notes);
-    }
+    let doubts = subjects::doubts(gate, terms, field);
     judge::doubt_tolerances(&mut cases, &doubts);
-    if gate.shard.is_none_or(|shard| shard.index == 1) {
-        cases.extend(unmeasured);
-    }
 
-    routes.iter_mut().for_each(|routes| routes.retain(|route| subjects.contains(route)));
-    let part = gate.shard.zip(routes).map(|(shard, routes)| Part {
-        shard,
-        run: run_id(&contest, reference.as_ref()),
-        routes,
-        acceptance: accepted_routes,
-        doubts: in_words(doubts),
+    let trial = contest.first.trial(&run);
+    let (details, of_run) = gate.describe(&run, &trial);
+    let mut notes = [terms.all_notes(), of_ruling].concat();
+    notes.extend(terms.standards().filter_map(|standard| remarks::on_machine(gate, &standard.reference)));
+    if let (Some(reference), false) = (reference, terms.replay) {
+        notes.extend(remarks::on_stored_numbers(gate, reference, &run)?);
+    }
+    notes.extend(code_in_use.remark());
+    notes.extend(remarks::on_toolchains(&details));
+    if options.pull_request.is_none() && reference.is_some_and(|reference| reference.origin != Origin::Named) {
+        notes.extend(speed_up::worth_blessing(&cases));
+    }
+    notes.extend(gate.shard.map(Note::Shard));
+    notes.extend(of_run);
+
+    if gate.shard.is_none_or(|shard| shard.index == 1) {
+        cases.extend(terms.removed.clone());
+    }
+    cases.extend(subjects.unjudged(&terms.plan).into_iter().filter(|case| gate.reports(&case.subject)));
+    let routes = contest.routes_for_merge(&trial);
+    let part = gate.shard.zip(routes).map(|(shard, routes)| {
+        let (creep, acceptance) = second_for_merge(terms, second_routes);
+        Part { shard, run: run_id.into(), routes, creep, acceptance, doubts: in_words(doubts) }
     });
+    let comparison = match (field.first(), contest.first.stored) {
+        (Some(_), _) => Comparison::Replay,
+        (None, Some(_)) => Comparison::Stored,
+        (None, None) => Comparison::None,
+    };
     let config = gate.repository.as_ref().map(|repository| repository.inside(&gate.plan.file).display().to_string());
-    let outcome = Outcome { config, ..Outcome::new(&cases, &notes, details).against(contest.comparison()) };
-    Ok(Measured { report: Report::of_check(outcome, part), records })
+    let outcome = Outcome { config, ..Outcome::new(&cases, &notes, details).against(comparison) };
+    Ok(Measured { report: Report::of_check(outcome, part), records: measuring::records(&trial) })
+}
+
+fn second_for_merge(terms: &Terms, routes: Option<RouteTrial>) -> (Option<RouteTrial>, Option<(String, RouteTrial)>) {
+    match &terms.second {
+        Some(Second::Reason { reason, .. }) => (None, routes.map(|routes| (reason.clone(), routes))),
+        Some(Second::Creep(_)) | None => (routes, None),
+    }
 }
 
 fn in_words(doubts: BTreeMap<String, Finding>) -> BTreeMap<String, String> {
@@ -130,13 +137,17 @@ fn in_words(doubts: BTreeMap<String, Finding>) -> BTreeMap<String, String> {
 }
 
 /// What the shards of one run have in common.
-fn run_id(contest: &Contest, reference: Option<&Reference>) -> String {
-    let (gate, plan) = (contest.gate, contest.question.plan);
-    let commit = gate.repository.as_ref().and_then(|repository| repository.local_commit("HEAD"));
+fn run_id(gate: &Gate, terms: &Terms) -> String {
+    let plan = &terms.plan;
     let workloads: Vec<String> = gate.workloads.values().map(|workload| workload.fingerprint()).collect();
-    let blessed = reference.map(|Reference { recipe, .. }| (&recipe.commit, &recipe.targets, &recipe.routes));
+    let identity =
+        |Reference { recipe, .. }: &Reference| format!("{:?}", (&recipe.commit, &recipe.targets, &recipe.routes));
+    let references: Vec<String> = terms.standards().map(|standard| identity(&standard.reference)).collect();
     // Stored numbers are of one testbed, while a replay is at home on any.
-    let testbed = (contest.replayed.is_none() || plan.fail_on_drift).then_some(&gate.testbed);
+    let testbed = (!terms.replay || plan.fail_on_drift).then_some(&gate.testbed);
     let subjects: Vec<_> = plan.subjects().collect();
-    files::hash_bytes(format!("{:?}", (commit, workloads, blessed, testbed, subjects, plan.graphs(), gate.seed)))
+    files::hash_bytes(format!(
+        "{:?}",
+        (gate.head(), workloads, references, testbed, subjects, plan.graphs(), gate.seed)
+    ))
 }

@@ -1,29 +1,28 @@
 //! A pull request is judged by its base's thresholds and baselines, whatever it does to its own.
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
-
 use latency_gate_core::note::Note;
 use latency_gate_core::plan::Plan;
 use latency_gate_core::policy;
 
+use super::proposal::Proposal;
+use super::reference::Reference;
+use crate::config;
 use crate::error::{Error, Result};
-use crate::gate::sides;
+use crate::gate::{Gate, sides};
 use crate::replay::Repository;
-use crate::{baseline, config, files};
 
 pub struct PullRequest {
     /// The commit that the rules come from.
     pub base: String,
     /// The commit of the base branch that the working tree builds on, if this clone can tell.
-    pub built_on: Option<String>,
-    /// The base's config, if it has one that can be read.
+    built_on: Option<String>,
+    /// The base's config, if it has one.
     pub base_plan: Option<Plan>,
     /// The pull request's config as it wrote it.
     pub own_plan: Plan,
-    pub notes: Vec<Note>,
-    /// Whether it blessed with a reason, which is what it takes to remove a scenario or route.
-    gives_reason: bool,
+    pub proposal: Proposal,
+    /// What it blessed with on this testbed, which is what it takes to remove a scenario or route.
+    pub reason: Option<String>,
 }
 
 impl PullRequest {
@@ -51,21 +50,50 @@ impl PullRequest {
             return Err(Error::input(format!("the new {new} would take the place of the base's {old}"))
                 .next("name the config with `--config`"));
         }
-        let baselines = changed_baselines(&repository, own_plan, &base)?;
-        let gives_reason = baselines.iter().any(|note| matches!(note, Note::NewBaseline { reason: Some(_), .. }));
-        let mut notes = match &base_plan {
-            Some(base_plan) => loosened(base_plan, own_plan, gives_reason),
+        let proposal = Proposal::of(&repository, own_plan, &base)?;
+        // Until the testbed is known, any one's counts.
+        let reason = proposal.reasons.values().next().filter(|_| base_plan.is_some()).cloned();
+        Ok(Self { base, built_on, base_plan, own_plan: own_plan.clone(), proposal, reason })
+    }
+
+    /// Keeps only that testbed's reason. Gives whether this changes the plan.
+    pub fn narrow_to(&mut self, testbed: &str) -> bool {
+        let had_a_reason = self.reason.is_some();
+        self.reason = self.proposal.reasons.get(testbed).filter(|_| had_a_reason).cloned();
+        let has_lost_it = had_a_reason && self.reason.is_none();
+        if has_lost_it {
+            self.proposal.notes.push(Note::ReasonOfAnotherTestbed { testbed: testbed.into() });
+        }
+        has_lost_it
+    }
+
+    pub fn built_on(&self) -> Result<&str> {
+        self.built_on.as_deref().ok_or_else(|| {
+            Error::measure(format!("this clone does not show where the pull request left {:.12}", self.base))
+                .next("fetch more history; in a workflow, give the checkout `fetch-depth: 0`")
+        })
+    }
+
+    /// Its own baseline, where that is not the one in force.
+    pub(super) fn own_baseline(&self, gate: &Gate) -> Result<Option<Reference>> {
+        if self.base_plan.is_some() { Reference::blessed(gate) } else { Ok(None) }
+    }
+
+    /// How it changes the rules.
+    pub fn notes(&self) -> Vec<Note> {
+        let gives_reason = self.reason.is_some() || self.proposal.allowance.is_some();
+        let of_config = match &self.base_plan {
+            Some(base_plan) => loosened(base_plan, &self.own_plan, gives_reason),
             None => vec![Note::BaseHasNoConfig],
         };
-        notes.extend(baselines);
-        Ok(Self { base, built_on, base_plan, own_plan: own_plan.clone(), notes, gives_reason })
+        [of_config, self.proposal.notes.clone()].concat()
     }
 
     /// What this run measures and how it is judged.
     pub fn plan(&self) -> Plan {
         let Some(base) = &self.base_plan else { return self.own_plan.clone() };
         let measured =
-            if self.gives_reason { self.own_plan.clone() } else { policy::with_subjects_of(base, &self.own_plan) };
+            if self.reason.is_some() { self.own_plan.clone() } else { policy::with_subjects_of(base, &self.own_plan) };
         policy::under_rules_of(base, &measured)
     }
 
@@ -85,25 +113,4 @@ fn loosened(base_plan: &Plan, own_plan: &Plan, gives_reason: bool) -> Vec<Note> 
     let count = ways.len();
     let note = |(index, how)| Note::Loosened { how, base_still_applies: index + 1 == count && !gives_reason };
     ways.into_iter().enumerate().map(note).collect()
-}
-
-/// A note for each baseline file that differs from the base's.
-fn changed_baselines(repository: &Repository, plan: &Plan, base: &str) -> Result<Vec<Note>> {
-    let folder = baseline::folder(plan);
-    let before = repository.tree(base)?.into_iter().map(|entry| repository.root.join(entry.path));
-    let after = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let is_baseline =
-        |path: &PathBuf| path.parent() == Some(&folder) && path.extension().is_some_and(|end| end == "json");
-    let note = |path: PathBuf| {
-        let now = files::read_text(&path).ok();
-        let unix_lines = |text: &Option<String>| text.as_ref().map(|text| text.replace("\r\n", "\n"));
-        if unix_lines(&now) == unix_lines(&repository.text_at(base, &path, files::LARGEST_FILE).ok()?) {
-            return None;
-        }
-        let file = repository.inside(&path).display().to_string();
-        let Some(text) = now else { return Some(Note::BaselineRemoved { file }) };
-        let reason = baseline::BaselineFile::parse(&text, &path).ok().and_then(|baseline| baseline.reason);
-        Some(Note::NewBaseline { file, reason })
-    };
-    Ok(before.chain(after).filter(is_baseline).collect::<BTreeSet<_>>().into_iter().filter_map(note).collect())
 }

@@ -7,6 +7,7 @@ use latency_gate_core::note::Note;
 use latency_gate_core::observations::Runs;
 use latency_gate_core::record::Record;
 
+use super::pull_request::PullRequest;
 use crate::baseline::{self, Found, Recipe};
 use crate::error::{Error, Result};
 use crate::files;
@@ -14,30 +15,49 @@ use crate::gate::decide::Stored;
 use crate::gate::{Gate, sides};
 use crate::replay::{self, Blessed};
 use crate::run::Side;
+use crate::target::Pinned;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    Blessed,
+    /// The commit that brought an accepted slowdown.
+    Accepted,
+    /// A pull request's.
+    Base,
+    /// By `--base`.
+    Named,
+}
 
 pub struct Reference {
+    pub origin: Origin,
     pub recipe: Recipe,
-    /// `None` for `--base`.
+    /// `None` unless it was blessed.
     pub found: Option<Found>,
     pub notes: Vec<Note>,
     /// The replay may be the candidate against itself.
     pub is_the_candidate: bool,
     /// The commit that was replayed is not quite the one that was blessed.
     pub has_other_sources: bool,
-    /// The commit whose history brought the baseline file in.
+    /// The commit itself, or the one whose history brought the baseline file in.
     tip: String,
     /// Of this testbed, and only of scenarios that still do the blessed work.
     stored_records: Vec<Vec<Record>>,
 }
 
 impl Reference {
-    pub fn at(gate: &Gate, name: &str) -> Result<Self> {
+    pub fn at(gate: &Gate, name: &str, origin: Origin) -> Result<Self> {
         let commit = gate.require_repository()?.commit(name).ok_or_else(|| {
             Error::measure(format!("`{name}` is not a commit in this clone or its remotes"))
                 .next("check the name, or fetch it")
         })?;
+        let mut recipe = sides::recipe_at(gate, &commit)?;
+        // The pull request that brings the gate may also bring its worker, so every scenario is new.
+        if origin == Origin::Base && sides::config_at(gate.require_repository()?, &commit, &gate.plan.file)?.is_none() {
+            recipe = Recipe { commit: recipe.commit, sources_hash: recipe.sources_hash, ..Recipe::default() };
+        }
         Ok(Self {
-            recipe: sides::recipe_at(gate, &commit)?,
+            origin,
+            recipe,
             found: None,
             notes: Vec::new(),
             is_the_candidate: false,
@@ -47,13 +67,21 @@ impl Reference {
         })
     }
 
+    /// The base's baseline, wherever the base has rules for it to belong to, and else the working tree's.
+    pub fn in_force(gate: &Gate, pull_request: Option<&PullRequest>) -> Result<Option<Self>> {
+        match pull_request.filter(|pull_request| pull_request.base_plan.is_some()) {
+            Some(pull_request) => Self::blessed_at(gate, &pull_request.base),
+            None => Self::blessed(gate),
+        }
+    }
+
     /// The working tree's baseline.
     pub fn blessed(gate: &Gate) -> Result<Option<Self>> {
         Ok(baseline::find(&gate.plan, &gate.testbed)?.map(|found| Self::from_file(gate, found, "HEAD")))
     }
 
     /// The baseline that a commit holds.
-    pub fn blessed_at(gate: &Gate, commit: &str) -> Result<Option<Self>> {
+    fn blessed_at(gate: &Gate, commit: &str) -> Result<Option<Self>> {
         let repository = gate.require_repository()?;
         let paths = repository.files_at(commit)?;
         let read = |path: &Path| Ok(repository.text_at(commit, path, files::LARGEST_FILE)?.unwrap_or_default());
@@ -77,6 +105,7 @@ impl Reference {
             notes.push(Note::OtherTestbed { testbed: gate.testbed.clone(), recipe_file: files::shown(&found.path) });
         }
         Self {
+            origin: Origin::Blessed,
             recipe,
             found: Some(found),
             notes,
@@ -97,12 +126,21 @@ impl Reference {
         })
     }
 
-    /// Whether a subject has something to be compared with.
-    pub fn covers(&self, gate: &Gate, subject: &str, replay: bool) -> bool {
-        let has_scenario = |name: &str| match replay {
-            true => self.recipe.scenarios.contains_key(name),
-            false => self.stored_records.iter().flatten().any(|record| record.scenario == name),
-        };
+    pub fn tip(&self) -> &str {
+        &self.tip
+    }
+
+    /// The names of the accepted slowdowns that it contains.
+    pub fn accepted(&self) -> &[String] {
+        self.found.as_ref().map_or(&[], |found| &found.file.accepted)
+    }
+
+    pub fn has_numbers(&self) -> bool {
+        !self.stored_records.is_empty()
+    }
+
+    pub fn has_numbers_for(&self, gate: &Gate, subject: &str) -> bool {
+        let has_scenario = |name: &str| self.stored_records.iter().flatten().any(|record| record.scenario == name);
         match gate.plan.scenario(subject) {
             Some(_) => has_scenario(subject),
             None => self.recipe.routes.get(subject).is_some_and(|graph| graph.calls().into_keys().all(has_scenario)),
@@ -114,11 +152,26 @@ impl Reference {
         self.found.as_ref().is_some_and(|found| !found.own)
     }
 
-    /// The reason that this baseline was blessed for, unless `earlier` is the same file.
-    pub fn new_reason(&self, earlier: Option<&Self>) -> Option<String> {
-        let earlier = earlier.and_then(|earlier| earlier.found.as_ref());
-        let found = self.found.as_ref().filter(|found| earlier.is_none_or(|earlier| earlier.file != found.file))?;
-        found.file.reason.clone()
+    /// Whether a replay of this would be one of `base`.
+    pub fn runs_the_same_as(&self, base: &Self, candidate: &Side) -> bool {
+        // The same settings can stand for other weights, which only preparing the target shows.
+        let has_moved = |(name, now): (&String, &Pinned)| {
+            self.recipe.targets.get(name).is_some_and(|then| then.target == now.target && then != now)
+        };
+        let may_have_moved = self.origin == Origin::Blessed && candidate.recipe.targets.iter().any(has_moved);
+        base.recipe.runs_the_same_as(&self.recipe) && !may_have_moved
+    }
+
+    /// Whether a replay of this would be the candidate.
+    pub fn has_the_build_of(&self, gate: &Gate, candidate: &Side) -> Result<bool> {
+        let (own, theirs) = (sides::still_in_use(gate, &self.recipe), &candidate.recipe);
+        if own.targets_shared_with(theirs).is_none() || own.routes != theirs.routes {
+            return Ok(false);
+        }
+        match &own.sources_hash {
+            Some(sources) => gate.has_the_sources(sources, &candidate.by_products()),
+            None => Ok(!own.runs_sources()),
+        }
     }
 
     pub fn replay(&mut self, gate: &Gate, candidate: &Side) -> Result<Side> {
@@ -153,8 +206,7 @@ impl Reference {
         self.notes.push(Note::StandInDiffers { blessed, replayed });
         self.has_other_sources = true;
         let stand_in = repository.sources_hash(&commit, &own_files)?;
-        let unedited = repository.uncommitted(&own_files, &candidate.by_products())?.is_empty();
-        self.is_the_candidate = unedited && repository.sources_hash("HEAD", &own_files)? == stand_in;
+        self.is_the_candidate = gate.has_the_sources(&stand_in, &candidate.by_products())?;
         self.recipe.sources_hash = Some(stand_in);
         Ok(commit)
     }

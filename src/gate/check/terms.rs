@@ -1,160 +1,217 @@
-//! The terms of a check, settled before anything is built: against what, for which subjects, by which budgets.
+//! The terms of a check: what the candidate is held against, and with what allowance.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use latency_gate_core::judge::{self, Case, Evidence, Finding};
+use latency_gate_core::judge::{Allowance, Case, Span};
 use latency_gate_core::note::Note;
 use latency_gate_core::plan::{self, Plan};
 use latency_gate_core::policy;
 
 use super::Options;
-use super::acceptance::Acceptance;
+use super::accepted::{self, Accepted};
 use super::pull_request::PullRequest;
-use super::reference::Reference;
-use crate::config::Select;
+use super::reference::{Origin, Reference};
+use super::removed;
 use crate::error::{Error, Result};
 use crate::gate::Gate;
+use crate::run::Side;
 
-pub struct Terms<'a> {
-    /// The gate's plan, but for an accepted slowdown's budgets.
-    pub plan: Plan,
-    pub replay: bool,
-    pub reference: Option<Reference>,
-    pub acceptance: Option<Acceptance>,
-    pub enforce_budgets: bool,
-    /// Those that can be judged, on this shard or another.
-    pub subjects: BTreeSet<&'a str>,
-    /// Entries for the checks that are not measured, so that leaving one out is never a plain pass.
-    pub unmeasured: Vec<Case>,
-    pub notes: Vec<Note>,
+/// One thing that the candidate is held against.
+pub struct Standard {
+    pub reference: Reference,
+    pub allowance: Option<Allowance>,
 }
 
-impl<'a> Terms<'a> {
-    pub fn of(gate: &'a Gate, options: &Options) -> Result<Self> {
-        gate.plan.require_checks()?;
-        let replay = options.base.is_some() || !options.stored && gate.plan.reference == plan::Reference::Replay;
-        let pull_request = options.pull_request.as_ref();
-        // The base's baseline, wherever the base has rules for it to belong to.
-        let has_rules = pull_request.filter(|pull_request| pull_request.base_plan.is_some());
-        let blessed = match has_rules {
-            Some(pull_request) => Reference::blessed_at(gate, &pull_request.base)?,
-            None => Reference::blessed(gate)?,
-        };
-        let enforce_budgets = options.strict || !blessed.as_ref().is_some_and(Reference::is_from_another_testbed);
-        let own = if has_rules.is_some() { Reference::blessed(gate)? } else { None };
-        let reason = match (&own, &options.base) {
-            (Some(own), None) => own.new_reason(blessed.as_ref()),
-            _ => None,
-        };
-        let reference = match (&options.base, blessed, has_rules) {
-            (Some(name), ..) => Some(Reference::at(gate, name)?),
-            // A pull request's own first baseline says nothing about it, but its base's code does.
-            (None, None, Some(pull_request)) if own.is_some() && replay => {
-                Some(Reference::at(gate, &pull_request.base)?)
-            }
-            (None, blessed, _) => blessed,
-        };
+/// What a pull request is held against besides.
+pub enum Second {
+    /// The blessed commit.
+    Creep(Standard),
+    /// Its own baseline, blessed with a reason. `plan` has its own budgets.
+    Reason { standard: Standard, reason: String, plan: Box<Plan> },
+}
 
+pub struct Terms {
+    pub plan: Plan,
+    pub replay: bool,
+    pub first: Option<Standard>,
+    pub second: Option<Second>,
+    pub enforce_budgets: bool,
+    /// Entries for the checks that are gone, so that leaving one out is never a plain pass.
+    pub removed: Vec<Case>,
+    pub notes: Vec<Note>,
+    /// The pull request's base could not be measured.
+    pub lacks_base: bool,
+    /// What takes the base's place if that happens.
+    spare: Option<Standard>,
+}
+
+impl Second {
+    pub fn standard(&self) -> &Standard {
+        let (Self::Creep(standard) | Self::Reason { standard, .. }) = self;
+        standard
+    }
+
+    pub fn standard_mut(&mut self) -> &mut Standard {
+        let (Self::Creep(standard) | Self::Reason { standard, .. }) = self;
+        standard
+    }
+}
+
+impl Terms {
+    pub fn of(gate: &Gate, options: &Options, candidate: &Side) -> Result<Self> {
+        let pull_request = options.pull_request.as_ref();
+        let blessed = Reference::in_force(gate, pull_request)?;
         let mut terms = Self {
             plan: gate.plan.clone(),
-            subjects: gate.plan.checks().map(|(subject, _)| subject).collect(),
-            unmeasured: gone(&gate.plan, reference.as_ref(), has_rules, own.as_ref(), reason.as_deref()),
-            notes: pull_request.map(|pull_request| pull_request.notes.clone()).unwrap_or_default(),
-            acceptance: None,
-            replay,
-            reference,
-            enforce_budgets,
+            replay: options.replays(&gate.plan),
+            first: None,
+            second: None,
+            enforce_budgets: options.strict || !blessed.as_ref().is_some_and(Reference::is_from_another_testbed),
+            removed: Vec::new(),
+            notes: pull_request.map(PullRequest::notes).unwrap_or_default(),
+            lacks_base: false,
+            spare: None,
         };
-        terms.set_new_subjects_aside(gate, own.as_ref())?;
-        if let (Some(reason), Some(blessed), Some(pull_request)) = (reason, own, pull_request) {
-            let plan = policy::with_budgets_of(&pull_request.own_plan, &gate.plan);
-            terms.acceptance = Some(Acceptance { reason, blessed, plan });
+        if let Some(name) = &options.base {
+            let reference = Reference::at(gate, name, Origin::Named)?;
+            terms.removed = removed::checks(gate, Some(&reference), pull_request, None)?;
+            let allowance = accepted::since(gate, reference.tip())?;
+            terms.first = Some(Standard { reference, allowance });
+            return Ok(terms);
         }
-        if options.require_drift
-            && !terms.subjects.iter().all(|subject| terms.replay && terms.covers(gate, subject, false))
-        {
-            return Err(Error::measure(format!(
-                "`--drift fail` needs a replay, and stored numbers of every check on `{}`",
-                gate.testbed
-            ))
-            .next(
-                "see with `doctor` whether the GPU is still found; if this testbed or workload is new, run `bless`",
-            ));
+
+        let reason = pull_request.and_then(|pull_request| pull_request.reason.as_deref());
+        terms.removed = removed::checks(gate, blessed.as_ref(), pull_request, reason)?;
+        let contained = blessed.as_ref().map(Reference::accepted).unwrap_or_default();
+        let Some(pull_request) = pull_request else {
+            let accepted = Accepted::here(gate, contained, &candidate.by_products())?;
+            terms.first = terms.latest(gate, blessed, &accepted)?;
+            if let (Some(first), Some(_)) = (&mut terms.first, &accepted.fresh) {
+                let sources = first.reference.recipe.sources_hash.as_ref();
+                first.allow(&accepted, accepted::span_since(gate, sources, &candidate.by_products())?);
+            }
+            return Ok(terms);
+        };
+
+        let mut accepted = Accepted::at(gate, &pull_request.base, contained)?;
+        accepted.fresh.clone_from(&pull_request.proposal.allowance);
+        terms.first = terms.latest(gate, blessed, &accepted)?;
+        if accepted.fresh.is_some() {
+            terms.plan = policy::with_budgets_of(&pull_request.own_plan, &gate.plan);
+        }
+        if let (Some(reason), Some(own)) = (reason, pull_request.own_baseline(gate)?) {
+            let plan = Box::new(policy::with_budgets_of(&pull_request.own_plan, &gate.plan));
+            let standard = Standard { reference: own, allowance: accepted.only_fresh(Span::TheChangeAlone) };
+            terms.second = Some(Second::Reason { standard, reason: reason.into(), plan });
+        }
+        if terms.replay {
+            terms.put_base_first(gate, pull_request, &accepted, candidate)?;
         }
         Ok(terms)
     }
 
-    /// For a pull request that blessed on purpose where its base's baseline can no longer be measured.
-    pub fn of_own_baseline(gate: &'a Gate, options: &Options, error: &Error) -> Result<Self> {
-        let mut terms = Self::of(gate, options)?;
-        let Some(Acceptance { blessed, plan, .. }) = terms.acceptance.take() else { return Err(error.clone()) };
-        terms.notes.push(Note::OldBaselineUnusable { cause: error.first_line().into() });
-        Ok(Self { plan, reference: Some(blessed), ..terms })
+    /// The commit that brought the latest accepted slowdown, or else the baseline.
+    fn latest(&mut self, gate: &Gate, blessed: Option<Reference>, accepted: &Accepted) -> Result<Option<Standard>> {
+        // Stored numbers, and so drift, are of the blessed commit alone.
+        let may_move_on = self.replay && !self.plan.fail_on_drift;
+        let reference = match (accepted.latest(), blessed) {
+            (Some((commit, reason)), _) if may_move_on => {
+                self.notes.push(Note::HeldToAcceptance { commit: commit.into(), reason: reason.into() });
+                Reference::at(gate, commit, Origin::Accepted)?
+            }
+            (_, Some(blessed)) => blessed,
+            (_, None) => return Ok(None),
+        };
+        let mut standard = Standard { reference, allowance: None };
+        standard.allow(accepted, Span::TheChangeAlone);
+        Ok(Some(standard))
     }
 
-    fn covers(&self, gate: &Gate, subject: &str, replay: bool) -> bool {
-        self.reference.as_ref().is_some_and(|found| found.covers(gate, subject, replay))
-    }
-
-    /// A subject with neither baseline nor budget is an error, unless the pull request brings its baseline.
-    fn set_new_subjects_aside(&mut self, gate: &Gate, own: Option<&Reference>) -> Result<()> {
-        for subject in self.subjects.clone() {
-            let Err(refusal) = judge::require_budget(&gate.plan, subject) else { continue };
-            if self.covers(gate, subject, self.replay) {
-                continue;
+    fn put_base_first(
+        &mut self,
+        gate: &Gate,
+        pull_request: &PullRequest,
+        accepted: &Accepted,
+        candidate: &Side,
+    ) -> Result<()> {
+        let base = match pull_request.built_on().and_then(|commit| Reference::at(gate, commit, Origin::Base)) {
+            Ok(base) => base,
+            Err(error) if self.first.is_none() => return Err(error),
+            Err(error) => {
+                self.note_missing_base(&error);
+                return Ok(());
             }
-            if !own.is_some_and(|own| own.covers(gate, subject, self.replay)) {
-                return Err(refusal.into());
-            }
-            self.subjects.remove(subject);
-            for (_, check) in gate.plan.checks().filter(|(name, _)| *name == subject) {
-                let evidence = Evidence { no_baseline: true, ..Evidence::default() };
-                self.unmeasured.push(Case::new(subject, check, evidence, vec![Finding::NewSubject]));
-            }
+        };
+        if self.first.as_ref().is_some_and(|latest| latest.reference.runs_the_same_as(&base, candidate)) {
+            return Ok(());
+        }
+        let base = Standard { reference: base, allowance: accepted.only_fresh(Span::TheChangeAlone) };
+        let Some(mut latest) = self.first.replace(base) else { return Ok(()) };
+        latest.allow(accepted, Span::OtherChangesToo);
+        // A baseline that is blessed anew leaves nothing to creep from.
+        match self.second {
+            None => self.second = Some(Second::Creep(latest)),
+            Some(_) => self.spare = Some(latest),
         }
         Ok(())
     }
 
-    /// For each subject whose tolerances may not pass, why. Known once the reference has been replayed.
-    pub fn doubts(&self, gate: &Gate) -> BTreeMap<String, Finding> {
-        let Some(reference) = &self.reference else { return BTreeMap::new() };
-        let doubt = |&subject: &&str| {
-            if reference.is_the_candidate {
-                return Some((subject.to_owned(), Finding::ComparedWithItself));
-            }
-            let is_lost = reference.recipe.checks.contains_key(subject) && !self.covers(gate, subject, self.replay);
-            is_lost.then(|| (subject.to_owned(), Finding::BaselineNoLongerApplies))
-        };
-        self.subjects.iter().filter_map(doubt).collect()
+    fn note_missing_base(&mut self, error: &Error) {
+        self.notes.push(Note::BaseNotMeasured { cause: error.first_line().into() });
+        self.lacks_base = true;
+    }
+
+    /// Goes on with the blessed commit alone, if the first standard is the base and there is one.
+    pub fn give_up_base(&mut self, error: &Error) -> bool {
+        if let Some(Second::Creep(blessed)) = self.second.take_if(|second| matches!(second, Second::Creep(_))) {
+            self.spare = Some(blessed);
+        }
+        let Some(blessed) = self.spare.take() else { return false };
+        self.first = Some(blessed);
+        self.note_missing_base(error);
+        true
+    }
+
+    /// For a pull request that blessed on purpose where nothing earlier can be compared with any more.
+    pub fn fall_back_on_own_baseline(&mut self, error: &Error) -> bool {
+        let Some(Second::Reason { standard, plan, .. }) = self.second.take() else { return false };
+        self.notes.retain(|note| !matches!(note, Note::BaseNotMeasured { .. }));
+        self.notes.push(Note::OldBaselineUnusable { cause: error.first_line().into() });
+        (self.plan, self.first, self.spare, self.lacks_base) = (*plan, Some(standard), None, false);
+        true
+    }
+
+    /// For a reason whose commit is gone, and whose sources have changed since.
+    pub fn drop_reason(&mut self) {
+        self.notes.push(Note::ReasonCoversNothing);
+        self.second = self.spare.take().map(Second::Creep);
+    }
+
+    /// Once the standards have been replayed.
+    pub fn all_notes(&self) -> Vec<Note> {
+        let mut notes = self.notes.clone();
+        notes.extend(self.standards().flat_map(|standard| standard.reference.notes.clone()));
+        if let (Some(base), Some(Second::Creep(blessed))) = (&self.first, &self.second) {
+            let (base, blessed) = (base.reference.tip().to_owned(), blessed.reference.recipe.commit.clone());
+            notes.push(Note::HeldAgainstBoth { base, blessed });
+        }
+        notes
+    }
+
+    pub fn standards(&self) -> impl Iterator<Item = &Standard> {
+        self.first.iter().chain(self.second.as_ref().map(Second::standard))
     }
 }
 
-/// A subject and one of its checks.
-type Name = (String, String);
-
-fn names(plan: &Plan) -> BTreeSet<Name> {
-    plan.checks().map(|(subject, check)| (subject.to_owned(), check.name.to_string())).collect()
+impl Standard {
+    fn allow(&mut self, accepted: &Accepted, span: Span) {
+        self.allowance = match self.reference.origin {
+            Origin::Blessed => accepted.all(span),
+            Origin::Accepted | Origin::Base | Origin::Named => accepted.only_fresh(span),
+        };
+    }
 }
 
-/// The checks that the reference or a pull request's base has, and the config no longer does.
-fn gone(
-    plan: &Plan,
-    reference: Option<&Reference>,
-    pull_request: Option<&PullRequest>,
-    own: Option<&Reference>,
-    reason: Option<&str>,
-) -> Vec<Case> {
-    let mut earlier =
-        pull_request.and_then(|pull_request| pull_request.base_plan.as_ref()).map(names).unwrap_or_default();
-    // What the base's config has already dropped, the pull request's `bless` may drop too.
-    let still_blessed = |name: &Name| own.is_none_or(|own| own.checks().any(|blessed| blessed == *name));
-    earlier.extend(reference.into_iter().flat_map(Reference::checks).filter(still_blessed));
-    let finding = reason.map_or(Finding::Removed, |reason| Finding::Accepted { reason: reason.into() });
-    let entry = |(subject, check): &Name| Case {
-        subject: subject.clone(),
-        check: check.clone(),
-        findings: vec![finding.clone()],
-        ..Case::default()
-    };
-    earlier.difference(&names(plan)).map(entry).collect()
+impl Options {
+    pub(super) fn replays(&self, plan: &Plan) -> bool {
+        self.base.is_some() || !self.stored && plan.reference == plan::Reference::Replay
+    }
 }

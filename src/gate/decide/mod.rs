@@ -8,7 +8,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use latency_gate_core::demand::{Demand, Need};
-use latency_gate_core::judge::{Baseline, Case, Trial, UNKNOWN_MACHINE_CHANGE, cross_check};
+use latency_gate_core::judge::{Allowance, Baseline, Case, Trial, UNKNOWN_MACHINE_CHANGE, cross_check, drift};
 use latency_gate_core::note::{Difference, Switch};
 use latency_gate_core::observations::Runs;
 use latency_gate_core::plan::Plan;
@@ -20,6 +20,9 @@ use crate::machine::probe::Probe;
 use crate::machine::{self, Facts, Machine};
 use crate::run::{Progress, Run, Wait};
 
+/// At each look that shows notable drift.
+const PROBES_OF_DRIFT: usize = 2;
+
 /// Whether one side of a run is within its limits, against another side, stored numbers, or nothing.
 #[derive(Clone)]
 pub struct Question<'a> {
@@ -29,6 +32,7 @@ pub struct Question<'a> {
     pub candidate: usize,
     /// The source of drift beside a baseline side, and the baseline without one.
     pub stored: Option<Stored<'a>>,
+    pub allowance: Option<&'a Allowance>,
     pub subjects: BTreeSet<&'a str>,
     pub looks: &'a Looks,
     pub enforce_budgets: bool,
@@ -60,7 +64,16 @@ impl Stored<'_> {
         if self.gpu_changed() {
             return UNKNOWN_MACHINE_CHANGE;
         }
-        run.probe().zip(self.probe).map_or(0.0, |(now, then)| now.change_since(then))
+        Probe::median(run.probes()).zip(self.probe).map_or(0.0, |(now, then)| now.change_since(then))
+    }
+
+    /// The same at its worst moment. `None` without a probe.
+    pub fn worst_machine_change(&self, run: &Run) -> Option<f64> {
+        if self.gpu_changed() {
+            return Some(UNKNOWN_MACHINE_CHANGE);
+        }
+        let then = self.probe?;
+        run.probes().iter().map(|now| now.change_since(then)).reduce(f64::max)
     }
 }
 
@@ -75,6 +88,7 @@ impl Question<'_> {
         };
         Trial {
             stored: self.stored.map(|stored| stored.runs),
+            allowance: self.allowance,
             enforce_budgets: self.enforce_budgets,
             ..Trial::new(self.plan, baseline, run.observations(self.candidate), self.looks, self.seed)
         }
@@ -108,8 +122,29 @@ impl<'a> Inquiry<'a> {
         self.question.subjects.is_empty() || self.sequence.is_over()
     }
 
+    fn has_lost_its_side(&self, run: &Run) -> bool {
+        !self.is_answered() && run.has_left.is_some() && self.question.baseline == run.has_left
+    }
+
+    fn is_open(&self, run: &Run) -> bool {
+        !self.is_answered() && !self.has_lost_its_side(run)
+    }
+
+    fn ends_the_run(&self) -> bool {
+        self.sequence.is_over() && self.question.at_failure.ends_the_run(self.sequence.cases())
+    }
+
+    /// Whether a case may yet fail, so that the other sides will be needed to say whose failure it is.
+    fn is_near_a_limit(&self) -> bool {
+        let is_near = |case: &Case| {
+            let half = case.evidence.tolerance.map(|tolerance| tolerance / 2.0);
+            case.looks_slower() || half.is_some() && case.evidence.changes().any(|change| change.value > half)
+        };
+        self.sequence.open_cases().is_none_or(|mut cases| cases.any(is_near))
+    }
+
     fn look(&mut self, run: &Run, progress: stopping::Progress) -> Result<()> {
-        if self.is_answered() || !self.sequence.is_look(progress) {
+        if !self.is_open(run) || !self.sequence.is_look(progress) {
             return Ok(());
         }
         let open = self.sequence.open_subjects().unwrap_or_else(|| self.question.subjects.clone());
@@ -119,37 +154,56 @@ impl<'a> Inquiry<'a> {
     }
 }
 
-/// Each question's cases.
-pub fn decide<const N: usize>(run: &mut Run, questions: [&Question; N], minimum: &Minimum) -> Result<[Vec<Case>; N]> {
-    let mut inquiries = questions.map(Inquiry::new);
+/// Each question's cases, or `None` where its side had to leave the run.
+///
+/// The first question's side also serves to explain the others' failures.
+pub fn decide(run: &mut Run, questions: &[&Question], minimum: &Minimum) -> Result<Vec<Option<Vec<Case>>>> {
+    let begin = || -> Vec<Inquiry> { questions.iter().map(|question| Inquiry::new(question)).collect() };
+    let mut inquiries = begin();
     loop {
-        let owes_rounds = !minimum.scenarios.is_empty() && run.rounds < minimum.rounds;
-        if inquiries.iter().all(Inquiry::is_answered) && !owes_rounds {
-            return Ok(inquiries.map(|inquiry| inquiry.sequence.into_cases()));
+        let owed = if run.rounds < minimum.rounds { &minimum.scenarios } else { &BTreeSet::new() };
+        let has_failed = inquiries.iter().any(Inquiry::ends_the_run);
+        let open: Vec<&Inquiry> = inquiries.iter().filter(|inquiry| !has_failed && inquiry.is_open(run)).collect();
+        if open.is_empty() && owed.is_empty() {
+            run.call_up(&(0..run.sides.len()).collect());
+            let answer = |inquiry: Inquiry| (!inquiry.has_lost_its_side(run)).then(|| inquiry.sequence.into_cases());
+            return Ok(inquiries.into_iter().map(answer).collect());
         }
-        let owed = if owes_rounds { &minimum.scenarios } else { &BTreeSet::new() };
-        run.add_round(&demand(run, &inquiries, owed))?;
+        if let (Some(inquiry), 1..) = (open.first(), run.rounds) {
+            (run.conditions.show)(Progress::Undecided { round: run.rounds, wait: wait(run, inquiry.question.looks) });
+        }
+        let mut sides: BTreeSet<usize> = open.iter().filter_map(|inquiry| inquiry.question.baseline).collect();
+        if open.iter().any(|inquiry| inquiry.is_near_a_limit()) {
+            sides.extend(questions[0].baseline);
+        }
+        if !owed.is_empty() || run.rounds == 0 {
+            sides.extend(0..run.sides.len());
+        }
+        run.call_up(&sides);
+        run.add_round(&demand(run, &open, owed))?;
 
         let progress = stopping::Progress { rounds: run.rounds, room: run.room() };
         let objection = |run: &Run, scenario: &str| {
             questions.iter().find_map(|question| question.objection_to_token_turns(run, scenario))
         };
-        let is_look = inquiries.iter().any(|inquiry| inquiry.sequence.is_look(progress));
+        if !inquiries.iter().any(|inquiry| inquiry.sequence.is_look(progress)) {
+            continue;
+        }
         // What token turns seemed to show is void, and one round of request turns makes the records say so.
-        if is_look && run.review_token_turns(objection) {
-            inquiries = questions.map(Inquiry::new);
+        if run.review_token_turns(objection) {
+            inquiries = begin();
             continue;
         }
         inquiries.iter_mut().try_for_each(|inquiry| inquiry.look(run, progress))?;
-        if let Some(open) = inquiries.iter().find(|inquiry| !inquiry.is_answered()) {
-            (run.conditions.show)(Progress::Undecided { round: run.rounds, wait: wait(run, open.question.looks) });
+        if inquiries.iter().flat_map(|inquiry| inquiry.sequence.cases()).any(drift::is_notable) {
+            (0..PROBES_OF_DRIFT).for_each(|_| run.take_probe());
         }
     }
 }
 
-fn demand(run: &Run, inquiries: &[Inquiry], owed: &BTreeSet<&str>) -> Demand {
+fn demand(run: &Run, open: &[&Inquiry], owed: &BTreeSet<&str>) -> Demand {
     let mut needs: BTreeMap<String, Need> = owed.iter().map(|&scenario| (scenario.into(), Need::whole())).collect();
-    for inquiry in inquiries.iter().filter(|inquiry| !inquiry.sequence.is_over()) {
+    for inquiry in open {
         let Some(cases) = inquiry.sequence.open_cases() else { return Demand::Everything };
         for case in cases {
             let subject = BTreeSet::from([case.subject.as_str()]);

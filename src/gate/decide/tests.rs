@@ -19,6 +19,7 @@ fn question<'a>(plan: &'a Plan, looks: &'a Looks, [baseline, candidate]: [usize;
         baseline: Some(baseline),
         candidate,
         stored: None,
+        allowance: None,
         subjects: plan.checks().map(|(subject, _)| subject).collect(),
         looks,
         enforce_budgets: true,
@@ -46,7 +47,7 @@ pub fn check_on(
     let looks = Looks::up_to(plan.measure.max_rounds).early();
     let sides = [host.side('a', plan, baseline), host.side('b', plan, candidate)];
     let mut run = host.open(plan, &sides.each_ref());
-    let [cases] = decide(&mut run, [&question(plan, &looks, [0, 1])], &Minimum::default()).unwrap();
+    let cases = decide(&mut run, &[&question(plan, &looks, [0, 1])], &Minimum::default()).unwrap().remove(0).unwrap();
     (cases, run.candidate().records.to_vec())
 }
 
@@ -120,20 +121,29 @@ fn the_manuals_far_percentile_passes_unchanged_code_in_the_usual_rounds() {
     assert_eq!(check(&plan, engine(1.0, 1), engine(1.0, 2))[0].verdict(), Verdict::Pass);
 }
 
-#[test]
-fn one_run_of_three_sides_answers_two_questions() {
-    let plan = plan(&format!("scenarios: {{ chat: {{ {CHAT}, checks: {{ tpot.p50: {{ tolerance: 10% }} }} }} }}"));
-    let (host, looks) = (ScriptedHost::new(), Looks::up_to(40));
-    let sides =
-        [('a', 1.0), ('b', 1.3), ('c', 1.3)].map(|(name, factor)| host.side(name, &plan, engine(factor, name.into())));
+/// The verdicts against the first two sides, and the rounds that each side took part in.
+fn three_sides(factors: [f64; 3]) -> (Vec<Verdict>, [usize; 3]) {
+    let plan = on_one_core("128", "tpot.p50: { tolerance: 5% }");
+    let (host, looks) = (ScriptedHost::new(), Looks::up_to(40).early().for_each_of(2));
+    let sides = [0, 1, 2].map(|side| host.side('a', &plan, steady(move |_| factors[side], side as u64)));
     let mut run = host.open(&plan, &sides.each_ref());
-    let questions = [[0, 1], [1, 2]].map(|sides| question(&plan, &looks, sides));
-    let answers = decide(&mut run, questions.each_ref(), &Minimum::default()).unwrap();
-    assert_eq!(
-        answers.map(|cases| (cases[0].verdict(), cases[0].evidence.rounds)),
-        [(Verdict::Regression, 6), (Verdict::Pass, 6)]
-    );
-    assert_eq!(run.rounds, 6);
+    let second = Question { at_failure: AtFailure::GoOn, ..question(&plan, &looks, [1, 2]) };
+    let answers = decide(&mut run, &[&question(&plan, &looks, [0, 2]), &second], &Minimum::default()).unwrap();
+    let rounds = |side| BTreeSet::from_iter(run.observations(side).records.iter().map(|record| record.round)).len();
+    (answers.into_iter().flatten().flatten().map(|case| case.verdict()).collect(), [0, 1, 2].map(rounds))
+}
+
+#[test]
+fn a_side_sits_out_once_its_question_is_answered_unless_it_must_explain_the_others() {
+    let (verdicts, [base, blessed, candidate]) = three_sides([1.0, 1.5, 1.04]);
+    assert!(verdicts == [Verdict::Pass; 2] && blessed == 2 && base == candidate && base > 4);
+    let (verdicts, [base, blessed, candidate]) = three_sides([1.065, 1.0, 1.065]);
+    assert!(verdicts == [Verdict::Pass, Verdict::Regression] && [base, blessed] == [candidate; 2] && base > 4);
+}
+
+#[test]
+fn a_failure_against_the_base_does_not_wait_for_the_other_question() {
+    assert_eq!(three_sides([0.5, 1.0, 1.05]), (vec![Verdict::Regression, Verdict::Inconclusive], [2; 3]));
 }
 
 /// About 1% of noise on each request.

@@ -33,7 +33,10 @@ pub struct Lineup<'a> {
     /// Settled in the first round, and `None` for one side alone.
     pub turns: Option<Turns>,
     pub notes: Vec<Note>,
+    /// In the order of their sides.
     members: Vec<Member<'a>>,
+    /// Those that sit the next round out.
+    excused: Vec<Member<'a>>,
     conditions: Conditions<'a>,
     /// The config's, or those that the first round showed to be enough.
     cores: Option<Cores>,
@@ -132,6 +135,7 @@ impl<'a> Lineup<'a> {
             turns,
             notes: Vec::new(),
             members,
+            excused: Vec::new(),
             conditions,
             cores: None,
             rounds: 0,
@@ -139,6 +143,19 @@ impl<'a> Lineup<'a> {
             costs: BTreeMap::new(),
             shortening: Shortening::PromptsAndAnswers,
         }
+    }
+
+    pub fn has_side(&self, side: usize) -> bool {
+        self.members.iter().any(|member| member.side == side)
+    }
+
+    pub fn excuse(&mut self, is_excused: impl Fn(usize) -> bool) {
+        self.excused.extend(self.members.extract_if(.., |member| is_excused(member.side)));
+    }
+
+    pub fn recall_all(&mut self) {
+        self.members.append(&mut self.excused);
+        self.members.sort_by_key(|member| member.side);
     }
 
     pub fn name(&self) -> String {
@@ -196,7 +213,7 @@ impl<'a> Lineup<'a> {
         records: &mut [Vec<Record>],
     ) -> Attempt<Option<Disturbance>> {
         let mut round = self.plan_round(number, demand, earlier)?;
-        if round.jobs.is_empty() {
+        if round.jobs.is_empty() || self.members.is_empty() {
             return Ok(None);
         }
         let is_free_to_choose = self.conditions.settings.turns.is_none();

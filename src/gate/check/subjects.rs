@@ -1,0 +1,112 @@
+//! Which subjects each standard can judge, and what becomes of the rest.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use latency_gate_core::judge::{self, Case, Finding};
+use latency_gate_core::plan::Plan;
+
+use super::Options;
+use super::field::Field;
+use super::reference::{Origin, Reference};
+use super::terms::{Second, Standard, Terms};
+use crate::baseline::acceptance;
+use crate::config::Select;
+use crate::error::{Error, Result};
+use crate::gate::Gate;
+use crate::run::Side;
+
+/// On this shard or another.
+#[derive(Default)]
+pub struct Subjects<'a> {
+    /// Those that are held to budgets alone are among these.
+    pub of_first: BTreeSet<&'a str>,
+    pub of_second: BTreeSet<&'a str>,
+    /// With neither a baseline nor a budget.
+    pub new: BTreeSet<&'a str>,
+}
+
+impl<'a> Subjects<'a> {
+    pub fn of(gate: &'a Gate, options: &Options, terms: &Terms, field: &Field) -> Result<Self> {
+        let covers = |standard: Option<&Standard>, side: Option<&Side>, subject| match (standard, side) {
+            (_, Some(side)) => side_covers(gate, side, subject),
+            (Some(standard), None) => standard.reference.has_numbers_for(gate, subject),
+            (None, None) => false,
+        };
+        let mut subjects = Self::default();
+        for (subject, _) in gate.plan.checks() {
+            let by_first = covers(terms.first.as_ref(), field.first(), subject);
+            let by_second = covers(terms.second.as_ref().map(Second::standard), field.second(), subject);
+            let is_compared = by_first || by_second && matches!(terms.second, Some(Second::Creep(_)));
+            match judge::require_budget(&gate.plan, subject) {
+                _ if is_compared => subjects.of_first.extend(by_first.then_some(subject)),
+                Ok(()) => subjects.of_first.extend([subject]),
+                Err(_) if may_be_new(gate, options, terms, subject)? => subjects.new.extend([subject]),
+                Err(refusal) => return Err(refusal.into()),
+            }
+            subjects.of_second.extend((by_second && !subjects.new.contains(subject)).then_some(subject));
+        }
+        Ok(subjects)
+    }
+
+    /// Entries for the new subjects' checks, which can be measured and not judged.
+    pub fn unjudged(&self, plan: &Plan) -> Vec<Case> {
+        let checks = plan.checks().filter(|(subject, _)| self.new.contains(subject));
+        checks.map(|(subject, check)| Case::of_new_subject(subject, check)).collect()
+    }
+}
+
+/// What another shard's side can run is not known here, and the merge finds out.
+fn side_covers(gate: &Gate, side: &Side, subject: &str) -> bool {
+    let has = |scenario: &str| side.recipe.scenarios.contains_key(scenario) || !gate.runs(scenario);
+    match gate.plan.scenario(subject) {
+        Some(_) => has(subject),
+        None => side.recipe.routes.get(subject).is_some_and(|graph| graph.calls().into_keys().all(has)),
+    }
+}
+
+/// Otherwise it wants a `bless`.
+fn may_be_new(gate: &Gate, options: &Options, terms: &Terms, subject: &str) -> Result<bool> {
+    let Some(pull_request) = &options.pull_request else {
+        return Ok(terms.first.as_ref().is_some_and(|first| first.reference.origin == Origin::Named));
+    };
+    Ok(terms.replay || pull_request.own_baseline(gate)?.is_some_and(|own| own.has_numbers_for(gate, subject)))
+}
+
+/// Refuses at once what no replay could mend.
+pub fn require_something_to_judge_by(gate: &Gate, options: &Options) -> Result<()> {
+    gate.plan.require_checks()?;
+    let blessed = Reference::in_force(gate, options.pull_request.as_ref())?;
+    let has_numbers = |subject| blessed.as_ref().is_some_and(|blessed| blessed.has_numbers_for(gate, subject));
+    let mut subjects = gate.plan.checks().map(|(subject, _)| subject);
+    if options.require_drift && !(options.replays(&gate.plan) && options.base.is_none() && subjects.all(has_numbers)) {
+        let cause = format!("`--drift fail` needs a replay, and stored numbers of every check on `{}`", gate.testbed);
+        return Err(Error::measure(cause).next(
+            "see with `doctor` whether the GPU is still found; if this testbed or workload is new, run `bless`",
+        ));
+    }
+    let has_a_commit = options.base.is_some() || !acceptance::listed(&gate.plan).is_empty();
+    if blessed.is_some() || options.pull_request.is_some() || has_a_commit {
+        return Ok(());
+    }
+    Ok(gate.plan.checks().try_for_each(|(subject, _)| judge::require_budget(&gate.plan, subject))?)
+}
+
+/// For each subject whose tolerances may not pass, why.
+pub fn doubts(gate: &Gate, terms: &Terms, field: &Field) -> BTreeMap<String, Finding> {
+    let trespass = field.replayed().flat_map(|side| &side.trespasses).next();
+    let of_all = match trespass {
+        Some(file) => Some(Finding::UsesWorkingTree { file: gate.shown_from_config(file) }),
+        None if terms.lacks_base => Some(Finding::BaseNotMeasured),
+        None if terms.first.as_ref().is_some_and(|first| first.reference.is_the_candidate) => {
+            Some(Finding::ComparedWithItself)
+        }
+        None => None,
+    };
+    let stored = terms.first.as_ref().filter(|_| !terms.replay).map(|first| &first.reference);
+    let doubt = |subject: &str| {
+        let is_lost = stored
+            .is_some_and(|stored| stored.recipe.checks.contains_key(subject) && !stored.has_numbers_for(gate, subject));
+        of_all.clone().or(is_lost.then_some(Finding::BaselineNoLongerApplies))
+    };
+    gate.plan.checks().filter_map(|(subject, _)| Some((subject.to_owned(), doubt(subject)?))).collect()
+}
