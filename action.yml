@@ -37,7 +37,7 @@ inputs:
   reports:
     description: For `merge` and `comment`, a JSON report or a folder of them
   comment:
-    description: When to start a comment on the pull request, `regression`, `always` or `never`
+    description: When to start a comment on the pull request, `regression` (also on whatever a green build should not hide), `always` or `never`
     default: regression
   key:
     description: Tells this gate's comment from those of the repository's other gates

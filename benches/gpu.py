@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -47,27 +48,47 @@ def config(case: Case, programs: Path, variables: dict[str, str]) -> str:
     return json.dumps({"version": 1, "targets": {"engine": target}, "scenarios": {"chat": scenario}})
 
 
+def git(project: Path, words: str) -> None:
+    subprocess.run(["git", *words.split()], cwd=project, check=True, capture_output=True)
+
+
+def commit(project: Path) -> None:
+    git(project, "add .")
+    git(project, "-c user.name=benchmark -c user.email=benchmark@example.com commit -m change")
+
+
+def environment(programs: Path, host: Path, seed: int) -> dict[str, str]:
+    """Makes a new host in that folder."""
+    (host / "processes").mkdir(parents=True)
+    (host / "cards").write_text("GPU-aa11 9 700 NVIDIA H200\n")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("GITHUB_", "CUDA_"))}
+    env |= {"SCRIPTED_GPU": str(host), "LD_LIBRARY_PATH": str(programs), "SEED": str(seed)}
+    env |= {"RECORDINGS": str(ROOT / "tests/fixtures/h200")}
+    return env | {"LATENCY_GATE_LOCK_DIR": str(host), "LATENCY_GATE_CACHE": f"{host}/cache"}
+
+
+def measure(gate: Path, project: Path, env: dict[str, str], words: str) -> tuple[dict[str, Any], float]:
+    """The command's report, and its seconds."""
+    start = time.monotonic()
+    command = [str(gate), *words.split(), "--message-format=json"]
+    report = json.loads(subprocess.run(command, cwd=project, env=env, capture_output=True).stdout)
+    if "error" in report:
+        raise RuntimeError(report["error"])
+    return report, time.monotonic() - start
+
+
 def run(gate: Path, programs: Path, case: Case, seed: int) -> tuple[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
-        project, host = Path(scratch, "project"), Path(scratch, "host")
+        project = Path(scratch, "project")
         project.mkdir()
-        (host / "processes").mkdir(parents=True)
-        (host / "cards").write_text("GPU-aa11 9 700 NVIDIA H200\n")
+        git(project, "init")
         (project / "thresholds.yaml").write_text(config(case, programs, {}))
-        for words in ["init", "add .", "-c user.name=benchmark -c user.email=benchmark@example.com commit -m base"]:
-            subprocess.run(["git", *words.split()], cwd=project, check=True, capture_output=True)
+        commit(project)
         (project / "thresholds.yaml").write_text(config(case, programs, {"SIDE": "b"} | case.candidate))
-
-        env = {name: value for name, value in os.environ.items() if not name.startswith(("GITHUB_", "CUDA_"))}
-        env |= {"SCRIPTED_GPU": str(host), "LD_LIBRARY_PATH": str(programs), "SEED": str(seed)}
-        env |= {"RECORDINGS": str(ROOT / "tests/fixtures/h200")}
-        env |= {"LATENCY_GATE_LOCK_DIR": scratch, "LATENCY_GATE_CACHE": f"{scratch}/cache"}
-        start = time.monotonic()
-        command = [str(gate), "check", "--base=HEAD", "--message-format=json"]
-        report = json.loads(subprocess.run(command, cwd=project, env=env, capture_output=True).stdout)
-        if report["verdict"] == "error":
-            raise RuntimeError(report["error"])
-        return report["verdict"], time.monotonic() - start
+        report, seconds = measure(
+            gate, project, environment(programs, Path(scratch, "host"), seed), "check --base=HEAD"
+        )
+        return report["verdict"], seconds
 
 
 def main() -> None:
