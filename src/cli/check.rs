@@ -48,7 +48,8 @@ impl Args {
 
     fn check(&self, global: &Global) -> Result<Report> {
         let own = global.plan()?;
-        let base = match (&self.pull_request_base, Event::from_environment()?) {
+        let event = Event::from_environment()?;
+        let base = match (&self.pull_request_base, &event) {
             (None, Some(event)) => event.base(own.folder())?,
             (named, _) => named.clone(),
         };
@@ -60,6 +61,7 @@ impl Args {
         let options = Options {
             base: self.base.clone(),
             pull_request,
+            before_push: event.and_then(|event| event.before_push(own.folder())),
             stored: self.stored,
             strict: self.judging.strict,
             require_drift: self.drift.is_some() && gate.plan.fail_on_drift,

@@ -48,8 +48,7 @@ impl Event {
 
     /// The commit whose rules judge the config in `folder`, for the events that propose a change.
     pub fn base(&self, folder: &Path) -> Result<Option<String>> {
-        let workspace = std::env::var_os("GITHUB_WORKSPACE").and_then(|path| PathBuf::from(path).canonicalize().ok());
-        if workspace.is_some_and(|workspace| !folder.starts_with(workspace)) {
+        if !is_in_workspace(folder) {
             return Ok(None);
         }
         let named = match self.name.as_str() {
@@ -70,6 +69,13 @@ impl Event {
         base.map(|commit| Some(commit.to_owned())).ok_or_else(unnamed)
     }
 
+    /// Where the branch stood, for a push to one that was there before.
+    pub fn before_push(&self, folder: &Path) -> Option<String> {
+        let before =
+            self.text("/before").filter(|commit| is_commit_id(commit) && commit.contains(|digit| digit != '0'))?;
+        (self.name == "push" && is_in_workspace(folder)).then(|| before.to_owned())
+    }
+
     /// `None` for an event without a pull request.
     pub fn thread(&self) -> Option<Thread> {
         if self.name == "workflow_run" {
@@ -85,4 +91,10 @@ impl Event {
         let number = pull_request.get("number").or(self.payload.get("number"))?.as_u64()?;
         Some(Thread::Number { number, head: self.text("/pull_request/head/sha").map(str::to_owned) })
     }
+}
+
+/// The event says nothing of a repository elsewhere on the runner.
+fn is_in_workspace(folder: &Path) -> bool {
+    let workspace = std::env::var_os("GITHUB_WORKSPACE").and_then(|path| PathBuf::from(path).canonicalize().ok());
+    workspace.is_none_or(|workspace| folder.starts_with(workspace))
 }

@@ -15,7 +15,7 @@ pub fn branch(config: &str, on_main: &str) -> Project {
     project
 }
 
-fn in_workflow(project: &Project, name: &str, event: &Value) -> Run {
+pub fn in_workflow(project: &Project, name: &str, event: &Value) -> Run {
     project.write("../event.json", &event.to_string());
     let mut command = project.gate_command("check --message-format json");
     Run::of(command.env("GITHUB_EVENT_NAME", name).env("GITHUB_EVENT_PATH", project.outside("event.json")))

@@ -1,7 +1,7 @@
 //! A pull request against its base and the blessed commit, in one run.
 
 use crate::project::{CONFIG, Project, on_one_core, percent};
-use crate::pull_request::{CHECK, branch};
+use crate::pull_request::{CHECK, branch, in_workflow};
 
 const NEW: &str =
     "  new: { target: engine, prompts: { tokens: [4] }, output_tokens: 2, checks: { ttft.p50: { tolerance: 5% } } }\n";
@@ -58,6 +58,9 @@ fn without_a_baseline_or_even_a_config_the_base_is_enough() {
     project.json(CHECK).verdict("pass");
     project.set("GAP=12");
     project.json(CHECK).verdict("regression");
+
+    let push = serde_json::json!({ "before": project.git("rev-parse HEAD") });
+    in_workflow(&project, "push", &push).verdict("regression");
 
     project.git("rm --quiet --cached thresholds.yaml");
     project.git("commit --quiet --message=before");
@@ -116,4 +119,25 @@ fn a_shallow_checkout_of_the_branch_itself_finds_where_it_began() {
     origin.commit();
     let run = origin.clone("shallow", "--depth=1 --branch=feature").json(CHECK).verdict("regression");
     assert_eq!(run.change("chat", "tpot.p50"), 40.0);
+}
+
+#[test]
+fn a_broken_base_and_no_baseline_leave_the_budgets_or_else_nothing() {
+    let project = Project::with(CONFIG);
+    project.set("FAULT=crash");
+    project.commit();
+    project.set("");
+    project.gate(CHECK).exits(3);
+    project.edit("thresholds.yaml", "tolerance: 5%", "tolerance: 5%, budget: 9ms");
+    assert!(project.json(CHECK).verdict("regression").has_note("base_not_measured"));
+}
+
+#[test]
+fn a_new_scenario_meets_the_settings_that_its_target_had() {
+    let project = Project::blessed(CONFIG);
+    project.write(
+        "thresholds.yaml",
+        &CONFIG.replace("chat", "renamed").replace("worker.sh]", "worker.sh], env: { GAP: 12 }"),
+    );
+    assert_eq!(project.json("check").verdict("regression").change("renamed", "tpot.p50"), 20.0);
 }

@@ -35,6 +35,8 @@ pub struct Options {
     /// Replayed in place of the blessed recipe.
     pub base: Option<String>,
     pub pull_request: Option<PullRequest>,
+    /// What a push is held against where there is nothing else.
+    pub before_push: Option<String>,
     pub stored: bool,
     pub strict: bool,
     /// Drift is what this run is for, so having none to judge is an error.
@@ -100,7 +102,9 @@ fn measure(gate: &Gate, options: &Options, terms: &Terms, field: &Field, run_id:
     }
     notes.extend(code_in_use.remark());
     notes.extend(remarks::on_toolchains(&details));
-    if options.pull_request.is_none() && reference.is_some_and(|reference| reference.origin != Origin::Named) {
+    if options.pull_request.is_none()
+        && reference.is_some_and(|reference| matches!(reference.origin, Origin::Blessed | Origin::Accepted))
+    {
         notes.extend(speed_up::worth_blessing(&cases));
     }
     notes.extend(gate.shard.map(Note::Shard));

@@ -22,7 +22,7 @@ pub enum Origin {
     Blessed,
     /// The commit that brought an accepted slowdown.
     Accepted,
-    /// A pull request's.
+    /// A pull request's, or what a push built on.
     Base,
     /// By `--base`.
     Named,

@@ -67,7 +67,10 @@ fn side_covers(gate: &Gate, side: &Side, subject: &str) -> bool {
 /// Otherwise it wants a `bless`.
 fn may_be_new(gate: &Gate, options: &Options, terms: &Terms, subject: &str) -> Result<bool> {
     let Some(pull_request) = &options.pull_request else {
-        return Ok(terms.first.as_ref().is_some_and(|first| first.reference.origin == Origin::Named));
+        return Ok(terms
+            .first
+            .as_ref()
+            .is_some_and(|first| matches!(first.reference.origin, Origin::Named | Origin::Base)));
     };
     Ok(terms.replay || pull_request.own_baseline(gate)?.is_some_and(|own| own.has_numbers_for(gate, subject)))
 }
@@ -84,11 +87,17 @@ pub fn require_something_to_judge_by(gate: &Gate, options: &Options) -> Result<(
             "see with `doctor` whether the GPU is still found; if this testbed or workload is new, run `bless`",
         ));
     }
-    let has_a_commit = options.base.is_some() || !acceptance::listed(&gate.plan).is_empty();
+    let has_a_commit =
+        options.base.is_some() || options.before_push.is_some() || !acceptance::listed(&gate.plan).is_empty();
     if blessed.is_some() || options.pull_request.is_some() || has_a_commit {
         return Ok(());
     }
-    Ok(gate.plan.checks().try_for_each(|(subject, _)| judge::require_budget(&gate.plan, subject))?)
+    require_budgets(&gate.plan)
+}
+
+/// With nothing to compare with, every subject needs one.
+pub fn require_budgets(plan: &Plan) -> Result<()> {
+    Ok(plan.checks().try_for_each(|(subject, _)| judge::require_budget(plan, subject))?)
 }
 
 /// For each subject whose tolerances may not pass, why.

@@ -9,7 +9,7 @@ use super::Options;
 use super::accepted::{self, Accepted};
 use super::pull_request::PullRequest;
 use super::reference::{Origin, Reference};
-use super::removed;
+use super::{removed, subjects};
 use crate::error::{Error, Result};
 use crate::gate::Gate;
 use crate::run::Side;
@@ -80,32 +80,59 @@ impl Terms {
 
         let reason = pull_request.and_then(|pull_request| pull_request.reason.as_deref());
         terms.removed = removed::checks(gate, blessed.as_ref(), pull_request, reason)?;
-        let contained = blessed.as_ref().map(Reference::accepted).unwrap_or_default();
-        let Some(pull_request) = pull_request else {
-            let accepted = Accepted::here(gate, contained, &candidate.by_products())?;
-            terms.first = terms.latest(gate, blessed, &accepted)?;
-            if let (Some(first), Some(_)) = (&mut terms.first, &accepted.fresh) {
-                let sources = first.reference.recipe.sources_hash.as_ref();
-                first.allow(&accepted, accepted::span_since(gate, sources, &candidate.by_products())?);
-            }
-            return Ok(terms);
-        };
-
-        let mut accepted = Accepted::at(gate, &pull_request.base, contained)?;
-        accepted.fresh.clone_from(&pull_request.proposal.allowance);
-        terms.first = terms.latest(gate, blessed, &accepted)?;
-        if accepted.fresh.is_some() {
-            terms.plan = policy::with_budgets_of(&pull_request.own_plan, &gate.plan);
-        }
-        if let (Some(reason), Some(own)) = (reason, pull_request.own_baseline(gate)?) {
-            let plan = Box::new(policy::with_budgets_of(&pull_request.own_plan, &gate.plan));
-            let standard = Standard { reference: own, allowance: accepted.only_fresh(Span::TheChangeAlone) };
-            terms.second = Some(Second::Reason { standard, reason: reason.into(), plan });
-        }
-        if terms.replay {
-            terms.put_base_first(gate, pull_request, &accepted, candidate)?;
+        match pull_request {
+            Some(pull_request) => terms.set_for_pull_request(gate, pull_request, blessed, candidate)?,
+            None => terms.set_for_branch(gate, options, blessed, candidate)?,
         }
         Ok(terms)
+    }
+
+    fn set_for_branch(
+        &mut self,
+        gate: &Gate,
+        options: &Options,
+        blessed: Option<Reference>,
+        candidate: &Side,
+    ) -> Result<()> {
+        let contained = blessed.as_ref().map(Reference::accepted).unwrap_or_default();
+        let accepted = Accepted::here(gate, contained, &candidate.by_products())?;
+        self.first = self.latest(gate, blessed, &accepted)?;
+        let has_nothing = self.first.is_none() && subjects::require_budgets(&gate.plan).is_err();
+        if let (Some(commit), true) = (&options.before_push, has_nothing && self.replay) {
+            self.first = Some(Standard { reference: Reference::at(gate, commit, Origin::Base)?, allowance: None });
+        }
+        if let (Some(first), Some(_)) = (&mut self.first, &accepted.fresh) {
+            let sources = first.reference.recipe.sources_hash.as_ref();
+            first.allow(&accepted, accepted::span_since(gate, sources, &candidate.by_products())?);
+        }
+        Ok(())
+    }
+
+    fn set_for_pull_request(
+        &mut self,
+        gate: &Gate,
+        pull_request: &PullRequest,
+        blessed: Option<Reference>,
+        candidate: &Side,
+    ) -> Result<()> {
+        let contained = blessed.as_ref().map(Reference::accepted).unwrap_or_default();
+        let mut accepted = Accepted::at(gate, &pull_request.base, contained)?;
+        accepted.fresh.clone_from(&pull_request.proposal.allowance);
+        self.first = self.latest(gate, blessed, &accepted)?;
+
+        let with_own_budgets = policy::with_budgets_of(&pull_request.own_plan, &gate.plan);
+        if accepted.fresh.is_some() {
+            self.plan = with_own_budgets.clone();
+        }
+        if let (Some(reason), Some(own)) = (&pull_request.reason, pull_request.own_baseline(gate)?) {
+            let standard = Standard { reference: own, allowance: accepted.only_fresh(Span::TheChangeAlone) };
+            self.second = Some(Second::Reason { standard, reason: reason.clone(), plan: Box::new(with_own_budgets) });
+        }
+        let is_compared = self.first.is_some() || gate.plan.checks().any(|(_, check)| check.tolerance.is_some());
+        if self.replay && is_compared {
+            self.put_base_first(gate, pull_request, &accepted, candidate)?;
+        }
+        Ok(())
     }
 
     /// The commit that brought the latest accepted slowdown, or else the baseline.
@@ -134,7 +161,7 @@ impl Terms {
     ) -> Result<()> {
         let base = match pull_request.built_on().and_then(|commit| Reference::at(gate, commit, Origin::Base)) {
             Ok(base) => base,
-            Err(error) if self.first.is_none() => return Err(error),
+            Err(error) if self.first.is_none() && subjects::require_budgets(&self.plan).is_err() => return Err(error),
             Err(error) => {
                 self.note_missing_base(&error);
                 return Ok(());
@@ -159,13 +186,16 @@ impl Terms {
         self.lacks_base = true;
     }
 
-    /// Goes on with the blessed commit alone, if the first standard is the base and there is one.
+    /// Goes on with the blessed commit or the budgets alone, if the first standard is the base and there are any.
     pub fn give_up_base(&mut self, error: &Error) -> bool {
         if let Some(Second::Creep(blessed)) = self.second.take_if(|second| matches!(second, Second::Creep(_))) {
             self.spare = Some(blessed);
         }
-        let Some(blessed) = self.spare.take() else { return false };
-        self.first = Some(blessed);
+        let is_base = self.first.as_ref().is_some_and(|first| first.reference.origin == Origin::Base);
+        if !is_base || self.spare.is_none() && subjects::require_budgets(&self.plan).is_err() {
+            return false;
+        }
+        self.first = self.spare.take();
         self.note_missing_base(error);
         true
     }

@@ -19,13 +19,13 @@ use crate::target::{self, Pinned, Prepared, Site};
 /// `commit` is asked only if a target needs the repository's files.
 pub fn replayed(
     gate: &Gate,
-    recipe: &Recipe,
+    whole: &Recipe,
     candidate: &Side,
     commit: impl FnOnce() -> Result<String>,
 ) -> Result<Side> {
-    let mut recipe = still_in_use(gate, recipe);
+    let mut recipe = still_in_use(gate, whole);
     require_two_services(&recipe, &candidate.recipe)?;
-    let adopted = adopt(gate, &mut recipe, &candidate.recipe);
+    let adopted = adopt(gate, &mut recipe, whole, &candidate.recipe);
     recipe.ask_like(&candidate.recipe);
 
     let mut side = Side { adopted, ..Side::new(recipe.clone(), gate.plan.folder().to_owned()) };
@@ -57,12 +57,12 @@ pub fn replayed(
 }
 
 /// Adds the candidate's new scenarios and routes. Gives the scenarios.
-fn adopt(gate: &Gate, recipe: &mut Recipe, candidate: &Recipe) -> BTreeSet<String> {
+fn adopt(gate: &Gate, recipe: &mut Recipe, whole: &Recipe, candidate: &Recipe) -> BTreeSet<String> {
     let configured = Recipe::of(&gate.plan);
     let mut adopted = BTreeSet::new();
     for (scenario, requests) in &candidate.scenarios {
         // The commit's own target of that name, where it has one.
-        let Some(pinned) = recipe.targets.get(&requests.target).or(configured.targets.get(&requests.target)).cloned()
+        let Some(pinned) = whole.targets.get(&requests.target).or(configured.targets.get(&requests.target)).cloned()
         else {
             continue;
         };

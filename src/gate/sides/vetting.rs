@@ -1,7 +1,7 @@
 //! Whether a replayed side runs, and on its own files.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use latency_gate_core::note::Note;
 
@@ -84,12 +84,22 @@ fn rehearse(gate: &Gate, side: &Side, is_wanted: impl Fn(&str) -> bool) -> Resul
 
 /// A side that uses the candidate's version of one of its own files would be the candidate.
 fn require_own_code(side: &Side, checkout: &Checkout) -> Result<()> {
-    let differs = |file: &&PathBuf| {
+    let differs = |file: &PathBuf| {
         let own = checkout.mirrored(file);
         own.is_file() && files::hash_path(&own).ok() != files::hash_path(file).ok()
     };
-    let Some(file) = side.trespasses.iter().find(differs) else { return Ok(()) };
+    let Some(file) = side.trespasses.iter().map(|file| source_of(file)).find(differs) else { return Ok(()) };
     let (commit, file) = (checkout.short_commit(), file.display());
     Err(Error::measure(format!("the baseline at {commit} uses the working tree's {file} in place of its own"))
         .next("have the target find its files by paths that are relative to the config"))
+}
+
+/// Python opens only `__pycache__/engine.cpython-311.pyc` where that is up to date with `engine.py`.
+fn source_of(file: &Path) -> PathBuf {
+    match (file.parent(), file.file_prefix()) {
+        (Some(cache), Some(module)) if cache.ends_with("__pycache__") => {
+            cache.with_file_name(module).with_extension("py")
+        }
+        _ => file.to_owned(),
+    }
 }

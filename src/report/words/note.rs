@@ -189,7 +189,7 @@ pub fn note(note: &Note) -> String {
             "The base's baseline could not be compared with, so this run is against the new one and shows no cost: {cause}."
         ),
         BaseNotMeasured { cause } => {
-            format!("The pull request's base could not be measured, so it was held against the baseline alone: {cause}.")
+            format!("The pull request's base could not be measured: {cause}.")
         }
     }
 }
