@@ -1,6 +1,7 @@
 //! A target's processes, with all that they started, as `/proc` shows them. Elsewhere a tree is empty.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -66,6 +67,21 @@ impl Tree {
         let statuses: Vec<String> = self.0.iter().map(|id| read(format!("/proc/{id}/status"))).collect();
         let sizes = statuses.iter().flat_map(|status| status.lines()).filter_map(kilobytes);
         sizes.map(|kilobytes| kilobytes * 1024).reduce(u64::saturating_add)
+    }
+
+    /// The files on disk that they have mapped, or open only for reading.
+    pub fn files(&self) -> BTreeSet<PathBuf> {
+        const WRITABLE: u32 = 0o200;
+        let mut files = BTreeSet::new();
+        for id in &self.0 {
+            let maps = read(format!("/proc/{id}/maps"));
+            files.extend(maps.lines().filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..]))));
+            let open = PathBuf::from(format!("/proc/{id}/fd")).read_dir().into_iter().flatten().flatten();
+            let for_reading = open.filter(|link| link.metadata().is_ok_and(|found| found.mode() & WRITABLE == 0));
+            files.extend(for_reading.filter_map(|link| link.path().read_link().ok()));
+        }
+        files.retain(|file| !["/proc", "/sys", "/dev"].iter().any(|kernels| file.starts_with(kernels)));
+        files
     }
 
     fn threads(&self) -> impl Iterator<Item = (u32, u32)> {

@@ -1,10 +1,10 @@
 //! A mount namespace in which the working tree's path shows a checkout, so that no path can lead a side astray.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,6 +12,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use nix::unistd::{getegid, geteuid};
 
 use super::git::git;
+
+#[cfg(target_os = "linux")]
+const NONE: Option<&CStr> = None;
 
 /// Its clones are one and the same.
 #[derive(Clone)]
@@ -33,7 +36,6 @@ struct Mounts {
 impl Isolation {
     /// In force if this machine allows it.
     pub(super) fn new(working_tree: &Path, checkout: &Path, back_door: &Path) -> Self {
-        let text = |path: &Path| CString::new(path.as_os_str().as_bytes()).unwrap_or_default();
         let is_wanted = std::env::var_os("LATENCY_GATE_NO_NAMESPACE").is_none_or(|value| value.is_empty());
         let isolation = Self(Arc::new(Mounts {
             is_in_force: AtomicBool::new(is_wanted),
@@ -61,6 +63,21 @@ impl Isolation {
         self.0.is_in_force.store(false, Relaxed);
     }
 
+    /// For a command that is isolated already. Where this fails, a write can still be seen afterwards.
+    pub fn protect(&self, command: &mut Command, paths: &[PathBuf]) {
+        if !self.is_in_force() {
+            return;
+        }
+        let paths: Vec<CString> = paths.iter().map(|path| text(path)).collect();
+        // SAFETY: the closure allocates nothing and makes only system calls.
+        unsafe {
+            command.pre_exec(move || {
+                paths.iter().for_each(|path| drop(make_read_only(path)));
+                Ok(())
+            });
+        }
+    }
+
     pub fn apply(&self, command: &mut Command) {
         if !self.is_in_force() {
             return;
@@ -76,15 +93,12 @@ impl Isolation {
 impl Mounts {
     #[cfg(target_os = "linux")]
     fn enter(&self) -> io::Result<()> {
-        use std::ffi::CStr;
-
         use nix::fcntl::{OFlag, open};
         use nix::mount::{MsFlags, mount};
         use nix::sched::{CloneFlags, unshare};
         use nix::sys::stat::Mode;
         use nix::unistd::{mkdir, write};
 
-        const NONE: Option<&CStr> = None;
         if unshare(CloneFlags::CLONE_NEWNS).is_err() {
             // Without privileges it takes a user namespace, in which the user stays who they are.
             unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)?;
@@ -107,4 +121,25 @@ impl Mounts {
     fn enter(&self) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
+}
+
+#[cfg(target_os = "linux")]
+fn make_read_only(path: &CStr) -> io::Result<()> {
+    use nix::mount::{MsFlags, mount};
+    use nix::sys::statvfs::{FsFlags, statvfs};
+
+    mount(Some(path), path, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE)?;
+    // In a user namespace these may not be dropped. Both kinds of flags number them alike.
+    let kept = statvfs(path)?.flags() & (FsFlags::ST_NOSUID | FsFlags::ST_NODEV | FsFlags::ST_NOEXEC);
+    let flags = MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY | MsFlags::from_bits_truncate(kept.bits());
+    Ok(mount(NONE, path, NONE, flags, NONE)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn make_read_only(_: &CStr) -> io::Result<()> {
+    Ok(())
+}
+
+fn text(path: &Path) -> CString {
+    CString::new(path.as_os_str().as_bytes()).unwrap_or_default()
 }

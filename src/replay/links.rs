@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use super::{Checkout, Lookout};
 use crate::error::{Error, Result};
@@ -97,6 +98,15 @@ impl Checkout {
         let real = path.canonicalize().ok()?;
         let is_lent = self.links.borrow().lent.iter().any(|lent| real.starts_with(lent));
         (real.starts_with(&self.working_tree) && !is_lent).then_some(real)
+    }
+
+    /// Keeps a build from writing to what is lent under `paths`, and gives lookouts for where that fails.
+    pub fn protect(&self, build: &mut Command, paths: &[PathBuf]) -> Vec<Lookout> {
+        let declared: Vec<PathBuf> = paths.iter().filter_map(|path| path.canonicalize().ok()).collect();
+        let mut lent = self.links.borrow().lent.clone();
+        lent.retain(|path| declared.iter().any(|declared| path.starts_with(declared)));
+        self.isolation.protect(build, &Vec::from_iter(lent.iter().map(|path| self.by_the_back_door(path))));
+        lent.iter().filter_map(|path| Lookout::on(path, Vec::new())).collect()
     }
 
     /// On the working tree, apart from what is lent.

@@ -36,7 +36,7 @@ mod inotify {
         /// On all under `root` but git's own files and `except`. `None` where the system allows no more watches.
         pub fn on(root: &Path, except: Vec<PathBuf>) -> Option<Self> {
             let is_watched = |entry: &walkdir::DirEntry| {
-                entry.file_type().is_dir()
+                (entry.file_type().is_dir() || entry.depth() == 0)
                     && entry.file_name() != ".git"
                     && !except.iter().any(|path| path == entry.path())
             };
@@ -57,9 +57,9 @@ mod inotify {
         pub fn sightings(self) -> Sightings {
             let mut seen = Sightings::default();
             for event in std::iter::from_fn(|| self.inotify.read_events().ok()).flatten() {
-                let (Some(folder), Some(name)) = (self.folders.get(&event.wd), event.name) else { continue };
-                let path = folder.join(&name);
-                if name == ".git" || self.except.contains(&path) {
+                let Some(mut path) = self.folders.get(&event.wd).cloned() else { continue };
+                path.extend(event.name);
+                if path.ends_with(".git") || self.except.contains(&path) {
                     continue;
                 }
                 if event.mask.intersects(WRITES) {

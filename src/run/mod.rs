@@ -19,6 +19,7 @@ mod warm_up;
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use job::Job;
@@ -317,6 +318,10 @@ impl<'a> Run<'a> {
             devices.extend(lineup.jobs.iter().map(|job| (job.scenario.clone(), facts.device.clone())));
         }
         devices
+    }
+
+    pub fn candidates_files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.lineups.iter().flat_map(|lineup| &lineup.candidates_files)
     }
 
     pub fn targets(&self) -> BTreeMap<String, TargetFacts> {

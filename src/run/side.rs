@@ -1,8 +1,10 @@
 //! One version of the code in a run.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use latency_gate_core::note::Note;
 
@@ -29,6 +31,8 @@ pub struct Side {
     pub adopted: BTreeSet<String>,
     /// The working tree's files that it uses, although they are not lent to it.
     pub trespasses: BTreeSet<PathBuf>,
+    /// When a replayed side's own `build` commands ran.
+    pub built_during: Option<Range<SystemTime>>,
 }
 
 impl Side {
@@ -65,6 +69,12 @@ impl Side {
         let called = routes.flat_map(|(_, graph)| graph.calls().into_keys());
         let scenarios = self.recipe.scenarios.keys().map(String::as_str);
         scenarios.filter(|name| subjects.contains(name)).chain(called).collect()
+    }
+
+    /// Whether a file dates from this side's build, as after an install into a folder that all sides share.
+    pub fn has_written(&self, file: &Path) -> bool {
+        let (Some(build), Ok(found)) = (&self.built_during, file.metadata()) else { return false };
+        found.is_file() && [found.modified(), found.created()].iter().flatten().any(|time| build.contains(time))
     }
 
     pub fn weights(&self) -> Vec<PathBuf> {

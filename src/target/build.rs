@@ -21,13 +21,16 @@ pub fn run_command(words: &[String], site: Site, launch: &Launch) -> Result<BTre
     let unisolated = site.checkout.filter(|checkout| !checkout.isolation.is_in_force());
     let lookout = unisolated.and_then(Checkout::look_out_for_trespass);
     let mut command = launch.command(program_path(program, site.folder));
+    let on_lent = site.checkout.map(|checkout| checkout.protect(&mut command, site.lent)).unwrap_or_default();
     let group = Group::spawn(command.args(args).stdout(std::io::stderr())).map_err(|error| {
         Error::measure(format!("{shown} could not be started: {error}")).next("correct the target's `build`")
     })?;
     let status = finish(group, &shown, site)?;
 
     let seen = lookout.map(Lookout::sightings).unwrap_or_default();
-    if let Some(file) = seen.written.first() {
+    let is_cache = |file: &PathBuf| file.iter().any(|part| part == "__pycache__");
+    let lent_and_written = on_lent.into_iter().flat_map(|lookout| lookout.sightings().written);
+    if let Some(file) = seen.written.into_iter().chain(lent_and_written.filter(|file| !is_cache(file))).next() {
         return Err(Error::measure(format!(
             "{} was written in the working tree while {shown} ran; have the build use paths that are relative \
              to the config, and make that file anew",

@@ -116,6 +116,8 @@ pub struct Site<'a> {
     /// The working tree's finished build of a like target.
     pub working_build: Option<&'a cargo::Build>,
     pub build_timeout: Duration,
+    /// The working tree's paths that a checkout's build may read and not write.
+    pub lent: &'a [PathBuf],
 }
 
 #[derive(Clone)]

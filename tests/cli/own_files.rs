@@ -125,3 +125,26 @@ fn a_target_that_opens_nothing_of_the_repository_is_told() {
     project.commit();
     assert!(project.gate(CHECK).verdict("pass").has_note("no_repository_code"));
 }
+
+#[test]
+fn a_build_does_not_reach_the_candidate_through_what_is_lent_or_its_weights() {
+    for keys in ["lend: [ignored]", "lend: [ignored/settings.sh]", "weights: [ignored]"] {
+        let build = "build: [sh, -c, 'mkdir -p ignored && cat own.sh >ignored/settings.sh']";
+        let project = with_target(&format!("command: [sh, worker.sh], {keys}, {build}"));
+        project.set(". ./ignored/settings.sh");
+        project.write("own.sh", "GAP=10");
+        project.commit();
+        project.write("own.sh", "GAP=20");
+        let run = project.gate(CHECK).exits(3);
+        assert!(!run.stderr.contains("Read-only") || project.read("ignored/settings.sh") == "GAP=20");
+        unisolated(&project, CHECK).exits(3).says("the working tree");
+    }
+}
+
+#[test]
+fn a_build_that_installs_over_the_candidates_gets_no_pass() {
+    let install = "build: [sh, -c, 'sleep 0.1; mkdir -p ROOT-installed; cp worker.sh settings.sh ROOT-installed']";
+    let project = with_target(&format!("command: [sh, ROOT-installed/worker.sh], {install}"));
+    project.set("GAP=20");
+    project.gate(CHECK).verdict("inconclusive").says("-installed/worker.sh`, which the baseline's build wrote");
+}

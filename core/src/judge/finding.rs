@@ -100,6 +100,10 @@ pub enum Finding {
     UsesWorkingTree {
         file: String,
     },
+    /// The candidate uses this file, which a replayed side's build wrote.
+    UsesBaselinesBuild {
+        file: String,
+    },
     /// The replayed baseline is slower than its stored numbers by `drift`, and the machine does not account for it.
     UnexplainedDrift {
         drift: f64,
@@ -319,6 +323,7 @@ impl Finding {
             | Self::ComparedWithItself
             | Self::BaselineNoLongerApplies
             | Self::UsesWorkingTree { .. }
+            | Self::UsesBaselinesBuild { .. }
             | Self::UnexplainedDrift { .. }
             | Self::BaseNotMeasured
             | Self::DoubtOfAShard(_)

@@ -1,6 +1,7 @@
 //! Which subjects each standard can judge, and what becomes of the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use latency_gate_core::judge::{self, Case, Finding};
 use latency_gate_core::plan::Plan;
@@ -13,7 +14,7 @@ use crate::baseline::acceptance;
 use crate::config::Select;
 use crate::error::{Error, Result};
 use crate::gate::Gate;
-use crate::run::Side;
+use crate::run::{Run, Side};
 
 /// On this shard or another.
 #[derive(Default)]
@@ -101,16 +102,8 @@ pub fn require_budgets(plan: &Plan) -> Result<()> {
 }
 
 /// For each subject whose tolerances may not pass, why.
-pub fn doubts(gate: &Gate, terms: &Terms, field: &Field) -> BTreeMap<String, Finding> {
-    let trespass = field.replayed().flat_map(|side| &side.trespasses).next();
-    let of_all = match trespass {
-        Some(file) => Some(Finding::UsesWorkingTree { file: gate.shown_from_config(file) }),
-        None if terms.lacks_base => Some(Finding::BaseNotMeasured),
-        None if terms.first.as_ref().is_some_and(|first| first.reference.is_the_candidate) => {
-            Some(Finding::ComparedWithItself)
-        }
-        None => None,
-    };
+pub fn doubts(gate: &Gate, terms: &Terms, field: &Field, run: &Run) -> BTreeMap<String, Finding> {
+    let of_all = doubt_of_all(gate, terms, field, run);
     let stored = terms.first.as_ref().filter(|_| !terms.replay).map(|first| &first.reference);
     let doubt = |subject: &str| {
         let is_lost = stored
@@ -118,4 +111,20 @@ pub fn doubts(gate: &Gate, terms: &Terms, field: &Field) -> BTreeMap<String, Fin
         of_all.clone().or(is_lost.then_some(Finding::BaselineNoLongerApplies))
     };
     gate.plan.checks().filter_map(|(subject, _)| Some((subject.to_owned(), doubt(subject)?))).collect()
+}
+
+fn doubt_of_all(gate: &Gate, terms: &Terms, field: &Field, run: &Run) -> Option<Finding> {
+    if let Some(file) = field.replayed().flat_map(|side| &side.trespasses).next() {
+        return Some(Finding::UsesWorkingTree { file: gate.shown_from_config(file) });
+    }
+    // Their hash shows whether they are still the candidate's.
+    let weights: Vec<PathBuf> = field.candidate.weights().iter().filter_map(|path| path.canonicalize().ok()).collect();
+    let mut code = run.candidates_files().filter(|file| !weights.iter().any(|weights| file.starts_with(weights)));
+    if let Some(file) = code.find(|file| field.replayed().any(|side| side.has_written(file))) {
+        return Some(Finding::UsesBaselinesBuild { file: file.display().to_string() });
+    }
+    if terms.lacks_base {
+        return Some(Finding::BaseNotMeasured);
+    }
+    terms.first.as_ref()?.reference.is_the_candidate.then_some(Finding::ComparedWithItself)
 }

@@ -77,7 +77,7 @@ pub fn recipe_at(gate: &Gate, commit: &str) -> Result<Recipe> {
 fn working_site(gate: &Gate) -> Site<'_> {
     let repository = gate.repository.as_ref().map(|repository| repository.root.as_path());
     let build_timeout = gate.plan.measure.build_timeout;
-    Site { folder: gate.plan.folder(), repository, checkout: None, working_build: None, build_timeout }
+    Site { folder: gate.plan.folder(), repository, checkout: None, working_build: None, build_timeout, lent: &[] }
 }
 
 /// The part of a recipe that today's scenarios and routes are compared with.

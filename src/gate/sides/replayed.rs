@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use latency_gate_core::plan::{Prompts, TargetKind};
 
@@ -34,6 +35,7 @@ pub fn replayed(
         side.folder = checkout.mirrored(gate.plan.folder());
         side.checkout = Some(checkout);
     }
+    let started = SystemTime::now();
     for (name, pinned) in &recipe.targets {
         let prepared = match side.checkout.as_deref().filter(|_| needs_checkout(gate, &recipe, pinned)) {
             Some(checkout) => build(gate, &recipe, name, checkout, candidate),
@@ -46,6 +48,9 @@ pub fn replayed(
             Err(error) if served.is_subset(&side.adopted) => served.iter().for_each(|name| side.give_up(name, &error)),
             Err(error) => return Err(error),
         }
+    }
+    if recipe.targets.values().any(|pinned| !pinned.target.build.is_empty()) {
+        side.built_during = Some(started..SystemTime::now());
     }
     if let Some(checkout) = side.checkout.clone() {
         Cache::from_environment()?.trim();
@@ -84,17 +89,32 @@ fn adopt(gate: &Gate, recipe: &mut Recipe, whole: &Recipe, candidate: &Recipe) -
 fn build(gate: &Gate, recipe: &Recipe, name: &str, checkout: &Checkout, candidate: &Side) -> Result<Prepared> {
     let folder = checkout.mirrored(gate.plan.folder());
     let working_build = candidate.builds.get(name).or(candidate.builds.values().next());
-    let site = Site { folder: &folder, checkout: Some(checkout), working_build, ..working_site(gate) };
+    let targets = [&recipe.targets[name].target].into_iter().chain(gate.plan.targets.get(name));
+    let lent: Vec<PathBuf> =
+        targets.flat_map(|target| &target.lend).map(|path| gate.plan.folder().join(path)).collect();
+    let site = Site { folder: &folder, checkout: Some(checkout), working_build, lent: &lent, ..working_site(gate) };
 
     let build = checkout.begin_build()?;
     lend_inputs(gate, recipe, name, checkout)?;
     let prepared =
         target::prepare(&recipe.targets[name], site).map_err(|error| cannot_replay(error, name, checkout))?;
+    require_weights_kept(gate, &prepared.pinned, candidate.recipe.targets.get(name))?;
     // Otherwise it is built again, or the next run would not see what it was made from.
     if prepared.trespasses.is_empty() {
         build.keep();
     }
     Ok(prepared)
+}
+
+/// A build that converts the weights may have done so through their link.
+fn require_weights_kept(gate: &Gate, built: &Pinned, candidates: Option<&Pinned>) -> Result<()> {
+    let Some(candidates) = candidates.filter(|_| !built.target.build.is_empty()) else { return Ok(()) };
+    let may_have_changed = candidates.weights_hash.is_some() && candidates.weights_hash != built.weights_hash;
+    if !may_have_changed || candidates.has_its_weights_in(gate.plan.folder()) {
+        return Ok(());
+    }
+    Err(Error::measure("the baseline's `build` has replaced the working tree's weights")
+        .next("take what the build makes out of the target's `weights`, so that each side makes its own"))
 }
 
 fn needs_checkout(gate: &Gate, recipe: &Recipe, pinned: &Pinned) -> bool {

@@ -151,6 +151,9 @@ pub fn finding(finding: &Finding) -> String {
             "the baseline uses the working tree's `{file}`; have the target's `build` make it, \
              or name it in its `lend` or `weights` if it is the same for every commit"
         ),
+        UsesBaselinesBuild { file } => format!(
+            "the candidate uses `{file}`, which the baseline's build wrote; have each side build into its own folder"
+        ),
         UnexplainedDrift { drift } => format!(
             "the replayed baseline is {} on its stored numbers, and the machine does not account for that; \
              if it lacks a file that git ignores, make that with the target's `build` or name it in its `lend`, \

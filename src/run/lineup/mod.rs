@@ -7,6 +7,7 @@ mod terms;
 mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use latency_gate_core::batching;
@@ -33,6 +34,8 @@ pub struct Lineup<'a> {
     /// Settled in the first round, and `None` for one side alone.
     pub turns: Option<Turns>,
     pub notes: Vec<Note>,
+    /// What the candidate had open once it was first warm.
+    pub candidates_files: BTreeSet<PathBuf>,
     /// In the order of their sides.
     members: Vec<Member<'a>>,
     /// Those that sit the next round out.
@@ -134,6 +137,7 @@ impl<'a> Lineup<'a> {
             jobs,
             turns,
             notes: Vec::new(),
+            candidates_files: BTreeSet::new(),
             members,
             excused: Vec::new(),
             conditions,

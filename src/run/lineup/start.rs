@@ -68,6 +68,9 @@ impl Lineup<'_> {
             pause(process);
             // An engine may first touch its GPU, or start its helpers, for a request.
             process.tree = Tree::of(&process.running.leaders());
+            if self.rounds == 0 && self.members[process.member].is_candidate {
+                self.candidates_files = process.tree.files();
+            }
             self.members[process.member].cards = self.require_reserved(process)?;
         }
         Ok(processes)
