@@ -182,6 +182,14 @@ pub enum Note {
         reason: String,
         up_to: f64,
     },
+    #[strum(serialize = "new_acceptance")]
+    AcceptedTooEarly {
+        file: String,
+    },
+    #[strum(serialize = "new_baseline")]
+    AcceptanceRemoved {
+        file: String,
+    },
     #[strum(serialize = "new_baseline")]
     OldReason {
         file: String,

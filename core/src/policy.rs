@@ -81,6 +81,24 @@ pub fn with_budgets_of(own: &Plan, judged: &Plan) -> Plan {
     plan
 }
 
+/// `judged` with the budgets of `own`, as far as they are at most `up_to` easier.
+pub fn with_budgets_eased(own: &Plan, judged: &Plan, up_to: f64) -> Plan {
+    let mut plan = judged.clone();
+    for (subject, checks) in plan.subjects_mut() {
+        for check in checks {
+            let (Some(before), wanted) = (check.budget, own.check(subject, check).and_then(|own| own.budget)) else {
+                continue;
+            };
+            check.budget = Some(match check.name.metric.unit() {
+                Unit::Milliseconds | Unit::Bytes => wanted.unwrap_or(f64::INFINITY).min(before * (1.0 + up_to)),
+                Unit::PerSecond => wanted.unwrap_or(0.0).max(before / (1.0 + up_to)),
+                Unit::Share => before,
+            });
+        }
+    }
+    plan
+}
+
 /// One way in which a pull request's config asks less than its base's.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Loosening {

@@ -112,11 +112,7 @@ impl Gate {
         self.repository.as_ref()?.local_commit("HEAD")
     }
 
-    /// Whether the working tree's sources are that commit's.
-    fn has_the_sources_of(&self, commit: &str, by_products: &[PathBuf]) -> Result<bool> {
-        self.has_the_sources(&self.require_repository()?.sources_hash(commit, &self.own_files())?, by_products)
-    }
-
+    /// Whether the working tree's sources have that hash.
     fn has_the_sources(&self, hash: &str, by_products: &[PathBuf]) -> Result<bool> {
         let (repository, own_files) = (self.require_repository()?, self.own_files());
         Ok(repository.sources_hash("HEAD", &own_files)? == hash

@@ -37,6 +37,7 @@ fn the_bound_holds_on_any_testbed_and_more_still_fails() {
     project.set("GAP=11.6");
     project.git("commit --quiet --all --amend --no-edit");
     project.commit();
+    project.write("report.txt", "");
     project.json("check").verdict("regression");
     project.set("GAP=11");
     let shown = project.gate(CHECK).stdout;
@@ -91,14 +92,47 @@ fn a_later_bless_takes_its_place_and_a_revert_does_not_bring_it_back_to_life() {
     project.commit();
     project.gate(CHECK).exits(1).says("given for an earlier change");
     project.json("check").verdict("regression");
+    project.json("check --base main").verdict("regression");
 }
 
 #[test]
-fn it_lets_a_pull_request_raise_a_budget() {
+fn a_pull_request_that_goes_on_after_it_is_warned_and_a_broken_commit_leaves_the_baseline() {
+    let project = branch(CONFIG, "");
+    project.set("FAULT=crash");
+    project.gate("accept --reason early --up-to 14%").exits(0);
+    project.commit();
+    project.set("GAP=11");
+    project.commit();
+    project.gate(CHECK).exits(0).says("add the file last");
+    merge(&project, "--ff-only");
+    project.json("check").verdict("pass");
+    project.json(CHECK).verdict("pass");
+}
+
+#[test]
+fn a_baseline_that_is_merged_later_holds_with_the_bound_on_top() {
+    let project = accepted(CONFIG);
+    project.commit();
+    project.git("switch --quiet --create other main");
+    project.edit("worker.sh", "TTFT:=100", "TTFT:=200");
+    project.commit();
+    project.gate("bless --reason longer-prefill").exits(0);
+    merge(&project, "--squash");
+    project.git("merge --quiet --no-edit other");
+    project.json("check").verdict("pass");
+}
+
+#[test]
+fn it_lets_a_pull_request_raise_a_budget_by_as_much() {
     let project = accepted(&CONFIG.replace("tolerance: 5%", "tolerance: 5%, budget: 10.5ms"));
     project.gate(CHECK).exits(1).says("over its budget");
     project.edit("thresholds.yaml", "10.5ms", "12ms");
     project.gate(CHECK).exits(0).says("budget raised");
+
+    let project = accepted(&CONFIG.replace("tolerance: 5%", "budget: 12ms"));
+    project.edit("thresholds.yaml", "12ms", "50ms");
+    project.set("GAP=40");
+    project.gate(CHECK).exits(1).says("over its budget of 13.7 ms");
 }
 
 #[test]

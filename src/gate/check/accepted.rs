@@ -1,6 +1,6 @@
 //! The slowdowns that `accept` has let in: those that are merged, and those that the candidate brings.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use latency_gate_core::judge::{Allowance, Span};
 
@@ -39,7 +39,7 @@ impl Accepted {
     }
 
     /// Those of the working tree. One is fresh until other sources are built on it, or it would be held to itself.
-    pub fn here(gate: &Gate, blessed: &[String], by_products: &[PathBuf]) -> Result<Self> {
+    pub fn here(gate: &Gate, blessed: &[String]) -> Result<Self> {
         let (mut accepted, mut fresh) = (Self::default(), Vec::new());
         for path in acceptance::listed(&gate.plan).iter().filter(|path| !blessed.contains(&acceptance::name(path))) {
             let allowance = AcceptanceFile::read(path)?.allowance();
@@ -51,7 +51,7 @@ impl Accepted {
             }
         }
         while let Some((arrival, _)) = accepted.merged.last() {
-            if !gate.has_the_sources_of(&arrival.commit, by_products)? || config_differs(gate, &arrival.commit)? {
+            if !is_the_candidate(gate, &arrival.commit)? || config_differs(gate, &arrival.commit)? {
                 break;
             }
             fresh.extend(accepted.merged.pop().map(|(_, allowance)| allowance));
@@ -90,27 +90,37 @@ pub fn widest(allowances: impl IntoIterator<Item = Allowance>) -> Option<Allowan
     allowances.into_iter().max_by(|a, b| a.up_to.total_cmp(&b.up_to))
 }
 
-/// For a comparison with any commit: all that the working tree has, and that commit has not.
+/// For a comparison with any commit: all that the working tree has, and that commit never had.
 pub fn since(gate: &Gate, commit: &str) -> Result<Option<Allowance>> {
     let repository = gate.require_repository()?;
-    let newer = acceptance::listed(&gate.plan).into_iter().filter(|path| !repository.holds(commit, path));
-    let allowances = newer.map(|path| Ok(AcceptanceFile::read(&path)?.allowance())).collect::<Result<Vec<_>>>()?;
+    let mut allowances = Vec::new();
+    for path in acceptance::listed(&gate.plan) {
+        if !repository.holds(commit, &path) && !repository.has_ever_held(commit, &path)? {
+            allowances.push(AcceptanceFile::read(&path)?.allowance());
+        }
+    }
     Ok(Allowance::of_all(allowances))
 }
 
 /// Outside a pull request: whether the candidate is just one change away from the sources with that hash.
-pub fn span_since(gate: &Gate, sources: Option<&String>, by_products: &[PathBuf]) -> Result<Span> {
+pub fn span_since(gate: &Gate, sources: Option<&String>) -> Result<Span> {
     let (Some(repository), Some(sources)) = (&gate.repository, sources) else { return Ok(Span::TheChangeAlone) };
     let first_parent = |commit: &String| repository.local_commit(&format!("{commit}^"));
     for commit in std::iter::successors(gate.head(), first_parent).take(MOST_COMMITS_WITHOUT_SOURCES) {
         if repository.sources_hash(&commit, &gate.own_files())? == *sources {
             return Ok(Span::TheChangeAlone);
         }
-        if !gate.has_the_sources_of(&commit, by_products)? {
+        if !is_the_candidate(gate, &commit)? {
             break;
         }
     }
     Ok(Span::OtherChangesToo)
+}
+
+/// An untracked file, such as a saved report, is no further change.
+fn is_the_candidate(gate: &Gate, commit: &str) -> Result<bool> {
+    let repository = gate.require_repository()?;
+    gate.has_the_sources(&repository.sources_hash(commit, &gate.own_files())?, std::slice::from_ref(&repository.root))
 }
 
 /// A change of model or settings is a change too, though no source shows it.

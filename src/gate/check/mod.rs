@@ -22,7 +22,7 @@ pub use pull_request::PullRequest;
 use reference::{Origin, Reference};
 use remarks::CodeInUse;
 use subjects::Subjects;
-use terms::{Second, Terms};
+use terms::{Anchor, Second, Terms};
 
 use super::{Gate, Measured, gpus, measuring, sides};
 use crate::error::{Exit, Result};
@@ -47,17 +47,23 @@ pub fn check(gate: &Gate, options: &Options) -> Result<Measured> {
     gpus::require_as_blessed(gate)?;
     subjects::require_something_to_judge_by(gate, options)?;
     let candidate = sides::working_tree(gate)?;
-    let mut terms = Terms::of(gate, options, &candidate)?;
+    let mut terms = Terms::of(gate, options, &candidate, Anchor::LatestAcceptance)?;
     let run_id = run_id(gate, &terms);
     loop {
-        let (error, is_of_first) = match check_under(&mut terms, gate, options, &candidate, &run_id) {
+        let Mishap { error, origin } = match check_under(&mut terms, gate, options, &candidate, &run_id) {
             Ok(measured) => return Ok(measured),
-            Err(Mishap::OfFirst(error)) => (error, true),
-            Err(Mishap::Other(error)) => (error, false),
+            Err(mishap) => mishap,
         };
         // Otherwise no pull request could mend its base, or replace a baseline that has stopped working.
-        let can_go_on = error.exit == Exit::CouldNotMeasure
-            && (is_of_first && terms.give_up_base(&error) || terms.fall_back_on_own_baseline(&error));
+        let can_go_on = match origin {
+            _ if error.exit != Exit::CouldNotMeasure => false,
+            Some(Origin::Accepted) => {
+                terms = Terms::of(gate, options, &candidate, Anchor::Baseline)?;
+                terms.first.is_some()
+            }
+            Some(Origin::Base) if terms.give_up_base(&error) => true,
+            _ => terms.fall_back_on_own_baseline(&error),
+        };
         if !can_go_on {
             return Err(error);
         }
@@ -76,7 +82,7 @@ fn check_under(
     loop {
         match measure(gate, options, terms, &field, run_id) {
             Ok(measured) => return Ok(measured),
-            Err(error) => field.mend(gate, error)?,
+            Err(error) => field.mend(gate, terms, error)?,
         }
     }
 }
@@ -90,7 +96,7 @@ fn measure(gate: &Gate, options: &Options, terms: &Terms, field: &Field, run_id:
     if options.pull_request.as_ref().is_none_or(|pull_request| pull_request.reason.is_none()) {
         gpus::require_used(gate, &run)?;
     }
-    let doubts = subjects::doubts(gate, terms, field);
+    let doubts = subjects::doubts(gate, terms, field, &run);
     judge::doubt_tolerances(&mut cases, &doubts);
 
     let trial = contest.first.trial(&run);

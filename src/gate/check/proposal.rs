@@ -44,13 +44,21 @@ impl Proposal {
         for edit in &edits {
             let file = repository.inside(&edit.path).display().to_string();
             let Some(text) = &edit.after else {
-                proposal.notes.push(Note::BaselineRemoved { file });
+                let is_acceptance = acceptance::is_one(plan, &edit.path);
+                proposal.notes.push(if is_acceptance {
+                    Note::AcceptanceRemoved { file }
+                } else {
+                    Note::BaselineRemoved { file }
+                });
                 continue;
             };
             if acceptance::is_one(plan, &edit.path) {
                 let was_renamed = edits.iter().any(|other| other.before == edit.after);
                 let is_old = was_renamed || repository.has_ever_held(base, &edit.path)?;
-                proposal.add_acceptance(file, AcceptanceFile::parse(text, &edit.path)?.allowance(), is_old);
+                proposal.add_acceptance(file.clone(), AcceptanceFile::parse(text, &edit.path)?.allowance(), is_old);
+                if !is_old && goes_on_after(repository, plan, base, &edit.path) {
+                    proposal.notes.push(Note::AcceptedTooEarly { file });
+                }
                 continue;
             }
             match BaselineFile::parse(text, &edit.path) {
@@ -103,4 +111,15 @@ fn is_old(repository: &Repository, base: &str, edit: &Edit, blessed: &BaselineFi
     let earlier =
         commits.iter().filter_map(|commit| repository.text_at(commit, &edit.path, files::LARGEST_FILE).ok()?);
     earlier.filter_map(|text| parse(&text)).any(|old| old.reason == blessed.reason && old.recipe == blessed.recipe)
+}
+
+/// Whether the pull request's sources change after the commit that added the file.
+fn goes_on_after(repository: &Repository, plan: &Plan, base: &str, path: &Path) -> bool {
+    let head = match &repository.parents("HEAD")[..] {
+        [first, second] if first == base => second.clone(),
+        _ => "HEAD".into(),
+    };
+    let Some(added) = repository.commits_that_changed(&head, path, 1).pop() else { return false };
+    let sources = |commit: &str| repository.sources_hash(commit, &[baseline::folder(plan), plan.file.clone()]).ok();
+    sources(&added) != sources(&head)
 }

@@ -8,7 +8,7 @@ use latency_gate_core::observations::Runs;
 use latency_gate_core::record::Record;
 
 use super::pull_request::PullRequest;
-use crate::baseline::{self, Found, Recipe};
+use crate::baseline::{self, BaselineFile, Found, Recipe};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::gate::decide::Stored;
@@ -133,6 +133,14 @@ impl Reference {
     /// The names of the accepted slowdowns that it contains.
     pub fn accepted(&self) -> &[String] {
         self.found.as_ref().map_or(&[], |found| &found.file.accepted)
+    }
+
+    /// Whether that commit had yet to get this baseline.
+    pub fn came_in_after(&self, gate: &Gate, commit: &str) -> bool {
+        let (Some(repository), Some(found)) = (&gate.repository, &self.found) else { return false };
+        let then = repository.text_at(commit, &found.path, files::LARGEST_FILE).ok().flatten();
+        let then = then.and_then(|text| BaselineFile::parse(&text, &found.path).ok());
+        then.is_none_or(|then| then.recipe != found.file.recipe)
     }
 
     pub fn has_numbers(&self) -> bool {

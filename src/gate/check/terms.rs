@@ -28,6 +28,14 @@ pub enum Second {
     Reason { standard: Standard, reason: String, plan: Box<Plan> },
 }
 
+/// What stands for "as it should be" once a slowdown has been accepted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Anchor {
+    LatestAcceptance,
+    /// With the accepted bounds on top.
+    Baseline,
+}
+
 pub struct Terms {
     pub plan: Plan,
     pub replay: bool,
@@ -41,6 +49,7 @@ pub struct Terms {
     pub lacks_base: bool,
     /// What takes the base's place if that happens.
     spare: Option<Standard>,
+    anchor: Anchor,
 }
 
 impl Second {
@@ -56,7 +65,7 @@ impl Second {
 }
 
 impl Terms {
-    pub fn of(gate: &Gate, options: &Options, candidate: &Side) -> Result<Self> {
+    pub fn of(gate: &Gate, options: &Options, candidate: &Side, anchor: Anchor) -> Result<Self> {
         let pull_request = options.pull_request.as_ref();
         let blessed = Reference::in_force(gate, pull_request)?;
         let mut terms = Self {
@@ -69,6 +78,7 @@ impl Terms {
             notes: pull_request.map(PullRequest::notes).unwrap_or_default(),
             lacks_base: false,
             spare: None,
+            anchor,
         };
         if let Some(name) = &options.base {
             let reference = Reference::at(gate, name, Origin::Named)?;
@@ -82,20 +92,14 @@ impl Terms {
         terms.removed = removed::checks(gate, blessed.as_ref(), pull_request, reason)?;
         match pull_request {
             Some(pull_request) => terms.set_for_pull_request(gate, pull_request, blessed, candidate)?,
-            None => terms.set_for_branch(gate, options, blessed, candidate)?,
+            None => terms.set_for_branch(gate, options, blessed)?,
         }
         Ok(terms)
     }
 
-    fn set_for_branch(
-        &mut self,
-        gate: &Gate,
-        options: &Options,
-        blessed: Option<Reference>,
-        candidate: &Side,
-    ) -> Result<()> {
+    fn set_for_branch(&mut self, gate: &Gate, options: &Options, blessed: Option<Reference>) -> Result<()> {
         let contained = blessed.as_ref().map(Reference::accepted).unwrap_or_default();
-        let accepted = Accepted::here(gate, contained, &candidate.by_products())?;
+        let accepted = Accepted::here(gate, contained)?;
         self.first = self.latest(gate, blessed, &accepted)?;
         let has_nothing = self.first.is_none() && subjects::require_budgets(&gate.plan).is_err();
         if let (Some(commit), true) = (&options.before_push, has_nothing && self.replay) {
@@ -103,7 +107,7 @@ impl Terms {
         }
         if let (Some(first), Some(_)) = (&mut self.first, &accepted.fresh) {
             let sources = first.reference.recipe.sources_hash.as_ref();
-            first.allow(&accepted, accepted::span_since(gate, sources, &candidate.by_products())?);
+            first.allow(&accepted, accepted::span_since(gate, sources)?);
         }
         Ok(())
     }
@@ -120,13 +124,13 @@ impl Terms {
         accepted.fresh.clone_from(&pull_request.proposal.allowance);
         self.first = self.latest(gate, blessed, &accepted)?;
 
-        let with_own_budgets = policy::with_budgets_of(&pull_request.own_plan, &gate.plan);
-        if accepted.fresh.is_some() {
-            self.plan = with_own_budgets.clone();
+        if let Some(Allowance { up_to, .. }) = accepted.fresh {
+            self.plan = policy::with_budgets_eased(&pull_request.own_plan, &gate.plan, up_to);
         }
         if let (Some(reason), Some(own)) = (&pull_request.reason, pull_request.own_baseline(gate)?) {
             let standard = Standard { reference: own, allowance: accepted.only_fresh(Span::TheChangeAlone) };
-            self.second = Some(Second::Reason { standard, reason: reason.clone(), plan: Box::new(with_own_budgets) });
+            let plan = Box::new(policy::with_budgets_of(&pull_request.own_plan, &gate.plan));
+            self.second = Some(Second::Reason { standard, reason: reason.clone(), plan });
         }
         let is_compared = self.first.is_some() || gate.plan.checks().any(|(_, check)| check.tolerance.is_some());
         if self.replay && is_compared {
@@ -137,10 +141,15 @@ impl Terms {
 
     /// The commit that brought the latest accepted slowdown, or else the baseline.
     fn latest(&mut self, gate: &Gate, blessed: Option<Reference>, accepted: &Accepted) -> Result<Option<Standard>> {
-        // Stored numbers, and so drift, are of the blessed commit alone.
-        let may_move_on = self.replay && !self.plan.fail_on_drift;
-        let reference = match (accepted.latest(), blessed) {
-            (Some((commit, reason)), _) if may_move_on => {
+        let latest = match self.anchor {
+            // Stored numbers, and so drift, are of the blessed commit alone.
+            Anchor::LatestAcceptance if self.replay && !self.plan.fail_on_drift => accepted.latest(),
+            _ => None,
+        };
+        let reference = match (latest, blessed) {
+            // It was blessed on a branch that was merged later, and may hold a slowdown of its own.
+            (Some((commit, _)), Some(blessed)) if blessed.came_in_after(gate, commit) => blessed,
+            (Some((commit, reason)), _) => {
                 self.notes.push(Note::HeldToAcceptance { commit: commit.into(), reason: reason.into() });
                 Reference::at(gate, commit, Origin::Accepted)?
             }
@@ -186,13 +195,12 @@ impl Terms {
         self.lacks_base = true;
     }
 
-    /// Goes on with the blessed commit or the budgets alone, if the first standard is the base and there are any.
+    /// Goes on with the blessed commit or the budgets alone, if there are any.
     pub fn give_up_base(&mut self, error: &Error) -> bool {
         if let Some(Second::Creep(blessed)) = self.second.take_if(|second| matches!(second, Second::Creep(_))) {
             self.spare = Some(blessed);
         }
-        let is_base = self.first.as_ref().is_some_and(|first| first.reference.origin == Origin::Base);
-        if !is_base || self.spare.is_none() && subjects::require_budgets(&self.plan).is_err() {
+        if self.spare.is_none() && subjects::require_budgets(&self.plan).is_err() {
             return false;
         }
         self.first = self.spare.take();

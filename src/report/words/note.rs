@@ -176,6 +176,13 @@ pub fn note(note: &Note) -> String {
         NewAcceptance { file, reason, up_to } => {
             format!("`{file}` accepts a slowdown of up to {}: `{reason}`.", text::percent(*up_to))
         }
+        AcceptedTooEarly { file } => format!(
+            "Sources change after the commit that adds `{file}`, and a rebase merge would hold the branch to that \
+             commit; squash, make a merge commit, or add the file last."
+        ),
+        AcceptanceRemoved { file } => {
+            format!("`{file}` is removed, so its slowdown counts again on any testbed that has not been blessed since.")
+        }
         OldReason { file } => format!(
             "`{file}` has a reason that was given for an earlier change, so it accepts nothing; \
              `cargo latency-gate accept` gives a new one."
