@@ -27,7 +27,7 @@ impl Allowance {
     /// Of slowdowns that came one after another.
     pub fn of_all(allowances: impl IntoIterator<Item = Self>) -> Option<Self> {
         allowances.into_iter().reduce(|earlier, later| Self {
-            reason: format!("{}; {}", earlier.reason, later.reason),
+            reason: [earlier.reason, later.reason].join("; "),
             up_to: compounded(earlier.up_to, later.up_to),
             span: Span::OtherChangesToo,
         })
