@@ -119,7 +119,7 @@ fn headline(report: &Report, worst: Option<&CheckResult>, changes_rules: bool) -
             ("Inconclusive", format!("{opening} {} of {all} did not pass.", with(Verdict::Inconclusive)))
         }
         Verdict::Pass if accepted > 0 => {
-            ("Accepted", format!("{accepted} of {all} changed on purpose, and nothing else got slower."))
+            ("Accepted", format!("{accepted} of {all} changed on purpose, and nothing is beyond its limits."))
         }
         Verdict::Pass if matches!(report, Report::Audit(_)) => {
             ("Pass", format!("the log is within its limits in {all}."))

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | RECORDINGS | | The folder of the recordings |
 //! | ENGINE | `candle` | Or `casts`, whose side `b` is 4.2% slower, or `graph` |
-//! | SIDE | `a` | Or `b`. The two sides' n-th processes play the same recorded moments |
+//! | SIDE | `a` | Or `b`. Processes that are alive together play the same recorded moments |
 //! | SEED | 0 | Which moments those are |
 //! | PLAY | | `instant` reports the times without spending them |
 //! | SLOWER | 1 | A factor on every time |
@@ -95,6 +95,11 @@ fn life(side: &str) -> u64 {
     starts.metadata().unwrap().len()
 }
 
+/// The same for all processes of a round, once they have started.
+fn round() -> u64 {
+    ["starts-a", "starts-b"].iter().filter_map(|name| Some(host(name).metadata().ok()?.len())).max().unwrap_or(0)
+}
+
 fn main() {
     let (engine, side) = (setting("ENGINE", "candle".to_owned()), setting("SIDE", "a".to_owned()));
     let (in_turns, straight) = match engine.as_str() {
@@ -121,13 +126,14 @@ fn main() {
     say(&format!(r#"{{"type":"ready","protocol":1,"load_ms":{load_ms},"device":"cuda:0","can_pace":true}}"#));
 
     let mut lines = std::io::stdin().lines().map_while(Result::ok);
-    let mut served = 0;
+    let (mut served, mut moments) = (0, None);
     while let Some(run) = lines.next() {
         let (count, is_paced) = (after(&run, "output_tokens").parse().unwrap(), after(&run, "paced") == "true");
+        let moments = *moments.get_or_insert_with(round);
         // A recording of unchanged code has a small change of its own, which swapping its sides takes out.
-        let is_swapped = !(engine == "casts" && is_paced) && random((life, served, "swap")).is_multiple_of(2);
+        let is_swapped = !(engine == "casts" && is_paced) && random((moments, served, "swap")).is_multiple_of(2);
         let requests = &recordings[usize::from(is_paced)][usize::from((side == "b") != is_swapped)];
-        let recorded = &requests[random((life, served)) as usize % requests.len()];
+        let recorded = &requests[random((moments, served)) as usize % requests.len()];
         // Only its token turns were recorded.
         let casts = if engine == "casts" && side == "b" && !is_paced { CASTS } else { 1.0 };
         let played = recorded[..1].iter().chain(recorded[1..].iter().cycle()).take(count);
