@@ -1,6 +1,6 @@
 //! How the two sides alternate, read from the workers' own log.
 
-use crate::project::{CONFIG, Project, on_one_core};
+use crate::project::{CONFIG, Project, Run, on_one_core};
 
 /// The baseline's worker calls itself `a`, and the candidate's `b`.
 fn named_sides(config: &str, both: &str, candidate: &str) -> Project {
@@ -11,6 +11,15 @@ fn named_sides(config: &str, both: &str, candidate: &str) -> Project {
     project.set(&format!("NAME=b {both} {candidate}"));
     project.take_log();
     project
+}
+
+/// Where the machine allows no namespace, the baseline has a life of its own before the run.
+fn log_of_the_run(project: &Project, run: &Run) -> Vec<String> {
+    let mut log = project.take_log();
+    if run.stderr.contains("Verifying") {
+        log.drain(..=log.iter().position(|line| line == "end a").unwrap());
+    }
+    log
 }
 
 fn sides_of(log: &[String], event: &str) -> String {
@@ -31,9 +40,10 @@ fn on_a_cpu_the_sides_alternate_by_token_and_in_load_order() {
 #[test]
 fn without_pacing_they_alternate_by_request_and_the_first_start_is_the_first_round() {
     let project = named_sides(CONFIG, "CAN_PACE=false", "");
-    assert_eq!(project.json("check").verdict("pass").report()["targets"]["engine"]["turns"], "request");
+    let run = project.json("check").verdict("pass");
+    assert_eq!(run.report()["targets"]["engine"]["turns"], "request");
     // Two warm-up passes each, then the two requests.
-    assert!(sides_of(&project.take_log(), "request").starts_with("aabbabba"));
+    assert!(sides_of(&log_of_the_run(&project, &run), "request").starts_with("aabbabba"));
 }
 
 #[test]
@@ -50,8 +60,8 @@ fn a_cost_that_token_turns_hide_moves_the_gate_to_request_turns_and_fails() {
 #[test]
 fn sides_that_do_not_fit_together_run_one_at_a_time_in_abba_order() {
     let project = named_sides(&CONFIG.replace("probe: false", "probe: false, memory: 1kB"), "", "");
-    project.json("check").verdict("pass").says("do not fit in memory together");
-    let mut lives = project.take_log();
+    let run = project.json("check").verdict("pass").says("do not fit in memory together");
+    let mut lives = log_of_the_run(&project, &run);
     lives.retain(|line| !line.starts_with("request"));
     // They were first tried together.
     lives.drain(..4);

@@ -97,7 +97,9 @@ fn life(side: &str) -> u64 {
 
 /// The same for all processes of a round, once they have started.
 fn round() -> u64 {
-    ["starts-a", "starts-b"].iter().filter_map(|name| Some(host(name).metadata().ok()?.len())).max().unwrap_or(0)
+    let starts = |side: &str| host(&format!("starts-{side}")).metadata().map_or(0, |found| found.len());
+    // Side `a` may be started alone beforehand, or stand for two sides.
+    if has_company() && starts("b") > 0 { starts("b") } else { starts("a").max(starts("b")) }
 }
 
 fn main() {
