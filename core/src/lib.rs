@@ -10,6 +10,7 @@ pub mod audit;
 pub mod batching;
 pub mod demand;
 pub mod describe;
+pub mod explain;
 pub mod judge;
 pub mod metric;
 pub mod note;

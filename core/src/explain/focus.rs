@@ -1,0 +1,89 @@
+//! Where to look for the cause of a slowdown: which scenario, prompt and stage.
+
+use super::Stage;
+use crate::judge::{Case, LengthResult, Trial};
+use crate::metric::{CheckName, Metric, Statistic};
+use crate::observations::pairs::Pair;
+use crate::observations::{Observations, Subject, Way};
+use crate::record::{self, Length, Record};
+use crate::stats::describe::{mean, median};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Focus {
+    pub scenario: String,
+    /// The number of a request in the first round.
+    pub shape: usize,
+    pub prompt_tokens: usize,
+    pub stage: Stage,
+    /// Of that stage in the timed run, as a fraction.
+    pub slowdown: f64,
+}
+
+impl Focus {
+    /// `None` where a case's metric has no stage, or its sides did not take turns.
+    pub fn of(case: &Case, trial: &Trial, shapes: impl Fn(&str) -> usize) -> Option<Self> {
+        let (pair, subject) = (trial.pair_in_turns()?, trial.subject(&case.subject));
+        let scenario = match &case.evidence.driver {
+            Some(driver) => driver.scenario.as_deref()?,
+            None if subject.is_route => return None,
+            None => subject.name,
+        };
+        let record = longest_request(pair.candidate, scenario, slowest_length(case), shapes(scenario))?;
+        let prompt_tokens = record.length().unwrap_or(0);
+        let subject = Subject::scenario(scenario).at(Some(Length { min: prompt_tokens, max: prompt_tokens }));
+
+        let is_median = case.check.parse().is_ok_and(|name: CheckName| name.statistic == Statistic::MEDIAN);
+        let of_stage = |&stage: &Stage| {
+            let slowdown = slowdown(pair, subject, stage.metric(), is_median)?;
+            let tokens = if stage == Stage::Prefill { 1 } else { record.tokens() - 1 };
+            Some((stage, slowdown, slowdown / (1.0 + slowdown) * record.value(stage.metric())? * tokens as f64))
+        };
+        let stages = Stage::of(case.metric?).iter().filter_map(of_stage);
+        let (stage, slowdown, _) = stages.max_by(|a, b| a.2.total_cmp(&b.2))?;
+        Some(Self { scenario: scenario.into(), shape: record.request, prompt_tokens, stage, slowdown })
+    }
+
+    /// Each stage of a side alone, at its longest prompt.
+    pub fn all(side: Observations, scenario: &str, shapes: usize) -> Vec<Self> {
+        let Some(record) = longest_request(side, scenario, None, shapes) else { return Vec::new() };
+        let (shape, prompt_tokens) = (record.request, record.length().unwrap_or(0));
+        let stages = Stage::BOTH.into_iter().filter(|stage| record.value(stage.metric()).is_some());
+        stages.map(|stage| Self { scenario: scenario.into(), shape, prompt_tokens, stage, slowdown: 0.0 }).collect()
+    }
+}
+
+/// A side's median time for a stage of requests like that one, straight through and without any queue.
+pub fn timed_ms(side: Observations, scenario: &str, shape: usize, stage: Stage) -> Option<f64> {
+    let like = side.all_of(scenario).find(|record| record.request == shape)?;
+    let alike = side.requests(scenario, Way::Straight).into_iter().filter(|record| record.length() == like.length());
+    let times: Vec<f64> = match stage {
+        Stage::Prefill => alike.filter_map(|record| record.reported(Metric::Ttft)).collect(),
+        Stage::Decoding => record::pool(alike, Metric::Tpot),
+    };
+    (!times.is_empty()).then(|| median(&times))
+}
+
+fn slowest_length(case: &Case) -> Option<Length> {
+    let change = |part: &&LengthResult| part.figures.change.and_then(|change| change.value).unwrap_or(0.0);
+    let slowest = case.evidence.lengths.iter().max_by(|a, b| change(a).total_cmp(&change(b)));
+    case.evidence.length.or(slowest.map(|part| part.length))
+}
+
+/// Of the first round's first pass, and of that length if one is.
+fn longest_request<'a>(
+    side: Observations<'a>,
+    scenario: &str,
+    length: Option<Length>,
+    shapes: usize,
+) -> Option<&'a Record> {
+    let first_pass =
+        side.all_of(scenario).filter(|record| record.round == 0 && record.request < shapes && record.succeeded());
+    first_pass.max_by_key(|record| (length.is_none_or(|length| length.holds(record)), record.length()))
+}
+
+/// A tail's slowdown lies in a few tokens, which only a mean shows.
+fn slowdown(pair: Pair, subject: Subject, metric: Metric, is_median: bool) -> Option<f64> {
+    let rounds = pair.rounds(subject, metric, Way::Matched);
+    let logs = rounds.values().map(|round| if is_median { round.shift() } else { round.log_ratio(Statistic::Mean) });
+    (!rounds.is_empty()).then(|| mean(&logs.collect::<Vec<_>>()).exp_m1())
+}

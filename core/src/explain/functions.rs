@@ -1,0 +1,333 @@
+//! The functions that grew between two sides' profiles.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::profile::{FrameId, Frames, Origin, Path, Profile, Slice};
+use super::{Cause, CauseKind, LEAST_OF_SLOWDOWN, Stage, largest_first};
+use crate::stats::describe::{deviation, mean, student};
+
+/// For each function, of which a profile has dozens.
+const RISK: f64 = 0.0005;
+/// Fewer windows say too little about their own noise, and a shared machine's speed moves by this share.
+const FEWEST_WINDOWS: usize = 5;
+const DRIFT: f64 = 0.3;
+/// Of a token's time. A smaller growth is not named.
+const LEAST_OF_TOKEN: f64 = 0.005;
+/// A callee or a caller is named if this share of the growth lies with it.
+const MOST_OF_IT: f64 = 0.6;
+const MOST_CALLERS: usize = 6;
+
+/// How alike the two processes' conditions were.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Likeness {
+    SameCore,
+    FreeCores,
+    OneAfterAnother,
+}
+
+impl Likeness {
+    /// The share by which one function's time may differ between unchanged processes.
+    fn luck(self) -> f64 {
+        match self {
+            Self::SameCore => 0.04,
+            Self::FreeCores => 0.12,
+            Self::OneAfterAnother => 0.5,
+        }
+    }
+}
+
+pub struct Comparison<'a> {
+    pub baseline: &'a Profile,
+    pub candidate: &'a Profile,
+    pub frames: &'a Frames,
+    pub stage: Stage,
+    pub likeness: Likeness,
+}
+
+/// Time is booked to the accountable function of its stack, with waiting apart.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Account {
+    function: FrameId,
+    /// Set for the part of an own function's time that is spent in one function of a library.
+    callee: Option<FrameId>,
+    is_waiting: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Grain {
+    Function,
+    Call,
+}
+
+/// One account's times for a token.
+#[derive(Clone, Copy)]
+struct Balance {
+    account: Account,
+    baseline_ms: f64,
+    candidate_ms: f64,
+    /// How far the two may differ by chance.
+    margin_ms: f64,
+}
+
+impl Balance {
+    fn growth_ms(self) -> f64 {
+        self.candidate_ms - self.baseline_ms
+    }
+
+    fn is_one_sided(self) -> bool {
+        self.baseline_ms == 0.0 || self.candidate_ms == 0.0
+    }
+}
+
+impl Comparison<'_> {
+    /// Largest growth first. `slowdown` is the fraction that the timed run found.
+    pub fn causes(&self, slowdown: f64) -> Vec<Cause> {
+        let (mut functions, calls) = (self.balances(Grain::Function), self.balances(Grain::Call));
+        let token_ms: f64 = functions.iter().map(|balance| balance.baseline_ms).sum();
+        let slowdown_ms = slowdown * token_ms;
+        let least_ms = f64::max(LEAST_OF_SLOWDOWN * slowdown_ms, LEAST_OF_TOKEN * token_ms);
+        let has_grown = |balance: &Balance| balance.growth_ms() > balance.margin_ms.max(least_ms);
+        let new: BTreeSet<Account> =
+            functions.iter().filter(|found| found.baseline_ms == 0.0).map(|found| found.account).collect();
+        self.cancel_moves(&mut functions);
+
+        let mut causes = Vec::new();
+        for function in functions {
+            // A large function's own time hides a small growth, and may hold others that were inlined into it.
+            let explains_it = |call: &&Balance| {
+                let is_its_call = Account { callee: None, ..call.account } == function.account;
+                let is_most = call.growth_ms() >= MOST_OF_IT * function.growth_ms() || !has_grown(&function);
+                let is_no_move = function.growth_ms() >= call.growth_ms() / 2.0;
+                is_its_call && has_grown(call) && is_most && is_no_move && !new.contains(&function.account)
+            };
+            let call = calls.iter().filter(explains_it).max_by(|a, b| a.growth_ms().total_cmp(&b.growth_ms()));
+            let named = call.copied().or(Some(function).filter(has_grown));
+            causes.extend(named.map(|balance| self.cause(balance, slowdown_ms)));
+        }
+        largest_first(&mut causes);
+        causes
+    }
+
+    /// With the place in the stack of the function that it is named for.
+    fn account(&self, Path { stack, is_waiting }: &Path, grain: Grain) -> Option<(Account, usize)> {
+        let place = self.frames.accountable(stack)?;
+        let account = Account { function: stack[place], callee: None, is_waiting: *is_waiting };
+        if grain == Grain::Function {
+            return Some((account, place));
+        }
+        let call = self.frames.library_call(stack).filter(|&call| call > place)?;
+        Some((Account { callee: Some(stack[call]), ..account }, call))
+    }
+
+    fn balances(&self, grain: Grain) -> Vec<Balance> {
+        let by_account = |slice: &Slice| {
+            let mut times = BTreeMap::<Account, f64>::new();
+            for (path, time) in &slice.times_ms {
+                let Some((account, _)) = self.account(path, grain) else { continue };
+                *times.entry(account).or_default() += time / slice.tokens as f64;
+            }
+            times
+        };
+        let slices = self.baseline.of_stage(self.stage).zip(self.candidate.of_stage(self.stage));
+        let pairs: Vec<_> = slices.map(|(before, after)| [by_account(before), by_account(after)]).collect();
+        let accounts: BTreeSet<Account> = pairs.iter().flatten().flat_map(|times| times.keys().copied()).collect();
+
+        let balance = |account: Account| {
+            let of_side = |side: usize| -> Vec<f64> {
+                pairs.iter().map(|pair| pair[side].get(&account).copied().unwrap_or(0.0)).collect()
+            };
+            let (before, after) = (of_side(0), of_side(1));
+            let (baseline_ms, candidate_ms) = (mean(&before), mean(&after));
+            let noise_ms = if pairs.len() < FEWEST_WINDOWS {
+                DRIFT * baseline_ms.min(candidate_ms)
+            } else {
+                let differences: Vec<f64> = before.iter().zip(&after).map(|(before, after)| after - before).collect();
+                student(RISK, pairs.len() - 1) * deviation(&differences) / (pairs.len() as f64).sqrt()
+            };
+            let luck_ms = self.likeness.luck() * baseline_ms.min(candidate_ms);
+            Balance { account, baseline_ms, candidate_ms, margin_ms: noise_ms.hypot(luck_ms) }
+        };
+        accounts.into_iter().map(balance).collect()
+    }
+
+    /// A function that only one side has may hold time that has merely moved, by inlining or by a new name.
+    fn cancel_moves(&self, balances: &mut [Balance]) {
+        let parents = self.parents();
+        let are_kin = |one: FrameId, other: FrameId| {
+            let (ones, others) = (&parents[&one], &parents[&other]);
+            ones.contains(&other) || others.contains(&one) || !ones.is_disjoint(others)
+        };
+        balances.sort_by(|a, b| b.growth_ms().total_cmp(&a.growth_ms()));
+        for grown in 0..balances.len() {
+            for shrunk in (grown + 1..balances.len()).rev() {
+                let (to, from) = (balances[grown], balances[shrunk]);
+                let moved_ms = to.growth_ms().min(-from.growth_ms());
+                let has_moved = moved_ms > 0.0 && -from.growth_ms() > from.margin_ms;
+                let is_alike = to.account.is_waiting == from.account.is_waiting;
+                let may_have = is_alike && (to.is_one_sided() || from.is_one_sided());
+                if has_moved && may_have && are_kin(to.account.function, from.account.function) {
+                    balances[grown].baseline_ms += moved_ms;
+                    balances[shrunk].baseline_ms -= moved_ms;
+                }
+            }
+        }
+    }
+
+    /// For each accountable function, those that were accountable above it.
+    fn parents(&self) -> BTreeMap<FrameId, BTreeSet<FrameId>> {
+        let mut parents = BTreeMap::<FrameId, BTreeSet<FrameId>>::new();
+        for Path { stack, .. } in self.growth_by_path().into_keys() {
+            let Some(place) = self.frames.accountable(stack) else { continue };
+            let parent = self.frames.accountable(&stack[..place]).map(|above| stack[above]);
+            parents.entry(stack[place]).or_default().extend(parent);
+        }
+        parents
+    }
+
+    fn growth_by_path(&self) -> BTreeMap<&Path, f64> {
+        let mut growth = self.candidate.mean_times_ms(self.stage);
+        for (path, time) in self.baseline.mean_times_ms(self.stage) {
+            *growth.entry(path).or_default() -= time;
+        }
+        growth
+    }
+
+    fn cause(&self, balance: Balance, slowdown_ms: f64) -> Cause {
+        let Account { function, callee, is_waiting } = balance.account;
+        let (named, grain) = callee.map_or((function, Grain::Function), |callee| (callee, Grain::Call));
+        let (mut downward, mut upward) = (Vec::new(), Vec::new());
+        for (path, growth_ms) in self.growth_by_path() {
+            if let Some((_, place)) = self.account(path, grain).filter(|&(account, _)| account == balance.account) {
+                downward.push((path.stack[place + 1..].to_vec(), growth_ms));
+                upward.push((path.stack[..place].iter().rev().copied().collect(), growth_ms));
+            }
+        }
+        Cause {
+            name: self.frames.name(named).into(),
+            baseline_ms: balance.baseline_ms,
+            candidate_ms: balance.candidate_ms,
+            kind: if is_waiting { CauseKind::Waiting } else { CauseKind::Function },
+            stage: self.stage,
+            share: (slowdown_ms > 0.0).then(|| (balance.growth_ms() / slowdown_ms).min(1.0)),
+            is_own: self.frames.origin(named) == Origin::Own,
+            callees: self.callees(main_line(downward)),
+            callers: self.callers(main_line(upward)),
+            counts: None,
+        }
+    }
+
+    /// Down to the last that is not the runtime's, whose inner workings help nobody.
+    fn callees(&self, line: Vec<FrameId>) -> Vec<String> {
+        let last = line.iter().rposition(|&frame| self.frames.origin(frame) > Origin::Runtime).unwrap_or(0);
+        line.iter().take(last + 1).map(|&frame| self.frames.name(frame).into()).collect()
+    }
+
+    /// The nearest few, ending with the nearest own one.
+    fn callers(&self, mut line: Vec<FrameId>) -> Vec<String> {
+        line.retain(|&frame| self.frames.origin(frame) > Origin::Runtime);
+        let own = line.iter().position(|&frame| self.frames.origin(frame) == Origin::Own);
+        line.truncate(own.map_or(usize::MAX, |own| own + 1));
+        let is_shown = |&(place, _): &(usize, FrameId)| place < MOST_CALLERS || Some(place) == own;
+        line.into_iter().enumerate().filter(is_shown).map(|(_, frame)| self.frames.name(frame).into()).collect()
+    }
+}
+
+/// The longest start that holds most of the lines' growth.
+fn main_line(mut lines: Vec<(Vec<FrameId>, f64)>) -> Vec<FrameId> {
+    let least_ms = MOST_OF_IT * lines.iter().map(|(_, growth_ms)| growth_ms).sum::<f64>();
+    let mut main = Vec::new();
+    loop {
+        let mut growth = BTreeMap::<FrameId, f64>::new();
+        for (line, growth_ms) in &lines {
+            let Some(&next) = line.get(main.len()) else { continue };
+            *growth.entry(next).or_default() += growth_ms;
+        }
+        let largest = growth.into_iter().max_by(|a, b| a.1.total_cmp(&b.1));
+        let Some((next, _)) = largest.filter(|&(_, growth_ms)| growth_ms >= least_ms) else { return main };
+        lines.retain(|(line, _)| line.get(main.len()) == Some(&next));
+        main.push(next);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+    use crate::explain::profile::samples::{frames, profile};
+
+    const USUAL: [(&str, f64); 2] = [("start step forward gemm", 25.0), ("start step sample", 0.5)];
+
+    fn causes_between(baseline: &Profile, candidate: &Profile) -> Vec<Cause> {
+        let (frames, stage, likeness) = (&frames(), Stage::Decoding, Likeness::SameCore);
+        Comparison { baseline, candidate, frames, stage, likeness }.causes(0.08)
+    }
+
+    fn causes(before: &[(&str, f64)], after: &[(&str, f64)]) -> Vec<Cause> {
+        causes_between(&profile(20, before, |_| 1.0), &profile(20, after, |_| 1.0))
+    }
+
+    fn only_cause(added: (&str, f64)) -> Cause {
+        let [cause] = &causes(&USUAL, &[USUAL[0], USUAL[1], added])[..] else { panic!("{added:?}") };
+        cause.clone()
+    }
+
+    #[test]
+    fn a_library_call_is_named_with_its_own_caller_even_within_that_ones_luck() {
+        let cause = only_cause(("start step forward contiguous memcpy", 0.5));
+        assert_eq!((&*cause.name, cause.baseline_ms, cause.candidate_ms), ("contiguous", 0.0, 0.5));
+        assert_eq!((cause.callees, cause.callers), (vec!["memcpy".to_owned()], vec!["forward".to_owned()]));
+    }
+
+    #[test]
+    fn an_own_function_is_named_for_the_runtimes_work_and_where_it_is_new() {
+        let cause = only_cause(("start step sample sort memcpy", 2.0));
+        assert_eq!((&*cause.name, cause.candidate_ms, cause.callees), ("sample", 2.5, vec!["sort".to_owned()]));
+        assert_eq!(only_cause(("start step top_p contiguous", 2.0)).name, "top_p");
+    }
+
+    #[test]
+    fn a_call_that_replaces_another_is_no_cause() {
+        assert_eq!(causes(&USUAL, &[("start step forward pool gemm", 25.1), USUAL[1]]), []);
+    }
+
+    #[test]
+    fn a_changed_dependency_answers_for_itself_with_its_callers() {
+        let cause = only_cause(("start step forward gemm rope memcpy", 2.0));
+        assert_eq!((&*cause.name, cause.callers), ("rope", ["gemm", "forward"].map(String::from).into()));
+    }
+
+    #[test]
+    fn waiting_is_named_as_waiting() {
+        let cause = only_cause(("start step forward sleep waits", 2.0));
+        assert_eq!((&*cause.name, cause.kind, cause.baseline_ms), ("forward", CauseKind::Waiting, 0.0));
+    }
+
+    #[test]
+    fn without_own_code_the_innermost_library_function_is_named() {
+        let found =
+            causes(&[("start pool gemm", 20.0)], &[("start pool gemm", 20.0), ("start pool contiguous memcpy", 3.0)]);
+        assert_eq!((&*found[0].name, &found[0].callers), ("contiguous", &vec!["pool".to_owned()]));
+    }
+
+    #[test]
+    fn time_that_only_moved_by_inlining_or_renaming_is_no_cause() {
+        let inlined = [("start step gemm", 25.0), ("start step sample", 2.5)];
+        let renamed = [("start step top_p gemm", 25.0), ("start step sample", 2.5)];
+        for after in [inlined, renamed] {
+            assert_eq!(causes(&USUAL, &after).iter().map(|cause| &*cause.name).collect::<Vec<_>>(), ["sample"]);
+        }
+        let replaced = &causes(&USUAL, &[USUAL[0], ("start step top_p sort", 2.5)])[0];
+        assert_eq!((&*replaced.name, replaced.baseline_ms, replaced.candidate_ms), ("top_p", 0.5, 2.5));
+    }
+
+    #[test]
+    fn noise_and_a_process_with_bad_luck_name_nothing() {
+        let mut random = ChaCha8Rng::seed_from_u64(1);
+        for tokens in (1..60).cycle().take(300) {
+            let mut side = |luck: f64| profile(tokens, &USUAL, |_| luck * random.random_range(0.9..1.1));
+            assert_eq!(causes_between(&side(1.0), &side(1.015)), [], "{tokens}");
+        }
+    }
+}
