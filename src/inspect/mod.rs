@@ -1,0 +1,23 @@
+//! Looking into a started target: its call stacks through the kernel, and its GPU's work through CUPTI.
+
+pub mod cupti;
+mod names;
+mod ownership;
+mod recording;
+mod sampler;
+#[path = "../../tracer/terms.rs"]
+mod terms;
+mod trace;
+mod tracer;
+mod unwind;
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+pub use ownership::Ownership;
+pub use sampler::Sampler;
+pub use tracer::Tracer;
+
+/// By the clock of both the samples and the traces.
+pub fn now_ns() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
+}

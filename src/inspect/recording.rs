@@ -1,0 +1,131 @@
+//! What the sampler saw, and from that each side's events with their functions named.
+
+use std::collections::{BTreeMap, HashMap};
+
+use latency_gate_core::explain::profile::{FrameId, Frames, Origin};
+use latency_gate_core::explain::timeline::{Action, Event};
+use perf_event_open::sample::record::ctx::Switch;
+use perf_event_open::sample::record::{Record, RecordId, Task};
+
+use super::Ownership;
+use super::ownership::Symbols;
+use super::sampler::Source;
+use super::unwind::{Location, Unwinder};
+
+#[derive(Default)]
+pub struct Recording {
+    unwinder: Unwinder,
+    sightings: Vec<Sighting>,
+    /// Of processes, by id.
+    parents: HashMap<u32, u32>,
+    programs: HashMap<u32, String>,
+}
+
+struct Sighting {
+    time_ns: u64,
+    task: Task,
+    what: Seen,
+}
+
+/// Stacks are innermost first.
+enum Seen {
+    Sampled(Vec<Location>),
+    Pauses(Vec<Location>),
+    Plain(Action),
+}
+
+impl Recording {
+    pub(super) fn add(&mut self, source: Source, record: Record, is_recording: bool) {
+        match record {
+            Record::Fork(fork) if fork.task.pid != fork.parent_task.pid => {
+                self.parents.insert(fork.task.pid, fork.parent_task.pid);
+            }
+            Record::Comm(name) if name.by_execve => {
+                self.programs.insert(name.task.pid, name.comm.to_string_lossy().into_owned());
+            }
+            _ if !is_recording => {}
+            Record::Exit(exit) => {
+                self.sightings.push(Sighting { time_ns: exit.time, task: exit.task, what: Seen::Plain(Action::Exits) });
+            }
+            Record::CtxSwitch(switch) => {
+                let action = match switch.info {
+                    Switch::InFrom(_) => Action::Runs,
+                    Switch::OutTo { preempt: true, .. } => Action::Preempted,
+                    Switch::OutTo { preempt: false, .. } => Action::Blocks,
+                };
+                self.keep(switch.record_id, Seen::Plain(action));
+            }
+            Record::Sample(sample) => {
+                let (Some(task), Some((registers, _))) = (&sample.record_id.task, &sample.user_regs) else { return };
+                let stack = self.unwinder.unwind(task.pid, registers, sample.user_stack.as_deref().unwrap_or_default());
+                let what = if source == Source::Pauses { Seen::Pauses(stack) } else { Seen::Sampled(stack) };
+                self.keep(Some(sample.record_id), what);
+            }
+            _ => {}
+        }
+    }
+
+    fn keep(&mut self, id: Option<RecordId>, what: Seen) {
+        if let Some(RecordId { task: Some(task), time: Some(time_ns), .. }) = id {
+            self.sightings.push(Sighting { time_ns, task, what });
+        }
+    }
+
+    /// The file of a target's own program that names none of its functions.
+    pub fn stripped_program(&self, ownership: &Ownership) -> Option<String> {
+        let mut programs = self.unwinder.binaries().iter().filter(|binary| ownership.is_program(&binary.path));
+        programs.find(|binary| binary.is_stripped()).map(|binary| binary.name())
+    }
+
+    /// Of the processes that descend from the `leaders`, in the order of their times.
+    pub fn events(&self, leaders: &[u32], ownership: &Ownership, frames: &mut Frames) -> Vec<Event> {
+        let mut namer = Namer { recording: self, ownership, frames, symbols: BTreeMap::new(), known: HashMap::new() };
+        let mut events = Vec::new();
+        for Sighting { time_ns, task, what } in &self.sightings {
+            let ancestors = std::iter::successors(Some(&task.pid), |id| self.parents.get(id));
+            // Ids are used again, so the line could loop.
+            if !ancestors.take(self.parents.len() + 1).any(|id| leaders.contains(id)) {
+                continue;
+            }
+            let action = match what {
+                Seen::Sampled(stack) => Action::Sampled(namer.stack(stack, task.pid)),
+                Seen::Pauses(stack) => Action::Pauses(namer.stack(stack, task.pid)),
+                Seen::Plain(action) => action.clone(),
+            };
+            events.push(Event { time_ns: *time_ns, thread: task.tid, action });
+        }
+        events.sort_by_key(|event| event.time_ns);
+        events
+    }
+}
+
+struct Namer<'a> {
+    recording: &'a Recording,
+    ownership: &'a Ownership,
+    frames: &'a mut Frames,
+    /// By binary.
+    symbols: BTreeMap<usize, Symbols<'a>>,
+    known: HashMap<Location, FrameId>,
+}
+
+impl Namer<'_> {
+    /// Outermost first. A process that ended before its files could be read goes by its program's name.
+    fn stack(&mut self, locations: &[Location], process: u32) -> Vec<FrameId> {
+        let mut stack: Vec<FrameId> = locations.iter().rev().map(|&location| self.frame(location)).collect();
+        // A function and its closures are one.
+        stack.dedup();
+        if let (true, Some(program)) = (stack.is_empty(), self.recording.programs.get(&process)) {
+            stack.push(self.frames.add(&format!("[{program}]"), Origin::Library));
+        }
+        stack
+    }
+
+    fn frame(&mut self, location: Location) -> FrameId {
+        *self.known.entry(location).or_insert_with(|| {
+            let binary = &self.recording.unwinder.binaries()[location.binary];
+            let symbols = self.symbols.entry(location.binary).or_insert_with(|| Symbols::of(binary, self.ownership));
+            let (name, origin) = symbols.function_at(location.address);
+            self.frames.add(&name, origin)
+        })
+    }
+}
