@@ -12,6 +12,7 @@ mod files;
 mod gate;
 mod github;
 mod input;
+mod inspect;
 mod machine;
 mod process;
 mod record;

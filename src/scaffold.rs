@@ -19,6 +19,9 @@ const USUAL_CHECKS: [&str; 3] = [
     "tbt.tail: { tolerance: 25% }  # the slowest 3% of gaps, where stalls show",
 ];
 
+const GPU_CHECK: &str =
+    "gpu_time: { tolerance: 2% }   # the GPU's own work for a token; `doctor` says if it can be traced";
+
 /// `tpot.p50=5%` as a line of the config.
 pub fn check(text: &str) -> Result<String, String> {
     let (name, tolerance) = text.split_once('=').ok_or("write a check and its tolerance, as in `tpot.p50=5%`")?;
@@ -27,13 +30,15 @@ pub fn check(text: &str) -> Result<String, String> {
 
 /// `folder` is where the config will stand.
 pub fn config(model: &str, checks: &[String], project: Option<&CandleCrate>, folder: &Path) -> String {
-    let checks = if checks.is_empty() { USUAL_CHECKS.join("\n      ") } else { checks.join("\n      ") };
+    let has_a_gpu = Claim::first_of_the_gate().gpu().is_some();
+    let usual: Vec<&str> = USUAL_CHECKS.into_iter().chain(has_a_gpu.then_some(GPU_CHECK)).collect();
+    let checks = if checks.is_empty() { usual.join("\n      ") } else { checks.join("\n      ") };
     let (engine, advice) = match project {
         Some(project) => (project.target(folder), "  # change to `engine` once benches/latency.rs runs your model"),
         None => ("# engine: { cargo: { package: my-engine, bench: latency } }".into(), ""),
     };
     // On a GPU, the gate gives an engine the cores that it is seen to need.
-    let cores = if Claim::first_of_the_gate().gpu().is_some() { "# cores: 1" } else { "cores: 1" };
+    let cores = if has_a_gpu { "# cores: 1" } else { "cores: 1" };
     let values =
         [("MODEL", &*scalar(model)), ("ENGINE", &engine), ("ADVICE", advice), ("CHECKS", &checks), ("CORES", cores)];
     fill(include_str!("../templates/thresholds.yaml"), &values)

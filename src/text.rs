@@ -88,12 +88,18 @@ pub fn bytes(size: f64) -> String {
     bytesize::ByteSize(size as u64).display().si().to_string()
 }
 
+/// A count that may be a mean, such as `580` or `577.25`.
+pub fn amount(number: f64) -> String {
+    format!("{}", (number * 100.0).round() / 100.0)
+}
+
 pub fn in_unit(unit: Unit) -> fn(f64) -> String {
     match unit {
         Unit::Milliseconds => milliseconds,
         Unit::Share => share,
         Unit::PerSecond => per_second,
         Unit::Bytes => bytes,
+        Unit::Count => amount,
     }
 }
 

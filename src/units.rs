@@ -55,6 +55,11 @@ pub fn factor(text: &str) -> Result<f64, String> {
     quantity::factor(text).map_err(|_| "write a number above zero, such as `2` or `0.5`".into())
 }
 
+pub fn amount(text: &str) -> Result<f64, String> {
+    let number = text.trim().parse().ok().filter(|number| (0.0..1e12).contains(number));
+    number.ok_or("write a plain number, such as `600`".into())
+}
+
 pub fn bytes(text: &str) -> Result<u64, String> {
     quantity::bytes(text).map_err(|_| "write a size with its unit, such as `8GB`".into())
 }

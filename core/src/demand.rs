@@ -25,6 +25,8 @@ pub struct Need {
     pub more_straight: bool,
     /// What its process takes from the machine.
     pub usage: bool,
+    /// A further start that is traced.
+    pub gpu_work: bool,
     pub long_life: bool,
     /// A long life showed a stall about once in this many requests.
     pub stall_period: usize,
@@ -82,6 +84,10 @@ impl Need {
 
     /// Adds what an open case of the scenario needs.
     pub fn add(&mut self, case: &Case) {
+        if case.metric.is_some_and(Metric::is_traced) {
+            self.gpu_work = true;
+            return;
+        }
         let is_of_ttft = case.metric == Some(Metric::Ttft) && case.evidence.tolerance.is_some();
         self.has_open_ttft |= is_of_ttft && is_undecided(case);
         self.has_a_suspect |= !is_of_ttft && is_undecided(case) && case.looks_slower();

@@ -22,6 +22,10 @@ pub enum Metric {
     Memory,
     GpuMemory,
     LoadTime,
+    /// These three are of one decoded token, in a traced start.
+    GpuTime,
+    GpuKernels,
+    GpuReads,
 }
 
 /// A metric's row in the table. [`Record::samples`](crate::record::Record::samples) gives its values.
@@ -32,6 +36,8 @@ pub struct Definition {
     pub needs: Needs,
     /// It has one value for each start of a target, and none for a request.
     pub of_process: bool,
+    /// It comes from a trace of the GPU, in a start that is not timed.
+    pub is_traced: bool,
     /// A failed request counts as the slowest.
     pub ranks_failures: bool,
     /// It counts from the scheduled start, so the gate's own lateness in sending is part of it.
@@ -62,6 +68,7 @@ pub enum Unit {
     /// Requests a second. Here more is better, and a budget is a floor.
     PerSecond,
     Bytes,
+    Count,
 }
 
 /// A server may pass its cap by a token to finish a character, so totals are compared down to this share.
@@ -77,6 +84,7 @@ impl Metric {
             unit: Unit::Milliseconds,
             needs: Needs::Nothing,
             of_process: false,
+            is_traced: false,
             ranks_failures: false,
             includes_send_lag: false,
             of_routes: false,
@@ -90,6 +98,7 @@ impl Metric {
         const SHARE: Definition = Definition { unit: Unit::Share, ..TIME };
         const RATE: Definition = Definition { unit: Unit::PerSecond, least_output: Some(SAME_OUTPUT), ..WAIT };
         const MEMORY: Definition = Definition { unit: Unit::Bytes, of_process: true, ..TIME };
+        const TRACED: Definition = Definition { needs: Needs::TwoTokens, of_process: true, is_traced: true, ..TIME };
         match self {
             Self::Ttft => Definition { name: "ttft", ..LATENCY },
             Self::Tpot => Definition { name: "tpot", ranks_failures: true, ..DECODING },
@@ -104,6 +113,9 @@ impl Metric {
             Self::Memory => Definition { name: "memory", ..MEMORY },
             Self::GpuMemory => Definition { name: "gpu_memory", ..MEMORY },
             Self::LoadTime => Definition { name: "load_time", of_process: true, ..TIME },
+            Self::GpuTime => Definition { name: "gpu_time", ..TRACED },
+            Self::GpuKernels => Definition { name: "gpu_kernels", unit: Unit::Count, ..TRACED },
+            Self::GpuReads => Definition { name: "gpu_reads", unit: Unit::Count, ..TRACED },
         }
     }
 
@@ -132,6 +144,10 @@ impl Metric {
 
     pub fn is_of_process(self) -> bool {
         self.definition().of_process
+    }
+
+    pub fn is_traced(self) -> bool {
+        self.definition().is_traced
     }
 
     pub fn needs_two_tokens(self) -> bool {

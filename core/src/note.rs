@@ -128,6 +128,9 @@ pub enum Note {
         cause: String,
     },
 
+    /// Why the untimed pass that explains a slowdown gave less than it might.
+    Unexplained(Obstacle),
+
     WorkloadChanged {
         scenario: String,
     },
@@ -326,6 +329,25 @@ pub enum Switch {
     SteadyWithoutTurns,
     TurnsSlowItDown { factor: f64 },
     TurnsHideACost { scenario: String, found: Disagreement },
+}
+
+/// What kept an untimed pass from its work.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Obstacle {
+    Sampling {
+        cause: String,
+    },
+    Tracing {
+        cause: String,
+    },
+    /// What the least that is of use would have taken.
+    Time {
+        needed_s: f64,
+    },
+    /// A program without a table of its functions' names.
+    Stripped {
+        file: String,
+    },
 }
 
 /// A fact about the machine that is not what it was.

@@ -90,7 +90,9 @@ pub fn with_budgets_eased(own: &Plan, judged: &Plan, up_to: f64) -> Plan {
                 continue;
             };
             check.budget = Some(match check.name.metric.unit() {
-                Unit::Milliseconds | Unit::Bytes => wanted.unwrap_or(f64::INFINITY).min(before * (1.0 + up_to)),
+                Unit::Milliseconds | Unit::Bytes | Unit::Count => {
+                    wanted.unwrap_or(f64::INFINITY).min(before * (1.0 + up_to))
+                }
                 Unit::PerSecond => wanted.unwrap_or(0.0).max(before / (1.0 + up_to)),
                 Unit::Share => before,
             });

@@ -1,6 +1,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use reqwest::Url;
+
 use crate::console;
 use crate::error::{Error, Result};
 use crate::github::comment::{Comment, Outcome, When};
@@ -10,6 +12,9 @@ use crate::units;
 
 pub const ABOUT_THE_TOKEN: &str =
     "\n\nThe token is read from GITHUB_TOKEN or GH_TOKEN. A fault of GitHub's is a warning, with exit code 0.";
+
+/// It must fit in what a long report leaves of a comment.
+const LONGEST_ADDRESS: usize = 1_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,6 +26,9 @@ pub struct Args {
     /// Tells this gate's comment from those of the repository's other gates
     #[arg(long, default_value = "default", value_parser = key)]
     key: String,
+    /// Link to the page that `report --html` made, which is kept at this address
+    #[arg(long, value_name = "URL", value_parser = page)]
+    page: Option<Url>,
     /// The pull request's number [default: from the workflow's event]
     #[arg(long, value_name = "NUMBER")]
     pull_request: Option<u64>,
@@ -42,6 +50,14 @@ fn is_plain(text: &str) -> bool {
 
 fn key(text: &str) -> std::result::Result<String, &'static str> {
     is_plain(text).then(|| text.to_owned()).ok_or("use letters, digits, `-`, `_` and `.`")
+}
+
+fn page(text: &str) -> std::result::Result<Url, &'static str> {
+    let is_of_the_web = |url: &Url| ["https", "http"].contains(&url.scheme()) && url.as_str().len() <= LONGEST_ADDRESS;
+    Url::parse(text)
+        .ok()
+        .filter(is_of_the_web)
+        .ok_or("write an address that begins with `https://`, in at most 1,000 characters")
 }
 
 fn repository(text: &str) -> std::result::Result<String, &'static str> {
@@ -82,7 +98,13 @@ impl Args {
                 .next("set GITHUB_TOKEN to one with `pull-requests: write`")
         })?;
 
-        let comment = Comment { key: &self.key, author: self.author.as_deref(), when: self.when, report: &report };
+        let comment = Comment {
+            key: &self.key,
+            author: self.author.as_deref(),
+            when: self.when,
+            report: &report,
+            page: self.page.as_ref(),
+        };
         let api = Api::new(&self.api_url, token.trim(), self.timeout)?;
         match api.with_retries(|| comment.post(&GitHub { api: &api, repository }, &thread)) {
             Ok(Outcome::Created(number)) => console::status("Commented", format!("on {repository}#{number}")),

@@ -2,6 +2,7 @@ use super::Global;
 use crate::config::{self, Purpose};
 use crate::error::Result;
 use crate::gate;
+use crate::github::Event;
 use crate::machine::{Claim, Gpu, Host, Machine};
 use crate::report::model::Diagnosis;
 use crate::report::{figures, words};
@@ -14,7 +15,12 @@ pub fn run(global: &Global) -> Result<()> {
     if let (Some(fault), false, true) = (Gpu::fault(), claims.is_empty(), machine.gpus().is_empty()) {
         return Err(fault);
     }
+    // Looking at CUPTI runs it, and a privileged workflow may have checked out a stranger's.
+    let may_load_its_files =
+        Event::from_environment().is_ok_and(|event| event.is_none_or(|event| event.require_unprivileged().is_ok()));
     let diagnosis = Diagnosis {
+        sampling: gate::abilities::sampling(),
+        gpu_tracing: gate::abilities::gpu_tracing(plan.as_ref(), &machine, may_load_its_files),
         testbed: global.testbed.clone().or(plan.and_then(|plan| plan.testbed)).unwrap_or_else(|| machine.testbed()),
         machine: machine.fingerprint(),
         health: machine.state(),

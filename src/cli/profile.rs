@@ -20,6 +20,10 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     scenario: Option<String>,
 
+    /// Also show the functions and GPU kernels that a prefill's and a token's time goes to
+    #[arg(long, conflicts_with = "costs")]
+    explain: bool,
+
     /// Measure what a batch of each size takes, and write that here for `batching`
     #[arg(long, value_name = "FILE", conflicts_with = "out")]
     costs: Option<PathBuf>,
@@ -40,7 +44,7 @@ impl Args {
             global.show(&json!({ "costs_ms": costs.measured() }), &batching::of_costs(&costs, &files::shown(path)))?;
             return files::write_atomically(path, &input::batching::costs_as_csv(&costs));
         }
-        let (overview, records) = profile::profile(&gate)?;
+        let (overview, records) = profile::profile(&gate, self.explain)?;
         global.show(&overview, &figures::of_profile(&overview))?;
         self.out.map_or(Ok(()), |path| jsonl::write(&path, &records))
     }

@@ -8,7 +8,7 @@ use serde_json::Map;
 use serde_with::apply;
 
 use super::problem::Parsed;
-use super::values::{Bytes, Milliseconds, Percentage, Rate, Share, plain, single};
+use super::values::{Amount, Bytes, Milliseconds, Percentage, Rate, Share, plain, single};
 use super::yaml::{At, Entries, Entry, Keys, Section, given};
 use crate::units;
 
@@ -30,6 +30,7 @@ struct Limits<Tolerance, Budget> {
 
 type TimeLimits = Limits<Percentage, Milliseconds>;
 type MemoryLimits = Limits<Percentage, Bytes>;
+type CountLimits = Limits<Percentage, Amount>;
 /// A rate cannot fall by more than the whole.
 type RateLimits = Limits<Share, Rate>;
 
@@ -56,6 +57,10 @@ impl Entry for At<Check> {
                 let limits: Keys<MemoryLimits> = map.next_value()?;
                 (plain(&limits.tolerance), limits.budget.as_ref().map(|bytes| bytes.0 as f64))
             }
+            Unit::Count => {
+                let limits: Keys<CountLimits> = map.next_value()?;
+                (plain(&limits.tolerance), plain(&limits.budget))
+            }
             Unit::Share => (None, Some(map.next_value::<Keys<ShareLimit>>()?.budget.0)),
         };
         Ok(Some(At { value: Check { name: key.0, tolerance, budget, line: Some(key.line()) }, at: key.at }))
@@ -80,6 +85,7 @@ fn schema(generator: &mut SchemaGenerator, metrics: impl Iterator<Item = Metric>
             Unit::Milliseconds => generator.subschema_for::<TimeLimits>(),
             Unit::PerSecond => generator.subschema_for::<RateLimits>(),
             Unit::Bytes => generator.subschema_for::<MemoryLimits>(),
+            Unit::Count => generator.subschema_for::<CountLimits>(),
             Unit::Share => generator.subschema_for::<ShareLimit>(),
         };
         names = format!("{names}|{}", metric.name());

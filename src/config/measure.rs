@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_with::apply;
 
-use super::values::{Bytes, Count, Flag, Time, choice, plain};
+use super::values::{Bytes, Count, Flag, Time, TimeOrOff, choice, plain};
 use super::yaml::given;
 
 const MOST: usize = 10_000;
@@ -37,6 +37,8 @@ pub struct MeasureKeys {
     long_life: Option<Count<0, MOST>>,
     /// Whether stored comparisons time the machine
     probe: Option<Flag>,
+    /// For the untimed pass that says why a check is slower, such as 1m, or off
+    explain: Option<TimeOrOff>,
 }
 
 choice!(TurnsWord(Option<Turns>):
@@ -57,5 +59,6 @@ pub fn measure(keys: &MeasureKeys) -> Measure {
         max_warm_up: plain(&keys.max_warm_up).unwrap_or(usual.max_warm_up),
         long_life: plain(&keys.long_life),
         probe: plain(&keys.probe).unwrap_or(usual.probe),
+        explain: plain(&keys.explain),
     }
 }

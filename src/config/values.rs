@@ -88,12 +88,18 @@ const RATE: &str = r"^\s*\+?[0-9.]+\s*(rps|/\s*[A-Za-zµμ]+)\s*$";
 
 single!(pub Milliseconds(f64), "a time", units::milliseconds, { "type": "string", "pattern": TIME });
 single!(pub Time(Duration), "a time", units::duration, { "type": "string", "pattern": TIME });
+single!(pub TimeOrOff(Duration), "a time or `off`", time_or_off, { "type": "string", "pattern": format!("{TIME}|^off$") });
+single!(pub Amount(f64), "a number", units::amount, { "type": "number", "minimum": 0 });
 single!(pub Percentage(f64), "a percentage", units::percentage, { "type": "string", "pattern": PERCENTAGE });
 single!(pub Share(f64), "a percentage", units::share, { "type": "string", "pattern": PERCENTAGE });
 single!(pub Rate(f64), "a rate", units::per_second, { "type": "string", "pattern": RATE });
 single!(pub Factor(f64), "a factor", units::factor, { "type": ["number", "string"] });
 single!(pub Bytes(u64), "a size", units::bytes, { "type": "string" });
 single!(pub Flag(bool), "one of the choices", flag, { "type": "boolean" });
+
+fn time_or_off(text: &str) -> Read<Duration> {
+    if text.eq_ignore_ascii_case("off") { Ok(Duration::ZERO) } else { units::duration(text) }
+}
 
 fn flag(text: &str) -> Read<bool> {
     choose(text, &[("true", true), ("false", false)])

@@ -40,6 +40,12 @@ fn join(mut all: Details, more: Details) -> Details {
     all.scenarios.extend(more.scenarios);
     all.targets.extend(more.targets);
     all.routes.extend(more.routes);
+    all.positions.extend(more.positions);
+    all.explanations.extend(more.explanations);
+    all.differences.extend(more.differences);
+    all.differences.sort();
+    all.differences.dedup();
     all.seconds = all.seconds.into_iter().chain(more.seconds).reduce(f64::max);
+    all.explaining_seconds = all.explaining_seconds.into_iter().chain(more.explaining_seconds).reduce(f64::max);
     all
 }

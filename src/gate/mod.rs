@@ -1,11 +1,13 @@
 //! What the commands do: get the sides ready, measure them, and have them judged.
 
+pub mod abilities;
 pub mod bless;
 pub mod calibrate;
 pub mod check;
 pub mod costs;
 mod decide;
 pub mod execute;
+mod explain;
 pub mod gpus;
 pub mod history;
 mod measuring;

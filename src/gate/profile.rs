@@ -1,22 +1,48 @@
 //! `profile`: the working tree alone.
 
-use latency_gate_core::describe;
+use std::time::Duration;
+
+use latency_gate_core::describe::{self, Details};
+use latency_gate_core::explain::focus::Focus;
 use latency_gate_core::judge::Baseline;
+use latency_gate_core::note::Note;
 use latency_gate_core::record::Record;
 use latency_gate_core::stats::looks::Looks;
 
+use super::explain::{self, Inquiry};
 use super::{Gate, sides};
 use crate::error::Result;
 use crate::report::model::Overview;
-use crate::run::Conditions;
+use crate::run::{Conditions, Run};
 
-pub fn profile(gate: &Gate) -> Result<(Overview, Vec<Record>)> {
+pub fn profile(gate: &Gate, explains: bool) -> Result<(Overview, Vec<Record>)> {
     let side = sides::working_tree(gate)?;
     let mut run = gate.open(&[&side], Conditions { lives_long: true, ..gate.conditions() })?;
     run.measure(gate.plan.measure.rounds)?;
 
     let looks = Looks::once();
     let trial = gate.trial(&run, Baseline::None, &looks);
-    let (details, notes) = gate.describe(&run, &trial);
-    Ok((Overview::new(describe::values(&trial), &notes, details), run.candidate().records.to_vec()))
+    let (values, (mut details, mut notes)) = (describe::values(&trial), gate.describe(&run, &trial));
+    if explains {
+        notes.extend(explain_all(&mut run, &mut details));
+    }
+    Ok((Overview::new(values, &notes, details), run.candidate().records.to_vec()))
+}
+
+/// It was asked for, so each scenario has its own time, in which even a dear start fits.
+fn explain_all(run: &mut Run, details: &mut Details) -> Vec<Note> {
+    let set_time = run.conditions.settings.explain.filter(|time| !time.is_zero());
+    let time = set_time.unwrap_or(explain::USUAL_TIME + 2 * run.time_for(1).unwrap_or(Duration::ZERO));
+    let mut notes = Vec::new();
+    for scenario in details.scenarios.keys().cloned().collect::<Vec<_>>() {
+        let inquiry = |focus| Inquiry { sides: vec![0], focus, is_of_gpu_work: false };
+        let inquiries: Vec<_> =
+            Focus::all(run.candidate(), &scenario, run.shapes(&scenario)).into_iter().map(inquiry).collect();
+        let (answers, obstacles) = explain::answer(run, &inquiries, time);
+        details
+            .explanations
+            .extend(answers.into_iter().filter(|answer| !answer.is_empty()).map(|answer| answer.explanation));
+        notes.extend(obstacles);
+    }
+    notes
 }

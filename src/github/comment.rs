@@ -1,5 +1,7 @@
 //! One comment for each gate on a pull request, edited in place.
 
+use reqwest::Url;
+
 use super::Thread;
 use super::api::Answer;
 use super::forge::{Edit, Forge, Posted};
@@ -22,6 +24,8 @@ pub struct Comment<'a> {
     pub author: Option<&'a str>,
     pub when: When,
     pub report: &'a Report,
+    /// Where the HTML report is.
+    pub page: Option<&'a Url>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -67,7 +71,10 @@ impl Comment<'_> {
         };
         let commit = head.filter(|head| is_commit_id(head)).map(|head| format!(" at {head:.12}")).unwrap_or_default();
         let report = markdown::render(&report::of_verdict(self.report, Audience::Reviewer));
-        format!("{}{report}\n<sub>latency gate <code>{}</code>{commit}</sub>\n", self.marker(), self.key)
+        // As a parsed address it holds no space and no angle bracket.
+        let page =
+            self.page.map(|page| format!("\n[The whole report, with its pictures](<{page}>)\n")).unwrap_or_default();
+        format!("{}{report}{page}\n<sub>latency gate <code>{}</code>{commit}</sub>\n", self.marker(), self.key)
     }
 }
 
@@ -111,7 +118,7 @@ mod tests {
 
     fn post(forge: &Scripted, error: &str) -> Outcome {
         let report = Report::of_error(error.into());
-        let comment = Comment { key: "default", author: None, when: When::Regression, report: &report };
+        let comment = Comment { key: "default", author: None, when: When::Regression, report: &report, page: None };
         comment.post(forge, &Thread::Number { number: 7, head: None }).unwrap()
     }
 

@@ -37,6 +37,10 @@ impl Cores {
         ALLOWED.len()
     }
 
+    pub fn allowed_numbers() -> &'static [usize] {
+        &ALLOWED
+    }
+
     pub fn choose(count: usize, part: Part) -> Self {
         Self::among(&ALLOWED, count, part)
     }

@@ -86,6 +86,11 @@ impl Gpu {
         INVENTORY.fault.clone()
     }
 
+    /// Of the newest CUDA that the driver runs.
+    pub fn cuda_major() -> Option<i32> {
+        NVML.as_ref().ok()?.sys_cuda_driver_version().ok().map(nvml_wrapper::cuda_driver_version_major)
+    }
+
     /// The GPU that a process with this view calls `cuda:ordinal`.
     pub fn at(view: &View, ordinal: usize) -> Option<&'static Self> {
         let listings: Vec<&Listing> = Self::all().iter().map(|gpu| &gpu.listing).collect();

@@ -5,8 +5,8 @@ use latency_gate_core::describe::{CheckedValue, Details};
 use latency_gate_core::judge::Verdict;
 
 use super::document::{Block, Item, Row};
-use super::model::{Calibrated, Diagnosis, Overview, WordedNote, baseline_in_a_row};
-use super::{details, load, routes};
+use super::model::{Ability, Calibrated, Diagnosis, Overview, WordedNote, baseline_in_a_row};
+use super::{details, explanations, load, routes};
 use crate::text::{self, change, count, milliseconds, or_absent, percent};
 use crate::workload::sample::Sample;
 
@@ -15,6 +15,7 @@ pub fn of_profile(overview: &Overview) -> Vec<Block> {
     let mut blocks = vec![Block::Headline { verdict: Verdict::Pass, word: "Profiled", text }];
     blocks.extend(details::measurements(&overview.details));
     blocks.extend([details::usage(&overview.details), load::achieved(&overview.details), values(overview, ">value")]);
+    blocks.extend(overview.details.explanations.iter().flat_map(explanations::blocks));
     blocks
         .extend(routes::blocks(&overview.details).into_iter().chain([background(&overview.notes, &overview.details)]));
     blocks
@@ -136,8 +137,11 @@ pub fn of_calibration(Calibrated { checks, notes, details, .. }: &Calibrated) ->
     ]
 }
 
-pub fn of_diagnosis(Diagnosis { testbed, machine, health, concerns }: &Diagnosis) -> Vec<Block> {
+pub fn of_diagnosis(Diagnosis { testbed, machine, health, concerns, sampling, gpu_tracing }: &Diagnosis) -> Vec<Block> {
     let (verdict, word, text) = match concerns.len() {
+        0 if gpu_tracing.as_ref().is_some_and(|tracing| !tracing.works) => {
+            (Verdict::Inconclusive, "Usable", format!("`{testbed}` can be timed, and no GPU can be traced on it."))
+        }
         0 => (Verdict::Pass, "Healthy", format!("nothing stands in the way of measuring on `{testbed}`.")),
         number => (
             Verdict::Inconclusive,
@@ -145,14 +149,23 @@ pub fn of_diagnosis(Diagnosis { testbed, machine, health, concerns }: &Diagnosis
             format!("{} would make `{testbed}` noisier than it need be.", count(number, "thing")),
         ),
     };
+    let tracing = gpu_tracing.as_ref().map(|found| ability("Tracing, which the `gpu_` checks of a token need,", found));
     vec![
         Block::Headline { verdict, word, text },
         Block::table(
             &["fact", "value"],
             machine.iter().chain(health).map(|(name, value)| vec![name.clone(), value.clone()]),
         ),
+        Block::List(
+            [ability("Sampling, which names the function that grew,", sampling)].into_iter().chain(tracing).collect(),
+        ),
         Block::List(concerns.iter().map(|concern| Item { warning: true, text: concern.clone() }).collect()),
     ]
+}
+
+fn ability(name: &str, Ability { works, detail }: &Ability) -> Item {
+    let detail = detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
+    Item { warning: !works, text: format!("{name} {}{detail}.", if *works { "can be used" } else { "cannot be used" }) }
 }
 
 fn circumstances(details: &Details) -> String {

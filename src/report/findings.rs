@@ -4,6 +4,7 @@ use latency_gate_core::judge::{Against, Budget, Rate, Verdict};
 use latency_gate_core::metric::{Metric, Unit};
 
 use super::model::CheckResult;
+use super::{causes, contrasts};
 use crate::text::{self, change, milliseconds, percent};
 
 /// Such as "`chat` tpot.p50 on 16-token prompts".
@@ -49,6 +50,9 @@ fn past_its_limit(check: &CheckResult, rate: Rate) -> Option<String> {
 
 /// What is wrong with a check that did not simply pass, as a sentence.
 pub fn finding(check: &CheckResult) -> Option<String> {
+    if let Some(sentence) = over_its_tolerance(check) {
+        return Some(sentence);
+    }
     let name = name(check);
     let over = limits_passed(check).into_iter().reduce(|first, second| format!("{first}, and {second}"));
     Some(match (check.verdict, over, &check.reason) {
@@ -79,29 +83,48 @@ pub fn finding(check: &CheckResult) -> Option<String> {
     })
 }
 
+/// The usual failure, with the prompt lengths where they differ.
+pub fn over_its_tolerance(check: &CheckResult) -> Option<String> {
+    let evidence = &check.evidence;
+    let is_usual = evidence.is_over_tolerance() && !evidence.is_of_a_loss() && limits_passed(check).len() == 1;
+    if check.verdict != Verdict::Regression || !is_usual {
+        return None;
+    }
+    let tolerance = evidence.tolerance?;
+    let parts = contrasts::lengths(check);
+    let (length, found, others) = match parts.split_first() {
+        Some((&(length, found), others)) if found.is_over(tolerance) => (Some(length), found, others),
+        _ => (evidence.length, evidence.figures.change?, &[][..]),
+    };
+    found.value?;
+    Some(format!(
+        "`{}` {} is {}{}{} ({}, over its tolerance of {}){}{}.",
+        check.subject,
+        check.check,
+        contrasts::degree(check, found),
+        length.map(|length| format!(" on {}", text::length(length))).unwrap_or_default(),
+        if evidence.against == Some(Against::Blessed) { " since the baseline" } else { "" },
+        text::interval(found, change),
+        percent(tolerance),
+        contrasts::other_lengths(check, others),
+        check.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default(),
+    ))
+}
+
 pub fn speed_up(check: &CheckResult) -> Option<String> {
     let found = check.shown_change().filter(|_| check.is_faster())?;
-    let better = if check.measured().unit == Unit::Bytes { "smaller" } else { "faster" };
+    let [_, better] = contrasts::adjectives(check);
     Some(format!("{} got {better}: {}.", name(check), text::estimate(found, change)))
 }
 
 /// As a predicate, for an undecided check that is surely slower.
 pub fn slowdown(check: &CheckResult) -> Option<String> {
-    let worse = if check.measured().unit == Unit::Bytes { "larger" } else { "slower" };
+    let [worse, _] = contrasts::adjectives(check);
     Some(format!("is {worse} by {}", text::estimate(check.undecided_slowdown()?, change)))
 }
 
 /// Where the time went, and whose it is, as further sentences.
 pub fn causes(check: &CheckResult) -> Vec<String> {
-    let phase = check.evidence.phase.as_ref().map(|phase| {
-        let place =
-            phase.name.as_ref().map_or("outside the named phases".into(), |name| format!("in the phase `{name}`"));
-        format!(
-            "The time grew most {place}, from {} to {}.",
-            milliseconds(phase.baseline_ms),
-            milliseconds(phase.candidate_ms)
-        )
-    });
     let driver = check.evidence.driver.as_ref().map(|driver| match &driver.scenario {
         Some(scenario) => format!("The scenario `{scenario}` drives this route, with {}.", milliseconds(driver.ms)),
         None => format!("The change of its graph drives this route, with {}.", milliseconds(driver.ms)),
@@ -110,7 +133,7 @@ pub fn causes(check: &CheckResult) -> Vec<String> {
         let [own, inherited] = [blame.own, blame.inherited].map(|part| text::value(Some(part), change));
         format!("This change {own}, already on the base branch {inherited}.")
     });
-    [blame, phase, driver].into_iter().flatten().collect()
+    driver.into_iter().chain(causes::of_check(check)).chain(blame).collect()
 }
 
 /// The finding and its causes together.

@@ -3,10 +3,13 @@
 pub mod annotations;
 mod audit;
 pub mod batching;
+mod causes;
 mod checks;
+mod contrasts;
 pub mod csv;
 mod details;
 mod document;
+mod explanations;
 pub mod figures;
 mod findings;
 mod gauge;

@@ -48,9 +48,9 @@ fn the_comment_shows_what_failed_and_folds_what_passed() {
     let text = comment(&report(vec![passed, failed("chat")], Vec::new()));
     let (open, folded) = text.split_once("<details>").unwrap();
     assert!(text.starts_with(
-        "🔴 **Regression:** `chat` tpot.p50 changed by +12.0% (+10.0% to +14.0%), over its tolerance of 5%.\n"
+        "🔴 **Regression:** `chat` tpot.p50 is 12.0% slower (+10.0% to +14.0%, over its tolerance of 5%).\n"
     ));
-    assert!(!open.contains("fine") && folded.contains("| `fine` |") && folded.contains("cargo latency-gate check"));
+    assert!(!open.contains("fine") && folded.contains("| `fine` |") && open.contains("cargo latency-gate check"));
 }
 
 #[test]
@@ -120,10 +120,7 @@ fn junit_counts_each_verdict() {
     for total in [r#"tests="3""#, r#"failures="1""#, r#"errors="0""#, r#"skipped="1""#] {
         assert!(xml.contains(total), "{xml}");
     }
-    assert!(
-        xml.contains(r#"<failure message="`chat` tpot.p50 changed by +12.0%"#) && xml.contains("<skipped"),
-        "{xml}"
-    );
+    assert!(xml.contains(r#"<failure message="`chat` tpot.p50 is 12.0% slower"#) && xml.contains("<skipped"), "{xml}");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use latency_gate_core::stats::Estimate;
 use super::checks::table;
 use super::document::{Block, Item};
 use super::model::{CheckResult, Comparison, Outcome, Report, WordedNote};
-use super::{audit, details, findings, load, migration, next_steps, routes, sensitivity};
+use super::{audit, causes, contrasts, details, findings, load, migration, next_steps, routes, sensitivity};
 use crate::text::{self, count};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -32,20 +32,23 @@ pub fn of_verdict(report: &Report, audience: Audience) -> Vec<Block> {
         return blocks;
     }
 
-    let explanations = Block::List(explanations(&matter).chain(warnings.into_iter().map(Item::from)).collect());
+    blocks.push(Block::List(explanations(outcome, &matter).into_iter().map(Item::plain).collect()));
+    let warnings = Block::List(warnings.into_iter().map(Item::from).collect());
     let mut background = vec![Item::plain(method(report))];
     background.extend(details::targets(&outcome.details));
     background.extend(remarks.into_iter().map(Item::from));
     let background = vec![Block::Paragraph(sensitivity::sentences(&outcome.checks)), Block::List(background)];
-    let (measurements, of_routes) = (details::measurements(&outcome.details), routes::blocks(&outcome.details));
+    let (usage, of_routes) = (details::usage(&outcome.details), routes::blocks(&outcome.details));
+    // A failed route needs explaining.
+    let shows_routes = matches!(report, Report::Migration(_))
+        || matter.iter().any(|check| outcome.details.routes.contains_key(&check.subject));
     let folded = |title: &str, blocks| Block::Folded { title: title.into(), blocks };
     match audience {
         Audience::Developer => {
-            blocks.extend([table(&outcome.checks), explanations, details::usage(&outcome.details)]);
-            // A log's percentiles are what an audit is for, and a failed route needs explaining.
+            blocks.extend([table(&outcome.checks), warnings, usage]);
+            // A log's percentiles are what an audit is for.
             let shows_measurements = matches!(report, Report::Audit(_));
-            let shows_routes = matches!(report, Report::Migration(_))
-                || matter.iter().any(|check| outcome.details.routes.contains_key(&check.subject));
+            let measurements = details::measurements(&outcome.details);
             let mut folds = Vec::new();
             for (title, part, is_open) in
                 [("Measurements", measurements, shows_measurements), ("Routes", of_routes, shows_routes)]
@@ -53,33 +56,44 @@ pub fn of_verdict(report: &Report, audience: Audience) -> Vec<Block> {
                 if is_open { blocks.extend(part) } else { folds.push(folded(title, part)) }
             }
             blocks.extend(own_sections(report).into_iter().chain(background).chain(folds));
+            blocks.extend(next_steps::blocks(report));
         }
         Audience::Reviewer => {
-            blocks.extend([table(matter), explanations, details::usage(&outcome.details)]);
-            blocks.extend(own_sections(report));
+            blocks.extend([table(matter), warnings]);
+            if !matches!(report, Report::Check(_)) {
+                blocks.extend(own_sections(report));
+            }
+            blocks.extend(next_steps::blocks(report));
             blocks.extend([
                 folded(&format!("{} passed", count(passed.len(), "check")), vec![table(passed)]),
-                folded("How it was measured", background),
-                folded("Routes", of_routes),
-                folded("Measurements", measurements),
+                folded("Routes", if shows_routes { of_routes } else { Vec::new() }),
+                folded("How it was measured", background.into_iter().chain([usage]).collect()),
             ]);
         }
     }
-    blocks.extend(next_steps::blocks(report));
     blocks
 }
 
-fn explanations(matter: &[&CheckResult]) -> impl Iterator<Item = Item> {
-    let explained = |(index, check): (usize, &&CheckResult)| {
-        let is_in_headline = index == 0 && check.verdict == Verdict::Regression;
-        match is_in_headline {
-            true => Some(findings::causes(check).join(" ")),
-            // Its row says as much.
-            false if check.is_faster() => None,
-            false => findings::explained(check),
-        }
-    };
-    matter.iter().enumerate().filter_map(explained).filter(|text| !text.is_empty()).map(Item::plain)
+/// The headline's causes, what else the run shows about them, and then the other checks. Nothing is said twice.
+fn explanations(outcome: &Outcome, matter: &[&CheckResult]) -> Vec<String> {
+    let in_headline = matter.first().filter(|check| check.verdict == Verdict::Regression);
+    let mut lines = in_headline.map(|check| findings::causes(check)).unwrap_or_default();
+    lines.extend(outcome.details.explanations.iter().take(1).flat_map(causes::of_gpu));
+    // Its row says as much of a faster one.
+    for check in matter.iter().skip(usize::from(in_headline.is_some())).filter(|check| !check.is_faster()) {
+        let unsaid = findings::causes(check).into_iter().filter(|cause| !lines.iter().any(|line| line.contains(cause)));
+        lines.push(findings::finding(check).into_iter().chain(unsaid).collect::<Vec<_>>().join(" "));
+    }
+    lines.extend(
+        outcome
+            .checks
+            .iter()
+            .filter(|check| findings::over_its_tolerance(check).is_none())
+            .filter_map(contrasts::of_lengths),
+    );
+    lines.extend(outcome.details.positions.iter().map(|(scenario, split)| contrasts::of_positions(scenario, split)));
+    lines.extend(causes::of_differences(&outcome.details.differences));
+    lines
 }
 
 fn own_sections(report: &Report) -> Vec<Block> {

@@ -52,6 +52,10 @@ impl Job {
         self.portion.shapes.as_ref().is_none_or(|shapes| shapes.contains(&(request % self.workload.shapes)))
     }
 
+    pub fn checks_gpu_work(&self) -> bool {
+        self.checks.iter().any(|check| check.name.metric.is_traced())
+    }
+
     pub fn checks(&self, metric: Metric) -> bool {
         self.checks.iter().any(|check| check.name.metric == metric)
     }

@@ -3,6 +3,7 @@
 //! It measures and never judges. It meets the world only through [`Target`](crate::target::Target) and [`Host`].
 
 mod execute;
+pub mod inspection;
 pub mod job;
 mod lineup;
 mod load;
@@ -14,6 +15,7 @@ mod side;
 #[cfg(test)]
 mod tests;
 mod turns;
+mod visits;
 mod vitals;
 mod warm_up;
 
@@ -89,6 +91,7 @@ pub enum Progress<'a> {
     Switching { turns: Turns, why: &'a Switch },
     Measured { round: usize, of: usize, left: Option<Duration> },
     Undecided { round: usize, wait: Option<Wait> },
+    Explaining,
     Ended,
 }
 

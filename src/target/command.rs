@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Prepared, Site, localize};
+use super::{Prepared, Site, inventory, localize};
 use crate::error::{Error, Result};
 use crate::files;
 
@@ -11,13 +11,14 @@ pub fn prepare(words: &[String], site: Site, prepared: &mut Prepared) -> Result<
     let Some((program, args)) = localized.split_first() else { return Err(Error::input("the `command` is empty")) };
 
     // The program or script that the repository supplies stands in for a binary.
-    let tree = site.checkout.map(|checkout| checkout.root.as_path()).or(site.repository).unwrap_or(site.folder);
+    let tree = site.tree().unwrap_or(site.folder);
     let own_files = localized.iter().map(|word| files::normalize(&site.folder.join(word)));
     let own_file = own_files.into_iter().find(|path| path.starts_with(tree) && path.is_file());
     prepared.launch.binary_hash = own_file.map(|path| files::hash_path(&path)).transpose()?;
     prepared.launch.program = program_path(program, site.folder);
     prepared.launch.args = args.to_vec();
     prepared.launch.description = words.join(" ");
+    inventory::add_lock_files(&mut prepared.launch, site.folder, None);
     Ok(())
 }
 

@@ -9,6 +9,7 @@ use latency_gate_core::describe::WorkerFacts;
 use latency_gate_core::record::Record;
 use latency_gate_harness::protocol::Ready;
 
+use super::Launch;
 use super::desk::{Answer, Desk};
 use crate::error::Result;
 use crate::machine::{Cores, View};
@@ -27,6 +28,11 @@ pub trait Target {
     /// The GPUs that its environment shows it.
     fn view(&self) -> View {
         View::of_the_gate()
+    }
+
+    /// What a further start, which the gate looks into, is made from. `None` for a scripted target.
+    fn launch(&self) -> Option<&Launch> {
+        None
     }
 
     /// `None` where it may be sent any number of requests.

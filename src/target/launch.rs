@@ -1,6 +1,6 @@
 //! How a prepared target is started.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -8,6 +8,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Arc;
 
 use latency_gate_core::describe::WorkerFacts;
+use latency_gate_core::describe::inventory::Inventory;
 use nix::sys::signal::Signal;
 
 use super::endpoint::{Endpoint, Service};
@@ -33,6 +34,10 @@ pub struct Launch {
     pub toolchain: Option<String>,
     /// Set for a replayed commit's own code.
     pub isolation: Option<Isolation>,
+    /// The root of this side's files.
+    pub tree: PathBuf,
+    pub own_crates: BTreeSet<String>,
+    pub inventory: Inventory,
 }
 
 impl Target for Launch {
@@ -65,6 +70,10 @@ impl Target for Launch {
         View::of(|name| self.env.get(name).cloned())
     }
 
+    fn launch(&self) -> Option<&Launch> {
+        Some(self)
+    }
+
     fn quota(&self) -> Option<Quota> {
         let service = self.service.as_ref()?;
         Some(Quota { most: service.target.max_requests?, sent: service.requests_sent() })
@@ -72,6 +81,14 @@ impl Target for Launch {
 }
 
 impl Launch {
+    /// With further variables, and with its requests counted apart from the timed ones.
+    pub fn apart(&self, variables: &BTreeMap<String, String>) -> Result<Self> {
+        let service = self.service.as_ref().map(|service| Service::new(&service.target)).transpose()?;
+        let mut launch = Self { service: service.map(Arc::new), ..self.clone() };
+        launch.env.extend(variables.clone());
+        Ok(launch)
+    }
+
     /// For one of the user's own commands.
     pub(super) fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = process::command(program, &self.folder);

@@ -9,6 +9,7 @@ pub mod desk;
 pub mod endpoint;
 mod instances;
 mod interface;
+pub mod inventory;
 mod launch;
 mod localize;
 mod log;
@@ -120,6 +121,13 @@ pub struct Site<'a> {
     pub lent: &'a [PathBuf],
 }
 
+impl<'a> Site<'a> {
+    /// The root of this side's files, if they are a repository's.
+    fn tree(self) -> Option<&'a Path> {
+        self.checkout.map(|checkout| checkout.root.as_path()).or(self.repository)
+    }
+}
+
 #[derive(Clone)]
 pub struct Prepared {
     pub pinned: Pinned,
@@ -138,6 +146,7 @@ pub fn prepare(pinned: &Pinned, site: Site) -> Result<Prepared> {
         folder: site.folder.to_owned(),
         env: localize::environment(&target.env, site),
         isolation: own_code.map(|checkout| checkout.isolation.clone()),
+        tree: site.tree().unwrap_or(site.folder).to_owned(),
         ..Launch::default()
     };
     if own_code.is_some() {
@@ -161,6 +170,7 @@ pub fn prepare(pinned: &Pinned, site: Site) -> Result<Prepared> {
         prepared.launch.description += &format!(", weights {hash}");
     }
     prepared.pinned.weights_hash = weights_hash;
+    prepared.launch.inventory.extend(inventory::of_settings(&prepared.pinned));
     prepared.launch.commit = site.checkout.map(|checkout| checkout.commit.clone());
     Ok(prepared)
 }

@@ -24,7 +24,7 @@ fn a_slowdown_fails_and_the_first_line_says_which_and_the_last_what_to_do() {
     let project = Project::blessed(&on_one_core());
     project.set("GAP=11.2 SAMPLE=4.6");
     let run = project.gate("check --out ../report.json").exits(1).says("in the phase `sample`");
-    let first = "Regression: `chat` tpot.p50 changed by +12.0% (+6.0% to +14.2%), over its tolerance of 5%.";
+    let first = "Regression: `chat` tpot.p50 is 12.0% slower (+6.0% to +14.2%, over its tolerance of 5%).";
     assert_eq!(run.stdout.lines().next(), Some(first));
     assert!(run.stdout.lines().last().unwrap().contains("cargo latency-gate bless"));
     assert_eq!(project.gate("report ../report.json").exits(0).stdout, run.stdout);

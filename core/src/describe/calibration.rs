@@ -50,7 +50,8 @@ pub fn calibrate(trial: &Trial) -> Result<Vec<Calibration>, Refusal> {
 
     let mut entries = Vec::new();
     for (index, (case, (name, check))) in trial.judge_all()?.into_iter().zip(trial.plan.checks()).enumerate() {
-        let Some(tolerance) = check.tolerance else { continue };
+        // A traced start has no rounds whose noise could be weighed.
+        let Some(tolerance) = check.tolerance.filter(|_| !check.name.metric.is_traced()) else { continue };
         let subject = trial.subject(name);
         let outcome = |(slowdown, cases): (f64, &Vec<Case>)| Injected { slowdown, verdict: cases[index].verdict() };
         entries.push(Calibration {

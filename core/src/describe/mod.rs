@@ -1,7 +1,9 @@
 //! What was measured, without any judgement. The JSON form is a contract, so fields are only ever added.
 
 pub mod calibration;
+pub mod inventory;
 pub mod migration;
+pub mod positions;
 mod records;
 pub mod routes;
 pub mod summary;
@@ -9,10 +11,13 @@ mod usage;
 
 use std::collections::BTreeMap;
 
+use inventory::Difference;
+use positions::Split;
 use routes::RouteFacts;
 use serde::{Deserialize, Serialize};
 use summary::Summary;
 
+use crate::explain::Explanation;
 use crate::judge::change::Change;
 use crate::judge::{Figures, Role, Trial};
 use crate::metric::Check;
@@ -32,6 +37,28 @@ pub struct Details {
     pub health: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub routes: BTreeMap<String, RouteFacts>,
+    /// By scenario, where its change depends on a token's position.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub positions: BTreeMap<String, Split>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub differences: Vec<Difference>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub explanations: Vec<Explanation>,
+    /// What those took, after the run's own `seconds`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explaining_seconds: Option<f64>,
+}
+
+impl Details {
+    /// Checks that rest on the same stage and prompt share one.
+    pub fn add_explanation(&mut self, new: Explanation) {
+        let key = |one: &Explanation| (one.scenario.clone(), one.prompt_tokens, one.stage);
+        match self.explanations.iter_mut().find(|known| key(known) == key(&new)) {
+            Some(known) if known.flames.is_empty() => known.flames = new.flames,
+            Some(_) => {}
+            None => self.explanations.push(new),
+        }
+    }
 }
 
 /// The summaries of a trial's scenarios and routes.
@@ -45,6 +72,9 @@ pub fn details(trial: &Trial) -> Details {
         if sides.candidate.is_some() {
             details.scenarios.insert(scenario.name.clone(), sides);
         }
+        let subject = trial.subject(&scenario.name);
+        let split = trial.pair_in_turns().and_then(|pair| positions::split(pair, subject, trial.lengths(subject)));
+        details.positions.extend(split.map(|split| (scenario.name.clone(), split)));
     }
     for route in &trial.plan.routes {
         details.routes.extend(routes::facts(trial, route).map(|facts| (route.name.clone(), facts)));

@@ -121,6 +121,11 @@ impl Case {
         self.outlook() > Outlook::WithinLimits
     }
 
+    /// Whether it is surely slower than its baseline, and does not pass.
+    pub fn is_slower(&self) -> bool {
+        self.verdict() != Verdict::Pass && self.evidence.changes().any(|change| change.is_over(0.0))
+    }
+
     pub fn is_same_check(&self, other: &Self) -> bool {
         self.subject == other.subject && self.check == other.check
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Driver, Evidence, PhaseGrowth, Trial};
+use crate::explain::{self, Cause, CauseKind, LEAST_OF_SLOWDOWN, Stage};
 use crate::metric::{CheckName, Metric};
 use crate::observations::{Observations, Subject, Way};
 use crate::record::{self, Record};
@@ -21,15 +22,42 @@ pub fn add(evidence: &mut Evidence, trial: &Trial, subject: Subject, check: Chec
     }
 }
 
-/// `None` unless both sides name phases.
+/// The named phases that hold a part of the slowdown. They stand as its causes where no better ones are found.
+pub fn phases(evidence: &Evidence, trial: &Trial, subject: Subject, metric: Metric) -> Vec<Cause> {
+    let Some(pair) = trial.pair_with(subject).filter(|_| !subject.is_route) else { return Vec::new() };
+    let (sides, scenario) = ([pair.baseline, pair.candidate], subject.at(evidence.length));
+    let mut causes = Vec::new();
+    for (stage, metric) in Stage::of(metric).iter().map(|&stage| (stage, stage.metric())) {
+        let phases = growth_by_phase(sides, scenario, metric);
+        let slowdown_ms: f64 = phases.iter().map(grown).sum();
+        let is_a_part = |phase: &PhaseGrowth| slowdown_ms > 0.0 && grown(phase) >= LEAST_OF_SLOWDOWN * slowdown_ms;
+        for PhaseGrowth { name, baseline_ms, candidate_ms } in phases.into_iter().filter(is_a_part) {
+            let Some(name) = name else { continue };
+            causes.push(Cause { name, baseline_ms, candidate_ms, kind: CauseKind::Phase, stage, ..Cause::default() });
+        }
+    }
+    explain::largest_first(&mut causes);
+    causes
+}
+
+fn grown(phase: &PhaseGrowth) -> f64 {
+    phase.candidate_ms - phase.baseline_ms
+}
+
 fn largest_growth(sides: [Observations; 2], scenario: Subject, metric: Metric) -> Option<PhaseGrowth> {
+    let phases = growth_by_phase(sides, scenario, metric).into_iter();
+    phases.max_by(|a, b| grown(a).total_cmp(&grown(b))).filter(|phase| grown(phase) > 0.0)
+}
+
+/// Empty unless both sides name phases.
+fn growth_by_phase(sides: [Observations; 2], scenario: Subject, metric: Metric) -> Vec<PhaseGrowth> {
     let [before, after] = sides.map(|side| {
         let mut requests = side.requests(scenario.name, Way::Matched);
         requests.retain(|record| !record.phases.is_empty() && scenario.holds(record));
         requests
     });
     if before.is_empty() || after.is_empty() || metric.needs_load() {
-        return None;
+        return Vec::new();
     }
     let names: BTreeSet<&String> = before.iter().chain(&after).flat_map(|record| record.phases.keys()).collect();
     let growth = |name: Option<&String>| {
@@ -37,9 +65,7 @@ fn largest_growth(sides: [Observations; 2], scenario: Subject, metric: Metric) -
             |requests: &[&Record]| mean(&requests.iter().map(|record| share(record, name, metric)).collect::<Vec<_>>());
         PhaseGrowth { name: name.cloned(), baseline_ms: mean_ms(&before), candidate_ms: mean_ms(&after) }
     };
-    let grown = |phase: &PhaseGrowth| phase.candidate_ms - phase.baseline_ms;
-    let phases = names.into_iter().map(Some).chain([None]).map(growth);
-    phases.max_by(|a, b| grown(a).total_cmp(&grown(b))).filter(|phase| grown(phase) > 0.0)
+    names.into_iter().map(Some).chain([None]).map(growth).collect()
 }
 
 /// A phase's part of the metric, or without a name the part outside every phase.

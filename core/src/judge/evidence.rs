@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Verdict;
+use crate::explain::Cause;
 use crate::metric::Unit;
 use crate::record::Length;
 use crate::stats::looks::{FIRST_LOOK, ROUNDS_TO_FAIL};
@@ -33,6 +34,8 @@ pub struct Evidence {
     #[serde(skip)]
     pub is_thin: bool,
     pub phase: Option<PhaseGrowth>,
+    /// Of a check that is slower, largest growth first.
+    pub causes: Vec<Cause>,
     pub driver: Option<Driver>,
     pub blame: Option<Blame>,
     /// Whose figures these are, where there were two comparisons.
@@ -120,7 +123,7 @@ pub struct Budget {
     pub enforced: bool,
 }
 
-/// A share of requests, bytes, or requests a second. For the last, the check's `change` is the share that was lost.
+/// A share of requests, bytes, a count, or requests a second. For the last, the check's `change` is the share that was lost.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Rate {
     pub unit: Unit,

@@ -111,6 +111,11 @@ pub enum Finding {
     BaseNotMeasured,
     /// A doubt that a shard has already put into words.
     DoubtOfAShard(String),
+    /// `cause` is `None` for records from a run that did not try.
+    GpuUntraced {
+        role: Role,
+        cause: Option<String>,
+    },
     NewSubject,
     Removed,
     NotInLog,
@@ -166,6 +171,8 @@ pub enum Advice {
     MoreStoredSamples { needed: usize, found: usize, is_short: bool },
     MeasureInTurns { would_pass: Option<f64>, is_short: bool },
     RoundsToFail { found: usize },
+    StartsToFail { found: usize },
+    LimitInsideRange,
     MoreRounds { needed: usize, found: usize, would_pass: Option<f64> },
     TooCloseToTolerance { would_pass: Option<f64> },
     Unbounded,
@@ -260,9 +267,14 @@ impl Excuse {
 }
 
 impl Advice {
-    /// Stored numbers keep their own noise, however long the candidate is measured.
+    /// Stored numbers keep their own noise, however long the candidate is measured, and a range never narrows.
     fn more_rounds_help(self) -> bool {
-        !matches!(self, Self::MeasureInTurns { is_short: false, .. } | Self::MoreStoredSamples { is_short: false, .. })
+        !matches!(
+            self,
+            Self::MeasureInTurns { is_short: false, .. }
+                | Self::MoreStoredSamples { is_short: false, .. }
+                | Self::LimitInsideRange
+        )
     }
 }
 
@@ -327,6 +339,7 @@ impl Finding {
             | Self::UnexplainedDrift { .. }
             | Self::BaseNotMeasured
             | Self::DoubtOfAShard(_)
+            | Self::GpuUntraced { .. }
             | Self::NewSubject
             | Self::Removed
             | Self::NotInLog

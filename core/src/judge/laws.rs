@@ -11,7 +11,7 @@ use super::samples::{self, Pairing, judge, plan, rounds};
 use super::{Advice, Case, Effect, Finding, Limit, Verdict};
 use crate::metric::{Check, CheckName, Metric, Sla, Statistic, Unit};
 use crate::plan::{Plan, Route};
-use crate::record::usage::Usage;
+use crate::record::usage::{GpuToken, Usage};
 use crate::record::{Length, Record, sample_record};
 
 fn settings() -> ProptestConfig {
@@ -66,6 +66,8 @@ prop_compose! {
     }
 }
 
+const GPU_WORK: f64 = 600.0;
+
 impl Setting {
     /// One side's records, in which everything takes `factor` times as long.
     fn side(&self, stream: u64, factor: f64) -> Vec<Record> {
@@ -76,7 +78,9 @@ impl Setting {
             let mut time = |ms: f64| ms * factor * (self.noise * (luck[round] + random.random_range(-1.0..=1.0))).exp();
             let length = 16 * (1 + request % self.lengths);
             let (load_ms, bytes) = (Some(time(500.0)), Some(time(1e9) as u64));
-            let usage = Usage { load_ms, memory_bytes: bytes, gpu_memory_bytes: bytes, ..Usage::default() };
+            let exact = GPU_WORK * factor;
+            let gpu_tokens = vec![GpuToken { prompt_tokens: 16, time_ms: exact, kernels: exact, reads: exact }];
+            let usage = Usage { load_ms, gpu_tokens, memory_bytes: bytes, gpu_memory_bytes: bytes, ..Usage::default() };
             Record {
                 process_usage: (request == 0).then(|| Box::new(usage)),
                 input_tokens: Some(length),
@@ -107,6 +111,9 @@ impl Setting {
     /// The budget that leaves its headroom over the slowest that unchanged code could be.
     fn budget(&self) -> Option<f64> {
         let room = 1.0 + self.headroom?;
+        if self.check.metric.is_traced() {
+            return Some(room * GPU_WORK);
+        }
         let plan = self.plan_with(Some(0.0), None);
         let (records, graphs, looks) = (self.side(0, 1.0), plan.graphs(), crate::stats::looks::Looks::once());
         let side = crate::observations::Observations { records: &records, graphs: &graphs };

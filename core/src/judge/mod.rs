@@ -12,6 +12,7 @@ mod doubts;
 pub mod drift;
 mod evidence;
 mod finding;
+pub mod gpu;
 mod lag;
 pub mod long_life;
 mod rates;

@@ -174,8 +174,10 @@ fn require_stated_length(side: Observations, subject: Subject, scenario: &str) -
 
 fn require_metric(side: Observations, role: Role, scenario: &str, metric: Metric) -> Result {
     let has_it = |record: &Record| match metric.unit() {
+        // A failure of tracing must leave the other checks their verdicts.
+        _ if metric.is_traced() => true,
         Unit::Milliseconds if metric.is_time() => record.samples(metric).next().is_some(),
-        Unit::Milliseconds | Unit::Bytes => {
+        Unit::Milliseconds | Unit::Bytes | Unit::Count => {
             record.process_usage.as_ref().is_some_and(|usage| usage.value(metric).is_some())
         }
         Unit::PerSecond => record.start_ms.is_some() && record.value(Metric::Total).is_some(),

@@ -3,8 +3,8 @@
 use super::change::Change;
 use super::evidence::is_thin;
 use super::{
-    Allowance, Case, Evidence, Figures, Finding, Refusal, budget, causes, clock, doubts, drift, lag, long_life, rates,
-    refusal, speed_up, tolerance, usage,
+    Allowance, Case, Evidence, Figures, Finding, Refusal, budget, causes, clock, doubts, drift, gpu, lag, long_life,
+    rates, refusal, speed_up, tolerance, usage,
 };
 use crate::metric::{Check, CheckName, Statistic, Unit};
 use crate::observations::pairs::Pair;
@@ -82,8 +82,9 @@ impl<'a> Trial<'a> {
     fn hold_to_limits(&self, subject: Subject, check: &Check, risk: Risk) -> Case {
         let metric = check.name.metric;
         let against_limits = |trial: &Trial| match metric.unit() {
+            _ if metric.is_traced() => gpu::examine(trial, subject, check),
             Unit::Milliseconds if metric.is_time() => trial.examine_time(subject, check, risk),
-            Unit::Milliseconds | Unit::Bytes => usage::examine(trial, subject, check, risk),
+            Unit::Milliseconds | Unit::Bytes | Unit::Count => usage::examine(trial, subject, check, risk),
             Unit::Share => rates::examine_share(trial, subject, check, risk),
             Unit::PerSecond => rates::examine_rate(trial, subject, check, risk),
         };
@@ -139,6 +140,9 @@ impl<'a> Trial<'a> {
         }
         if case.breaches().next().is_some() {
             causes::add(&mut case.evidence, self, subject, check.name);
+        }
+        if case.is_slower() {
+            case.evidence.causes = causes::phases(&case.evidence, self, subject, check.name.metric);
         }
         case
     }

@@ -34,7 +34,7 @@ pub fn examine(trial: &Trial, subject: Subject, check: &Check, risk: Risk) -> Ca
         budget::hold(&mut case, trial, subject, check.name, limit, risk);
     }
     if metric.unit() == Unit::Bytes {
-        show_as_bytes(&mut case);
+        show_in(Unit::Bytes, &mut case);
     }
     case
 }
@@ -53,11 +53,11 @@ fn against_tolerance(change: Change, tolerance: f64) -> Option<Finding> {
 }
 
 /// A report's fields that end in `_ms` hold only times.
-fn show_as_bytes(case: &mut Case) {
+pub(super) fn show_in(unit: Unit, case: &mut Case) {
     let Evidence { figures, budget, rate, .. } = &mut case.evidence;
     let budget = budget.take();
     *rate = Some(Rate {
-        unit: Unit::Bytes,
+        unit,
         baseline: figures.baseline_ms.take(),
         candidate: figures.candidate_ms.take().unwrap_or_default(),
         limit: budget.map(|budget| budget.limit_ms),

@@ -98,6 +98,8 @@ pub struct Measure {
     /// The requests of a long life. `None` leaves the number to the gate.
     pub long_life: Option<usize>,
     pub probe: bool,
+    /// For the untimed pass that explains a slowdown. `None` leaves it to the gate.
+    pub explain: Option<Duration>,
 }
 
 impl Default for Measure {
@@ -114,6 +116,7 @@ impl Default for Measure {
             max_warm_up: 6,
             long_life: None,
             probe: true,
+            explain: None,
         }
     }
 }

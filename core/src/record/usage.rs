@@ -25,6 +25,33 @@ pub struct Usage {
     pub gpu_memory_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub long_life: Option<LongLife>,
+    /// From a further start that was traced, one for each prompt.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpu_tokens: Vec<GpuToken>,
+    /// Why that start gave no trace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub untraced: Option<String>,
+}
+
+/// What the GPU did for one decoded token, as a mean over an answer.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GpuToken {
+    pub prompt_tokens: usize,
+    pub time_ms: f64,
+    pub kernels: f64,
+    pub reads: f64,
+}
+
+impl GpuToken {
+    pub fn value(self, metric: Metric) -> Option<f64> {
+        match metric {
+            Metric::GpuTime => Some(self.time_ms),
+            Metric::GpuKernels => Some(self.kernels),
+            Metric::GpuReads => Some(self.reads),
+            _ => None,
+        }
+    }
 }
 
 impl Usage {

@@ -26,7 +26,7 @@ pub struct Contest<'a> {
     /// The candidate is last. The first standard's side is first, so that in turns it fares as the candidate does.
     sides: Vec<&'a Side>,
     pub first: Question<'a>,
-    second: Option<Question<'a>>,
+    pub second: Option<Question<'a>>,
     new_subjects: &'a BTreeSet<&'a str>,
 }
 

@@ -1,6 +1,7 @@
 //! `check`: the working tree against its baseline, and a pull request against its base as well.
 
 mod accepted;
+mod causes;
 mod contest;
 mod field;
 mod proposal;
@@ -92,16 +93,18 @@ fn measure(gate: &Gate, options: &Options, terms: &Terms, field: &Field, run_id:
     let (subjects, looks) = (Subjects::of(gate, options, terms, field)?, contest::looks(terms, field));
     let contest = Contest::new(gate, terms, field, &subjects, &looks);
     let code_in_use = CodeInUse::watch(reference, field.first(), field.candidate);
-    let Ruling { mut cases, run, notes: of_ruling, second_routes } = contest.decide()?;
+    let Ruling { mut cases, mut run, notes: of_ruling, second_routes } = contest.decide()?;
     if options.pull_request.as_ref().is_none_or(|pull_request| pull_request.reason.is_none()) {
         gpus::require_used(gate, &run)?;
     }
     let doubts = subjects::doubts(gate, terms, field, &run);
     judge::doubt_tolerances(&mut cases, &doubts);
 
+    let (mut details, of_run) = gate.describe(&run, &contest.first.trial(&run));
+    details.differences = causes::differences(&cases, &contest, &run, reference.map(|found| &found.recipe), &details);
+    let of_explaining = causes::explain(&mut cases, &contest, &mut run, &mut details);
     let trial = contest.first.trial(&run);
-    let (details, of_run) = gate.describe(&run, &trial);
-    let mut notes = [terms.all_notes(), of_ruling].concat();
+    let mut notes = [terms.all_notes(), of_ruling, of_explaining].concat();
     notes.extend(terms.standards().filter_map(|standard| remarks::on_machine(gate, &standard.reference)));
     if let (Some(reference), false) = (reference, terms.replay) {
         notes.extend(remarks::on_stored_numbers(gate, reference, &run)?);

@@ -1,29 +1,38 @@
 //! One self-contained page: no script, and nothing that it would fetch.
 
 mod chart;
+mod flame;
 mod graph;
 mod pictures;
 
+use latency_gate_core::explain::Explanation;
+
 use super::document::{Block, Item, Table};
 use super::model::{PastBaseline, Report};
-use super::{Audience, of_verdict};
+use super::{Audience, explanations, of_verdict};
 use crate::text::printable;
 
 pub fn render(report: &Report, history: &[PastBaseline]) -> String {
     let words = of_verdict(report, Audience::Developer);
-    let (answer, rest) = words.split_at(words.len().min(2));
+    let (answer, rest) = words.split_at(words.len().min(3));
     format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
          <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-         <title>Latency gate: {}</title>\n<style>\n{}</style>\n<main>\n{}{}{}{}</main>\n</html>\n",
+         <title>Latency gate: {}</title>\n<style>\n{}</style>\n<main>\n{}{}{}{}{}</main>\n</html>\n",
         report.outcome().verdict.name(),
         include_str!("style.css"),
         blocks(answer),
         pictures::checks(report),
         blocks(rest),
+        report.outcome().details.explanations.iter().map(explanation).collect::<String>(),
         pictures::all(report, history),
     )
+}
+
+fn explanation(found: &Explanation) -> String {
+    let tables = blocks(&[explanations::totals(found), explanations::operations(found, usize::MAX)]);
+    format!("<h2>{}</h2>\n{}{tables}", inline(&explanations::title(found)), flame::render(&found.flames))
 }
 
 fn escaped(text: &str) -> String {

@@ -49,6 +49,16 @@ pub struct Diagnosis {
     pub machine: Facts,
     pub health: Facts,
     pub concerns: Vec<String>,
+    pub sampling: Ability,
+    /// `None` where there is neither a GPU nor a check that needs one.
+    pub gpu_tracing: Option<Ability>,
+}
+
+#[derive(Serialize)]
+pub struct Ability {
+    pub works: bool,
+    /// What it works with, or else what would make it work.
+    pub detail: Option<String>,
 }
 
 /// One earlier version of a testbed's baseline.

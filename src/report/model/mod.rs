@@ -6,7 +6,7 @@ mod figures;
 use std::collections::BTreeMap;
 
 pub use check::{CheckResult, Shown, baseline_in_a_row, times_in_a_row};
-pub use figures::{Calibrated, Diagnosis, Overview, PastBaseline};
+pub use figures::{Ability, Calibrated, Diagnosis, Overview, PastBaseline};
 use latency_gate_core::audit::Audit;
 use latency_gate_core::describe::Details;
 use latency_gate_core::describe::migration::Migration;

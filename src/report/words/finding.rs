@@ -1,5 +1,6 @@
 //! Why a check has its verdict, and what would settle it.
 
+use latency_gate_core::judge::gpu::STARTS_TO_FAIL;
 use latency_gate_core::judge::long_life::Symptom;
 use latency_gate_core::judge::{About, Advice, Case, Effect, Finding, Limit, Shortfall, Verdict};
 use latency_gate_core::metric::Metric;
@@ -160,6 +161,10 @@ pub fn finding(finding: &Finding) -> String {
              and otherwise `bless` again",
             text::change(*drift)
         ),
+        GpuUntraced { role, cause: Some(cause) } => format!("the {role}'s GPU could not be traced: {cause}"),
+        GpuUntraced { role, cause: None } => {
+            format!("the {role}'s numbers have no trace of the GPU; a run with this check makes one, as does `bless`")
+        }
         BaseNotMeasured => "the pull request's base could not be measured, so its own change is not known".into(),
         DoubtOfAShard(words) => words.clone(),
         NewSubject => "it has no budget, and nothing earlier to be compared with until this is merged".into(),
@@ -224,6 +229,10 @@ fn advice(advice: Advice) -> String {
         Advice::RoundsToFail { found } => {
             format!("it looks slower, but failing takes {ROUNDS_TO_FAIL} rounds and there were {found}")
         }
+        Advice::StartsToFail { found } => {
+            format!("it is over its limit, but failing takes {STARTS_TO_FAIL} traced starts and there were {found}")
+        }
+        Advice::LimitInsideRange => "the limit lies within the range that the traced starts allow".into(),
         Advice::MoreRounds { needed, found, would_pass } => {
             format!("about {needed} rounds (there were {found}){} would settle it", or_wider(would_pass))
         }

@@ -1,6 +1,6 @@
 //! What is said about a whole run.
 
-use latency_gate_core::note::{Concern, Difference, Disturbance, Note, Oddity, Seen, Switch};
+use latency_gate_core::note::{Concern, Difference, Disturbance, Note, Obstacle, Oddity, Seen, Switch};
 use latency_gate_core::record::Tool;
 
 use super::{finding, loosening};
@@ -195,9 +195,24 @@ pub fn note(note: &Note) -> String {
         OldBaselineUnusable { cause } => format!(
             "The base's baseline could not be compared with, so this run is against the new one and shows no cost: {cause}."
         ),
+        Unexplained(what) => obstacle(what),
         BaseNotMeasured { cause } => {
             format!("The pull request's base could not be measured: {cause}.")
         }
+    }
+}
+
+fn obstacle(obstacle: &Obstacle) -> String {
+    match obstacle {
+        Obstacle::Sampling { cause } => format!("No function can be named, since sampling failed: {cause}."),
+        Obstacle::Tracing { cause } => format!("No kernel can be named, since the GPU could not be traced: {cause}."),
+        Obstacle::Time { needed_s } => format!(
+            "Looking for the cause needs another {} at least; raise `measure.explain` to allow for it.",
+            text::seconds(needed_s.max(1.0))
+        ),
+        Obstacle::Stripped { file } => format!(
+            "No function can be named, since `{file}` is stripped; `strip = \"debuginfo\"` in its profile keeps their names."
+        ),
     }
 }
 

@@ -28,6 +28,7 @@ pub fn show_progress(progress: Progress) {
             let outlook = format!("next look in about {}; at most {} to go", seconds(next_look), seconds(most));
             console::progress("Measured", format!("round {round} ({outlook})"));
         }
+        Progress::Explaining => console::progress("Explaining", "where the time goes, in a pass that is not timed"),
         Progress::Ended => console::end_progress(),
     }
 }

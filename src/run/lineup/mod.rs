@@ -5,6 +5,7 @@ mod shortening;
 mod start;
 mod terms;
 mod usage;
+mod visits;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -20,6 +21,7 @@ use latency_gate_core::stats::describe::median;
 use shortening::Shortening;
 pub use start::devices_differ;
 
+use super::inspection::Traced;
 use super::turns;
 use super::vitals::Vitals;
 use super::warm_up::Cost;
@@ -49,6 +51,8 @@ pub struct Lineup<'a> {
     /// By scenario, on the first side that was warm.
     costs: BTreeMap<String, Cost>,
     shortening: Shortening,
+    /// The latest of each.
+    traces: BTreeMap<visits::TraceKey, Traced>,
 }
 
 /// One side's target, and what its starts have shown.
@@ -146,6 +150,7 @@ impl<'a> Lineup<'a> {
             start_time: Duration::ZERO,
             costs: BTreeMap::new(),
             shortening: Shortening::PromptsAndAnswers,
+            traces: BTreeMap::new(),
         }
     }
 
@@ -235,6 +240,7 @@ impl<'a> Lineup<'a> {
             disturbance = disturbance.or(found);
         }
         self.time_loads_alone(&order, &round.jobs, records)?;
+        self.trace_gpu_work(&round, records);
         Ok(disturbance)
     }
 

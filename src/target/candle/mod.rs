@@ -69,6 +69,7 @@ pub fn prepare(target: &CandleTarget, site: Site, prepared: &mut Prepared) -> Re
     launch.program = std::env::current_exe()
         .map_err(|error| Error::measure(format!("cannot find the gate's own binary: {error}")))?;
     let spec = serde_json::to_string(&Spec { weights, tokenizer, cuda, dtype }).map_err(Error::measure)?;
+    launch.own_crates.insert("latency_gate_candle".into());
     launch.args = vec![WORKER_COMMAND.into(), spec];
     if cfg!(debug_assertions) {
         prepared.notes.push(Note::DebugBuild);

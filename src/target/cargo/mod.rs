@@ -15,7 +15,7 @@ use job::Job;
 use latency_gate_core::note::Note;
 use latency_gate_core::plan::{CargoTarget, Target, TargetKind};
 
-use super::{Prepared, Site, localize, toolchain};
+use super::{Prepared, Site, inventory, localize, toolchain};
 use crate::error::{Error, Result};
 use crate::{console, files, process};
 
@@ -54,11 +54,7 @@ pub fn prepare(target: &CargoTarget, site: Site, prepared: &mut Prepared) -> Res
     let package = choose::package(&metadata, target, folder)?;
     let (kind, name) = choose::program(package, target)?;
 
-    let tree = site
-        .checkout
-        .map(|checkout| checkout.root.as_path())
-        .or(site.repository)
-        .unwrap_or(metadata.workspace_root.as_ref());
+    let tree = site.tree().unwrap_or(metadata.workspace_root.as_ref());
     let declared = metadata
         .packages
         .iter()
@@ -104,6 +100,8 @@ pub fn prepare(target: &CargoTarget, site: Site, prepared: &mut Prepared) -> Res
         package.manifest_path.parent().map(ToString::to_string).unwrap_or_default(),
     );
     launch.toolchain = toolchain::ask_rustc("--version", folder, &launch.env);
+    tree.clone_into(&mut launch.tree);
+    inventory::add_build(launch, metadata.workspace_root.as_ref(), &output.artifacts);
     library_path::set(launch, &output.linked_paths, &executable, &target_dir, folder);
     launch.description = format!("{} {name} of {}", kind.name(), package.name);
     launch.binary_hash = Some(files::hash_path(&executable)?);

@@ -1,0 +1,262 @@
+//! The checks of what the GPU does for a decoded token. Its work is nearly exact, so an interval is the range that
+//! the traced starts showed, widened by a margin.
+
+use std::collections::BTreeMap;
+
+use super::{Advice, Baseline, Budget, Case, Evidence, Figures, Finding, LengthResult, Role, Trial};
+use super::{UNKNOWN_MACHINE_CHANGE, Verdict, budget, usage};
+use crate::metric::{Check, Metric, Unit};
+use crate::observations::{Observations, Subject};
+use crate::record::Length;
+use crate::stats::Estimate;
+use crate::stats::describe::mean;
+
+/// GPU time varied by 0.14% from process to process, and counts not at all.
+const MARGIN: f64 = 0.005;
+/// Stored numbers may be of another card of the same model.
+const STORED_MARGIN: f64 = 0.02;
+/// An engine that tunes itself may choose other kernels at each start.
+pub const STARTS_TO_FAIL: usize = 3;
+
+/// One value for each traced start, by prompt length.
+type Values = BTreeMap<usize, Vec<f64>>;
+
+pub fn examine(trial: &Trial, subject: Subject, check: &Check) -> Case {
+    let metric = check.name.metric;
+    let candidate = values([trial.candidate], subject.name, metric);
+    let Some(starts) = candidate.values().map(Vec::len).min() else {
+        return Case::unmeasured(subject.name, check, untraced(Role::Candidate, trial.candidate, subject));
+    };
+    let margin = if metric == Metric::GpuTime { MARGIN } else { 0.0 };
+    let heaviest = candidate.values().map(|values| range(values, margin)).reduce(larger).unwrap_or_default();
+    let evidence = Evidence {
+        figures: Figures { candidate_ms: Some(heaviest), ..Figures::default() },
+        tolerance: check.tolerance,
+        rounds: starts,
+        no_baseline: true,
+        ..Evidence::default()
+    };
+
+    let mut case = Case::new(subject.name, check, evidence, Vec::new());
+    if let Some(tolerance) = check.tolerance {
+        hold_to_tolerance(&mut case, trial, subject, check, tolerance, &candidate);
+    }
+    if let Some(limit) = check.budget {
+        let verdict = against(heaviest, limit, starts);
+        let held = Budget { limit_ms: limit, candidate_ms: heaviest, verdict, enforced: trial.enforce_budgets };
+        case.evidence.budget = Some(held);
+        let is_compared = !case.evidence.no_baseline;
+        case.findings.extend(budget::finding(held, is_compared, || undecided(heaviest, limit, starts)));
+    }
+    if metric.unit() == Unit::Count {
+        usage::show_in(Unit::Count, &mut case);
+    }
+    case
+}
+
+fn hold_to_tolerance(case: &mut Case, trial: &Trial, subject: Subject, check: &Check, tolerance: f64, after: &Values) {
+    let Some(pair) = trial.pair_with(subject) else {
+        return case.findings.extend(check.budget.is_none().then_some(Finding::NoBaseline));
+    };
+    let metric = check.name.metric;
+    let (before, time_margin, is_other_gpu) = match trial.baseline {
+        Baseline::Unpaired { runs, machine_change } => {
+            (values(runs.each(), subject.name, metric), STORED_MARGIN, machine_change >= UNKNOWN_MACHINE_CHANGE)
+        }
+        Baseline::Paired(_) | Baseline::None => (values([pair.baseline], subject.name, metric), MARGIN, false),
+    };
+    if before.len() != after.len() {
+        return case.findings.push(untraced(Role::Baseline, pair.baseline, subject));
+    }
+
+    let margin = if metric == Metric::GpuTime { time_margin } else { 0.0 };
+    let starts = before.values().chain(after.values()).map(Vec::len).min().unwrap_or(0);
+    // Stored numbers cannot be given more.
+    let starts = if trial.pair_in_turns().is_some() { starts } else { case.evidence.rounds };
+    // In order, since another tokenizer gives the same prompts other lengths.
+    let compared = |(before, (&length, after)): (&Vec<f64>, (&usize, &Vec<f64>))| {
+        let mut change = change(before, after, margin);
+        if is_other_gpu {
+            change = Estimate { value: change.value, ..Estimate::default() };
+        }
+        let [baseline_ms, candidate_ms] = [before, after].map(|values| Some(range(values, 0.0)));
+        let figures = Figures { baseline_ms, candidate_ms, change: Some(change) };
+        LengthResult {
+            length: Length { min: length, max: length },
+            verdict: against(change, tolerance, starts),
+            figures,
+        }
+    };
+    let lengths: Vec<LengthResult> = before.values().zip(after).map(compared).collect();
+    let badness = |part: &LengthResult| (part.verdict, part.figures.change.and_then(|change| change.value));
+    let worst = lengths.iter().reduce(|worst, part| if badness(part) > badness(worst) { part } else { worst });
+    let Some(LengthResult { length, verdict, figures }) = worst.cloned() else { return };
+
+    let change = figures.change.unwrap_or_default();
+    let length = (lengths.len() > 1).then_some(length);
+    case.findings.extend(match verdict {
+        Verdict::Pass => None,
+        Verdict::Inconclusive if is_other_gpu => {
+            let advice = Advice::MeasureInTurns { would_pass: None, is_short: false };
+            Some(Finding::Undecided { advice, looks_slower: change.value > Some(tolerance) })
+        }
+        Verdict::Inconclusive => Some(undecided(change, tolerance, starts)),
+        Verdict::Regression | Verdict::Error => {
+            Some(Finding::OverTolerance { length, excess: (1.0 + change.low.unwrap_or(0.0)) / (1.0 + tolerance) })
+        }
+    });
+    // A length is named only where it is to blame.
+    let blamed = length.filter(|_| lengths.iter().any(|part| part.verdict != verdict));
+    // A row's fields that end in `_ms` hold only times.
+    let times = |part: LengthResult| match metric.unit() {
+        Unit::Count => LengthResult { figures: Figures { change: part.figures.change, ..Figures::default() }, ..part },
+        _ => part,
+    };
+    let lengths = if length.is_some() { lengths.into_iter().map(times).collect() } else { Vec::new() };
+    case.evidence = Evidence { figures, length: blamed, lengths, no_baseline: false, ..case.evidence.clone() };
+}
+
+fn values<'a>(runs: impl IntoIterator<Item = Observations<'a>>, scenario: &str, metric: Metric) -> Values {
+    let mut values = Values::new();
+    for record in runs.into_iter().flat_map(|run| run.all_of(scenario)) {
+        // Prompts of one length were traced by one start, which is one value.
+        let mut of_start = Values::new();
+        for token in record.process_usage.iter().flat_map(|usage| &usage.gpu_tokens) {
+            of_start.entry(token.prompt_tokens).or_default().extend(token.value(metric));
+        }
+        for (length, prompts) in of_start {
+            values.entry(length).or_default().push(mean(&prompts));
+        }
+    }
+    values
+}
+
+fn untraced(role: Role, side: Observations, scenario: Subject) -> Finding {
+    let cause = side.all_of(scenario.name).find_map(|record| record.process_usage.as_ref()?.untraced.clone());
+    Finding::GpuUntraced { role, cause }
+}
+
+fn range(values: &[f64], margin: f64) -> Estimate {
+    let [low, high] = [f64::min, f64::max].map(|pick| values.iter().copied().reduce(pick));
+    Estimate {
+        value: Some(mean(values)),
+        low: low.map(|low| low * (1.0 - margin)),
+        high: high.map(|high| high * (1.0 + margin)),
+    }
+}
+
+fn larger(one: Estimate, other: Estimate) -> Estimate {
+    if other.value > one.value { other } else { one }
+}
+
+fn change(before: &[f64], after: &[f64], margin: f64) -> Estimate {
+    // Against none at all, each added read counts as a doubling.
+    let relative = |after: Option<f64>, before: Option<f64>| match (after?, before?) {
+        (after, 0.0) => Some(after),
+        (after, before) => Some(after / before - 1.0),
+    };
+    let (before, after) = (range(before, 0.0), range(after, margin));
+    Estimate {
+        value: relative(after.value, before.value),
+        low: relative(after.low, before.high),
+        high: relative(after.high, before.low),
+    }
+}
+
+fn against(estimate: Estimate, limit: f64, starts: usize) -> Verdict {
+    if estimate.is_over(limit) && starts >= STARTS_TO_FAIL {
+        Verdict::Regression
+    } else if estimate.is_under(limit) {
+        Verdict::Pass
+    } else {
+        Verdict::Inconclusive
+    }
+}
+
+/// A range never narrows, so only what is wholly over its limit gains by further starts.
+fn undecided(estimate: Estimate, limit: f64, starts: usize) -> Finding {
+    let advice =
+        if estimate.is_over(limit) { Advice::StartsToFail { found: starts } } else { Advice::LimitInsideRange };
+    Finding::Undecided { advice, looks_slower: estimate.value > Some(limit) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metric::CheckName;
+    use crate::plan::{Plan, Scenario};
+    use crate::record::usage::{GpuToken, Usage};
+    use crate::record::{Record, sample_record};
+    use crate::stats::looks::Looks;
+
+    /// One start for each list, which has a value for prompts of 16 tokens and then for longer ones.
+    fn side(starts: &[&[f64]]) -> Vec<Record> {
+        let token = |(place, &value): (usize, &f64)| GpuToken {
+            prompt_tokens: 16 << place,
+            time_ms: value,
+            kernels: value,
+            reads: value,
+        };
+        let record = |(round, values): (usize, &&[f64])| {
+            let usage = Usage { gpu_tokens: values.iter().enumerate().map(token).collect(), ..Usage::default() };
+            Record { round, process_usage: Some(Box::new(usage)), ..sample_record(10.0, &[5.0]) }
+        };
+        starts.iter().enumerate().map(record).collect()
+    }
+
+    fn judged(name: &str, limits: [Option<f64>; 2], before: &[&[f64]], after: &[&[f64]]) -> Case {
+        let [tolerance, budget] = limits;
+        let checks = vec![Check { name: name.parse::<CheckName>().unwrap(), tolerance, budget, line: None }];
+        let scenario = Scenario { name: "chat".into(), requests: None, checks, sla: None, capacity: None };
+        let (plan, looks, graphs) =
+            (Plan { scenarios: vec![scenario], ..Plan::default() }, Looks::once(), BTreeMap::new());
+        let (before, after) = (side(before), side(after));
+        let [baseline, candidate] = [&before, &after].map(|records| Observations { records, graphs: &graphs });
+        Trial::new(&plan, Baseline::Paired(baseline), candidate, &looks, 0).judge_all().unwrap().remove(0)
+    }
+
+    #[test]
+    fn one_start_passes_and_three_fail() {
+        let after = |starts: usize, time: f64| {
+            judged("gpu_time", [Some(0.02), None], &vec![&[2.010][..]; starts], &vec![&[time][..]; starts])
+        };
+        assert_eq!(after(1, 2.008).verdict(), Verdict::Pass);
+        assert!(after(2, 2.155).is_open() && after(2, 2.155).looks_slower());
+        assert_eq!(after(3, 2.155).verdict(), Verdict::Regression);
+        assert!(after(1, 2.052).verdict() == Verdict::Inconclusive && !after(1, 2.052).is_open());
+    }
+
+    #[test]
+    fn counts_are_exact_even_from_none() {
+        let after =
+            |before: f64, count: f64| judged("gpu_reads", [Some(0.0), None], &[&[before][..]; 3], &[&[count][..]; 3]);
+        assert_eq!([after(1.0, 1.0).verdict(), after(0.0, 0.0).verdict()], [Verdict::Pass; 2]);
+        assert_eq!([after(580.0, 581.0).verdict(), after(0.0, 1.0).verdict()], [Verdict::Regression; 2]);
+        let shown = after(1.0, 2.0).evidence;
+        assert_eq!((shown.figures.candidate_ms, shown.rate.unwrap().candidate.value), (None, Some(2.0)));
+    }
+
+    #[test]
+    fn an_engine_that_differs_from_start_to_start_does_not_fail() {
+        let case = judged("gpu_kernels", [Some(0.0), None], &[&[580.0], &[590.0], &[580.0]], &[&[590.0][..]; 3]);
+        assert_eq!(case.verdict(), Verdict::Inconclusive);
+    }
+
+    #[test]
+    fn one_prompt_length_fails_it_and_a_budget_holds_for_each() {
+        let (before, after) = ([&[2.0, 3.87][..]; 3], [&[2.0, 6.92][..]; 3]);
+        let case = judged("gpu_time", [Some(0.05), None], &before, &after);
+        assert_eq!((case.verdict(), case.evidence.length.unwrap().max), (Verdict::Regression, 32));
+        let under = |budget| judged("gpu_time", [None, Some(budget)], &before, &after).verdict();
+        assert_eq!([under(5.0), under(7.0)], [Verdict::Regression, Verdict::Pass]);
+    }
+
+    #[test]
+    fn a_side_without_a_trace_does_not_pass_even_within_its_budget() {
+        for (before, after, role) in [(&[][..], &[2.0][..], Role::Baseline), (&[2.0], &[], Role::Candidate)] {
+            let case = judged("gpu_time", [Some(0.05), Some(9.0)], &[before], &[after]);
+            assert_eq!(case.findings, [Finding::GpuUntraced { role, cause: None }]);
+            assert!(case.verdict() == Verdict::Inconclusive && !case.is_open());
+        }
+    }
+}

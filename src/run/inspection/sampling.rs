@@ -1,0 +1,164 @@
+//! One start of the sides under the sampler, for as many requests as tell enough and fit the time.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use latency_gate_core::explain::functions::Likeness;
+use latency_gate_core::explain::profile::{Frames, Profile};
+use latency_gate_core::explain::{Stage, Window, timeline};
+use latency_gate_core::note::Obstacle;
+
+use super::{Guest, Visit, serve};
+use crate::error::Result;
+use crate::inspect::{Ownership, Sampler};
+use crate::target::Launch;
+use crate::workload::Request;
+
+/// These show a growth of about 2% of a token in a large function, and far less in a small one.
+const ENOUGH_TOKENS: usize = 256;
+const ENOUGH_REQUESTS: usize = 16;
+/// The prefill, and enough steps to have run all of the decoder's code.
+const OPENING_TOKENS: usize = 3;
+/// The machine may have slowed since the estimates were made.
+const CAUTION: f64 = 1.25;
+
+/// A request to look into.
+pub struct Ask {
+    pub request: Request,
+    pub batch_size: usize,
+    pub stages: Vec<Stage>,
+    /// What all sides together take for a prefill, and for a later token.
+    pub prefill_ms: f64,
+    pub token_ms: f64,
+}
+
+pub struct Sampled {
+    pub frames: Frames,
+    /// By ask and then by side. Empty for an ask that did not fit the time.
+    pub profiles: Vec<Vec<Profile>>,
+}
+
+impl Ask {
+    pub fn whole_time(&self) -> Duration {
+        self.time(self.request.output_tokens)
+    }
+
+    fn time(&self, tokens: usize) -> Duration {
+        Duration::from_secs_f64(CAUTION * (self.prefill_ms + self.token_ms * (tokens - 1) as f64) / 1e3)
+    }
+
+    /// The request as long as it is useful and fits, or `None` if none does.
+    fn fitted(&self, time: Duration, may_shorten: bool) -> Option<Request> {
+        let whole = self.request.output_tokens;
+        let shortest = if may_shorten { whole.min(OPENING_TOKENS) } else { whole };
+        let longest = if self.stages.contains(&Stage::Decoding) { whole } else { shortest };
+        let tokens = (shortest..=longest).rev().find(|&tokens| self.time(tokens) <= time)?;
+        Some(self.request.cut_to(tokens))
+    }
+
+    fn is_satisfied_by(&self, served: &[(usize, Vec<Window>)]) -> bool {
+        let windows: usize = served.iter().map(|(_, windows)| windows.len()).sum();
+        let has_enough_tokens = !self.stages.contains(&Stage::Prefill) && windows >= ENOUGH_TOKENS;
+        has_enough_tokens
+            || served.len() >= ENOUGH_REQUESTS && (windows >= ENOUGH_TOKENS || windows <= 4 * served.len())
+    }
+}
+
+/// What one side served: its processes' leaders, and each ask's windows.
+type Served = (Vec<u32>, Vec<Vec<Window>>);
+
+impl Visit<'_> {
+    /// `asks` are in the order of their importance, and `warm_up` is the cheapest request that there is.
+    pub fn sample(&self, asks: &[Ask], warm_up: &Ask, time: Duration) -> std::result::Result<Sampled, Obstacle> {
+        let group_size = if self.likeness == Likeness::OneAfterAnother { 1 } else { self.launches.len() };
+        let groups = self.launches.chunks(group_size);
+        let shortest = |ask: &Ask| ask.time(self.opening(&ask.request).output_tokens);
+        let needed = self.start_time * groups.len() as u32 + shortest(warm_up) + shortest(&asks[0]);
+        if needed > time {
+            return Err(Obstacle::Time { needed_s: needed.as_secs_f64() });
+        }
+
+        let sampler = Sampler::open().map_err(|cause| Obstacle::Sampling { cause })?;
+        // Sides that run one after another must be sent the same, so the requests are fitted beforehand.
+        let spare = time - needed;
+        let fitted = |(place, ask): (usize, &Ask)| {
+            let reserved = if place == 0 { shortest(ask) } else { Duration::ZERO };
+            ask.fitted(reserved + spare / asks.len() as u32, self.may_shorten)
+        };
+        let requests: Vec<Option<Request>> = asks.iter().enumerate().map(fitted).collect();
+        let (started, count) = (Instant::now(), groups.len() as u32);
+        let mut sides: Vec<Served> = Vec::new();
+        for (number, group) in (1..).zip(groups) {
+            let served = self.serve_group(group, &sampler, (asks, &requests), warm_up, started + time * number / count);
+            sides.extend(served.map_err(|error| Obstacle::Sampling { cause: error.first_line().into() })?);
+        }
+
+        let (recording, ownership) = (sampler.finish(), Ownership::of(&self.launches));
+        if let Some(file) = recording.stripped_program(&ownership) {
+            return Err(Obstacle::Stripped { file });
+        }
+        let mut frames = Frames::default();
+        let events: Vec<_> =
+            sides.iter().map(|(leaders, _)| recording.events(leaders, &ownership, &mut frames)).collect();
+        // Against nothing, every function would have grown.
+        if events.iter().any(Vec::is_empty) {
+            return Err(Obstacle::Sampling {
+                cause: "the kernel showed nothing of the target; it must not be setuid".into(),
+            });
+        }
+        let of_ask = |place: usize| {
+            let windows = sides.iter().map(|(_, by_ask)| &by_ask[place]);
+            let served = events.iter().zip(windows).filter(|_| requests[place].is_some());
+            served.map(|(events, windows)| timeline::profile(events, windows, &frames)).collect()
+        };
+        let profiles = (0..asks.len()).map(of_ask).collect();
+        Ok(Sampled { frames, profiles })
+    }
+
+    fn opening(&self, request: &Request) -> Request {
+        if self.may_shorten { request.cut_to(OPENING_TOKENS) } else { request.clone() }
+    }
+
+    fn serve_group(
+        &self,
+        launches: &[Launch],
+        sampler: &Sampler,
+        (asks, requests): (&[Ask], &[Option<Request>]),
+        warm_up: &Ask,
+        deadline: Instant,
+    ) -> Result<Vec<Served>> {
+        let mut guests = self.start(launches, &BTreeMap::new())?;
+        let _aside = self.cores.as_ref().map(|cores| self.conditions.host.step_aside(cores));
+        let mut order: Vec<&mut Guest> = guests.iter_mut().collect();
+        serve(&mut order, &self.opening(&warm_up.request), warm_up.batch_size)?;
+
+        sampler.record(true);
+        let mut sides: Vec<Served> = guests.iter().map(|guest| (guest.running.leaders(), Vec::new())).collect();
+        for (place, (ask, request)) in asks.iter().zip(requests).enumerate() {
+            guests.iter_mut().for_each(|guest| guest.served.clear());
+            if let Some(request) = request {
+                let share = deadline.saturating_duration_since(Instant::now()) / (asks.len() - place) as u32;
+                repeat(&mut guests, ask, request, Instant::now() + share)?;
+            }
+            for ((_, by_ask), guest) in sides.iter_mut().zip(&guests) {
+                by_ask.push(guest.served.iter().flat_map(|(_, windows)| windows.clone()).collect());
+            }
+        }
+        sampler.record(false);
+        guests.iter_mut().for_each(|guest| guest.running.dismiss());
+        Ok(sides)
+    }
+}
+
+/// At least once, with the sides leading in turn.
+fn repeat(guests: &mut [Guest], ask: &Ask, request: &Request, deadline: Instant) -> Result<()> {
+    let mut order: Vec<&mut Guest> = guests.iter_mut().collect();
+    loop {
+        let start = Instant::now();
+        serve(&mut order, request, ask.batch_size)?;
+        order.reverse();
+        if ask.is_satisfied_by(&order[0].served) || Instant::now() + start.elapsed().mul_f64(CAUTION) > deadline {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A lineup's untimed starts: the terms that they run on, and the traces that its `gpu_` checks need.
+
+use latency_gate_core::explain::functions::Likeness;
+use latency_gate_core::note::Obstacle;
+use latency_gate_core::plan::Turns;
+use latency_gate_core::record::{Record, SharedCores};
+
+use super::shortening::Shortening;
+use super::{Lineup, Member, Round};
+use crate::machine::is_cpu;
+use crate::run::Job;
+use crate::run::inspection::{Traced, Visit};
+use crate::target::Form;
+use crate::workload::Request;
+
+/// A side, a scenario, and one of its shapes.
+pub type TraceKey = (usize, String, usize);
+
+impl<'a> Lineup<'a> {
+    /// `None` unless each of the sides has a target here that the gate starts.
+    pub fn visit(&self, sides: &[usize]) -> Option<Visit<'a>> {
+        let member = |&side: &usize| self.members.iter().chain(&self.excused).find(|member| member.side == side);
+        let members: Vec<&Member> = sides.iter().map(member).collect::<Option<_>>()?;
+        let launch =
+            |member: &&Member| member.target.launch().filter(|_| member.target.form() != Form::RemoteService).cloned();
+        let uses_a_gpu = |member: &&Member| match member.target.form() {
+            // A server does not say, and in a container NVML cannot.
+            Form::StartedServer => !member.cards.is_empty() || self.jobs.iter().any(Job::checks_gpu_work),
+            _ => member.facts.as_ref().is_some_and(|facts| !is_cpu(&facts.device)),
+        };
+        let likeness = match (self.turns, self.shared_cores()) {
+            (Some(Turns::Process), _) => Likeness::OneAfterAnother,
+            (_, Some(SharedCores::Same)) => Likeness::SameCore,
+            _ => Likeness::FreeCores,
+        };
+        Some(Visit {
+            launches: members.iter().map(launch).collect::<Option<_>>()?,
+            conditions: self.conditions,
+            cores: self.cores.clone(),
+            likeness,
+            may_shorten: self.shortening != Shortening::Nothing,
+            start_time: self.start_time,
+            is_on_gpu: members.iter().all(uses_a_gpu),
+        })
+    }
+
+    /// After the first round, and after those that an open check asks for. Adds to each job's first record.
+    pub(super) fn trace_gpu_work(&mut self, round: &Round, records: &mut [Vec<Record>]) {
+        let is_wanted = |&(job, need): &(&Job, _)| job.checks_gpu_work() && (self.rounds == 0 || need);
+        let jobs = round.jobs.iter().zip(round.needs.iter().map(|need| need.gpu_work)).filter(is_wanted);
+        let scenarios: Vec<&str> = jobs.map(|(job, _)| job.scenario.as_str()).collect();
+        if scenarios.is_empty() {
+            return;
+        }
+        for side in self.members.iter().map(|member| member.side).collect::<Vec<_>>() {
+            let jobs = self.jobs.iter().filter(|job| scenarios.contains(&job.scenario.as_str()));
+            let keys: Vec<TraceKey> = jobs
+                .flat_map(|job| (0..job.workload.shapes).map(|shape| (side, job.scenario.clone(), shape)))
+                .collect();
+            let untraced = self.trace(&keys).err();
+            for &scenario in &scenarios {
+                let Some(first) = records[side].iter_mut().find(|record| record.scenario == scenario) else { continue };
+                let usage = first.process_usage.get_or_insert_default();
+                let traced = keys.iter().filter(|key| key.1 == scenario && untraced.is_none());
+                usage.gpu_tokens = traced.filter_map(|key| self.traces.get(key)?.token()).collect();
+                usage.untraced.clone_from(&untraced);
+            }
+        }
+    }
+
+    /// In one start. The keys are of one side.
+    fn trace(&mut self, keys: &[TraceKey]) -> Result<(), String> {
+        let Some((side, ..)) = keys.first() else { return Ok(()) };
+        let visit = self.visit(&[*side]).ok_or("the gate does not start the target")?;
+        let requests: Vec<_> = keys.iter().filter_map(|(_, scenario, shape)| self.request(scenario, *shape)).collect();
+        self.traces.extend(keys.iter().cloned().zip(visit.trace(0, &requests)?));
+        Ok(())
+    }
+
+    /// Traces those of one side's keys that have not been.
+    pub fn trace_missing(&mut self, mut keys: Vec<TraceKey>) -> Result<(), Obstacle> {
+        keys.retain(|key| !self.traces.contains_key(key));
+        self.trace(&keys).map_err(|cause| Obstacle::Tracing { cause })
+    }
+
+    pub fn traced(&self, key: &TraceKey) -> Option<&Traced> {
+        self.traces.get(key)
+    }
+
+    /// The first round's request of that shape, with its batch size.
+    pub fn request(&self, scenario: &str, shape: usize) -> Option<(Request, usize)> {
+        let workload = self.jobs.iter().find(|job| job.scenario == scenario)?.workload.for_round(0);
+        Some((workload.request(shape).clone(), workload.batch_size))
+    }
+}
