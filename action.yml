@@ -42,6 +42,8 @@ inputs:
   key:
     description: Tells this gate's comment from those of the repository's other gates
     default: default
+  page-url:
+    description: Where a later step puts the output `html`, for the comment to link to
   token:
     description: Used for the comment, and for nothing else
     default: ${{ github.token }}
@@ -65,6 +67,9 @@ outputs:
   markdown:
     description: The path of the Markdown report
     value: ${{ steps.gate.outputs.markdown }}
+  html:
+    description: The path of the HTML report, with its flame graph and table of kernels
+    value: ${{ steps.gate.outputs.html }}
   junit:
     description: The path of the JUnit XML report
     value: ${{ steps.gate.outputs.junit }}
@@ -115,6 +120,7 @@ runs:
         GATE_REPORT: ${{ steps.gate.outputs.report }}
         GATE_WHEN: ${{ inputs.comment }}
         GATE_KEY: ${{ inputs.key }}
+        GATE_PAGE: ${{ inputs.page-url }}
         GATE_AUTHOR: ${{ inputs.author }}
 
     - name: Verdict

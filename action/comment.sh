@@ -3,7 +3,7 @@
 set -uo pipefail
 
 log=$("$GATE_BINARY" comment "$GATE_REPORT" --color=never "--when=$GATE_WHEN" "--key=$GATE_KEY" \
-  ${GATE_AUTHOR:+"--author=$GATE_AUTHOR"} 2>&1)
+  ${GATE_AUTHOR:+"--author=$GATE_AUTHOR"} ${GATE_PAGE:+"--page=$GATE_PAGE"} 2>&1)
 status=$?
 echo "$log"
 if [[ $status != 0 || $log == *warning:* ]]; then

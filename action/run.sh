@@ -78,4 +78,7 @@ fi
 "$GATE_BINARY" report "$report" --format markdown | tee "$folder/report.md" >>"$GITHUB_STEP_SUMMARY"
 "$GATE_BINARY" report "$report" --format junit >"$folder/junit.xml"
 "$GATE_BINARY" report "$report" --format annotations
+if "$GATE_BINARY" report "$report" --html "$folder/latency-report.html" ${GATE_CONFIG:+"--config=$GATE_CONFIG"}; then
+  echo "html=$folder/latency-report.html" >>"$GITHUB_OUTPUT"
+fi
 printf '%s\n' "verdict=$verdict" "report=$report" "markdown=$folder/report.md" "junit=$folder/junit.xml" >>"$GITHUB_OUTPUT"

@@ -30,3 +30,4 @@ jobs:
         with:
           command: comment
           reports: ${{ runner.temp }}/untrusted
+          page-url: ${{ github.event.workflow_run.html_url }}#artifacts

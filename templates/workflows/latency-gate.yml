@@ -30,6 +30,17 @@ jobs:
         uses: __ACTION__
         with:
           config: __CONFIG__
+          page-url: ${{ github.server_url }}/${{ github.repository }}/actions/runs/${{ github.run_id }}#artifacts
+      - name: Keep the page that the comment links to
+        if: ${{ !cancelled() && steps.gate.outputs.html != '' }}
+        continue-on-error: true
+        uses: actions/upload-artifact@v7
+        with:
+          name: latency-page
+          path: ${{ steps.gate.outputs.html }}
+          overwrite: true
+          # Unzipped, it opens in the browser.
+          archive: false
       - name: Keep the report, which a fork's comment is posted from
         if: ${{ !cancelled() && steps.gate.outputs.report != '' && github.event.pull_request.head.repo.fork }}
         continue-on-error: true

@@ -156,7 +156,7 @@ class Action(Scratch):
         self.base = self.commit("GAP=7")
         self.push("GAP=9.8")
         self.assertFalse(self.act(), self.log)
-        self.assertIn("changed by +40.0%", self.github.comments[0]["body"])
+        self.assertIn("is 40.0% slower", self.github.comments[0]["body"])
 
         run(GATE, "accept", "--reason=exact sampling", "--up-to=45%", cwd=self.project, env=self.env)
         self.push("GAP=9.8")
