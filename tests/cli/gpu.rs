@@ -7,12 +7,12 @@ use std::sync::LazyLock;
 
 use crate::project::{CONFIG, Project, Run};
 
-const H200: &str = "GPU-aa11 9 700 NVIDIA H200\n";
+pub const H200: &str = "GPU-aa11 9 700 NVIDIA H200\n";
 const GPU_IS_LOST: &str = "15";
 const VERSION_MISMATCH: &str = "18";
 
 /// The folder of the scripted library and worker.
-static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("scripted-gpu");
     fs::create_dir_all(&folder).unwrap();
     for (source, kind, name) in [("nvml.rs", "cdylib", "libnvidia-ml.so.1"), ("worker.rs", "bin", "worker")] {
@@ -25,6 +25,13 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
         );
         fs::rename(scratch.path().join(name), folder.join(name)).unwrap();
     }
+    // `.ci/run` names NVIDIA's own headers.
+    let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/gpu");
+    let headers = std::env::var_os("CUPTI_HEADERS").map_or(sources.join("include"), PathBuf::from);
+    let (scratch, mut cc) = (tempfile::tempdir_in(&folder).unwrap(), Command::new("cc"));
+    cc.args(["-shared", "-fPIC", "-pthread", "-Wl,-soname,libcupti.so.13", "-isystem"]).arg(headers);
+    assert!(cc.arg(sources.join("cupti.c")).arg("-o").arg(scratch.path().join("cupti")).status().unwrap().success());
+    fs::rename(scratch.path().join("cupti"), folder.join("stand-in-for-cupti")).unwrap();
     folder
 });
 
@@ -33,7 +40,7 @@ pub struct GpuHost {
 }
 
 impl GpuHost {
-    fn of(project: Project, cards: &str) -> Self {
+    pub fn of(project: Project, cards: &str) -> Self {
         let host = Self { project };
         fs::create_dir_all(host.project.outside("gpu/processes")).unwrap();
         host.write("cards", cards);
@@ -69,10 +76,10 @@ impl GpuHost {
         fs::write(self.project.outside("gpu").join(name), text).unwrap();
     }
 
-    fn command(&self, words: &str) -> Command {
+    pub fn command(&self, words: &str) -> Command {
         let mut command = self.project.gate_command(words);
         command.env_remove("CUDA_VISIBLE_DEVICES").env("LD_LIBRARY_PATH", &*PROGRAMS).env("PLAY", "instant");
-        command.env("SCRIPTED_GPU", self.project.outside("gpu"));
+        command.env("SCRIPTED_GPU", self.project.outside("gpu")).env("VIRTUAL_ENV", self.project.outside("venv"));
         command.env("RECORDINGS", Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/h200"));
         command
     }
@@ -81,7 +88,7 @@ impl GpuHost {
         Run::of(&mut self.command(&format!("{words} --message-format json")))
     }
 
-    fn bless(&self) {
+    pub fn bless(&self) {
         self.json("bless").exits(0);
         self.project.commit();
     }
@@ -111,7 +118,8 @@ fn a_cuda_graph_moves_to_request_turns_after_its_first_round_and_keeps_that() {
     let records = host.project.records("../candidate.jsonl");
     assert!(records.iter().any(|record| record["paced"] == true));
     assert!(records.iter().all(|record| record["paced"] != true || record["round"] == 0));
-    let starts = fs::read(host.project.outside("gpu/starts-b")).unwrap().len();
+    // One start is for the untimed pass.
+    let starts = fs::read(host.project.outside("gpu/starts-b")).unwrap().len() - 1;
     let redone = run.report()["notes"].as_array().unwrap().iter().filter(|note| note["kind"] == "round_redone").count();
     assert_eq!(run.check("chat", "tpot.p50")["rounds"], starts - redone);
 }

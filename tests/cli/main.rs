@@ -5,6 +5,7 @@ mod audit;
 #[cfg(feature = "candle")]
 mod built_in;
 mod cargo_target;
+mod causes;
 mod clocks;
 mod comment;
 mod compare;
@@ -14,6 +15,8 @@ mod faults;
 mod github_mock;
 #[cfg(target_os = "linux")]
 mod gpu;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod gpu_work;
 #[cfg(feature = "candle")]
 mod hub;
 mod imports;

@@ -12,6 +12,10 @@
 //! | CARD | the first | The UUID of the card that it takes |
 //! | MEMORY_MB, LEAK_MB | 3230, 0 | Its GPU memory, and what each request adds |
 //! | CLAIM | | Refuses to start beside another process, as vLLM does |
+//! | CAN_PACE | `true` | Whether it takes token turns |
+//! | NO_DRIVER | | Loads no tracer. Otherwise, under one, it plays the trace that `cupti.c` is given |
+
+mod driver;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
@@ -88,9 +92,9 @@ fn has_company() -> bool {
     ids.any(|id| id != *std::process::id().to_string() && PathBuf::from("/proc").join(id).exists())
 }
 
-/// Counts this side's starts.
-fn life(side: &str) -> u64 {
-    let mut starts = std::fs::File::options().create(true).append(true).open(host(&format!("starts-{side}"))).unwrap();
+/// Counts this start in that file.
+fn count_start(name: &str) -> u64 {
+    let mut starts = std::fs::File::options().create(true).append(true).open(host(name)).unwrap();
     starts.write_all(b".").unwrap();
     starts.metadata().unwrap().len()
 }
@@ -110,7 +114,9 @@ fn main() {
         _ => ("candle-1b-token-turns", "candle-1b-request-turns"),
     };
     let recordings = [straight, in_turns].map(|name| ["a", "b"].map(|side| recording(name, side)));
-    let life = life(&side);
+    let is_traced = std::env::var_os("CUDA_INJECTION64_PATH").is_some();
+    let life = count_start(&if is_traced { "traced".into() } else { format!("starts-{side}") });
+    let play = if std::env::var_os("NO_DRIVER").is_none() { driver::initialize() } else { None };
     let normal = (0..12).map(|part| (random((&side, life, part)) % 1000) as f64 / 1e3).sum::<f64>() - 6.0;
     let factor = setting("SLOWER", 1.0) * (LUCK * normal).exp();
 
@@ -125,7 +131,8 @@ fn main() {
         );
         std::process::exit(1);
     }
-    say(&format!(r#"{{"type":"ready","protocol":1,"load_ms":{load_ms},"device":"cuda:0","can_pace":true}}"#));
+    let can_pace = setting("CAN_PACE", true);
+    say(&format!(r#"{{"type":"ready","protocol":1,"load_ms":{load_ms},"device":"cuda:0","can_pace":{can_pace}}}"#));
 
     let mut lines = std::io::stdin().lines().map_while(Result::ok);
     let (mut served, mut moments) = (0, None);
@@ -146,12 +153,15 @@ fn main() {
         }
         served += 1;
         hold(memory + served * setting("LEAK_MB", 0));
-        for &time in &times {
+        for (position, time) in (0..).zip(&mut times) {
             if is_paced {
                 say(r#"{"type":"waiting"}"#);
                 lines.next();
             }
-            clock.spend(time);
+            match play {
+                Some(play) => *time = play(position),
+                None => clock.spend(*time),
+            }
         }
         let (prompt, ttft, gaps) = (after(&run, "tokens").split(',').count(), times[0], &times[1..]);
         say(&format!(r#"{{"type":"done","input_tokens":{prompt},"ttft_ms":{ttft},"gaps_ms":{gaps:?}}}"#));
