@@ -44,8 +44,8 @@ BUILD = 'echo "::error::from the build"; echo "tokens: $(env | grep -c mock-toke
 
 OUTPUTS = {
     "if": "always()",
-    "env": {name.upper(): "${{ steps.gate.outputs." + name + " }}" for name in ["verdict", "markdown", "junit"]},
-    "run": 'echo "verdict is $VERDICT"; cat "$MARKDOWN" "$JUNIT"',
+    "env": {name.upper(): "${{ steps.gate.outputs." + name + " }}" for name in ["verdict", "markdown", "html", "junit"]},
+    "run": 'echo "verdict is $VERDICT"; cat "$MARKDOWN" "$JUNIT"; grep "<title>Latency" "$HTML"',
 }
 
 
@@ -139,7 +139,9 @@ class Action(Scratch):
 
     def test_a_regression_fails_the_job_and_the_next_push_edits_its_comment(self):
         self.push("GAP=12")
-        self.assertFalse(self.act(), self.log)
+        self.assertFalse(self.act(self.step(**{"page-url": "https://example.com/runs/1#artifacts"})), self.log)
+        self.assertIn("<title>Latency gate: regression", self.log)
+        self.assertIn("](<https://example.com/runs/1#artifacts>)", self.github.comments[0]["body"])
         self.assertIn("verdict is regression", self.log)
         self.assertIn("<failure message=", self.log)
         self.assertIn("**Regression:**", self.commands("summary")[0]["content"])

@@ -35,6 +35,12 @@ def write_page(folder):
         slowed = [{**one, "scenario": NAME, "gaps_ms": [gap * factor for gap in one["gaps_ms"]]} for one in records]
         (folder / name).write_text("".join(json.dumps(record) + "\n" for record in slowed))
     subprocess.run([gate, "compare", "--paired", "a", "b", "--out=report.json"], cwd=folder, capture_output=True)
+    flames = [
+        {"depth": 0, "name": NAME, "baseline_ms": 10, "candidate_ms": 12},
+        {"depth": 1, "name": "ferry::sample", "baseline_ms": 0, "candidate_ms": 3},
+    ]
+    report = json.loads((folder / "report.json").read_text()) | {"explanations": [{"scenario": NAME, "flames": flames}]}
+    (folder / "report.json").write_text(json.dumps(report))
     subprocess.run([gate, "report", "report.json", "--html=page.html"], cwd=folder, check=True)
     return (folder / "page.html").as_uri()
 
@@ -50,6 +56,8 @@ with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         page.goto(address)
         assert fetched == [address] and page.locator("img").count() == 0 and NAME in page.inner_text("main")
         assert page.locator(".gauges svg").count() == 3 and page.locator("figure svg").count() >= 5
+        caller, callee = (box.bounding_box() for box in page.locator(".flames rect").all())
+        assert abs(callee["width"] / caller["width"] - 0.25) < 0.01 and callee["y"] > caller["y"]
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate(LOWEST_CONTRAST) >= 4.5, scheme
         backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
