@@ -84,15 +84,17 @@ impl Cupti {
     }
 
     /// Gives the time before the flush, and the number of records that were dropped since the last.
-    pub fn flush(&self) -> (u64, usize) {
+    pub fn flush(&self) -> Option<(u64, usize)> {
         let (mut time, mut dropped) = (0, 0);
         // SAFETY: a null context stands for all.
         unsafe {
             (self.timestamp)(&mut time);
-            (self.flush_all)(0);
+            if (self.flush_all)(0) != 0 {
+                return None;
+            }
             (self.dropped_records)(null_mut(), 0, &mut dropped);
         }
-        (time, dropped)
+        Some((time, dropped))
     }
 
     /// # Safety

@@ -58,7 +58,7 @@ fn trace(cupti: &'static Cupti) {
     let flush = || {
         loop {
             std::thread::sleep(FLUSH_EVERY);
-            let (time, dropped) = cupti.flush();
+            let Some((time, dropped)) = cupti.flush() else { continue };
             log(&format!("F {time} {dropped}\n"));
         }
     };

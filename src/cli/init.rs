@@ -6,7 +6,7 @@ use serde_json::json;
 use super::Global;
 use crate::config::{self, Purpose};
 use crate::error::{Error, Result};
-use crate::gate::bless;
+use crate::gate::{Gate, abilities, bless};
 use crate::replay::Repository;
 use crate::report::{Block, words};
 use crate::scaffold::{self, CandleCrate};
@@ -49,7 +49,9 @@ impl Args {
             let project = CandleCrate::around(global.manifest_path.as_deref(), folder);
             let text = scaffold::config(&self.model, &self.checks, project.as_ref(), folder);
             let plan = config::parse(&text, &config, Purpose::Measure)?;
-            bless::undecidable(&global.gate(plan)?, None).iter().map(words::note).for_each(console::warn);
+            let gate = global.gate(plan)?;
+            bless::undecidable(&gate, None).iter().map(words::note).for_each(console::warn);
+            warn_of_untraceable_checks(&gate);
             new_files.push((absolute.clone(), text));
             let schema = folder.join(scaffold::SCHEMA.0);
             new_files.extend((self.force || !schema.exists()).then(|| (schema, scaffold::SCHEMA.1.to_owned())));
@@ -90,5 +92,15 @@ impl Args {
                 .next("edit it, or replace it with `--force`"));
         }
         new_files.iter().try_for_each(|(path, text)| files::write_atomically(path, text))
+    }
+}
+
+fn warn_of_untraceable_checks(gate: &Gate) {
+    if !gate.plan.checks().any(|(_, check)| check.name.metric.is_traced()) {
+        return;
+    }
+    let tracing = abilities::gpu_tracing(Some(&gate.plan), &gate.machine, false);
+    if let Some(cause) = tracing.filter(|tracing| !tracing.works).and_then(|tracing| tracing.detail) {
+        console::warn(format!("the config's `gpu_` checks cannot pass yet: {cause}"));
     }
 }

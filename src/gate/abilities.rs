@@ -2,6 +2,7 @@
 
 use latency_gate_core::plan::{Plan, Target, TargetKind};
 
+use super::gpus;
 use crate::inspect::{Sampler, cupti};
 use crate::machine::Machine;
 use crate::report::model::Ability;
@@ -19,6 +20,9 @@ pub fn gpu_tracing(plan: Option<&Plan>, machine: &Machine, may_load_its_files: b
     if machine.gpus().is_empty() {
         return targets.first().map(|_| Ability { works: false, detail: Some("the targets see no GPU".into()) });
     }
+    if let Some(cause) = targets.iter().find_map(|target| why_off_the_gpu(target)) {
+        return Some(Ability { works: false, detail: Some(cause.into()) });
+    }
     if targets.is_empty() {
         targets.extend(plan.and_then(|plan| plan.targets.values().next()));
     }
@@ -33,6 +37,14 @@ pub fn gpu_tracing(plan: Option<&Plan>, machine: &Machine, may_load_its_files: b
         }
         Err(cause) => Ability { works: false, detail: Some(cause) },
     })
+}
+
+fn why_off_the_gpu(target: &Target) -> Option<&'static str> {
+    if gpus::claim(target).is_none() {
+        return Some("a target with a `gpu_` check is set to run on the CPU");
+    }
+    let lacks_cuda = matches!(target.kind, TargetKind::Candle(_)) && !cfg!(feature = "cuda");
+    lacks_cuda.then_some("the built-in model runs on the CPU in this build; install the gate with `--features cuda`")
 }
 
 /// As much of it as the search for CUPTI reads.

@@ -7,6 +7,7 @@ use latency_gate_core::explain::focus::{self, Focus};
 use latency_gate_core::explain::functions::Comparison;
 use latency_gate_core::explain::{self, Cause, Explanation, Stage, flame, gpu};
 use latency_gate_core::note::{Note, Obstacle};
+use latency_gate_core::observations::Observations;
 
 use crate::run::inspection::{Ask, Visit};
 use crate::run::{Progress, Run};
@@ -92,7 +93,8 @@ impl<'p> Pass<'p, '_> {
     /// `group` holds places in the list of inquiries.
     fn look_into(&mut self, group: &[usize]) -> Vec<Obstacle> {
         let Inquiry { sides, focus, .. } = &self.inquiries[group[0]];
-        let Some(visit) = self.run.visit(&focus.scenario, sides) else { return Vec::new() };
+        let Some(mut visit) = self.run.visit(&focus.scenario, sides) else { return Vec::new() };
+        visit.timeout = visit.timeout.min(self.time_left());
         (self.run.conditions.show)(Progress::Explaining);
         let mut obstacles = Vec::new();
         if visit.is_on_gpu {
@@ -127,8 +129,12 @@ impl<'p> Pass<'p, '_> {
 
     fn ask(&self, group: &[usize], (scenario, shape): Shape) -> Option<Ask> {
         let sides = &self.inquiries[group[0]].sides;
+        // A side that had to leave the run has no times of its own.
+        let of_side = |side: Observations, stage| focus::timed_ms(side, scenario, shape, stage);
         let time_ms = |stage| -> f64 {
-            sides.iter().filter_map(|&side| focus::timed_ms(self.run.observations(side), scenario, shape, stage)).sum()
+            let time =
+                |&side: &usize| of_side(self.run.observations(side), stage).or(of_side(self.run.candidate(), stage));
+            sides.iter().filter_map(time).sum()
         };
         let (request, batch_size) = self.run.request(scenario, shape)?;
         let places = group.iter().filter(|&&place| self.shape(place) == (scenario, shape));
@@ -153,7 +159,7 @@ impl<'p> Pass<'p, '_> {
         let outcome = match missing[..] {
             [] => Ok(()),
             _ if needed > self.time_left() => Err(Obstacle::Time { needed_s: needed.as_secs_f64() }),
-            _ => sides.iter().try_for_each(|&side| self.run.trace(side, &missing)),
+            _ => sides.iter().try_for_each(|&side| self.run.trace(side, &missing, visit.timeout)),
         };
 
         for &place in group {
@@ -185,7 +191,8 @@ impl<'p> Pass<'p, '_> {
                 [baseline, candidate] => {
                     let comparison =
                         Comparison { baseline, candidate, frames, stage: *stage, likeness: visit.likeness };
-                    *functions = comparison.causes(*slowdown);
+                    let [baseline, candidate] = &comparison.aligned();
+                    *functions = Comparison { baseline, candidate, ..comparison }.causes(*slowdown);
                     explanation.flames = flame::flames(Some(baseline), candidate, *stage, frames);
                 }
                 [alone] => {

@@ -14,7 +14,7 @@ pub fn claims(plan: &Plan) -> Vec<Claim> {
     Recipe::of(plan).targets.values().filter_map(|pinned| claim(&pinned.target)).collect()
 }
 
-fn claim(target: &Target) -> Option<Claim> {
+pub(super) fn claim(target: &Target) -> Option<Claim> {
     let ordinal = match &target.kind {
         TargetKind::Candle(candle) => match candle.device {
             Device::Cpu => return None,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use latency_gate_core::explain::gpu::Activity;
 use tempfile::TempDir;
@@ -46,8 +46,8 @@ impl Tracer {
         ])
     }
 
-    /// Of all the target's processes up to that time, in the order of their starts. The target must still run.
-    pub fn collect(&self, until_ns: u64) -> Result<Vec<Activity>, String> {
+    /// Of all the target's processes between those times, in the order of their starts. The target must still run.
+    pub fn collect(&self, since: SystemTime, until_ns: u64) -> Result<Vec<Activity>, String> {
         let files = self.folder.path().read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
         let logs: Vec<PathBuf> = files.filter(|path| path.file_stem().is_some_and(|stem| stem == LOG_NAME)).collect();
         if logs.is_empty() {
@@ -58,6 +58,10 @@ impl Tracer {
         let (mut activities, asked) = (Vec::new(), Instant::now());
         for log in logs {
             let trace = read_flushed(&log, until_ns, asked)?;
+            let was_written_since = log.metadata().and_then(|found| found.modified()).is_ok_and(|time| time >= since);
+            if trace.flushed_ns < until_ns && was_written_since {
+                return Err("a process that used the GPU ended before its last records were written".into());
+            }
             if trace.dropped > 0 {
                 return Err(format!(
                     "CUPTI dropped {} records; free some memory, or shorten the answers",

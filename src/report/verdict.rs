@@ -78,7 +78,13 @@ pub fn of_verdict(report: &Report, audience: Audience) -> Vec<Block> {
 fn explanations(outcome: &Outcome, matter: &[&CheckResult]) -> Vec<String> {
     let in_headline = matter.first().filter(|check| check.verdict == Verdict::Regression);
     let mut lines = in_headline.map(|check| findings::causes(check)).unwrap_or_default();
-    lines.extend(outcome.details.explanations.iter().take(1).flat_map(causes::of_gpu));
+    let mut traced = outcome.details.explanations.iter().filter(|found| found.gpu.candidate.is_some());
+    let of_headline = traced.clone().find(|found| in_headline.is_some_and(|check| check.subject == found.scenario));
+    match (of_headline, traced.next()) {
+        (Some(found), _) => lines.extend(causes::of_gpu(found)),
+        (None, Some(found)) => lines.push(format!("`{}`: {}", found.scenario, causes::of_gpu(found).join(" "))),
+        (None, None) => {}
+    }
     // Its row says as much of a faster one.
     for check in matter.iter().skip(usize::from(in_headline.is_some())).filter(|check| !check.is_faster()) {
         let unsaid = findings::causes(check).into_iter().filter(|cause| !lines.iter().any(|line| line.contains(cause)));

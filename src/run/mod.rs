@@ -116,6 +116,8 @@ pub struct Run<'a> {
     probes: Vec<Probe>,
     disturbed_rounds: usize,
     started: Instant,
+    /// It is outside the time limit, so that a slow or hung trace takes no round from the other checks.
+    tracing: Duration,
     /// The latest, unless that is the first, which may have waited for a disk or for the driver's compiler.
     usual_round: Option<Duration>,
     reservation: Box<dyn Any>,
@@ -137,6 +139,7 @@ impl<'a> Run<'a> {
             probes: Vec::new(),
             disturbed_rounds: 0,
             started: host.now(),
+            tracing: Duration::ZERO,
             usual_round: None,
             reservation,
         })
@@ -169,16 +172,20 @@ impl<'a> Run<'a> {
         }
         loop {
             let (start, before) = (host.now(), host.reading()?);
-            let Some((records, during)) = self.attempt(demand)? else { continue };
+            let Some((mut records, during)) = self.attempt(demand)? else { continue };
             if self.must_redo(during.or(before.disturbance_until(&host.reading()?))) {
                 continue;
             }
+            let timed = host.now();
+            self.lineups.iter_mut().for_each(|lineup| lineup.trace_gpu_work(demand, &mut records));
+            let tracing = host.now() - timed;
+            self.tracing += tracing;
             self.lineups.iter_mut().for_each(|lineup| lineup.keep_round(&records));
             self.records.iter_mut().zip(records).for_each(|(all, new)| all.extend(new));
             if needs_probe {
                 self.take_probe();
             }
-            self.count_round(start);
+            self.count_round(start + tracing);
             return Ok(());
         }
     }
@@ -192,6 +199,14 @@ impl<'a> Run<'a> {
     /// Lets other runs have the devices, once this one needs no more rounds.
     pub fn release(&mut self) {
         self.reservation = Box::new(());
+    }
+
+    /// Waits for the devices again, after [`Self::release`].
+    pub fn reserve(&mut self) -> Result<()> {
+        let (host, asked) = (self.conditions.host, self.conditions.host.now());
+        self.reservation = host.reserve()?;
+        self.started += host.now() - asked;
+        Ok(())
     }
 
     fn count_round(&mut self, start: Instant) {
@@ -226,11 +241,9 @@ impl<'a> Run<'a> {
             Setback::Crowded(why) => self.lineups[lineup].switch(Turns::Process, why),
             Setback::TooShort => {}
             Setback::OtherGpu => {
-                let asked = host.now();
                 // Another gate may be waiting for this one's card while it holds the other.
                 self.release();
-                self.reservation = host.reserve()?;
-                self.started += host.now() - asked;
+                self.reserve()?;
                 self.health = host.state();
                 self.notes.retain(|note| !matches!(note, Note::Machine(_)));
                 self.notes.extend(host.concerns().into_iter().map(Note::Machine));
@@ -282,7 +295,9 @@ impl<'a> Run<'a> {
     pub fn room(&self) -> Room {
         if self.lineups.iter().any(|lineup| lineup.lacks_requests_for(2, self.rounds)) {
             Room::OutOfRequests
-        } else if self.elapsed() + self.time_for(2).unwrap_or_default() > self.conditions.settings.time_limit {
+        } else if self.elapsed() - self.tracing + self.time_for(2).unwrap_or_default()
+            > self.conditions.settings.time_limit
+        {
             Room::OutOfTime
         } else if self.usual_round.is_some_and(|time| time < CHEAP_ROUND) {
             Room::Ample

@@ -1,5 +1,7 @@
 //! What a finished run offers to the untimed pass.
 
+use std::time::Duration;
+
 use latency_gate_core::note::Obstacle;
 
 use super::Run;
@@ -31,9 +33,9 @@ impl<'a> Run<'a> {
     }
 
     /// The shapes are of scenarios that share their processes.
-    pub fn trace(&mut self, side: usize, shapes: &[(&str, usize)]) -> Result<(), Obstacle> {
+    pub fn trace(&mut self, side: usize, shapes: &[(&str, usize)], timeout: Duration) -> Result<(), Obstacle> {
         let Some(lineup) = shapes.first().and_then(|(scenario, _)| self.lineup_of(scenario)) else { return Ok(()) };
         let keys = shapes.iter().map(|&(scenario, shape)| (side, scenario.to_owned(), shape));
-        self.lineups[lineup].trace_missing(keys.collect())
+        self.lineups[lineup].trace_missing(keys.collect(), timeout)
     }
 }

@@ -61,6 +61,14 @@ fn a_pass_is_silent_a_regression_comments_and_the_same_comment_turns_green() {
 }
 
 #[test]
+fn the_page_is_linked_and_its_address_cannot_add_to_the_comment() {
+    let job = Job::new();
+    job.comment("regression", "--page https://example.com/a>)@all#artifacts");
+    assert!(job.github.bodies()[0].contains("](<https://example.com/a%3E)@all#artifacts>)\n"));
+    Run::of(&mut job.command("regression", "--page javascript:alert(1)")).exits(2);
+}
+
+#[test]
 fn our_comment_is_found_by_marker_and_author_on_any_page() {
     let job = Job::new();
     let marker = "<!-- latency-gate: default -->\n";

@@ -47,10 +47,10 @@ fn traced_starts(host: &GpuHost) -> usize {
 fn unchanged_work_passes_after_one_traced_start_of_each_side() {
     let host = host(ALL_CHECKS, "candle-unchanged", "candle-again");
     let run = host.json("check").verdict("pass");
-    assert_eq!(traced_starts(&host), 1 + 2);
+    assert_eq!(traced_starts(&host), 3 + 2);
     assert_eq!(run.check("chat", "gpu_kernels")["rate"]["candidate"]["value"], 580.0);
     assert!(run.check("chat", "gpu_time")["causes"] == serde_json::json!([]) && run.report()["explanations"].is_null());
-    assert_eq!(host.json("check --stored").check("chat", "gpu_kernels")["verdict"], "pass");
+    assert_eq!(verdicts(&host.json("check --stored"))[1..], ["pass"; 3]);
 }
 
 #[test]
@@ -114,6 +114,21 @@ fn a_trace_that_fails_passes_no_gpu_check_and_leaves_the_timing_verdict() {
 }
 
 #[test]
+fn a_pull_request_is_not_failed_for_a_budget_that_its_base_has_broken() {
+    let host = host("gpu_time: { budget: 2.05ms }, gpu_reads: { budget: 1 }", "candle-unchanged", "candle-sync");
+    host.project.commit();
+    host.project.write("notes", "");
+    let run = host.json("check --pull-request-base main").verdict("inconclusive");
+    for name in ["gpu_time", "gpu_reads"] {
+        assert!(
+            run.check("chat", name)["findings"].as_array().unwrap().contains(&"inherited".into()),
+            "{}",
+            run.stdout
+        );
+    }
+}
+
+#[test]
 fn doctor_says_beforehand_whether_the_gpu_can_be_traced() {
     let host = host(ALL_CHECKS, "graph", "graph");
     assert_eq!(host.json("doctor").says("libcupti.so.13").report()["gpu_tracing"]["works"], true);
@@ -129,7 +144,7 @@ fn init_on_a_gpu_checks_gpu_time_and_profile_explains_one_side() {
         .says("A token waits for the GPU")
         .says("at::native::vectorized_layer_norm_kernel")
         .says("a prefill on 128-token");
-    host.json("init --force").exits(0);
+    host.json("init --force").exits(0).says("`--features cuda`");
     assert!(host.project.read("thresholds.yaml").contains("gpu_time: { tolerance: 2% }"));
     host.project.gate("init --force").exits(0);
     assert!(!host.project.read("thresholds.yaml").contains("gpu_time"));

@@ -33,8 +33,10 @@ impl Focus {
         let subject = Subject::scenario(scenario).at(Some(Length { min: prompt_tokens, max: prompt_tokens }));
 
         let is_median = case.check.parse().is_ok_and(|name: CheckName| name.statistic == Statistic::MEDIAN);
+        // For a baseline that did not fit into this run, and was judged in another.
+        let of_the_case = case.evidence.figures.change.and_then(|change| change.value);
         let of_stage = |&stage: &Stage| {
-            let slowdown = slowdown(pair, subject, stage.metric(), is_median)?;
+            let slowdown = slowdown(pair, subject, stage.metric(), is_median).or(of_the_case)?;
             let tokens = if stage == Stage::Prefill { 1 } else { record.tokens() - 1 };
             Some((stage, slowdown, slowdown / (1.0 + slowdown) * record.value(stage.metric())? * tokens as f64))
         };

@@ -80,6 +80,20 @@ impl Balance {
 }
 
 impl Comparison<'_> {
+    /// Both profiles without the functions that one side has inlined or renamed, so that like is compared with like.
+    /// A change often moves the compiler to inline differently.
+    pub fn aligned(&self) -> [Profile; 2] {
+        let mut balances = self.balances(Grain::Function);
+        let one_sided: Vec<Balance> = balances.iter().copied().filter(|balance| balance.is_one_sided()).collect();
+        self.cancel_moves(&mut balances);
+        let has_mostly_moved = |before: &&Balance| {
+            let after = balances.iter().find(|after| after.account == before.account);
+            after.is_some_and(|after| after.growth_ms().abs() <= before.growth_ms().abs() / 2.0)
+        };
+        let moved = one_sided.iter().filter(has_mostly_moved).map(|balance| balance.account.function).collect();
+        [self.baseline, self.candidate].map(|profile| profile.without(&moved))
+    }
+
     /// Largest growth first. `slowdown` is the fraction that the timed run found.
     pub fn causes(&self, slowdown: f64) -> Vec<Cause> {
         let (mut functions, calls) = (self.balances(Grain::Function), self.balances(Grain::Call));
@@ -261,6 +275,7 @@ mod tests {
 
     fn causes_between(baseline: &Profile, candidate: &Profile) -> Vec<Cause> {
         let (frames, stage, likeness) = (&frames(), Stage::Decoding, Likeness::SameCore);
+        let [baseline, candidate] = &Comparison { baseline, candidate, frames, stage, likeness }.aligned();
         Comparison { baseline, candidate, frames, stage, likeness }.causes(0.08)
     }
 
@@ -320,6 +335,13 @@ mod tests {
         }
         let replaced = &causes(&USUAL, &[USUAL[0], ("start step top_p sort", 2.5)])[0];
         assert_eq!((&*replaced.name, replaced.baseline_ms, replaced.candidate_ms), ("top_p", 0.5, 2.5));
+    }
+
+    #[test]
+    fn an_added_call_is_found_although_it_kept_its_caller_from_being_inlined() {
+        let after = [("start step forward gemm", 25.0), ("start step forward contiguous", 3.0)];
+        let found = causes(&[("start step gemm", 25.0)], &after);
+        assert_eq!((found.len(), &*found[0].name, found[0].candidate_ms), (1, "contiguous", 3.0));
     }
 
     #[test]

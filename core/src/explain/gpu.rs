@@ -135,8 +135,13 @@ fn with_exact_ends(windows: &[Window], activities: &[Activity]) -> Vec<Window> {
         let request = starting_in(activities, &(prefill.span_ns.start..decoding.span_ns.end));
         let is_read =
             |activity: &&Activity| matches!(activity.operation, Operation::Copy { direction: Direction::ToHost, .. });
-        let ends = request.iter().filter(is_read).map(|read| read.span_ns.end);
-        if let Some(first_token) = ends.min_by_key(|end| end.abs_diff(prefill.span_ns.end)) {
+        let ends: Vec<u64> = request.iter().filter(is_read).map(|read| read.span_ns.end).collect();
+        let tokens = decoding.tokens + 1;
+        // Where every token reads as often, no clock is needed.
+        let by_count =
+            ends.chunks(ends.len().div_ceil(tokens).max(1)).next().filter(|_| ends.len().is_multiple_of(tokens));
+        let nearest = ends.iter().min_by_key(|end| end.abs_diff(prefill.span_ns.end));
+        if let Some(&first_token) = by_count.and_then(<[u64]>::last).or(nearest) {
             prefill.span_ns.end = first_token;
             decoding.span_ns.start = first_token;
         }
@@ -204,7 +209,7 @@ mod tests {
         let token =
             |start: u64| [kernel(start..start + 10), kernel(start + 20..start + 30), read(start + 80..start + 90)];
         let activities = [token(0), token(100), token(200)].concat();
-        let windows = Window::of_request(0..300, 125e-6, 3);
+        let windows = Window::of_request(0..300, 175e-6, 3);
         let of = |stage| GpuWork::of(&activities, &windows, stage).map(|work| (work.kernels, work.reads));
         assert_eq!([of(Stage::Prefill), of(Stage::Decoding)], [Some((2.0, 1.0)); 2]);
     }

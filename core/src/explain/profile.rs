@@ -1,6 +1,6 @@
 //! One side's time by call stack.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -106,6 +106,20 @@ pub struct Hotspot {
 impl Profile {
     pub fn of_stage(&self, stage: Stage) -> impl Iterator<Item = &Slice> {
         self.slices.iter().filter(move |slice| slice.stage == stage)
+    }
+
+    /// As if those functions had been inlined into their callers.
+    pub fn without(&self, functions: &BTreeSet<FrameId>) -> Self {
+        let slice = |slice: &Slice| {
+            let mut times_ms = BTreeMap::<Path, f64>::new();
+            for (path, time) in &slice.times_ms {
+                let mut path = path.clone();
+                path.stack.retain(|frame| !functions.contains(frame));
+                *times_ms.entry(path).or_default() += time;
+            }
+            Slice { times_ms, ..*slice }
+        };
+        Self { slices: self.slices.iter().map(slice).collect() }
     }
 
     /// For one token.

@@ -1,7 +1,8 @@
 //! A pull request against its base for its own change, and against the blessed commit for what has crept in.
 
 use super::long_life::Symptom;
-use super::{About, Against, Baseline, Blame, Case, Effect, Finding, Limit, Trial, Verdict};
+use super::{About, Against, Baseline, Blame, Case, Effect, Finding, Limit, Rate, Trial, Verdict};
+use crate::metric::Unit;
 use crate::record::Length;
 use crate::stats::Estimate;
 
@@ -110,12 +111,18 @@ fn of_tolerance(creep: &Case, limit: Limit, Blame { own, inherited }: Blame) -> 
 }
 
 fn of_budget(own: &Case, base: &Case) -> Option<Finding> {
-    let base = base.evidence.budget?;
-    let base_looks_within = base.candidate_ms.value.is_some_and(|value| value <= base.limit_ms);
+    let (found, limit, is_within) = match (base.evidence.budget, base.evidence.rate) {
+        (Some(budget), _) => (budget.candidate_ms, budget.limit_ms, budget.verdict == Verdict::Pass),
+        (None, Some(rate @ Rate { unit: Unit::Bytes | Unit::Count, .. })) => {
+            (rate.candidate, rate.limit?, rate.candidate.is_under(rate.limit?))
+        }
+        (None, _) => return None,
+    };
+    let base_looks_within = found.value.is_some_and(|value| value <= limit);
     // With no tolerance to spend, any added time on a broken budget is the pull request's.
     let is_slower = own.evidence.change_at(None)?.is_over(0.0);
     let adds_too_much = is_slower && (base_looks_within || own.evidence.tolerance.is_none());
-    if base.verdict == Verdict::Pass || adds_too_much {
+    if is_within || adds_too_much {
         return Some(Finding::CrossesLimit);
     }
     Some(Finding::Inherited { limit: Limit::Budget, up_to: f64::INFINITY })

@@ -14,7 +14,7 @@ use crate::stats::describe::mean;
 /// GPU time varied by 0.14% from process to process, and counts not at all.
 const MARGIN: f64 = 0.005;
 /// Stored numbers may be of another card of the same model.
-const STORED_MARGIN: f64 = 0.02;
+const STORED_MARGIN: f64 = 0.01;
 /// An engine that tunes itself may choose other kernels at each start.
 pub const STARTS_TO_FAIL: usize = 3;
 
@@ -38,65 +38,83 @@ pub fn examine(trial: &Trial, subject: Subject, check: &Check) -> Case {
     };
 
     let mut case = Case::new(subject.name, check, evidence, Vec::new());
-    if let Some(tolerance) = check.tolerance {
-        hold_to_tolerance(&mut case, trial, subject, check, tolerance, &candidate);
+    match (Reference::of(trial, subject, metric, &candidate), check.tolerance) {
+        (Ok(baseline), _) => compare(&mut case, metric, &baseline, &candidate),
+        (Err(Finding::NoBaseline), _) if check.budget.is_some() => {}
+        (Err(lack), Some(_)) => case.findings.push(lack),
+        (Err(_), None) => {}
     }
     if let Some(limit) = check.budget {
         let verdict = against(heaviest, limit, starts);
         let held = Budget { limit_ms: limit, candidate_ms: heaviest, verdict, enforced: trial.enforce_budgets };
         case.evidence.budget = Some(held);
-        let is_compared = !case.evidence.no_baseline;
+        if verdict != Verdict::Pass && metric.unit() == Unit::Count {
+            case.evidence.figures.candidate_ms = Some(heaviest);
+        }
+        let is_compared = check.tolerance.is_some() && !case.evidence.no_baseline;
         case.findings.extend(budget::finding(held, is_compared, || undecided(heaviest, limit, starts)));
     }
     if metric.unit() == Unit::Count {
         usage::show_in(Unit::Count, &mut case);
     }
+    give_up_on_failed_traces(&mut case, trial, subject);
     case
 }
 
-fn hold_to_tolerance(case: &mut Case, trial: &Trial, subject: Subject, check: &Check, tolerance: f64, after: &Values) {
-    let Some(pair) = trial.pair_with(subject) else {
-        return case.findings.extend(check.budget.is_none().then_some(Finding::NoBaseline));
-    };
-    let metric = check.name.metric;
-    let (before, time_margin, is_other_gpu) = match trial.baseline {
-        Baseline::Unpaired { runs, machine_change } => {
-            (values(runs.each(), subject.name, metric), STORED_MARGIN, machine_change >= UNKNOWN_MACHINE_CHANGE)
-        }
-        Baseline::Paired(_) | Baseline::None => (values([pair.baseline], subject.name, metric), MARGIN, false),
-    };
-    if before.len() != after.len() {
-        return case.findings.push(untraced(Role::Baseline, pair.baseline, subject));
-    }
+/// The baseline's values, and how far they can be trusted.
+struct Reference {
+    values: Values,
+    margin: f64,
+    is_of_another_gpu: bool,
+}
 
-    let margin = if metric == Metric::GpuTime { time_margin } else { 0.0 };
-    let starts = before.values().chain(after.values()).map(Vec::len).min().unwrap_or(0);
-    // Stored numbers cannot be given more.
-    let starts = if trial.pair_in_turns().is_some() { starts } else { case.evidence.rounds };
+impl Reference {
+    fn of(trial: &Trial, subject: Subject, metric: Metric, candidate: &Values) -> Result<Self, Finding> {
+        let pair = trial.pair_with(subject).ok_or(Finding::NoBaseline)?;
+        let found = match trial.baseline {
+            Baseline::Unpaired { runs, machine_change } => Self {
+                values: values(runs.each(), subject.name, metric),
+                margin: STORED_MARGIN,
+                is_of_another_gpu: machine_change >= UNKNOWN_MACHINE_CHANGE,
+            },
+            Baseline::Paired(_) | Baseline::None => {
+                Self { values: values([pair.baseline], subject.name, metric), margin: MARGIN, is_of_another_gpu: false }
+            }
+        };
+        if found.values.len() != candidate.len() {
+            return Err(untraced(Role::Baseline, pair.baseline, subject));
+        }
+        Ok(found)
+    }
+}
+
+/// Gives the case its figures, and holds them to its tolerance if it has one.
+fn compare(case: &mut Case, metric: Metric, baseline: &Reference, candidate: &Values) {
+    let margin = if metric == Metric::GpuTime { baseline.margin } else { 0.0 };
+    let starts = baseline.values.values().chain(candidate.values()).map(Vec::len).min().unwrap_or(0);
+    let tolerance = case.evidence.tolerance;
     // In order, since another tokenizer gives the same prompts other lengths.
     let compared = |(before, (&length, after)): (&Vec<f64>, (&usize, &Vec<f64>))| {
         let mut change = change(before, after, margin);
-        if is_other_gpu {
+        if baseline.is_of_another_gpu {
             change = Estimate { value: change.value, ..Estimate::default() };
         }
         let [baseline_ms, candidate_ms] = [before, after].map(|values| Some(range(values, 0.0)));
-        let figures = Figures { baseline_ms, candidate_ms, change: Some(change) };
         LengthResult {
             length: Length { min: length, max: length },
-            verdict: against(change, tolerance, starts),
-            figures,
+            verdict: tolerance.map_or(Verdict::Pass, |tolerance| against(change, tolerance, starts)),
+            figures: Figures { baseline_ms, candidate_ms, change: Some(change) },
         }
     };
-    let lengths: Vec<LengthResult> = before.values().zip(after).map(compared).collect();
+    let mut lengths: Vec<LengthResult> = baseline.values.values().zip(candidate).map(compared).collect();
     let badness = |part: &LengthResult| (part.verdict, part.figures.change.and_then(|change| change.value));
     let worst = lengths.iter().reduce(|worst, part| if badness(part) > badness(worst) { part } else { worst });
     let Some(LengthResult { length, verdict, figures }) = worst.cloned() else { return };
 
-    let change = figures.change.unwrap_or_default();
-    let length = (lengths.len() > 1).then_some(length);
-    case.findings.extend(match verdict {
+    let (change, length) = (figures.change.unwrap_or_default(), (lengths.len() > 1).then_some(length));
+    case.findings.extend(tolerance.and_then(|tolerance| match verdict {
         Verdict::Pass => None,
-        Verdict::Inconclusive if is_other_gpu => {
+        Verdict::Inconclusive if baseline.is_of_another_gpu => {
             let advice = Advice::MeasureInTurns { would_pass: None, is_short: false };
             Some(Finding::Undecided { advice, looks_slower: change.value > Some(tolerance) })
         }
@@ -104,27 +122,43 @@ fn hold_to_tolerance(case: &mut Case, trial: &Trial, subject: Subject, check: &C
         Verdict::Regression | Verdict::Error => {
             Some(Finding::OverTolerance { length, excess: (1.0 + change.low.unwrap_or(0.0)) / (1.0 + tolerance) })
         }
-    });
+    }));
+
+    let evidence = &mut case.evidence;
+    evidence.figures = figures;
+    evidence.no_baseline = false;
     // A length is named only where it is to blame.
-    let blamed = length.filter(|_| lengths.iter().any(|part| part.verdict != verdict));
-    // A row's fields that end in `_ms` hold only times.
-    let times = |part: LengthResult| match metric.unit() {
-        Unit::Count => LengthResult { figures: Figures { change: part.figures.change, ..Figures::default() }, ..part },
-        _ => part,
-    };
-    let lengths = if length.is_some() { lengths.into_iter().map(times).collect() } else { Vec::new() };
-    case.evidence = Evidence { figures, length: blamed, lengths, no_baseline: false, ..case.evidence.clone() };
+    evidence.length = length.filter(|_| lengths.iter().any(|part| part.verdict != verdict));
+    // A report's fields that end in `_ms` hold only times.
+    for part in lengths.iter_mut().filter(|_| metric.unit() == Unit::Count) {
+        part.figures = Figures { change: part.figures.change, ..Figures::default() };
+    }
+    if length.is_some() {
+        evidence.lengths = lengths;
+    }
+}
+
+/// A check that waits for further starts would wait for ever on a side whose traces fail.
+fn give_up_on_failed_traces(case: &mut Case, trial: &Trial, subject: Subject) {
+    let sides = [(Role::Baseline, trial.baseline_side()), (Role::Candidate, Some(trial.candidate))];
+    let mut lacks = sides.into_iter().filter_map(|(role, side)| Some(untraced(role, side?, subject)));
+    let Some(failure) = lacks.find(|lack| matches!(lack, Finding::GpuUntraced { cause: Some(_), .. })) else { return };
+    for finding in &mut case.findings {
+        if matches!(finding, Finding::Undecided { advice: Advice::StartsToFail { .. }, .. }) {
+            *finding = failure.clone();
+        }
+    }
 }
 
 fn values<'a>(runs: impl IntoIterator<Item = Observations<'a>>, scenario: &str, metric: Metric) -> Values {
     let mut values = Values::new();
     for record in runs.into_iter().flat_map(|run| run.all_of(scenario)) {
-        // Prompts of one length were traced by one start, which is one value.
-        let mut of_start = Values::new();
+        // One start's prompts of one length are one value.
+        let mut of_round = BTreeMap::<_, Vec<f64>>::new();
         for token in record.process_usage.iter().flat_map(|usage| &usage.gpu_tokens) {
-            of_start.entry(token.prompt_tokens).or_default().extend(token.value(metric));
+            of_round.entry((token.prompt_tokens, token.start)).or_default().extend(token.value(metric));
         }
-        for (length, prompts) in of_start {
+        for ((length, _), prompts) in of_round {
             values.entry(length).or_default().push(mean(&prompts));
         }
     }
@@ -192,13 +226,16 @@ mod tests {
     /// One start for each list, which has a value for prompts of 16 tokens and then for longer ones.
     fn side(starts: &[&[f64]]) -> Vec<Record> {
         let token = |(place, &value): (usize, &f64)| GpuToken {
+            start: 0,
             prompt_tokens: 16 << place,
             time_ms: value,
             kernels: value,
             reads: value,
         };
         let record = |(round, values): (usize, &&[f64])| {
-            let usage = Usage { gpu_tokens: values.iter().enumerate().map(token).collect(), ..Usage::default() };
+            let untraced = (values.is_empty() && round > 0).then(|| "dropped".into());
+            let usage =
+                Usage { gpu_tokens: values.iter().enumerate().map(token).collect(), untraced, ..Usage::default() };
             Record { round, process_usage: Some(Box::new(usage)), ..sample_record(10.0, &[5.0]) }
         };
         starts.iter().enumerate().map(record).collect()
@@ -249,6 +286,12 @@ mod tests {
         assert_eq!((case.verdict(), case.evidence.length.unwrap().max), (Verdict::Regression, 32));
         let under = |budget| judged("gpu_time", [None, Some(budget)], &before, &after).verdict();
         assert_eq!([under(5.0), under(7.0)], [Verdict::Regression, Verdict::Pass]);
+    }
+
+    #[test]
+    fn a_later_trace_that_fails_ends_the_waiting_and_is_told() {
+        let case = judged("gpu_time", [Some(0.02), None], &[&[2.0], &[2.0]], &[&[2.2], &[]]);
+        assert_eq!(case.findings, [Finding::GpuUntraced { role: Role::Candidate, cause: Some("dropped".into()) }]);
     }
 
     #[test]

@@ -79,7 +79,8 @@ impl Setting {
             let length = 16 * (1 + request % self.lengths);
             let (load_ms, bytes) = (Some(time(500.0)), Some(time(1e9) as u64));
             let exact = GPU_WORK * factor;
-            let gpu_tokens = vec![GpuToken { prompt_tokens: 16, time_ms: exact, kernels: exact, reads: exact }];
+            let gpu_tokens =
+                vec![GpuToken { start: 0, prompt_tokens: 16, time_ms: exact, kernels: exact, reads: exact }];
             let usage = Usage { load_ms, gpu_tokens, memory_bytes: bytes, gpu_memory_bytes: bytes, ..Usage::default() };
             Record {
                 process_usage: (request == 0).then(|| Box::new(usage)),

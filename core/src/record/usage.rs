@@ -25,10 +25,10 @@ pub struct Usage {
     pub gpu_memory_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub long_life: Option<LongLife>,
-    /// From a further start that was traced, one for each prompt.
+    /// From further starts that were traced, one for each start and prompt.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gpu_tokens: Vec<GpuToken>,
-    /// Why that start gave no trace.
+    /// Why the last of those gave no trace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub untraced: Option<String>,
 }
@@ -37,6 +37,8 @@ pub struct Usage {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GpuToken {
+    /// Which of the round's traced starts it is from.
+    pub start: usize,
     pub prompt_tokens: usize,
     pub time_ms: f64,
     pub kernels: f64,

@@ -96,7 +96,9 @@ impl<'a> Contest<'a> {
             None if self.gate.shard.is_none() && self.first.at_failure.ends_the_run(&cases) => (Vec::new(), None),
             None => {
                 run.release();
-                self.decide_apart(question, &mut notes)?
+                let answer = self.decide_apart(question, &mut notes)?;
+                run.reserve()?;
+                answer
             }
         };
         match second {

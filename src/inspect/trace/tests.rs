@@ -65,7 +65,7 @@ fn each_change_is_named() {
             &[("memcpy HtoD", 1.0), ("nvjet_sm90_tst_64x8_64x16_2x1_v_bz_NNT", 1.0), ("ucopy_bf16", 1.0)],
         ),
         (unchanged, "candle-host-sample", &[("memcpy DtoH", 0.0)]),
-        ("candle-2048-unchanged", "candle-2048-cache-copy", &[("ucopy_bf16", 64.0)]),
+        ("candle-2048-unchanged", "candle-2048-cache-copy", &[("memcpy HtoD", 64.0), ("ucopy_f32", 64.0)]),
         ("graph", "graph-weight-copy-1", &[("memcpy DtoD", 1.0)]),
     ] {
         let mut found = causes(baseline, candidate, Stage::Decoding);

@@ -30,6 +30,8 @@ pub struct Visit<'a> {
     /// What a start has taken to load.
     pub start_time: Duration,
     pub is_on_gpu: bool,
+    /// For a target to load or to answer.
+    pub timeout: Duration,
 }
 
 /// A started target, and the windows of the requests that it has served.
@@ -41,7 +43,7 @@ struct Guest {
 
 impl Visit<'_> {
     fn start(&self, launches: &[Launch], variables: &BTreeMap<String, String>) -> Result<Vec<Guest>> {
-        let (cores, timeout) = (self.conditions.cores(), self.conditions.settings.timeout);
+        let (cores, timeout) = (self.conditions.cores(), self.timeout);
         let start = Start { label: "the target", batching: None, cores: cores.as_ref(), timeout };
         let loading =
             launches.iter().map(|launch| launch.apart(variables)?.start(&start)).collect::<Result<Vec<_>>>()?;

@@ -1,5 +1,7 @@
 //! One start of one side under the GPU's tracer.
 
+use std::time::SystemTime;
+
 use latency_gate_core::explain::Stage;
 use latency_gate_core::explain::gpu::GpuWork;
 use latency_gate_core::record::usage::GpuToken;
@@ -22,9 +24,9 @@ impl Traced {
         if stage == Stage::Prefill { self.prefill.as_ref() } else { self.decoding.as_ref() }
     }
 
-    pub fn token(&self) -> Option<GpuToken> {
+    pub fn token(&self, start: usize) -> Option<GpuToken> {
         let &GpuWork { time_ms, kernels, reads, .. } = self.decoding.as_ref()?;
-        Some(GpuToken { prompt_tokens: self.prompt_tokens, time_ms, kernels, reads })
+        Some(GpuToken { start, prompt_tokens: self.prompt_tokens, time_ms, kernels, reads })
     }
 }
 
@@ -37,13 +39,14 @@ impl Visit<'_> {
         let failed = |error: Error| format!("under the tracer, {}", error.first_line());
         let (tracer, launch) = (Tracer::new()?, &self.launches[side..=side]);
         let mut guest = self.start(launch, &tracer.variables(&launch[0])).map_err(failed)?.remove(0);
+        let started = SystemTime::now();
         for (request, batch_size) in requests {
             // A shape's first request may tune kernels or capture a graph.
             guest.running.warm(request, *batch_size).map_err(failed)?;
             serve(&mut [&mut guest], request, *batch_size).map_err(failed)?;
         }
 
-        let activities = tracer.collect(now_ns())?;
+        let activities = tracer.collect(started, now_ns())?;
         let traced = |(prompt_tokens, windows): &(usize, Vec<_>)| {
             let [prefill, decoding] = Stage::BOTH.map(|stage| GpuWork::of(&activities, windows, stage));
             let lacks_a_stage = prefill.is_none() || decoding.is_none() && windows.len() > 1;

@@ -240,7 +240,6 @@ impl<'a> Lineup<'a> {
             disturbance = disturbance.or(found);
         }
         self.time_loads_alone(&order, &round.jobs, records)?;
-        self.trace_gpu_work(&round, records);
         Ok(disturbance)
     }
 

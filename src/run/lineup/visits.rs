@@ -1,12 +1,16 @@
 //! A lineup's untimed starts: the terms that they run on, and the traces that its `gpu_` checks need.
 
+use std::time::Duration;
+
+use latency_gate_core::demand::Demand;
 use latency_gate_core::explain::functions::Likeness;
+use latency_gate_core::judge::gpu::STARTS_TO_FAIL;
 use latency_gate_core::note::Obstacle;
 use latency_gate_core::plan::Turns;
 use latency_gate_core::record::{Record, SharedCores};
 
 use super::shortening::Shortening;
-use super::{Lineup, Member, Round};
+use super::{Lineup, Member};
 use crate::machine::is_cpu;
 use crate::run::Job;
 use crate::run::inspection::{Traced, Visit};
@@ -40,47 +44,58 @@ impl<'a> Lineup<'a> {
             likeness,
             may_shorten: self.shortening != Shortening::Nothing,
             start_time: self.start_time,
+            timeout: self.conditions.settings.timeout,
             is_on_gpu: members.iter().all(uses_a_gpu),
         })
     }
 
-    /// After the first round, and after those that an open check asks for. Adds to each job's first record.
-    pub(super) fn trace_gpu_work(&mut self, round: &Round, records: &mut [Vec<Record>]) {
-        let is_wanted = |&(job, need): &(&Job, _)| job.checks_gpu_work() && (self.rounds == 0 || need);
-        let jobs = round.jobs.iter().zip(round.needs.iter().map(|need| need.gpu_work)).filter(is_wanted);
-        let scenarios: Vec<&str> = jobs.map(|(job, _)| job.scenario.as_str()).collect();
-        if scenarios.is_empty() {
-            return;
-        }
+    /// After a round whose `records` are kept. Adds to each job's first record.
+    pub fn trace_gpu_work(&mut self, demand: &Demand, records: &mut [Vec<Record>]) {
+        let is_open = |job: &Job| demand.of(&job.scenario).is_some_and(|need| need.gpu_work || self.rounds == 0);
+        let jobs = self.jobs.iter().filter(|job| job.checks_gpu_work() && is_open(job));
+        let shapes: Vec<(String, usize)> =
+            jobs.flat_map(|job| (0..job.workload.shapes).map(|shape| (job.scenario.clone(), shape))).collect();
+        let starts = match (self.rounds, self.members.len()) {
+            _ if shapes.is_empty() => return,
+            // A side alone may be stored, and cannot be given more starts then.
+            (0, 1) => STARTS_TO_FAIL,
+            (0, _) => 1,
+            _ => STARTS_TO_FAIL - 1,
+        };
         for side in self.members.iter().map(|member| member.side).collect::<Vec<_>>() {
-            let jobs = self.jobs.iter().filter(|job| scenarios.contains(&job.scenario.as_str()));
-            let keys: Vec<TraceKey> = jobs
-                .flat_map(|job| (0..job.workload.shapes).map(|shape| (side, job.scenario.clone(), shape)))
-                .collect();
-            let untraced = self.trace(&keys).err();
-            for &scenario in &scenarios {
-                let Some(first) = records[side].iter_mut().find(|record| record.scenario == scenario) else { continue };
-                let usage = first.process_usage.get_or_insert_default();
-                let traced = keys.iter().filter(|key| key.1 == scenario && untraced.is_none());
-                usage.gpu_tokens = traced.filter_map(|key| self.traces.get(key)?.token()).collect();
-                usage.untraced.clone_from(&untraced);
+            let keys: Vec<TraceKey> = shapes.iter().map(|(scenario, shape)| (side, scenario.clone(), *shape)).collect();
+            for start in 0..starts {
+                let untraced = self.trace(&keys, self.conditions.settings.timeout).err();
+                for key in &keys {
+                    let Some(first) = records[side].iter_mut().find(|record| record.scenario == key.1) else {
+                        continue;
+                    };
+                    let usage = first.process_usage.get_or_insert_default();
+                    let token =
+                        self.traces.get(key).filter(|_| untraced.is_none()).and_then(|traced| traced.token(start));
+                    usage.gpu_tokens.extend(token);
+                    usage.untraced.clone_from(&untraced);
+                }
+                if untraced.is_some() {
+                    break;
+                }
             }
         }
     }
 
     /// In one start. The keys are of one side.
-    fn trace(&mut self, keys: &[TraceKey]) -> Result<(), String> {
+    fn trace(&mut self, keys: &[TraceKey], timeout: Duration) -> Result<(), String> {
         let Some((side, ..)) = keys.first() else { return Ok(()) };
-        let visit = self.visit(&[*side]).ok_or("the gate does not start the target")?;
+        let visit = Visit { timeout, ..self.visit(&[*side]).ok_or("the gate does not start the target")? };
         let requests: Vec<_> = keys.iter().filter_map(|(_, scenario, shape)| self.request(scenario, *shape)).collect();
         self.traces.extend(keys.iter().cloned().zip(visit.trace(0, &requests)?));
         Ok(())
     }
 
     /// Traces those of one side's keys that have not been.
-    pub fn trace_missing(&mut self, mut keys: Vec<TraceKey>) -> Result<(), Obstacle> {
+    pub fn trace_missing(&mut self, mut keys: Vec<TraceKey>, timeout: Duration) -> Result<(), Obstacle> {
         keys.retain(|key| !self.traces.contains_key(key));
-        self.trace(&keys).map_err(|cause| Obstacle::Tracing { cause })
+        self.trace(&keys, timeout).map_err(|cause| Obstacle::Tracing { cause })
     }
 
     pub fn traced(&self, key: &TraceKey) -> Option<&Traced> {
