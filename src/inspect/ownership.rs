@@ -97,8 +97,8 @@ impl<'a> Symbols<'a> {
     pub fn function_at(&self, address: u64) -> (String, Origin) {
         let before = &self.functions[..self.functions.partition_point(|(addresses, _)| addresses.start <= address)];
         let Some((_, symbol)) = before.last().filter(|(addresses, _)| addresses.contains(&address)) else {
-            // Among named functions, it is one of the linker's stubs.
-            let origin = if self.main_crate.is_some() { Origin::Runtime } else { self.origin.min(Origin::Library) };
+            // Where some functions have names, the one that led here says more.
+            let origin = if self.functions.is_empty() { self.origin.min(Origin::Library) } else { Origin::Runtime };
             return (format!("[{}]", self.file_name), origin);
         };
         let Function { name, crates } = names::function(symbol);

@@ -105,7 +105,7 @@ impl Comparison<'_> {
             functions.iter().filter(|found| found.baseline_ms == 0.0).map(|found| found.account).collect();
         self.cancel_moves(&mut functions);
 
-        let mut causes = Vec::new();
+        let mut named = Vec::new();
         for function in functions {
             // A large function's own time hides a small growth, and may hold others that were inlined into it.
             let explains_it = |call: &&Balance| {
@@ -115,9 +115,12 @@ impl Comparison<'_> {
                 is_its_call && has_grown(call) && is_most && is_no_move && !new.contains(&function.account)
             };
             let call = calls.iter().filter(explains_it).max_by(|a, b| a.growth_ms().total_cmp(&b.growth_ms()));
-            let named = call.copied().or(Some(function).filter(has_grown));
-            causes.extend(named.map(|balance| self.cause(balance, slowdown_ms)));
+            named.extend(call.copied().or(Some(function).filter(has_grown)));
         }
+        // The shares must not add up to more than the whole.
+        let named_ms: f64 = named.iter().map(|balance| balance.growth_ms()).sum();
+        let whole_ms = (slowdown_ms > 0.0).then_some(slowdown_ms.max(named_ms));
+        let mut causes: Vec<Cause> = named.into_iter().map(|balance| self.cause(balance, whole_ms)).collect();
         largest_first(&mut causes);
         causes
     }
@@ -206,7 +209,7 @@ impl Comparison<'_> {
         growth
     }
 
-    fn cause(&self, balance: Balance, slowdown_ms: f64) -> Cause {
+    fn cause(&self, balance: Balance, slowdown_ms: Option<f64>) -> Cause {
         let Account { function, callee, is_waiting } = balance.account;
         let (named, grain) = callee.map_or((function, Grain::Function), |callee| (callee, Grain::Call));
         let (mut downward, mut upward) = (Vec::new(), Vec::new());
@@ -222,7 +225,7 @@ impl Comparison<'_> {
             candidate_ms: balance.candidate_ms,
             kind: if is_waiting { CauseKind::Waiting } else { CauseKind::Function },
             stage: self.stage,
-            share: (slowdown_ms > 0.0).then(|| (balance.growth_ms() / slowdown_ms).min(1.0)),
+            share: slowdown_ms.map(|whole_ms| balance.growth_ms() / whole_ms),
             is_own: self.frames.origin(named) == Origin::Own,
             callees: self.callees(main_line(downward)),
             callers: self.callers(main_line(upward)),
