@@ -84,7 +84,10 @@ impl Comparison<'_> {
     /// A change often moves the compiler to inline differently.
     pub fn aligned(&self) -> [Profile; 2] {
         let mut balances = self.balances(Grain::Function);
-        let one_sided: Vec<Balance> = balances.iter().copied().filter(|balance| balance.is_one_sided()).collect();
+        let [before, after] = [self.baseline, self.candidate].map(|profile| profile.functions(self.stage));
+        let is_on_one_side =
+            |balance: &Balance| before.contains(&balance.account.function) != after.contains(&balance.account.function);
+        let one_sided: Vec<Balance> = balances.iter().copied().filter(is_on_one_side).collect();
         self.cancel_moves(&mut balances);
         let has_mostly_moved = |before: &&Balance| {
             let after = balances.iter().find(|after| after.account == before.account);

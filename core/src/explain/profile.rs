@@ -108,6 +108,11 @@ impl Profile {
         self.slices.iter().filter(move |slice| slice.stage == stage)
     }
 
+    pub fn functions(&self, stage: Stage) -> BTreeSet<FrameId> {
+        let paths = self.of_stage(stage).flat_map(|slice| slice.times_ms.keys());
+        paths.flat_map(|path| path.stack.iter().copied()).collect()
+    }
+
     /// As if those functions had been inlined into their callers.
     pub fn without(&self, functions: &BTreeSet<FrameId>) -> Self {
         let slice = |slice: &Slice| {
