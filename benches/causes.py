@@ -150,7 +150,9 @@ def prepare(work: Path, model: Path) -> Path:
     manifest = (ROOT / "examples/engine/Cargo.toml").read_text().replace("../../harness", str(ROOT / "harness"))
     manifest = manifest.replace("edition.workspace = true", 'edition = "2024"').replace("license.workspace = true", "")
     manifest = re.sub("candle-nn = .*", f'candle-nn = {{ git = "file://{dependency}" }}', manifest)
-    manifest = re.sub("candle-transformers = .*", 'tracing = "0.1"\nserde = { version = "1", features = ["derive"] }', manifest)
+    manifest = re.sub(
+        "candle-transformers = .*", 'tracing = "0.1"\nserde = { version = "1", features = ["derive"] }', manifest
+    )
     (engine / "Cargo.toml").write_text(manifest)
     shutil.copy(ROOT / "Cargo.lock", engine)
     cargo(engine, "update --workspace")
@@ -170,7 +172,7 @@ def plant(engine: Path, change: Plant) -> None:
     if change.file.startswith(".."):
         commit(file.parent.parent)
         cargo(engine, "update candle-nn")
-        git(file.parent.parent, "revert --no-commit HEAD")
+        git(file.parent.parent, "reset --hard HEAD~1")
 
 
 def check(gate: Path, engine: Path, name: str) -> dict[str, Any]:

@@ -44,7 +44,9 @@ BUILD = 'echo "::error::from the build"; echo "tokens: $(env | grep -c mock-toke
 
 OUTPUTS = {
     "if": "always()",
-    "env": {name.upper(): "${{ steps.gate.outputs." + name + " }}" for name in ["verdict", "markdown", "html", "junit"]},
+    "env": {
+        name.upper(): "${{ steps.gate.outputs." + name + " }}" for name in ["verdict", "markdown", "html", "junit"]
+    },
     "run": 'echo "verdict is $VERDICT"; cat "$MARKDOWN" "$JUNIT"; grep "<title>Latency" "$HTML"',
 }
 
