@@ -36,6 +36,7 @@ fn converse(load: impl FnOnce() -> Result<CandleDecoder>) -> Result<()> {
         device: decoder.device(),
         dtype: decoder.dtype(),
         can_pace: false,
+        can_sample: false,
     }))?;
     for line in std::io::stdin().lines() {
         match serde_json::from_str(&line?)? {
@@ -64,7 +65,7 @@ fn time(decoder: &mut CandleDecoder, prompt: &[u32], output_tokens: usize) -> Re
         tokens.push(input[0]);
     }
     Ok(Timings {
-        input_tokens: prompt.len(),
+        input_tokens: Some(prompt.len()),
         ttft_ms: times.remove(0),
         gaps_ms: times,
         tokens,

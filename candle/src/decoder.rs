@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
-use candle_core::{D, DType, Device, Tensor};
+use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
-use latency_gate_harness::{Decoder, Result, phase};
+use latency_gate_harness::{Decoder, Result, Sampling, phase};
 use tokenizers::Tokenizer;
 
 use crate::families::{self, Model};
 use crate::gguf::{self, Loaded};
 use crate::random::RandomWeights;
+use crate::sampler::Sampler;
 use crate::{Precision, Refusal, Spec, Weights, model_config};
 
 pub struct CandleDecoder {
@@ -22,6 +23,7 @@ pub struct CandleDecoder {
     /// Read during warm-up by the first text prompt, since synthetic ones have no use for it.
     tokenizer: Option<Tokenizer>,
     batch_size: usize,
+    sampler: Sampler,
     position: usize,
     /// The last token of every row, still on the device.
     last: Option<Tensor>,
@@ -48,6 +50,7 @@ impl CandleDecoder {
             tokenizer_file,
             tokenizer: None,
             batch_size: 1,
+            sampler: Sampler::Greedy,
             position: 0,
             last: None,
         })
@@ -65,7 +68,7 @@ impl CandleDecoder {
         let logits = phase(name, || self.model.logits(ids, self.position))?;
         self.position = end;
         phase("sample", || {
-            let tokens = logits.flatten_from(1)?.argmax_keepdim(D::Minus1)?;
+            let tokens = self.sampler.choose(&logits.flatten_from(1)?)?;
             // On CUDA all work so far was only queued; this waits for it.
             let on_host = tokens.flatten_all()?.to_vec1::<u32>()?;
             self.last = Some(tokens);
@@ -122,6 +125,11 @@ impl Decoder for CandleDecoder {
 
     fn set_batch_size(&mut self, size: usize) -> Result<()> {
         self.batch_size = size;
+        Ok(())
+    }
+
+    fn set_sampling(&mut self, sampling: Option<Sampling>) -> Result<()> {
+        self.sampler = Sampler::new(sampling);
         Ok(())
     }
 

@@ -10,6 +10,7 @@ mod gguf;
 mod model_config;
 mod random;
 mod refusal;
+mod sampler;
 mod spec;
 #[cfg(test)]
 mod tests;

@@ -10,7 +10,7 @@ use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
 use candle_transformers::models::gemma3;
 use latency_gate_harness::protocol::{Prompt, Run};
-use latency_gate_harness::{Decoder, time_request};
+use latency_gate_harness::{Decoder, Sampling, time_request};
 use serde_json::{Value, json};
 
 use crate::decoder::CandleDecoder;
@@ -31,7 +31,7 @@ fn load(weights: Weights) -> CandleDecoder {
 }
 
 fn decode(decoder: &mut CandleDecoder, batch_size: usize) -> Vec<u32> {
-    let run = Run { prompt: Prompt::Tokens(vec![5, 900, 17]), output_tokens: 6, batch_size, paced: false };
+    let run = Run { batch_size, ..Run::new(Prompt::Tokens(vec![5, 900, 17]), 6) };
     time_request(decoder, &run, || Ok(())).unwrap().tokens
 }
 
@@ -58,6 +58,22 @@ fn every_family_starts_each_request_fresh_and_decodes_batches() {
         let tokens = assert_requests_start_fresh(&mut decoder, name);
         assert_eq!(decode(&mut decoder, 3), tokens, "{name}");
     }
+}
+
+#[test]
+fn sampling_follows_its_seed_and_ends_with_its_request() {
+    let mut decoder = load(Weights::Random { config: config("llama") });
+    let greedy = decode(&mut decoder, 1);
+    let mut sample = |seed, top_k| {
+        let mut sampling = Sampling::new(5.0, seed);
+        (sampling.top_p, sampling.top_k) = (Some(0.9), top_k);
+        let run = Run { sampling: Some(sampling), batch_size: 2, ..Run::new(Prompt::Tokens(vec![5, 900, 17]), 6) };
+        time_request(&mut decoder, &run, || Ok(())).unwrap().tokens
+    };
+    assert_eq!(sample(1, None), sample(1, None));
+    assert_ne!(sample(1, None), sample(2, None));
+    assert_eq!(sample(1, Some(1)), greedy);
+    assert_eq!(decode(&mut decoder, 1), greedy);
 }
 
 /// The heads, the layers' pattern and the options of published models, with heads of 8 numbers and a window of 8 tokens.
@@ -100,7 +116,7 @@ fn every_family_runs_in_its_real_proportions_within_and_past_its_window() {
     for (name, config) in real_proportions() {
         let mut decoder = load(Weights::Random { config });
         for (length, batch_size) in [(5, 1), (12, 1), (5, 2)] {
-            let run = Run { prompt: Prompt::Tokens(vec![5; length]), output_tokens: 6, batch_size, paced: false };
+            let run = Run { batch_size, ..Run::new(Prompt::Tokens(vec![5; length]), 6) };
             let timings = time_request(&mut decoder, &run, || Ok(()));
             assert_eq!(timings.unwrap_or_else(|error| panic!("{name}, {length} tokens: {error}")).tokens.len(), 6);
         }

@@ -10,7 +10,7 @@ import time
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, TopKLogitsWarper, TopPLogitsWarper
 
 Message = dict[str, Any]
 
@@ -28,6 +28,18 @@ def receive() -> Message:
     return message
 
 
+def choose(logits: torch.Tensor, sampling: Message | None) -> torch.Tensor:
+    """A column of tokens, for a row of logits each."""
+    if not sampling:
+        return logits.argmax(dim=-1, keepdim=True)
+    logits = logits.float() / sampling["temperature"]
+    if "top_k" in sampling:
+        logits = TopKLogitsWarper(sampling["top_k"])(None, logits)
+    if "top_p" in sampling:
+        logits = TopPLogitsWarper(sampling["top_p"])(None, logits)
+    return torch.multinomial(logits.softmax(dim=-1), 1)
+
+
 class Engine:
     def __init__(self, name: str, revision: str, device: str, dtype: str) -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(name, revision=revision)
@@ -40,12 +52,15 @@ class Engine:
 
     @torch.inference_mode()
     def time_request(self, run: Message) -> Message:
-        """Greedy and of fixed length, with a KV cache of its own."""
+        """Of fixed length, with a KV cache of its own."""
         context = getattr(self.model.config, "max_position_embeddings", None) or sys.maxsize
         input_tokens = len(self.encode(run["prompt"]))
         if input_tokens + run["output_tokens"] - 1 > context:
             raise ValueError(f"the prompt and its output do not fit the model's context of {context} tokens")
 
+        sampling = run.get("sampling")
+        if sampling:
+            torch.manual_seed(sampling["seed"])
         cache, ids = None, None
         tokens: list[int] = []
         times_ms: list[float] = []
@@ -58,7 +73,7 @@ class Engine:
             if ids is None:
                 ids = torch.tensor([self.encode(run["prompt"])] * run["batch_size"], device=self.model.device)
             output = self.model(input_ids=ids, past_key_values=cache, use_cache=True)
-            cache, ids = output.past_key_values, output.logits[:, -1:].argmax(dim=-1)
+            cache, ids = output.past_key_values, choose(output.logits[:, -1], sampling)
             # Reading the token back waits for the device.
             tokens.append(int(ids[0]))
             now = time.perf_counter()
@@ -77,7 +92,7 @@ def main() -> None:
 
     start = time.perf_counter()
     engine = Engine(arguments.model, arguments.revision, arguments.device, arguments.dtype)
-    facts = {"device": str(engine.model.device), "dtype": arguments.dtype, "can_pace": True}
+    facts = {"device": str(engine.model.device), "dtype": arguments.dtype, "can_pace": True, "can_sample": True}
     send({"type": "ready", "protocol": 1, "load_ms": (time.perf_counter() - start) * 1e3, **facts})
     while True:
         send({"type": "done", **engine.time_request(receive())})

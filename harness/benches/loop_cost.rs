@@ -7,7 +7,7 @@ use latency_gate_harness::protocol::{Prompt, Run};
 use latency_gate_harness::{Closures, Result, Sla, SlaMonitor, phase, time_request};
 
 fn nanoseconds_a_token(next: impl FnMut(&mut (), &[u32]) -> Result<u32>) -> Result<f64> {
-    let run = Run { prompt: Prompt::Tokens(vec![1]), output_tokens: 1_000_000, batch_size: 1, paced: false };
+    let run = Run::new(Prompt::Tokens(vec![1]), 1_000_000);
     let gaps = time_request(&mut Closures::new("cpu", (), |()| Ok(()), next), &run, || Ok(()))?.gaps_ms;
     Ok(gaps.iter().sum::<f64>() * 1e6 / gaps.len() as f64)
 }

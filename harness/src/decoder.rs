@@ -1,15 +1,17 @@
-//! What a user implements.
+//! A model without a loop of its own.
+
+use crate::sampling::Sampling;
 
 /// Any error; its text is shown to whoever runs the gate.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 
-/// The result of a [`Decoder`] call.
+/// The result of a call into an engine.
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// A model that produces one token at a time.
 ///
 /// A token counts as produced when its method returns, so it must have been read back from the
-/// device by then. Decode greedily and ignore end-of-sequence tokens: the harness fixes the length.
+/// device by then. Decode greedily unless told to sample, and ignore end-of-sequence tokens: the harness fixes the length.
 /// Every call is made on the thread that called [`serve`](crate::serve).
 pub trait Decoder {
     /// Where the model really runs, such as `cpu` or `cuda:0`.
@@ -31,6 +33,14 @@ pub trait Decoder {
             return Ok(());
         }
         Err("this decoder has no batches: implement `Decoder::set_batch_size`, or remove `batch_size`".into())
+    }
+
+    /// Seeds the sampler for the next request, after [`reset`](Self::reset). `None` is greedy. Not timed.
+    fn set_sampling(&mut self, sampling: Option<Sampling>) -> Result<()> {
+        if sampling.is_none() {
+            return Ok(());
+        }
+        Err("this decoder cannot sample: implement `Decoder::set_sampling`, or remove `sampling`".into())
     }
 
     /// Turns a text prompt into token ids. Part of TTFT, as the phase `tokenize`.

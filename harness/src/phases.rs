@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -16,9 +17,11 @@ const MOST_PHASES: usize = 16;
 /// GPU work is booked to the phase that waits for it.
 pub fn phase<T>(name: &'static str, work: impl FnOnce() -> T) -> T {
     let booked_before = BOOKED.get();
+    let left_out_before = LEFT_OUT_NS.load(Relaxed);
     let start = Instant::now();
     let result = work();
-    let elapsed = start.elapsed();
+    let left_out = Duration::from_nanos(LEFT_OUT_NS.load(Relaxed) - left_out_before);
+    let elapsed = start.elapsed().saturating_sub(left_out);
     let nested = BOOKED.get().saturating_sub(booked_before);
     book(name, elapsed.saturating_sub(nested));
     result
@@ -61,6 +64,9 @@ impl Ledger {
 
 static LEDGER: Mutex<Ledger> = Mutex::new(Ledger::EMPTY);
 
+/// All the time in which other sides had their turn.
+static LEFT_OUT_NS: AtomicU64 = AtomicU64::new(0);
+
 thread_local! {
     /// All that this thread has booked, by which a phase knows the time of those within it.
     static BOOKED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
@@ -76,6 +82,11 @@ pub(crate) fn begin_request() {
 
 pub(crate) fn first_token_done() {
     ledger().past_first_token = true;
+}
+
+/// From the phases that are under way.
+pub(crate) fn leave_out(time: Duration) {
+    LEFT_OUT_NS.fetch_add(time.as_nanos() as u64, Relaxed);
 }
 
 pub(crate) fn totals() -> BTreeMap<String, PhaseTime> {

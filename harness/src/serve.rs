@@ -1,28 +1,40 @@
 //! The worker's side of the protocol.
 
-use std::io::{self, BufRead, Write};
+use std::io::{self, BufReader};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use crate::decoder::{Decoder, Error, Result};
-use crate::protocol::{FromWorker, MARKER, Ready, ToWorker, VERSION, VERSION_VARIABLE, millis};
-use crate::timed_loop::{prepare, time_prepared};
+use crate::decoder::{Error, Result};
+use crate::link::Link;
+use crate::protocol::{FromWorker, Ready, Run, Timings, ToWorker, VERSION, VERSION_VARIABLE, millis};
 
-/// Loads a decoder and measures it for the gate until the gate is done. Return the result from `main`.
+/// What [`serve`] takes: a [`Generator`](crate::Generator), or any [`Decoder`](crate::Decoder).
+pub trait Measurable {
+    #[doc(hidden)]
+    fn into_worker(self) -> impl Worker;
+}
+
+pub trait Worker {
+    fn device_and_dtype(&self) -> (String, Option<String>);
+
+    fn answer(&mut self, run: &Run, link: &Link) -> Result<Timings>;
+}
+
+/// Loads an engine and measures it for the gate until the gate is done. Return the result from `main`.
 ///
 /// Loading is timed on its own. Started by anything else, such as a plain `cargo bench`,
 /// this prints a hint and succeeds without loading.
-pub fn serve<D: Decoder>(load: impl FnOnce() -> Result<D>) -> ExitCode {
+pub fn serve<M: Measurable>(load: impl FnOnce() -> Result<M>) -> ExitCode {
     if std::env::var_os(VERSION_VARIABLE).is_none() {
         eprintln!("This is a latency-gate worker. Run it with `cargo latency-gate profile`.");
         return ExitCode::SUCCESS;
     }
-    let mut gate = Gate { input: io::stdin().lock(), output: io::stdout() };
-    match converse(&mut gate, load) {
+    let link = Link::new(BufReader::new(io::stdin()), io::stdout());
+    match converse(&link, load) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let message = with_causes(&error);
-            if gate.send(&FromWorker::Error { message: message.clone() }).is_err() {
+            if link.send(&FromWorker::Error { message: message.clone() }).is_err() {
                 eprintln!("{message}");
             }
             ExitCode::FAILURE
@@ -30,29 +42,18 @@ pub fn serve<D: Decoder>(load: impl FnOnce() -> Result<D>) -> ExitCode {
     }
 }
 
-fn converse<D: Decoder>(gate: &mut Gate<impl BufRead, impl Write>, load: impl FnOnce() -> Result<D>) -> Result<()> {
+fn converse<M: Measurable>(link: &Link, load: impl FnOnce() -> Result<M>) -> Result<()> {
     let start = Instant::now();
-    let mut decoder = load()?;
-    gate.send(&FromWorker::Ready(Ready {
-        protocol: VERSION,
-        load_ms: millis(start.elapsed()),
-        device: decoder.device(),
-        dtype: decoder.dtype(),
-        can_pace: true,
-    }))?;
-    let mut prepared_size = None;
-    while let Some(message) = gate.receive()? {
+    let mut worker = load()?.into_worker();
+    let load_ms = millis(start.elapsed());
+    let (device, dtype) = worker.device_and_dtype();
+    let ready = Ready { protocol: VERSION, load_ms, device, dtype, can_pace: true, can_sample: true };
+    link.send(&FromWorker::Ready(ready))?;
+    while let Some(message) = link.receive()? {
         let ToWorker::Run(run) = message else {
             return Err("the gate sent `step` outside a request".into());
         };
-        if prepared_size != Some(run.batch_size) {
-            prepare(&mut decoder, run.batch_size)?;
-            prepared_size = Some(run.batch_size);
-        }
-        let mut timings = time_prepared(&mut decoder, &run, || gate.wait_for_turn())?;
-        // Before the answer, so that the gate's clock sees work that this request left running on the device.
-        timings.reset_ms = Some(prepare(&mut decoder, run.batch_size)?);
-        gate.send(&FromWorker::Done(timings))?;
+        link.send(&FromWorker::Done(worker.answer(&run, link)?))?;
     }
     Ok(())
 }
@@ -68,44 +69,36 @@ fn with_causes(error: &Error) -> String {
     text
 }
 
-struct Gate<Input, Output> {
-    input: Input,
-    output: Output,
-}
-
-impl<Input: BufRead, Output: Write> Gate<Input, Output> {
-    fn send(&mut self, message: &FromWorker) -> Result<()> {
-        // One write, so that another thread's print cannot land inside the message.
-        let line = format!("{MARKER}{}\n", serde_json::to_string(message)?);
-        self.output.write_all(line.as_bytes())?;
-        Ok(self.output.flush()?)
-    }
-
-    fn receive(&mut self) -> Result<Option<ToWorker>> {
-        let mut line = String::new();
-        match self.input.read_line(&mut line)? {
-            0 => Ok(None),
-            _ => Ok(Some(serde_json::from_str(&line)?)),
-        }
-    }
-
-    fn wait_for_turn(&mut self) -> Result<()> {
-        self.send(&FromWorker::Waiting)?;
-        match self.receive()? {
-            Some(ToWorker::Step) => Ok(()),
-            _ => Err("the gate left in the middle of a request".into()),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::sync::mpsc::{self, Sender};
+
     use super::*;
-    use crate::Closures;
+    use crate::protocol::MARKER;
+    use crate::{Closures, Generator, OnToken, Request};
+
+    struct Lines(Sender<String>);
+
+    impl io::Write for Lines {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0.send(String::from_utf8(bytes.to_vec()).unwrap()).unwrap();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    fn talk_to(engine: impl Measurable, input: &str) -> (Result<()>, Vec<FromWorker>) {
+        let (sender, lines) = mpsc::channel();
+        let result = converse(&Link::new(io::Cursor::new(input.to_owned()), Lines(sender)), || Ok(engine));
+        let parse = |line: String| serde_json::from_str(line.strip_prefix(MARKER).unwrap()).unwrap();
+        (result, lines.try_iter().map(parse).collect())
+    }
 
     /// Talks to a decoder whose every token is the number of tokens it has seen.
     fn talk(input: &str) -> (Result<()>, Vec<FromWorker>) {
-        let mut gate = Gate { input: input.as_bytes(), output: Vec::new() };
         let reset = |seen: &mut u32| {
             *seen = 0;
             Ok(())
@@ -114,10 +107,7 @@ mod tests {
             *seen += tokens.len() as u32;
             Ok(*seen)
         };
-        let result = converse(&mut gate, || Ok(Closures::new("cpu", 0, reset, next)));
-        let output = String::from_utf8(gate.output).unwrap();
-        let parse = |line: &str| serde_json::from_str(line.strip_prefix(MARKER).unwrap()).unwrap();
-        (result, output.lines().map(parse).collect())
+        talk_to(Closures::new("cpu", 0, reset, next), input)
     }
 
     const RUN: &str = r#"{"type":"run","prompt":{"tokens":[7,8]},"output_tokens":3,"batch_size":1,"paced":false,"from_the_future":1}"#;
@@ -130,7 +120,7 @@ mod tests {
             panic!("{messages:?}")
         };
         assert_eq!((ready.protocol, ready.device.as_str()), (1, "cpu"));
-        assert_eq!((first.input_tokens, first.gaps_ms.len()), (2, 2));
+        assert_eq!((first.input_tokens, first.gaps_ms.len()), (Some(2), 2));
         assert_eq!(first.tokens, [2, 3, 4]);
         assert_eq!(second.tokens, first.tokens);
         assert!(first.reset_ms.is_some());
@@ -151,5 +141,79 @@ mod tests {
         assert!(batch.to_string().contains("set_batch_size"));
         let text = talk(&RUN.replace(r#""tokens":[7,8]"#, r#""text":"hi""#)).0.unwrap_err();
         assert!(text.to_string().contains("tokenize"));
+        assert!(talk(&sampled()).0.unwrap_err().to_string().contains("set_sampling"));
+    }
+
+    fn sampled() -> String {
+        RUN.replace(r#""from_the_future":1"#, r#""sampling":{"temperature":0.7,"top_k":5,"seed":9}"#)
+    }
+
+    fn count_up(request: Request, on_token: OnToken) -> Result<()> {
+        (request.tokens()?[0]..).take(request.output_tokens()).for_each(on_token);
+        Ok(())
+    }
+
+    #[test]
+    fn a_loop_takes_turns_on_its_own_thread_on_another_and_in_a_future() {
+        let after_returning = |request, on_token| {
+            std::thread::spawn(|| count_up(request, on_token));
+            Ok(())
+        };
+        let woken_by_a_thread = async |request, on_token| {
+            let mut is_woken = false;
+            let pause = std::future::poll_fn(|context| {
+                if std::mem::replace(&mut is_woken, true) {
+                    return std::task::Poll::Ready(());
+                }
+                let waker = context.waker().clone();
+                std::thread::spawn(|| waker.wake());
+                std::task::Poll::Pending
+            });
+            pause.await;
+            count_up(request, on_token)
+        };
+        let input = format!("{}\n{}{RUN}\n", RUN.replace("false", "true"), "{\"type\":\"step\"}\n".repeat(3));
+        for generator in [
+            Generator::new("cpu", count_up),
+            Generator::new("cpu", after_returning),
+            Generator::new_async("cpu", woken_by_a_thread),
+        ] {
+            let (result, messages) = talk_to(generator, &input);
+            result.unwrap();
+            use FromWorker::{Done, Waiting};
+            let [_, Waiting, Waiting, Waiting, Done(paced), Done(straight)] = &messages[..] else {
+                panic!("{messages:?}")
+            };
+            assert_eq!([&paced.tokens[..], &straight.tokens], [[7, 8, 9]; 2]);
+            assert_eq!((paced.input_tokens, paced.gaps_ms.len()), (Some(2), 2));
+        }
+    }
+
+    #[test]
+    fn a_loop_that_does_other_work_than_was_asked_is_an_error() {
+        let fault = |generator, run: &str| talk_to(generator, run).0.unwrap_err().to_string();
+        let of_length = |length| {
+            Generator::new("cpu", move |_, on_token| {
+                (0..length).for_each(on_token);
+                Ok(())
+            })
+        };
+        assert!(fault(of_length(2), RUN).contains("2 tokens where 3"));
+        assert!(fault(of_length(4), RUN).contains("4 tokens where 3"));
+        assert!(fault(of_length(3), RUN).contains("ignores the prompt"));
+        assert!(fault(Generator::new("cpu", count_up), &sampled()).contains("cannot sample"));
+        let batch = RUN.replace(r#""batch_size":1"#, r#""batch_size":4"#);
+        assert!(fault(Generator::new("cpu", count_up), &batch).contains("no batches"));
+    }
+
+    #[test]
+    fn a_request_has_its_sampling_and_a_word_for_each_token() {
+        let generator = Generator::new("cpu", |request, on_token| {
+            let sampling = request.sampling().unwrap();
+            assert_eq!((sampling.temperature, sampling.top_p, sampling.top_k, sampling.seed), (0.7, None, Some(5), 9));
+            assert_eq!(request.text().split(' ').count(), 2);
+            count_up(request, on_token)
+        });
+        talk_to(generator, &sampled()).0.unwrap();
     }
 }

@@ -1,11 +1,42 @@
-//! The one timed loop, behind every local target written in Rust.
+//! The timed loop around a [`Decoder`].
 
 use std::borrow::Cow;
 use std::time::Instant;
 
 use crate::decoder::{Decoder, Result};
+use crate::link::Link;
 use crate::phases::{self, phase};
 use crate::protocol::{Prompt, Run, Timings, millis};
+use crate::serve::{Measurable, Worker};
+
+impl<D: Decoder> Measurable for D {
+    fn into_worker(self) -> impl Worker {
+        Looped { decoder: self, prepared_size: None }
+    }
+}
+
+struct Looped<D> {
+    decoder: D,
+    /// The batch size that it was last reset for.
+    prepared_size: Option<usize>,
+}
+
+impl<D: Decoder> Worker for Looped<D> {
+    fn device_and_dtype(&self) -> (String, Option<String>) {
+        (self.decoder.device(), self.decoder.dtype())
+    }
+
+    fn answer(&mut self, run: &Run, link: &Link) -> Result<Timings> {
+        if self.prepared_size != Some(run.batch_size) {
+            prepare(&mut self.decoder, run.batch_size)?;
+            self.prepared_size = Some(run.batch_size);
+        }
+        let mut timings = time_prepared(&mut self.decoder, run, || link.wait_for_turn())?;
+        // Before the answer, so that the gate's clock sees work that this request left running on the device.
+        timings.reset_ms = Some(prepare(&mut self.decoder, run.batch_size)?);
+        Ok(timings)
+    }
+}
 
 /// Resets the decoder and times one request.
 pub fn time_request(
@@ -18,7 +49,7 @@ pub fn time_request(
 }
 
 /// Readies the decoder for a request, and gives the time that this took in ms.
-pub(crate) fn prepare(decoder: &mut impl Decoder, batch_size: usize) -> Result<f64> {
+fn prepare(decoder: &mut impl Decoder, batch_size: usize) -> Result<f64> {
     let start = Instant::now();
     decoder.set_batch_size(batch_size)?;
     decoder.reset()?;
@@ -26,7 +57,7 @@ pub(crate) fn prepare(decoder: &mut impl Decoder, batch_size: usize) -> Result<f
 }
 
 /// In a paced run `wait_for_turn` is called before each token, off the clock.
-pub(crate) fn time_prepared(
+fn time_prepared(
     decoder: &mut impl Decoder,
     run: &Run,
     mut wait_for_turn: impl FnMut() -> Result<()>,
@@ -34,6 +65,7 @@ pub(crate) fn time_prepared(
     // Sized and written here, so that nothing allocates or faults a page between tokens.
     let mut tokens = vec![u32::MAX; run.output_tokens.max(1)];
     let mut gaps_ms = vec![f64::NAN; tokens.len() - 1];
+    decoder.set_sampling(run.sampling)?;
     phases::begin_request();
 
     if run.paced {
@@ -60,5 +92,5 @@ pub(crate) fn time_prepared(
         previous = now;
     }
 
-    Ok(Timings { input_tokens: prompt.len(), ttft_ms, gaps_ms, tokens, phases: phases::totals(), reset_ms: None })
+    Ok(Timings { input_tokens: Some(prompt.len()), ttft_ms, gaps_ms, tokens, phases: phases::totals(), reset_ms: None })
 }

@@ -30,7 +30,7 @@ static ALLOCATOR: Counting = Counting;
 #[test]
 fn the_allocation_count_stands_still_from_the_first_token_to_the_last() {
     let mut decoder = Closures::new("cpu", (), |()| Ok(()), |(), _| Ok(phase("forward", || ALLOCATIONS.get())));
-    let run = Run { prompt: Prompt::Tokens(vec![1; 8]), output_tokens: 5000, batch_size: 1, paced: false };
+    let run = Run::new(Prompt::Tokens(vec![1; 8]), 5000);
     let counts = time_request(&mut decoder, &run, || Ok(())).unwrap().tokens;
     assert!(counts[0] > 0, "the allocator is not counting");
     assert_eq!(counts[0], counts[4999]);

@@ -17,7 +17,7 @@ fn phases_count_once_on_any_thread_and_are_split_at_the_first_token() {
         Ok(0)
     };
     let mut decoder = Closures::new("cpu", (), |(): &mut ()| Ok(()), next);
-    let run = Run { prompt: Prompt::Tokens(vec![1, 2]), output_tokens: 3, batch_size: 1, paced: false };
+    let run = Run::new(Prompt::Tokens(vec![1, 2]), 3);
     let phases = time_request(&mut decoder, &run, || Ok(())).unwrap().phases;
 
     assert!(phases["inner"].ttft_ms == 0.0 && phases["inner"].gaps_ms >= 4.0, "{phases:?}");

@@ -9,6 +9,7 @@ mod root;
 #[cfg(test)]
 mod route_tests;
 mod routes;
+mod sampling;
 mod scenarios;
 #[cfg(test)]
 mod schema_tests;

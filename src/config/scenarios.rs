@@ -12,6 +12,7 @@ use serde_with::apply;
 use super::checks::{self, Checks, SlaKeys};
 use super::load::{LoadKeys, load};
 use super::problem::{Parsed, Problem};
+use super::sampling::{SamplingKeys, sampling};
 use super::values::{Count, plain};
 use super::yaml::{At, List, Section, Shape, Text, at_most_one, given, if_measuring};
 use super::{Purpose, targets};
@@ -35,6 +36,8 @@ pub struct ScenarioKeys {
     output_tokens: ToMeasure<At<Shape>>,
     /// Copies of the prompt that are decoded together
     batch_size: ToMeasure<At<Count<1, 65_536>>>,
+    /// How tokens are drawn. Without it, each is the likeliest
+    sampling: ToMeasure<Section<SamplingKeys>>,
     /// In each round
     requests: ToMeasure<Count<1, MOST_REQUESTS>>,
     load: ToMeasure<Section<LoadKeys>>,
@@ -122,6 +125,9 @@ fn requests(keys: &Section<ScenarioKeys>, targets: &Targets) -> Parsed<Requests>
         (None, _) => return Err(keys.lacks("prompts")),
     };
     require_batches(keys, target)?;
+    if let (Some(sampling), true) = (&keys.sampling, has_no_tokens) {
+        return Err(sampling.problem("a `kserve` request has no sampling", "put its settings in the endpoint's `body`"));
+    }
     let output_tokens = match &keys.output_tokens {
         _ if has_no_tokens => 1,
         Some(length) => length.text()?.count(1, MOST_TOKENS)?,
@@ -135,6 +141,7 @@ fn requests(keys: &Section<ScenarioKeys>, targets: &Targets) -> Parsed<Requests>
         count: plain(&keys.requests),
         load,
         batching: keys.batching.as_ref().map(|file| file.to_string().into()),
+        sampling: keys.sampling.as_ref().map(sampling).transpose()?.flatten(),
     };
     if let Some(prompts) = &keys.prompts
         && !requests.is_sound()

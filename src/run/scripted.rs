@@ -139,8 +139,14 @@ struct Script {
 
 impl Target for Rc<Script> {
     fn start(&self, _: &Start) -> Result<Box<dyn Starting>> {
-        let ready =
-            Ready { protocol: protocol::VERSION, load_ms: 1.0, device: "cpu".into(), dtype: None, can_pace: false };
+        let ready = Ready {
+            protocol: protocol::VERSION,
+            load_ms: 1.0,
+            device: "cpu".into(),
+            dtype: None,
+            can_pace: false,
+            can_sample: true,
+        };
         let life = Life { script: Rc::clone(self), number: Cell::new(None), requests: Cell::new(0) };
         let loaded = self.world.elapsed.get() + self.world.load_time.get();
         Ok(Box::new(Player { ready, life: Rc::new(life), loaded }))

@@ -56,11 +56,12 @@ impl Running for Instances {
     }
 
     fn ask(&mut self, request: &Request, batch_size: usize) -> Result<Record> {
-        self.workers[0].run(&request.run(batch_size, false))
+        Ok(with_a_length(self.workers[0].run(&request.run(batch_size, false))?, request))
     }
 
     fn take_turn(&mut self, request: &Request, batch_size: usize) -> Result<Option<Record>> {
-        self.workers[0].take_turn(|| request.run(batch_size, true))
+        let record = self.workers[0].take_turn(|| request.run(batch_size, true))?;
+        Ok(record.map(|record| with_a_length(record, request)))
     }
 
     fn pause(&self) {
@@ -120,6 +121,12 @@ impl Running for Instances {
         scope.spawn(move || dispatch(settings, &inbox, &instances, &answers));
         Desk(Box::new(move |order| drop(events.send(Event::Order(order)))))
     }
+}
+
+/// Prompt lengths are judged apart, also where a worker does not count its text's tokens.
+fn with_a_length(record: Record, request: &Request) -> Record {
+    let planned_tokens = record.input_tokens.is_none().then(|| request.planned_tokens());
+    Record { planned_tokens, ..record }
 }
 
 fn dispatch(

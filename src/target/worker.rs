@@ -60,6 +60,7 @@ impl Loading {
 impl Worker {
     /// A request straight through, which the gate times as well.
     pub fn run(&mut self, run: &Run) -> Result<Record> {
+        self.require_able(run)?;
         let message = ToWorker::Run(run.clone());
         let sent = Instant::now();
         let FromWorker::Done(timings) = self.link.exchange(&message)? else { return Err(self.not_done()) };
@@ -75,6 +76,7 @@ impl Worker {
             Some(paced) => (ToWorker::Step, Paced { steps_left: paced.steps_left - 1, ..paced }),
             None => {
                 let run = run();
+                self.require_able(&run)?;
                 let paced = Paced { output_tokens: run.output_tokens, steps_left: run.output_tokens };
                 (ToWorker::Run(run), paced)
             }
@@ -93,6 +95,16 @@ impl Worker {
             }
             _ => Err(self.not_done()),
         }
+    }
+
+    /// A worker ignores the fields that it does not know, and would decode greedily.
+    fn require_able(&self, run: &Run) -> Result<()> {
+        if run.sampling.is_none() || self.ready.can_sample {
+            return Ok(());
+        }
+        Err(self.link.error("cannot sample: its `ready` message lacks `can_sample`").next(
+            "update its latency-gate-harness, or see docs/protocol.md for a worker of your own, or remove the scenario's `sampling`",
+        ))
     }
 
     fn not_done(&self) -> Error {
@@ -125,7 +137,7 @@ impl Worker {
 fn record(timings: Timings) -> Record {
     let output: Vec<u8> = timings.tokens.iter().flat_map(|token| token.to_le_bytes()).collect();
     Record {
-        input_tokens: Some(timings.input_tokens),
+        input_tokens: timings.input_tokens,
         output_tokens: Some(timings.gaps_ms.len() + 1),
         ttft_ms: Some(timings.ttft_ms),
         gaps_ms: timings.gaps_ms,

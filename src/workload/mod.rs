@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 
-use latency_gate_core::plan::{Arrivals, Load, MOST_REQUESTS, Prompts, Requests};
+use latency_gate_core::plan::{Arrivals, Load, MOST_REQUESTS, Prompts, Requests, Sampling};
 use latency_gate_core::sizing::BlockSize;
 use latency_gate_harness::protocol::Prompt;
 use rand::seq::SliceRandom;
@@ -50,6 +50,7 @@ pub struct Workload {
     coins: Vec<bool>,
     trace: Rc<[trace::Arrival]>,
     lengths_from_trace: bool,
+    sampling: Option<Sampling>,
     seed: u64,
 }
 
@@ -85,7 +86,7 @@ impl Workload {
             }
         };
         Ok(Self {
-            requests: chosen,
+            requests: sampled(chosen, requests.sampling, &mut random),
             shapes,
             offered,
             blocks: 1,
@@ -96,6 +97,7 @@ impl Workload {
             hands: None,
             coins: Vec::new(),
             lengths_from_trace: requests.prompts == Prompts::FromTrace,
+            sampling: requests.sampling,
             trace,
             seed,
         })
@@ -136,7 +138,7 @@ impl Workload {
                 let output_tokens = arrival.output_tokens.unwrap_or(usize::MAX).clamp(1, self.output_tokens);
                 synthetic(arrival.input_tokens.unwrap_or(1).max(1), output_tokens, &mut random)
             };
-            next.requests = window.iter().map(request).collect();
+            next.requests = sampled(window.iter().map(request).collect(), self.sampling, &mut random);
         }
         next
     }
@@ -191,8 +193,20 @@ impl Workload {
             let trace = self.trace.iter().map(|arrival| (arrival.at_ms, arrival.input_tokens, arrival.output_tokens));
             text += &serde_json::json!([load, self.requests.len(), trace.collect::<Vec<_>>()]).to_string();
         }
+        text.extend(self.sampling.map(|sampling| serde_json::json!(sampling).to_string()));
         files::hash_bytes(text)
     }
+}
+
+/// Gives each request a seed of its own, small enough for any server.
+fn sampled(mut requests: Vec<Request>, sampling: Option<Sampling>, random: &mut ChaCha8Rng) -> Vec<Request> {
+    let Some(Sampling { temperature, top_p, top_k }) = sampling else { return requests };
+    for request in &mut requests {
+        let mut seeded = latency_gate_harness::Sampling::new(temperature, random.random_range(1..1 << 31));
+        (seeded.top_p, seeded.top_k) = (top_p, top_k);
+        request.sampling = Some(seeded);
+    }
+    requests
 }
 
 fn synthetic(length: usize, output_tokens: usize, random: &mut ChaCha8Rng) -> Request {
@@ -222,6 +236,7 @@ mod tests {
             count: None,
             load: None,
             batching: None,
+            sampling: None,
         }
     }
 
@@ -243,6 +258,17 @@ mod tests {
         assert_eq!(workload(&[16], 1).requests, workload(&[16], 1).requests);
         assert_ne!(workload(&[16], 1).requests, workload(&[16], 2).requests);
         assert_eq!(workload(&[16], 2).fingerprint(), files::hash_bytes("16 9 1"));
+    }
+
+    #[test]
+    fn sampling_is_seeded_by_request_and_is_part_of_the_fingerprint() {
+        let sampling = Some(Sampling { temperature: 0.8, top_p: Some(0.9), top_k: None });
+        let sampled = |seed| Workload::new(&Requests { sampling, ..requests(&[16]) }, Path::new(""), seed).unwrap();
+        let seeds = |seed| Vec::from_iter(sampled(seed).requests.iter().map(|request| request.sampling.unwrap().seed));
+        assert!(seeds(1) == seeds(1) && seeds(1) != seeds(2) && seeds(1)[0] != seeds(1)[1]);
+        assert_eq!(sampled(1).request(0).with_prompt_cut_to(2).cut_to(2).sampling.unwrap().top_p, Some(0.9));
+        assert_eq!(sampled(1).fingerprint(), sampled(2).fingerprint());
+        assert_ne!(sampled(1).fingerprint(), workload(&[16], 1).fingerprint());
     }
 
     #[test]

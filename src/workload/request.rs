@@ -1,16 +1,8 @@
 //! One request, in the form that each kind of target needs.
 
-use latency_gate_harness::protocol::{Prompt, Run};
+use latency_gate_harness::Sampling;
+use latency_gate_harness::protocol::{Prompt, Run, in_words};
 use serde::{Deserialize, Serialize};
-
-/// Asks for more than any cap, so that a server which cannot ignore the end of a sequence still fills it.
-const OPENING: &str = "Write a very long story with these words:";
-/// Each is one token in the common vocabularies.
-const WORDS: &str = "time year people way day man thing woman life child world school state family student group \
-    country problem hand part place case week company system program question work number night point home water room \
-    mother area money story fact month lot right study book eye job word business issue side kind head house service \
-    friend father power hour game line end member law car city name team minute idea body back face level office door \
-    health person art war history party result change morning reason girl moment air teacher force river tree light";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Message {
@@ -27,11 +19,13 @@ pub struct Request {
     pub output_tokens: usize,
     /// How long the answer was in the log that the prompt comes from.
     pub logged_tokens: Option<usize>,
+    /// `None` is greedy.
+    pub sampling: Option<Sampling>,
 }
 
 impl Request {
     pub fn new(prompt: Prompt, output_tokens: usize) -> Self {
-        Self { prompt, messages: Vec::new(), output_tokens, logged_tokens: None }
+        Self { prompt, messages: Vec::new(), output_tokens, logged_tokens: None, sampling: None }
     }
 
     pub fn conversation(messages: Vec<Message>, output_tokens: usize) -> Self {
@@ -50,7 +44,7 @@ impl Request {
             Prompt::Tokens(ids) => Prompt::Tokens(ids.iter().copied().take(tokens).collect()),
             Prompt::Text(text) => Prompt::Text(text.split_whitespace().take(tokens).collect::<Vec<_>>().join(" ")),
         };
-        Self::new(prompt, self.output_tokens)
+        Self { sampling: self.sampling, ..Self::new(prompt, self.output_tokens) }
     }
 
     /// In tokens or in bytes, whichever the prompt is made of.
@@ -70,15 +64,17 @@ impl Request {
     pub fn text(&self) -> String {
         match &self.prompt {
             Prompt::Text(text) => text.clone(),
-            Prompt::Tokens(ids) => {
-                let words: Vec<&str> = WORDS.split(' ').collect();
-                let drawn = ids.iter().map(|&id| words[id as usize % words.len()]);
-                OPENING.split(' ').chain(drawn).take(ids.len()).collect::<Vec<_>>().join(" ")
-            }
+            Prompt::Tokens(ids) => in_words(ids),
         }
     }
 
     pub fn run(&self, batch_size: usize, paced: bool) -> Run {
-        Run { prompt: self.prompt.clone(), output_tokens: self.output_tokens, batch_size, paced }
+        Run {
+            prompt: self.prompt.clone(),
+            output_tokens: self.output_tokens,
+            batch_size,
+            paced,
+            sampling: self.sampling,
+        }
     }
 }

@@ -49,7 +49,7 @@ impl Slowed {
 
     /// One request of the benchmark's workload, for the tools that do not speak the protocol.
     pub fn request(&mut self) -> Result<Timings> {
-        let run = Run { prompt: Prompt::Tokens((200..216).collect()), output_tokens: 9, batch_size: 1, paced: false };
+        let run = Run::new(Prompt::Tokens((200..216).collect()), 9);
         time_request(self, &run, || Ok(()))
     }
 }

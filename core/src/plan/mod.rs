@@ -161,6 +161,16 @@ pub struct Requests {
     /// A Triton `config.pbtxt`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub batching: Option<PathBuf>,
+    /// `None` is greedy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sampling: Option<Sampling>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Sampling {
+    pub temperature: f64,
+    pub top_p: Option<f64>,
+    pub top_k: Option<usize>,
 }
 
 impl Requests {

@@ -123,13 +123,13 @@ pub fn finding(finding: &Finding) -> String {
             milliseconds(*candidate_ms)
         ),
         ResetGrew { baseline_ms, candidate_ms } => format!(
-            "the worker's `reset` grew from {} to {}, so work may have moved there, or be left running on the device; \
+            "the worker's `reset`, or its time after the last token, grew from {} to {}, so work may have moved there, or be left running on the device; \
              read each token back before returning it, or `bless` if that is intended",
             milliseconds(*baseline_ms),
             milliseconds(*candidate_ms)
         ),
         ResetOutlastsRequest { reported_ms, reset_ms } => format!(
-            "the worker's `reset` takes {} after a request of {}, as when work is left running on the device; \
+            "the worker's `reset`, or its time after the last token, takes {} after a request of {}, as when work is left running on the device; \
              read each token back before returning it, or `bless` if that is intended",
             milliseconds(*reset_ms),
             milliseconds(*reported_ms)

@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use latency_gate_core::plan::{Api, EndpointTarget};
+use latency_gate_harness::Sampling;
 use serde_json::{Value, json};
 
 use crate::workload::{Message, Request};
@@ -63,9 +64,25 @@ pub fn body(target: &EndpointTarget, request: &Request) -> Value {
     }
     if let Value::Object(fields) = &mut body {
         fields.extend(target.body.clone());
+        for (name, value) in request.sampling.map(|sampling| sampling_fields(sampling, target.api)).unwrap_or_default()
+        {
+            // The scenario says more than the target does, unless the target removes a field that its server refuses.
+            if fields.get(name) != Some(&Value::Null) {
+                fields.insert(name.into(), value);
+            }
+        }
         fields.retain(|_, value| !value.is_null());
     }
     body
+}
+
+fn sampling_fields(sampling: Sampling, api: Api) -> Vec<(&'static str, Value)> {
+    let mut fields = vec![("temperature", json!(sampling.temperature))];
+    fields.extend(sampling.top_p.map(|top_p| ("top_p", json!(top_p))));
+    fields.extend(sampling.top_k.map(|top_k| ("top_k", json!(top_k))));
+    // Anthropic's API has none, and refuses fields that it does not know.
+    fields.extend((api != Api::Anthropic).then(|| ("seed", json!(sampling.seed))));
+    fields
 }
 
 fn filled(value: &Value, prompt: &str) -> Value {

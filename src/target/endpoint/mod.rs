@@ -56,8 +56,14 @@ impl Endpoint {
         let started = Instant::now();
         let server = (!service.target.is_remote()).then(|| Server::start(service, launch, label, cores)).transpose()?;
         let client = Client::new(service, server.as_ref().map(|server| server.port), label)?;
-        let ready =
-            Ready { protocol: protocol::VERSION, load_ms: 0.0, device: DEVICE.into(), dtype: None, can_pace: false };
+        let ready = Ready {
+            protocol: protocol::VERSION,
+            load_ms: 0.0,
+            device: DEVICE.into(),
+            dtype: None,
+            can_pace: false,
+            can_sample: true,
+        };
         Ok(Self { ready, client, runtime, server, started, timeout })
     }
 

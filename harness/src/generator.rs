@@ -1,0 +1,96 @@
+//! An engine's own loop, timed as it is.
+
+use std::time::Instant;
+
+use crate::block_on::block_on;
+use crate::decoder::Result;
+use crate::link::Link;
+use crate::protocol::{Run, Timings, millis};
+use crate::request::Request;
+use crate::serve::{Measurable, Worker};
+use crate::stopwatch::Stopwatch;
+
+/// To be called with each token's id, from any thread, as soon as the token is back from the device.
+///
+/// It may block while another side has its turn, which is not timed. The ids only tell whether outputs differ, so
+/// an engine that streams text can pass any number that stands for it. For a batch, call it once a step.
+pub type OnToken = Box<dyn Fn(u32) + Send + Sync>;
+
+/// An engine with a loop of its own, for [`serve`](crate::serve).
+pub struct Generator<'a> {
+    device: String,
+    dtype: Option<String>,
+    generate: Box<dyn FnMut(Request, OnToken) -> Result<()> + 'a>,
+}
+
+impl<'a> Generator<'a> {
+    /// `device` is where the model really runs, such as `cpu` or `cuda:0`.
+    ///
+    /// `generate` starts from an empty KV cache and produces exactly [`Request::output_tokens`] tokens. It may return
+    /// before they have come, if it has handed `on_token` to another thread. All that it does before its last token is timed.
+    pub fn new(device: impl Into<String>, generate: impl FnMut(Request, OnToken) -> Result<()> + 'a) -> Self {
+        Self { device: device.into(), dtype: None, generate: Box::new(generate) }
+    }
+
+    /// The same for a future or a stream, which [`block_on`] drives.
+    ///
+    /// ```no_run
+    /// # use latency_gate_harness::{Generator, Result, block_on, serve};
+    /// # struct Engine;
+    /// # impl Engine {
+    /// #     async fn load() -> Result<Self> { Ok(Self) }
+    /// #     fn stream(&self, _: &str, _: usize) -> Self { Self }
+    /// #     async fn next(&mut self) -> Option<Result<u32>> { None }
+    /// # }
+    /// serve(|| {
+    ///     let engine = block_on(Engine::load())?;
+    ///     Ok(Generator::new_async("cpu", async move |request, on_token| {
+    ///         let mut tokens = engine.stream(request.text(), request.output_tokens());
+    ///         while let Some(token) = tokens.next().await {
+    ///             on_token(token?);
+    ///         }
+    ///         Ok(())
+    ///     }))
+    /// });
+    /// ```
+    pub fn new_async(
+        device: impl Into<String>,
+        mut generate: impl AsyncFnMut(Request, OnToken) -> Result<()> + 'a,
+    ) -> Self {
+        Self::new(device, move |request, on_token| block_on(generate(request, on_token)))
+    }
+
+    /// Names the number format of the weights, for the report.
+    pub fn with_dtype(self, dtype: impl Into<String>) -> Self {
+        Self { dtype: Some(dtype.into()), ..self }
+    }
+}
+
+impl Measurable for Generator<'_> {
+    fn into_worker(self) -> impl Worker {
+        self
+    }
+}
+
+impl Worker for Generator<'_> {
+    fn device_and_dtype(&self) -> (String, Option<String>) {
+        (self.device.clone(), self.dtype.clone())
+    }
+
+    fn answer(&mut self, run: &Run, link: &Link) -> Result<Timings> {
+        let request = Request::new(run);
+        let (stopwatch, on_token) = Stopwatch::start(request.output_tokens(), run.paced.then(|| link.clone()))?;
+        (self.generate)(request.clone(), on_token)?;
+        let laps = stopwatch.finish()?;
+        let reset_ms = millis(Instant::now() - laps.last_token);
+        request.require_heeded()?;
+        Ok(Timings {
+            input_tokens: request.input_tokens(),
+            ttft_ms: laps.times_ms[0],
+            gaps_ms: laps.times_ms[1..].to_vec(),
+            tokens: laps.tokens,
+            phases: crate::phases::totals(),
+            reset_ms: Some(reset_ms),
+        })
+    }
+}
