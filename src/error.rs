@@ -13,6 +13,8 @@ pub enum Exit {
     WrongInput = 2,
     CouldNotMeasure = 3,
     Inconclusive = 4,
+    /// What `git bisect run` takes for a commit that cannot be judged.
+    Skip = 125,
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

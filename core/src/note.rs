@@ -55,6 +55,19 @@ pub enum Note {
     },
     DifferentTools,
 
+    /// What a replayed commit took from the working tree.
+    Lent {
+        commit: String,
+        paths: Vec<String>,
+        /// Of its manifests.
+        entries: Vec<String>,
+    },
+    /// Only these scenarios were measured.
+    Partial {
+        scenarios: Vec<String>,
+        of: usize,
+    },
+
     PromptsSampled {
         scenario: String,
         used: usize,

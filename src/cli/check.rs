@@ -1,3 +1,4 @@
+use latency_gate_core::judge::Verdict;
 use latency_gate_core::plan::Plan;
 use latency_gate_core::shard::Shard;
 
@@ -27,6 +28,12 @@ pub struct Args {
     /// Measure only this machine's share of the scenarios, for `merge` to judge
     #[arg(long, value_name = "I/N", value_parser = shard)]
     shard: Option<Shard>,
+    /// Measure only this scenario, and the routes that call no other; may be repeated
+    #[arg(long = "scenario", value_name = "NAME", conflicts_with = "shard")]
+    scenarios: Vec<String>,
+    /// For `git bisect run`: exit with 125, which skips the commit, unless it passes or fails
+    #[arg(long)]
+    git_bisect: bool,
     #[command(flatten)]
     keeping: Keeping,
     #[command(flatten)]
@@ -43,7 +50,19 @@ fn shard(text: &str) -> std::result::Result<Shard, &'static str> {
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<Exit> {
-        self.judging.conclude(global, || self.check(global))
+        if !self.git_bisect {
+            return self.judging.conclude(global, || self.check(global));
+        }
+        let verdict = self.judging.show(global, || self.check(global)).map(|report| report.outcome().verdict);
+        Ok(match verdict {
+            Ok(Verdict::Pass) => Exit::Pass,
+            Ok(Verdict::Regression) => Exit::Regression,
+            Ok(Verdict::Inconclusive | Verdict::Error) => Exit::Skip,
+            Err(error) => {
+                global.fail(&error);
+                Exit::Skip
+            }
+        })
     }
 
     fn check(&self, global: &Global) -> Result<Report> {
@@ -76,7 +95,7 @@ impl Args {
         let mut plan = pull_request.map_or_else(|| own.clone(), PullRequest::plan);
         plan.fail_on_drift = self.drift.as_ref().map_or(plan.fail_on_drift, |action| action == "fail");
         let gate = global.gate(plan).map_err(|error| explained(error, pull_request))?;
-        Ok(gate.on_shard(self.shard).under_its_blessed_name())
+        gate.on_shard(self.shard).under_its_blessed_name().with_only(&self.scenarios)
     }
 }
 

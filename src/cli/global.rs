@@ -166,8 +166,8 @@ impl Judging {
         self.out.as_ref().map_or(Ok(()), |out| files::require_apart(out, inputs))
     }
 
-    /// Runs `judge`, saves and shows its report, and gives the verdict's exit code.
-    pub fn conclude(&self, global: &Global, judge: impl FnOnce() -> Result<Report>) -> Result<Exit> {
+    /// Runs `judge`, and saves and shows its report.
+    pub fn show(&self, global: &Global, judge: impl FnOnce() -> Result<Report>) -> Result<Report> {
         self.out.iter().try_for_each(|path| global.require_replaceable(path))?;
         let save =
             |report: &Report| self.out.as_ref().map_or(Ok(()), |path| files::write_atomically(path, &json(report)?));
@@ -178,6 +178,12 @@ impl Judging {
         let report = judge().inspect_err(|error| drop(save(&Report::of_error(error.to_string()))))?;
         save(&report)?;
         global.show(&report, &report::of_verdict(&report, Audience::Developer))?;
+        Ok(report)
+    }
+
+    /// The same, and gives the verdict's exit code.
+    pub fn conclude(&self, global: &Global, judge: impl FnOnce() -> Result<Report>) -> Result<Exit> {
+        let report = self.show(global, judge)?;
         // A shard may have had only scenarios for routes.
         let is_idle_shard =
             matches!(&report, Report::Check(check) if check.shard.is_some() && check.outcome.checks.is_empty());

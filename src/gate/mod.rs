@@ -20,16 +20,18 @@ mod snapshot;
 pub mod sweep;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use latency_gate_core::describe::Sides;
+use latency_gate_core::note::Note;
 use latency_gate_core::plan::Plan;
 use latency_gate_core::record::Record;
 use latency_gate_core::shard::Shard;
 
 use crate::baseline::{self, Recipe};
+use crate::config::Select;
 use crate::error::{Error, Result};
 use crate::files;
 use crate::machine::Machine;
@@ -53,6 +55,8 @@ pub struct Gate {
     pub repository: Option<Repository>,
     /// Set where other machines run some of the scenarios.
     shard: Option<Shard>,
+    /// Set where only these scenarios are wanted.
+    chosen: Option<BTreeSet<String>>,
     seed: u64,
     workloads: BTreeMap<String, Workload>,
     /// Each holds a lock, so a commit is opened only once.
@@ -69,6 +73,7 @@ impl Gate {
             repository: Repository::around(plan.folder()).ok(),
             checkouts: RefCell::default(),
             shard: None,
+            chosen: None,
             machine_by_slot: Machine::inspect(gpus::claim_by_slot(&plan).as_slice()),
             plan,
             machine,
@@ -79,6 +84,31 @@ impl Gate {
 
     pub fn on_shard(self, shard: Option<Shard>) -> Self {
         Self { shard, ..self }
+    }
+
+    /// With all scenarios, if none is named.
+    pub fn with_only(self, scenarios: &[String]) -> Result<Self> {
+        scenarios.iter().try_for_each(|name| self.plan.scenario_meant(Some(name)).map(drop))?;
+        let chosen: BTreeSet<String> = scenarios.iter().cloned().collect();
+        let is_a_part = (1..self.plan.scenarios.len()).contains(&chosen.len());
+        let gate = Self { chosen: is_a_part.then_some(chosen), ..self };
+        if is_a_part && !gate.plan.checks().any(|(subject, _)| gate.reports(subject)) {
+            return Err(Error::input("the chosen scenarios have no checks, so there is nothing to pass or fail")
+                .next("for a route, give `--scenario` once for each scenario that it calls"));
+        }
+        Ok(gate)
+    }
+
+    fn is_chosen(&self, subject: &str) -> bool {
+        let Some(chosen) = &self.chosen else { return true };
+        match self.plan.routes.iter().find(|route| route.name == subject) {
+            Some(route) => route.graph.calls().into_keys().all(|called| chosen.contains(called)),
+            None => chosen.contains(subject),
+        }
+    }
+
+    fn note_of_choice(&self) -> Option<Note> {
+        Some(Note::Partial { scenarios: self.chosen.clone()?.into_iter().collect(), of: self.plan.scenarios.len() })
     }
 
     /// On a machine with cards of several models, the first release may have named this testbed after another.
@@ -94,12 +124,15 @@ impl Gate {
     }
 
     fn runs(&self, scenario: &str) -> bool {
-        self.shard.is_none_or(|shard| shard.runs(&self.plan, scenario))
+        self.is_chosen(scenario) && self.shard.is_none_or(|shard| shard.runs(&self.plan, scenario))
     }
 
     /// Whether this machine's report has a subject's entry. The merge gives the routes theirs.
     fn reports(&self, subject: &str) -> bool {
-        self.shard.is_none() || self.plan.scenario(subject).is_some() && self.runs(subject)
+        match self.shard {
+            Some(_) => self.plan.scenario(subject).is_some() && self.runs(subject),
+            None => self.is_chosen(subject),
+        }
     }
 
     fn require_repository(&self) -> Result<&Repository> {

@@ -19,6 +19,8 @@ const COMPLETE: &str = "complete";
 const HALF_BUILT: &str = "half-built";
 /// Leads to the working tree, also from where its own path is covered.
 const BACK_DOOR: &str = "working/tree";
+/// Holds the commit's own versions of the files that were replaced, by their paths in it.
+const ORIGINALS: &str = "originals";
 
 /// The repository stands at its own absolute path under the entry's `tree/`, so that a relative
 /// path which leaves it still lands inside the entry, where a link can be put.
@@ -51,7 +53,7 @@ impl Checkout {
             (mirrored(&entry, &repository.root), entry.join(BACK_DOOR), entry.join(COMPLETE));
         let is_whole = marker.exists() && back_door.is_symlink() && !entry.join(HALF_BUILT).exists();
         let untouched = || output(git(&root).args(["diff", "--quiet", "--ignore-submodules=untracked"])).is_ok();
-        let is_reused = is_whole && untouched();
+        let is_reused = is_whole && restore(&entry.join(ORIGINALS), &root).is_ok() && untouched();
         if !is_reused {
             console::status("Checking out", format!("{commit:.12}"));
             Self::remove(&entry)?;
@@ -88,6 +90,32 @@ impl Checkout {
         }
         File::create(&marker).map_err(|error| Error::writing(&marker, error))?;
         Ok(Building { marker: Some(marker) })
+    }
+
+    /// Gives this side's version of a file of the working tree other text, until the checkout is next opened.
+    pub fn replace(&self, path: &Path, text: &str) -> Result<()> {
+        let here = self.mirrored(path);
+        let is_inside = here
+            .parent()
+            .and_then(|folder| folder.canonicalize().ok())
+            .is_some_and(|real| real.starts_with(&self.root));
+        if !is_inside {
+            return Err(Error::measure(format!(
+                "{} is not the commit's own, and cannot be changed for it",
+                path.display()
+            )));
+        }
+        let original = self.entry.join(ORIGINALS).join(files::relative(&here, &self.root));
+        let replace = || -> io::Result<()> {
+            if self.has_own(path) && !original.exists() {
+                original.parent().map_or(Ok(()), fs::create_dir_all)?;
+                fs::rename(&here, &original)?;
+            } else if here.is_symlink() {
+                fs::remove_file(&here)?;
+            }
+            fs::write(&here, text)
+        };
+        replace().map_err(|error| Error::writing(&here, error))
     }
 
     pub(super) fn last_used(entry: &Path) -> Option<SystemTime> {
@@ -174,6 +202,11 @@ impl Checkout {
         output(git(folder).args(["config", "remote.origin.url", &origin]))?;
         output(git(folder).args(["submodule", "--quiet", "update", "--init", "--recursive", "--"]).arg(path)).map(drop)
     }
+}
+
+fn restore(originals: &Path, root: &Path) -> io::Result<()> {
+    let mut files = walkdir::WalkDir::new(originals).into_iter().flatten().filter(|entry| !entry.file_type().is_dir());
+    files.try_for_each(|file| fs::rename(file.path(), root.join(files::relative(file.path(), originals))))
 }
 
 fn mirrored(entry: &Path, path: &Path) -> PathBuf {

@@ -204,6 +204,13 @@ impl Repository {
         Ok(paths.filter(|path| !self.is_under(Path::new(path), except)).map(|path| self.root.join(path)).collect())
     }
 
+    /// The absolute paths of what git does not hold, ignored or not. A folder stands for all that is in it.
+    pub fn untracked(&self) -> Result<Vec<PathBuf>> {
+        let listing = output_bytes(&mut self.git(&["ls-files", "-z", "--others", "--directory"]))?;
+        let paths = listing.split(|&byte| byte == 0).filter(|path| !path.is_empty());
+        Ok(paths.map(|path| files::normalize(&self.root.join(OsStr::from_bytes(path)))).collect())
+    }
+
     /// Equal for commits that hold the same files outside `except`. Stored in baselines, so it must not change.
     pub fn sources_hash(&self, commit: &str, except: &[PathBuf]) -> Result<String> {
         let sources = self.tree(commit)?.into_iter().filter(|entry| !self.is_under(&entry.path, except));

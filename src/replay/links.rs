@@ -18,6 +18,8 @@ const LIST: &str = "links";
 /// Each path is as the working tree has it.
 #[derive(Default)]
 pub(super) struct Links {
+    /// Every one, by where it stands.
+    linked: Vec<PathBuf>,
     /// Linked on purpose, and so the same on all sides by right.
     lent: Vec<PathBuf>,
     /// Named by a setting or a variable.
@@ -41,6 +43,15 @@ impl Checkout {
             }
             Ok(_) => Ok(()),
         }
+    }
+
+    /// Whether the commit itself has that file of the working tree.
+    pub fn has_own(&self, path: &Path) -> bool {
+        self.mirrored(path).exists() && !self.links.borrow().linked.iter().any(|link| path.starts_with(link))
+    }
+
+    pub fn has_linked_under(&self, path: &Path) -> bool {
+        self.links.borrow().linked.iter().any(|link| link.starts_with(path))
     }
 
     /// Makes a path outside the repository reachable by the same relative way as from the working tree.
@@ -116,6 +127,7 @@ impl Checkout {
 
     fn link(&self, path: &Path) -> Result<()> {
         let here = self.mirrored(path);
+        self.links.borrow_mut().linked.push(path.to_owned());
         let link = || -> io::Result<()> {
             let mut list = File::options().append(true).create(true).open(self.entry.join(LIST))?;
             list.write_all(&[here.as_os_str().as_bytes(), b"\0"].concat())?;

@@ -152,6 +152,9 @@ fn headline(report: &Report, worst: Option<&CheckResult>, changes_rules: bool) -
     if let (Some(gain), true) = (largest_gain(checks), *verdict <= Verdict::Inconclusive) {
         text += &format!(" {gain}");
     }
+    if report.outcome().partial {
+        text += " The run is partial.";
+    }
     if changes_rules {
         text += " This pull request also changes how it is judged:";
     }

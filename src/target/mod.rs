@@ -87,6 +87,13 @@ impl Pinned {
     }
 }
 
+/// Whether a file is, or a folder has, what looks like a model's weights.
+pub fn holds_weights(path: &Path) -> bool {
+    const EXTENSIONS: [&str; 6] = ["safetensors", "gguf", "ggml", "onnx", "pt", "pth"];
+    let is_weights = |file: &Path| file.extension().is_some_and(|found| EXTENSIONS.iter().any(|known| found == *known));
+    walkdir::WalkDir::new(path).max_depth(2).into_iter().flatten().any(|entry| is_weights(entry.path()))
+}
+
 /// Anything but the hub's `owner/name` is a path, and so is that when such a folder exists.
 fn is_local(model: &str, folder: &Path) -> bool {
     model.starts_with(['.', '/'])
@@ -136,6 +143,8 @@ pub struct Prepared {
     pub build: Option<cargo::Build>,
     /// The working tree's files that a checkout's build has used.
     pub trespasses: BTreeSet<PathBuf>,
+    /// The manifest entries that came with a lent worker.
+    pub lent_entries: Vec<String>,
 }
 
 /// Downloads, builds and hashes whatever the target needs, so that starting it does nothing else.
@@ -153,7 +162,14 @@ pub fn prepare(pinned: &Pinned, site: Site) -> Result<Prepared> {
         toolchain::share_override(site, &cargo::folder_of(target, site), &mut launch.env);
     }
     let trespasses = build::run_command(&target.build, site, &launch)?;
-    let mut prepared = Prepared { pinned: pinned.clone(), launch, notes: Vec::new(), build: None, trespasses };
+    let mut prepared = Prepared {
+        pinned: pinned.clone(),
+        launch,
+        notes: Vec::new(),
+        build: None,
+        trespasses,
+        lent_entries: Vec::new(),
+    };
     match &target.kind {
         TargetKind::Candle(model) => prepare_candle(model, site, &mut prepared)?,
         TargetKind::Cargo(package) => cargo::prepare(package, site, &mut prepared)?,

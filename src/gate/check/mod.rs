@@ -117,10 +117,11 @@ fn measure(gate: &Gate, options: &Options, terms: &Terms, field: &Field, run_id:
         notes.extend(speed_up::worth_blessing(&cases));
     }
     notes.extend(gate.shard.map(Note::Shard));
+    notes.extend(gate.note_of_choice());
     notes.extend(of_run);
 
     if gate.shard.is_none_or(|shard| shard.index == 1) {
-        cases.extend(terms.removed.clone());
+        cases.extend(terms.removed.iter().filter(|case| gate.is_chosen(&case.subject)).cloned());
     }
     cases.extend(subjects.unjudged(&terms.plan).into_iter().filter(|case| gate.reports(&case.subject)));
     let routes = contest.routes_for_merge(&trial);
@@ -134,7 +135,8 @@ fn measure(gate: &Gate, options: &Options, terms: &Terms, field: &Field, run_id:
         (None, None) => Comparison::None,
     };
     let config = gate.repository.as_ref().map(|repository| repository.inside(&gate.plan.file).display().to_string());
-    let outcome = Outcome { config, ..Outcome::new(&cases, &notes, details).against(comparison) };
+    let outcome =
+        Outcome { config, partial: gate.chosen.is_some(), ..Outcome::new(&cases, &notes, details).against(comparison) };
     Ok(Measured { report: Report::of_check(outcome, part), records: measuring::records(&trial) })
 }
 

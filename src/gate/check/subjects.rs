@@ -34,7 +34,7 @@ impl<'a> Subjects<'a> {
             (None, None) => false,
         };
         let mut subjects = Self::default();
-        for (subject, _) in gate.plan.checks() {
+        for (subject, _) in gate.plan.checks().filter(|(subject, _)| gate.is_chosen(subject)) {
             let by_first = covers(terms.first.as_ref(), field.first(), subject);
             let by_second = covers(terms.second.as_ref().map(Second::standard), field.second(), subject);
             let is_compared = by_first || by_second && matches!(terms.second, Some(Second::Creep(_)));

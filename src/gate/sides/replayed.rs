@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use latency_gate_core::note::Note;
 use latency_gate_core::plan::{Prompts, TargetKind};
 
 use super::{still_in_use, vetting, working_site};
@@ -91,19 +92,28 @@ fn build(gate: &Gate, recipe: &Recipe, name: &str, checkout: &Checkout, candidat
     let working_build = candidate.builds.get(name).or(candidate.builds.values().next());
     let targets = [&recipe.targets[name].target].into_iter().chain(gate.plan.targets.get(name));
     let lent: Vec<PathBuf> =
-        targets.flat_map(|target| &target.lend).map(|path| gate.plan.folder().join(path)).collect();
+        targets.flat_map(|target| &target.lend).map(|path| files::normalize(&gate.plan.folder().join(path))).collect();
     let site = Site { folder: &folder, checkout: Some(checkout), working_build, lent: &lent, ..working_site(gate) };
 
     let build = checkout.begin_build()?;
+    working_build.map_or(Ok(()), |working| working.program.make_room(checkout, &lent))?;
     lend_inputs(gate, recipe, name, checkout)?;
-    let prepared =
+    let mut prepared =
         target::prepare(&recipe.targets[name], site).map_err(|error| cannot_replay(error, name, checkout))?;
     require_weights_kept(gate, &prepared.pinned, candidate.recipe.targets.get(name))?;
+    prepared.notes.extend(note_of_lending(gate, checkout, &lent, &prepared));
     // Otherwise it is built again, or the next run would not see what it was made from.
     if prepared.trespasses.is_empty() {
         build.keep();
     }
     Ok(prepared)
+}
+
+fn note_of_lending(gate: &Gate, checkout: &Checkout, declared: &[PathBuf], prepared: &Prepared) -> Option<Note> {
+    let is_needed = |path: &&PathBuf| checkout.has_linked_under(path);
+    let paths: BTreeSet<String> = declared.iter().filter(is_needed).map(|path| gate.shown_from_config(path)).collect();
+    let (commit, entries) = (checkout.commit.clone(), prepared.lent_entries.clone());
+    (!paths.is_empty()).then(|| Note::Lent { commit, paths: paths.into_iter().collect(), entries })
 }
 
 /// A build that converts the weights may have done so through their link.
@@ -177,7 +187,8 @@ fn require_two_services(baseline: &Recipe, candidate: &Recipe) -> Result<()> {
 
 /// Nothing that is wrong in an old commit is the user's input of today.
 fn cannot_replay(error: Error, name: &str, checkout: &Checkout) -> Error {
-    let ways_out = "if it needs files that git does not hold, name them in the target's `lend`; \
+    let ways_out = "if it needs a model that git does not hold, name that in the target's `weights`, \
+                    and a worker that is newer than the commit, or other files, in its `lend`; \
                     or name another commit with `check --base REF`, use `check --stored`, or `bless` again";
     Error::measure(format!("the baseline's target `{name}` at {}: {}", checkout.short_commit(), error.cause))
         .next(ways_out)

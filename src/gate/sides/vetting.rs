@@ -10,7 +10,9 @@ use crate::gate::Gate;
 use crate::machine::Host;
 use crate::replay::Checkout;
 use crate::run::{self, Job, Side};
-use crate::{console, files};
+use crate::{console, files, target};
+
+const FILES_NAMED: usize = 3;
 
 /// Before the run: adds the working tree's files that the side uses to its trespasses.
 ///
@@ -39,6 +41,7 @@ pub fn mend(gate: &Gate, side: &mut Side) -> Result<bool> {
         }
     }
     let Err(error) = rehearse(gate, side, |name| !side.adopted.contains(name)) else { return Ok(is_mended) };
+    let error = with_what_it_may_lack(gate, side, error);
 
     // It may need a file that its namespace hides, or `sudo`, which a user namespace rules out.
     let checkout = side.checkout.clone().filter(|checkout| checkout.isolation.is_in_force()).ok_or(error.clone())?;
@@ -46,6 +49,30 @@ pub fn mend(gate: &Gate, side: &mut Side) -> Result<bool> {
     verify(gate, side, &checkout, BTreeSet::new())?;
     rehearse(gate, side, |_| true).map_err(|_| error)?;
     Ok(true)
+}
+
+/// The same target runs in the working tree, so the likeliest cause is a file that git does not hold.
+fn with_what_it_may_lack(gate: &Gate, side: &Side, error: Error) -> Error {
+    let (Some(checkout), Some(repository), false) = (&side.checkout, &gate.repository, error.out_of_memory) else {
+        return error;
+    };
+    let is_build = |path: &PathBuf| path.join("CACHEDIR.TAG").exists();
+    let mut lacking = repository.untracked().unwrap_or_default();
+    lacking.retain(|path| !checkout.mirrored(path).exists() && !is_build(path));
+    let shown = |path: &PathBuf| gate.shown_from_config(path);
+    let models: Vec<String> = lacking.iter().filter(|path| target::holds_weights(path)).map(shown).collect();
+    match (&models[..], &lacking[..]) {
+        ([], []) => error,
+        ([], _) => error.next(format!(
+            "it lacks what git does not hold, such as {}: add a model to the target's `weights`, and other files to its `lend`, \
+             which takes no new `bless`",
+            lacking.iter().take(FILES_NAMED).map(shown).collect::<Vec<_>>().join(", ")
+        )),
+        _ => error.next(format!(
+            "git does not hold the model, so that commit lacks it: add `weights: [{}]` to the target, which takes no new `bless`",
+            models.join(", ")
+        )),
+    }
 }
 
 /// The working tree's files that are opened while the side runs alone. `None` where that cannot be seen.

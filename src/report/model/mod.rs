@@ -108,6 +108,9 @@ pub struct Outcome {
     /// The config's path from the repository's root.
     #[serde(default)]
     pub config: Option<String>,
+    /// Only some of the config's scenarios were asked for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
     #[serde(flatten)]
     pub details: Details,
 }
@@ -119,7 +122,7 @@ impl Outcome {
 
     pub fn of_results(checks: Vec<CheckResult>, notes: Vec<WordedNote>, details: Details) -> Self {
         let verdict = Verdict::worst(checks.iter().map(|check| check.verdict));
-        Self { version: VERSION, verdict, checks, notes, reference: None, config: None, details }
+        Self { version: VERSION, verdict, checks, notes, details, ..Self::default() }
     }
 
     /// Whether a pull request's author should hear of it, even if the build is green.

@@ -20,6 +20,7 @@ pub fn is_warning(note: &Note) -> bool {
             | PromptsSampled { .. }
             | TraceSampled { .. }
             | Batching { .. }
+            | Lent { .. }
             | FilesUnverified
             | Machine(_)
             | RoundRedone { .. }
@@ -90,6 +91,16 @@ pub fn note(note: &Note) -> String {
             format!("This is shard {shard}, without the routes; `cargo latency-gate merge` gives the gate's verdict.")
         }
 
+        Lent { commit, paths, entries } => {
+            let names = |names: &[String]| names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
+            let with = if entries.is_empty() { String::new() } else { format!(", with {} of Cargo.toml", names(entries)) };
+            format!("Lent to {commit:.12} from the working tree: {}{with}.", names(paths))
+        }
+        Partial { scenarios, of } => format!(
+            "This run is partial: it measured {} of {of} scenarios ({}), and says nothing of the others.",
+            scenarios.len(),
+            quoted(scenarios.iter().map(String::as_str))
+        ),
         OutsideDependency { path } => {
             format!("The path dependency {path} is outside the repository, so both sides use it as it is now.")
         }

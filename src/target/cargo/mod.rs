@@ -1,6 +1,7 @@
 //! The `cargo` target: a bin, bench or example of the user's crate, built on each side.
 
 mod choose;
+mod graft;
 mod job;
 mod library_path;
 mod seed;
@@ -11,6 +12,7 @@ use std::process::Command;
 
 use cargo_metadata::{Metadata, MetadataCommand};
 pub use choose::package_in;
+pub use graft::{HARNESS, Program};
 use job::Job;
 use latency_gate_core::note::Note;
 use latency_gate_core::plan::{CargoTarget, Target, TargetKind};
@@ -28,6 +30,7 @@ pub struct Build {
     pub folder: PathBuf,
     /// Path dependencies outside the repository.
     pub outside: BTreeSet<PathBuf>,
+    pub program: Program,
 }
 
 /// Where a target's cargo runs: it and rustup look for their settings from the current folder, not the manifest's.
@@ -49,6 +52,7 @@ pub fn prepare(target: &CargoTarget, site: Site, prepared: &mut Prepared) -> Res
     };
     if let (Some(checkout), Some(build)) = (site.checkout, site.working_build) {
         build.outside.iter().try_for_each(|path| checkout.lend_outside(path))?;
+        prepared.lent_entries = graft::graft(&build.program, checkout, site.lent, cargo("update"))?;
     }
     let metadata = metadata(cargo("metadata"), folder)?;
     let package = choose::package(&metadata, target, folder)?;
@@ -107,7 +111,9 @@ pub fn prepare(target: &CargoTarget, site: Site, prepared: &mut Prepared) -> Res
     launch.binary_hash = Some(files::hash_path(&executable)?);
     launch.program.clone_from(&executable);
     launch.args = localize::words(&target.args, site);
-    prepared.build = Some(Build { target_dir, executable, folder: folder.to_owned(), outside });
+    let workspace = metadata.workspace_root.clone().into();
+    let program = Program { package: package.clone(), workspace, kind, name: name.to_owned() };
+    prepared.build = Some(Build { target_dir, executable, folder: folder.to_owned(), outside, program });
     Ok(())
 }
 
