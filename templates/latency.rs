@@ -1,46 +1,28 @@
-//! The worker that `cargo latency-gate` measures. Replace each `Err` with a call into your engine.
+//! The worker that `cargo latency-gate` measures: your engine's own loop, as your users run it.
 
-use latency_gate_harness::{Decoder, Result, phase, serve};
+use latency_gate_harness::{Generator, Result, Sampling, serve};
 
-/// Holds your model, its KV cache and its device.
+fn main() -> std::process::ExitCode {
+    serve(|| {
+        let mut engine = Engine::load("model")?;
+        // Name the device that it really runs on, such as "cuda:0". `Generator::new_async` takes a future or a stream.
+        Ok(Generator::new("cpu", move |request, on_token| {
+            // `request.text()` gives the prompt as text.
+            engine.generate(request.tokens()?, request.output_tokens(), request.sampling(), on_token)
+        }))
+    })
+}
+
+// Replace all that follows with your own engine, as in: __IMPORT__
 struct Engine;
 
 impl Engine {
-    fn load() -> Result<Self> {
-        Err("benches/latency.rs does not load a model yet".into())
+    fn load(_folder: &str) -> Result<Self> {
+        Err("the scaffold has no engine yet\nhelp: call yours in benches/latency.rs".into())
     }
 
-    /// The last position's logits, after the model has read `tokens`.
-    fn forward(&mut self, _tokens: &[u32]) -> Result<Vec<f32>> {
-        Err("benches/latency.rs does not run a model yet".into())
+    /// Starts from an empty KV cache, ignores end-of-sequence, and reports exactly `tokens` tokens, from any thread.
+    fn generate(&mut self, _prompt: &[u32], _tokens: usize, _: Option<Sampling>, _: impl Fn(u32)) -> Result<()> {
+        Err("the scaffold has no engine yet".into())
     }
-
-    /// Greedy. On a GPU, read the token back to the host before returning it.
-    fn sample(_logits: &[f32]) -> Result<u32> {
-        Err("benches/latency.rs does not sample yet".into())
-    }
-}
-
-impl Decoder for Engine {
-    fn device(&self) -> String {
-        "cpu".into()
-    }
-
-    fn reset(&mut self) -> Result<()> {
-        Err("benches/latency.rs does not clear its KV cache yet".into())
-    }
-
-    fn prefill(&mut self, prompt: &[u32]) -> Result<u32> {
-        let logits = phase("prefill", || self.forward(prompt))?;
-        phase("sample", || Self::sample(&logits))
-    }
-
-    fn step(&mut self, previous: u32) -> Result<u32> {
-        let logits = phase("forward", || self.forward(&[previous]))?;
-        phase("sample", || Self::sample(&logits))
-    }
-}
-
-fn main() -> std::process::ExitCode {
-    serve(Engine::load)
 }

@@ -9,16 +9,22 @@ use crate::error::{Error, Result};
 use crate::gate::{Gate, abilities, bless};
 use crate::replay::Repository;
 use crate::report::{Block, words};
-use crate::scaffold::{self, CandleCrate};
+use crate::scaffold::config::{DEFAULT_MODEL, Measured, SCHEMA};
+use crate::scaffold::workflows::{ACTION_PLACEHOLDER, Workflows};
+use crate::scaffold::{self, Engine, NewFile};
+use crate::text::for_a_shell;
 use crate::{console, files};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The model of the built-in target: a hub name, a folder or a GGUF file
-    #[arg(long, default_value = scaffold::DEFAULT_MODEL)]
-    model: String,
-    /// A check to write in place of the usual ones, as `tpot.p50=5%`; may be repeated
-    #[arg(long = "check", value_name = "NAME=TOLERANCE", value_parser = scaffold::check)]
+    /// The package whose engine is to be gated [default: the one that depends on Candle or the like]
+    #[arg(long, short, value_name = "NAME", conflicts_with = "model")]
+    package: Option<String>,
+    /// Try the gate on a stock model: a hub name, a folder or a GGUF file [default, where there is no engine: SmolLM2-135M]
+    #[arg(long)]
+    model: Option<String>,
+    /// A check to write in place of the usual scenarios' checks, as `tpot.p50=5%`; may be repeated
+    #[arg(long = "check", value_name = "NAME=TOLERANCE", value_parser = scaffold::config::check)]
     checks: Vec<String>,
     /// Write GitHub workflows, and the config only if there is none
     #[arg(long)]
@@ -26,6 +32,9 @@ pub struct Args {
     /// The runner label that the workflows measure on
     #[arg(long, value_name = "LABEL", default_value = "self-hosted", requires = "github")]
     runner: String,
+    /// Measure only the pull requests that have this label
+    #[arg(long, value_name = "NAME", requires = "github")]
+    label: Option<String>,
     /// What the workflows' `uses:` names
     #[arg(long, value_name = "OWNER/NAME@REF", requires = "github")]
     action: Option<String>,
@@ -37,62 +46,139 @@ pub struct Args {
 impl Args {
     pub fn run(self, global: &Global) -> Result<()> {
         let config = if self.github { global.config() } else { global.config_here() };
-        let absolute = files::normalize(&std::path::absolute(&config).map_err(|error| Error::reading(&config, error))?);
+        let absolute = files::resolved(&config).map_err(|error| Error::reading(&config, error))?;
         let folder = absolute.parent().unwrap_or(&absolute);
-        let mut new_files: Vec<(PathBuf, String)> = Vec::new();
-        let mut next_steps = vec![
-            "cargo latency-gate bless   # measure, then commit baselines/".to_owned(),
-            "cargo latency-gate check".to_owned(),
-        ];
+        let repository =
+            folder.ancestors().find(|folder| folder.exists()).and_then(|folder| Repository::around(folder).ok());
 
-        if !self.github || !config.exists() {
-            let project = CandleCrate::around(global.manifest_path.as_deref(), folder);
-            let text = scaffold::config(&self.model, &self.checks, project.as_ref(), folder);
-            let plan = config::parse(&text, &config, Purpose::Measure)?;
-            let gate = global.gate(plan)?;
-            bless::undecidable(&gate, None).iter().map(words::note).for_each(console::warn);
-            warn_of_untraceable_checks(&gate);
-            new_files.push((absolute.clone(), text));
-            let schema = folder.join(scaffold::SCHEMA.0);
-            new_files.extend((self.force || !schema.exists()).then(|| (schema, scaffold::SCHEMA.1.to_owned())));
-            new_files.extend(project.as_ref().and_then(CandleCrate::worker));
-            next_steps.extend(project.iter().flat_map(CandleCrate::next_steps));
-        }
+        let needs_config = !self.github || !config.exists();
+        let engine = match self.model {
+            None if needs_config => Engine::find(self.package.as_deref(), global.manifest_path.as_deref(), folder)?,
+            _ => None,
+        };
+        let mut new_files =
+            if needs_config { self.config_files(global, &absolute, engine.as_ref())? } else { Vec::new() };
+        let mut advice = Vec::new();
         if self.github {
-            let root = Repository::around(folder).map_or(folder.to_owned(), |repository| repository.root);
-            let action = self.action.clone().unwrap_or_else(|| {
-                console::warn(format!(
-                    "replace {} in the workflows with where the action is hosted, or give `--action`",
-                    scaffold::ACTION_PLACEHOLDER
-                ));
-                scaffold::ACTION_PLACEHOLDER.into()
-            });
-            let inside = files::relative(&folder.canonicalize().unwrap_or(folder.to_owned()), &root)
-                .join(absolute.file_name().unwrap_or_default());
-            let workflows = scaffold::workflows(&action, &self.runner, &inside);
-            new_files
-                .extend(workflows.into_iter().map(|(name, text)| (root.join(".github/workflows").join(name), text)));
-            next_steps = scaffold::github_next_steps(&inside);
+            let root = repository.as_ref().map_or(folder, |repository| &repository.root);
+            let inside = files::relative(&absolute, root);
+            let workflows = Workflows {
+                action: self.action(),
+                runner: &self.runner,
+                label: self.label.as_deref(),
+                config: &inside,
+            };
+            new_files.extend(workflows.files(root));
+            advice = workflows.advice();
         }
-        self.write(&new_files)?;
+        self.require_room(&new_files)?;
+        new_files.extend(engine.as_ref().map(Engine::changed_manifest).transpose()?.flatten());
+        new_files.iter().try_for_each(|file| files::write_atomically(&file.path, &file.text))?;
 
-        let written: Vec<String> = new_files.iter().map(|(path, _)| files::shown(path)).collect();
-        let headline = Block::Headline { verdict: Verdict::Pass, word: "Wrote", text: written.join(", ") };
-        global.show(
-            &json!({ "written": written }),
-            &[headline, Block::Paragraph("Next:".into()), Block::Verbatim(next_steps.join("\n"))],
-        )
+        let written: Vec<String> = new_files.iter().map(|file| files::shown(&file.path)).collect();
+        let in_brief = in_brief(&new_files, engine.as_ref());
+        let mut blocks = vec![Block::Headline { verdict: Verdict::Pass, word: "Wrote", text: in_brief.join(", ") }];
+        let steps = Steps { global, engine: engine.as_ref(), written: &in_brief, repository: repository.as_ref() };
+        blocks.extend(steps.blocks(self.github));
+        blocks.extend(advice.into_iter().map(Block::Paragraph));
+        global.show(&json!({ "written": written }), &blocks)
     }
 
-    /// Writes all of the files or, if one is in the way, none.
-    fn write(&self, new_files: &[(PathBuf, String)]) -> Result<()> {
-        let in_the_way = |path: &&Path| !self.force && path.symlink_metadata().is_ok();
-        if let Some(path) = new_files.iter().map(|(path, _)| path.as_path()).find(in_the_way) {
-            return Err(Error::input(format!("{} already exists", files::shown(path)))
-                .next("edit it, or replace it with `--force`"));
+    fn config_files(&self, global: &Global, config: &Path, engine: Option<&Engine>) -> Result<Vec<NewFile>> {
+        let folder = config.parent().unwrap_or(config);
+        let stock = Measured::Stock { model: self.model.as_deref().unwrap_or(DEFAULT_MODEL) };
+        let text = scaffold::config::text(engine.map_or(stock, Measured::Engine), &self.checks, folder);
+        let gate = global.gate(config::parse(&text, config, Purpose::Measure)?)?;
+        bless::undecidable(&gate, None).iter().map(words::note).for_each(console::warn);
+        warn_of_untraceable_checks(&gate);
+
+        let mut new_files = vec![NewFile { path: config.to_owned(), text }];
+        let schema = folder.join(SCHEMA.0);
+        if self.force || !schema.exists() {
+            new_files.push(NewFile { path: schema, text: SCHEMA.1.into() });
         }
-        new_files.iter().try_for_each(|(path, text)| files::write_atomically(path, text))
+        new_files.extend(engine.map(Engine::files).transpose()?.unwrap_or_default());
+        Ok(new_files)
     }
+
+    fn action(&self) -> &str {
+        self.action.as_deref().unwrap_or_else(|| {
+            console::warn(format!(
+                "replace {ACTION_PLACEHOLDER} in the workflows with where the action is hosted, or give `--action`"
+            ));
+            ACTION_PLACEHOLDER
+        })
+    }
+
+    /// Before anything is written, so that a file in the way leaves all as it was.
+    fn require_room(&self, new_files: &[NewFile]) -> Result<()> {
+        match new_files.iter().find(|file| !self.force && file.path.symlink_metadata().is_ok()) {
+            Some(file) => Err(Error::input(format!("{} already exists", files::shown(&file.path)))
+                .next("edit it, or replace it with `--force`")),
+            None => Ok(()),
+        }
+    }
+}
+
+/// With the harness's folder in place of its files.
+fn in_brief(new_files: &[NewFile], engine: Option<&Engine>) -> Vec<String> {
+    let harness = engine.map(Engine::harness_folder);
+    let brief =
+        |file: &NewFile| harness.clone().filter(|folder| file.path.starts_with(folder)).unwrap_or(file.path.clone());
+    let mut paths: Vec<PathBuf> = new_files.iter().map(brief).collect();
+    paths.dedup();
+    paths.iter().map(|path| files::shown(path)).collect()
+}
+
+/// What the user runs next, from the folder that they are in.
+struct Steps<'a> {
+    global: &'a Global,
+    engine: Option<&'a Engine>,
+    written: &'a [String],
+    repository: Option<&'a Repository>,
+}
+
+impl Steps<'_> {
+    fn blocks(&self, blesses_on_github: bool) -> [Block; 2] {
+        let mut commands = Vec::new();
+        let mut to_commit = self.written.to_vec();
+        let mut opening = "Next:".to_owned();
+        if let Some(engine) = self.engine {
+            opening = format!("Next, call your engine in {}. Then:", files::shown(&engine.worker_file()));
+            commands.push(format!(
+                "cargo update --workspace{}",
+                option("manifest-path", self.global.manifest_path.as_deref())
+            ));
+            commands.push(self.gate("profile --scenario chat"));
+            to_commit.push(files::shown(&engine.lock_file()));
+        }
+        if self.engine.is_some() || blesses_on_github {
+            commands.extend(self.commit(&to_commit));
+        }
+        if !blesses_on_github {
+            commands.extend([self.gate("bless") + "   # then commit baselines/", self.gate("check")]);
+        }
+        [Block::Paragraph(opening), Block::Verbatim(commands.join("\n"))]
+    }
+
+    fn commit(&self, paths: &[String]) -> Vec<String> {
+        let commit = "git commit --message \"Gate latency\"".to_owned();
+        if self.repository.is_none() {
+            return vec!["git init && git add .   # after putting target/ and the model in .gitignore".into(), commit];
+        }
+        // A library's Cargo.lock is often ignored, and a replayed commit needs it.
+        let paths: Vec<String> = paths.iter().map(|path| for_a_shell(path)).collect();
+        vec![format!("git add --force {}", paths.join(" ")), commit]
+    }
+
+    fn gate(&self, command: &str) -> String {
+        let (config, manifest) = (self.global.config.as_deref(), self.global.manifest_path.as_deref());
+        format!("cargo latency-gate {command}{}{}", option("config", config), option("manifest-path", manifest))
+    }
+}
+
+fn option(name: &str, path: Option<&Path>) -> String {
+    path.map(|path| format!(" --{name} {}", for_a_shell(&path.to_string_lossy()))).unwrap_or_default()
 }
 
 fn warn_of_untraceable_checks(gate: &Gate) {

@@ -20,13 +20,17 @@ jobs:
       contains(fromJSON('["success", "failure"]'), github.event.workflow_run.conclusion)
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/download-artifact@v8
+      # A run that had nothing to measure has left no report.
+      - id: report
+        continue-on-error: true
+        uses: actions/download-artifact@v8
         with:
           name: latency-report
           path: ${{ runner.temp }}/untrusted
           run-id: ${{ github.event.workflow_run.id }}
           github-token: ${{ github.token }}
-      - uses: __ACTION__
+      - if: ${{ steps.report.outcome == 'success' }}
+        uses: __ACTION__
         with:
           command: comment
           reports: ${{ runner.temp }}/untrusted

@@ -3,6 +3,7 @@ name: Latency gate
 
 on:
   pull_request:
+    types: [__EVENTS__]
   merge_group:
   push:
     branches: [main]
@@ -16,7 +17,41 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
+  # A skipped job satisfies a required check. A workflow that `paths:` keeps from starting does not.
+  changes:
+    runs-on: ubuntu-latest
+    outputs:
+      skip: ${{ steps.look.outputs.skip }}
+    env:
+      # Files that cannot change latency, as git's patterns.
+      HARMLESS: "*.md *.rst docs/ LICENSE* .gitignore .github/ISSUE_TEMPLATE/"
+      # If set, only the pull requests that have this label are measured. Add `labeled` to `types` above.
+      LABEL: __LABEL__
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          fetch-depth: 0
+          filter: blob:none
+          persist-credentials: false
+      - id: look
+        name: See whether there is anything to measure
+        env:
+          BASE: ${{ github.event.pull_request && 'HEAD^1' || github.event.merge_group.base_sha || github.event.before }}
+          LACKS_LABEL: ${{ github.event.pull_request && env.LABEL != '' && !contains(github.event.pull_request.labels.*.name, env.LABEL) }}
+        run: |
+          read -ra patterns <<<"$HARMLESS"
+          if [[ $LACKS_LABEL == true ]]; then
+            echo "Not measured: the pull request lacks the label $LABEL." >>"$GITHUB_STEP_SUMMARY"
+            echo skip=true >>"$GITHUB_OUTPUT"
+          elif changed=$(git diff --name-only --no-renames "$BASE" HEAD -- "${patterns[@]/#/:!}") && [[ -z $changed ]]; then
+            echo "Not measured: nothing changed that could matter." >>"$GITHUB_STEP_SUMMARY"
+            echo skip=true >>"$GITHUB_OUTPUT"
+          fi
+
   latency:
+    needs: changes
+    # It also runs if that job failed, or the failure would let a slowdown through.
+    if: ${{ !cancelled() && needs.changes.outputs.skip != 'true' }}
     runs-on: __RUNNER__
     steps:
       - uses: actions/checkout@v6

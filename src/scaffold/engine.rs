@@ -1,0 +1,194 @@
+//! A package of the user's, and what makes it a target.
+
+use std::path::{Path, PathBuf};
+
+use cargo_metadata::{Metadata, Package};
+
+use super::{NewFile, fill, scalar};
+use crate::error::{Error, Result};
+use crate::target::cargo::{self, HARNESS};
+use crate::{files, process, target, text};
+
+/// A package that depends on a crate of one of these families runs a model.
+const FRAMEWORKS: [&str; 9] =
+    ["candle", "burn", "tch", "ort", "tract", "mistralrs", "llama-cpp", "llama_cpp", "kalosm"];
+const BENCH: &str = "latency";
+
+pub struct Engine {
+    package: Package,
+    workspace: PathBuf,
+}
+
+impl Engine {
+    /// The package that is `named`, or else the one that runs a model.
+    pub fn find(named: Option<&str>, manifest: Option<&Path>, config_folder: &Path) -> Result<Option<Self>> {
+        let manifest = manifest.and_then(|manifest| manifest.canonicalize().ok());
+        let existing = config_folder.ancestors().find(|folder| folder.exists()).unwrap_or(config_folder);
+        let folder = manifest.as_deref().and_then(Path::parent).unwrap_or(existing);
+        if named.is_none() && !folder.ancestors().any(|folder| folder.join("Cargo.toml").exists()) {
+            return Ok(None);
+        }
+        let mut command = process::command("cargo", folder);
+        command.arg("metadata");
+        let metadata = cargo::metadata(command, folder).map_err(|error| {
+            Error::input(error.cause).next("mend the manifest, or give `--model` to try the gate on a stock model")
+        })?;
+        let package = match named {
+            Some(name) => Some(package_named(&metadata, name)?),
+            None => package_with_a_model(&metadata, folder)?,
+        };
+        Ok(package.map(|package| Self { package: package.clone(), workspace: metadata.workspace_root.clone().into() }))
+    }
+
+    fn manifest(&self) -> &Path {
+        self.package.manifest_path.as_ref()
+    }
+
+    fn bench(&self) -> Option<&cargo_metadata::Target> {
+        self.package.targets.iter().find(|target| target.is_bench() && target.name == BENCH)
+    }
+
+    pub fn worker_file(&self) -> PathBuf {
+        let usual = || self.manifest().with_file_name("benches").join("latency.rs");
+        self.bench().map_or_else(usual, |bench| bench.src_path.clone().into())
+    }
+
+    pub fn lock_file(&self) -> PathBuf {
+        self.workspace.join("Cargo.lock")
+    }
+
+    pub fn harness_folder(&self) -> PathBuf {
+        self.manifest().with_file_name("benches").join(HARNESS)
+    }
+
+    fn has_the_harness(&self) -> bool {
+        self.package.dependencies.iter().any(|dependency| dependency.name == HARNESS)
+    }
+
+    /// Its keys in the config.
+    pub(super) fn target(&self, config_folder: &Path, has_a_gpu: bool) -> String {
+        let shown = |path: &Path| scalar(&files::relative(path, config_folder).to_string_lossy());
+        let mut keys = format!("package: {}, bench: {BENCH}", scalar(&self.package.name));
+        if has_a_gpu && self.package.features.contains_key("cuda") {
+            keys += ", features: [cuda]";
+        }
+        if !config_folder.starts_with(&self.workspace) {
+            keys += &format!(", manifest_path: {}", shown(self.manifest()));
+        }
+        let weights = only_model_in(config_folder);
+        let weights = weights.map_or("# weights: [model]".into(), |path| format!("weights: [{}]", shown(&path)));
+        let values = [("KEYS", &*keys), ("WEIGHTS", &weights), ("WORKER", &shown(&self.worker_file()))];
+        fill(TARGET, &values)
+    }
+
+    /// The scaffold of a worker and a copy of the harness, as far as the package lacks them.
+    pub fn files(&self) -> Result<Vec<NewFile>> {
+        let mut new_files = Vec::new();
+        let worker = self.worker_file();
+        if !worker.exists() {
+            let text = fill(include_str!("../../templates/latency.rs"), &[("IMPORT", &self.import())]);
+            new_files.push(NewFile { path: worker, text });
+        } else if !self.has_the_harness() && !files::read_text(&worker)?.contains("latency_gate_harness") {
+            return Err(Error::input(format!("{} is another benchmark", files::shown(&worker)))
+                .next(format!("rename it, since the gate's worker is to be the bench `{BENCH}`")));
+        }
+        if !self.has_the_harness() {
+            let own = [("Cargo.toml", HARNESS_MANIFEST), ("rustfmt.toml", "disable_all_formatting = true\n")];
+            let file =
+                |(path, text): &(&str, &str)| NewFile { path: self.harness_folder().join(path), text: (*text).into() };
+            new_files.extend(own.iter().chain(latency_gate_harness::SOURCES).map(file));
+        }
+        Ok(new_files)
+    }
+
+    fn import(&self) -> String {
+        match self.package.targets.iter().find(|target| target.is_lib() || target.is_rlib()) {
+            Some(library) => format!("use {}::Engine;", library.name.replace('-', "_")),
+            None => "#[path = \"../src/engine.rs\"] mod engine;".into(),
+        }
+    }
+
+    /// The manifest with the worker's entries at its end, or `None` if it has them.
+    pub fn changed_manifest(&self) -> Result<Option<NewFile>> {
+        let path = self.manifest().to_owned();
+        let before = files::read_text(&path)?;
+        let table: toml::Table = before.parse().map_err(|error| Error::reading(&path, error))?;
+        let mut benches = table.get("bench").and_then(toml::Value::as_array).into_iter().flatten();
+        let mut entries = String::new();
+        if !benches.any(|bench| bench.get("name").and_then(toml::Value::as_str) == Some(BENCH)) {
+            entries += &format!("\n[[bench]]\nname = \"{BENCH}\"\nharness = false\n");
+        }
+        if !self.has_the_harness() {
+            entries += &format!("\n[dev-dependencies.{HARNESS}]\npath = \"benches/{HARNESS}\"\n");
+        }
+        if entries.is_empty() {
+            return Ok(None);
+        }
+        let line_end = if before.contains("\r\n") { "\r\n" } else { "\n" };
+        let text = format!("{}{line_end}{}", before.trim_end(), entries.replace('\n', line_end));
+        if text.parse::<toml::Table>().is_err() {
+            return Err(Error::input(format!("the worker's entries do not fit at the end of {}", files::shown(&path)))
+                .next("write its `bench` and `dev-dependencies` as tables with headers, and run `init` again"));
+        }
+        Ok(Some(NewFile { path, text }))
+    }
+}
+
+fn package_named<'a>(metadata: &'a Metadata, name: &str) -> Result<&'a Package> {
+    metadata.packages.iter().find(|package| package.name == name).ok_or_else(|| {
+        let names = metadata.packages.iter().map(|package| package.name.as_str());
+        Error::input(format!("there is no package `{name}`")).next(text::suggest(name, names))
+    })
+}
+
+fn package_with_a_model<'a>(metadata: &'a Metadata, folder: &Path) -> Result<Option<&'a Package>> {
+    let is_framework = |name: &str| {
+        let mut rests = FRAMEWORKS.iter().filter_map(|family| name.strip_prefix(family));
+        name == HARNESS || rests.any(|rest| rest.is_empty() || rest.starts_with('-'))
+    };
+    let runs_a_model = |package: &&Package| package.dependencies.iter().any(|found| is_framework(&found.name));
+    if let Some(package) = cargo::package_in(metadata, folder).filter(runs_a_model) {
+        return Ok(Some(package));
+    }
+    let engines: Vec<&Package> = metadata.packages.iter().filter(runs_a_model).collect();
+    if engines.len() > 1 {
+        let names = text::quoted(engines.iter().map(|package| package.name.as_str()));
+        return Err(Error::input("several packages here run a model").next(format!("give `--package` one of {names}")));
+    }
+    Ok(engines.first().copied())
+}
+
+fn only_model_in(folder: &Path) -> Option<PathBuf> {
+    let paths = folder.read_dir().ok()?.flatten().map(|entry| entry.path());
+    let mut models: Vec<PathBuf> = paths.filter(|path| target::holds_weights(path)).collect();
+    if models.len() == 1 { models.pop() } else { None }
+}
+
+const TARGET: &str = "\
+cargo: { __KEYS__ }
+    # A model that git does not hold. Every commit that is measured gets it.
+    __WEIGHTS__
+    # Commits from before the worker existed get today's.
+    lend: [__WORKER__]";
+
+const HARNESS_MANIFEST: &str = concat!(
+    "# Written by `cargo latency-gate init`. Every later gate can measure a worker that is built with it.
+[package]
+name = \"latency-gate-harness\"
+version = \"",
+    env!("CARGO_PKG_VERSION"),
+    "\"
+edition = \"2024\"
+license = \"MIT\"
+publish = false
+
+[lib]
+test = false
+doctest = false
+bench = false
+
+[dependencies]
+serde = { version = \"1\", features = [\"derive\"] }
+serde_json = \"1\"
+"
+);

@@ -1,0 +1,28 @@
+  chat:
+    target: __NAME__
+    prompts: { tokens: [16] }  # or { file: prompts.jsonl }
+    output_tokens: 12
+    requests: 2
+    checks:
+      ttft.p50: { tolerance: 10% }
+      tpot.p50: { tolerance: 5% }
+      memory: { tolerance: 10% }
+      load_time: { tolerance: 25% }
+  # For what grows with the context.
+  long:
+    target: __NAME__
+    prompts: { tokens: [272] }
+    output_tokens: 16
+    requests: 1
+    checks:
+      ttft.p50: { tolerance: 10% }
+      tpot.p50: { tolerance: 5% }
+  # For the sampler, which greedy decoding leaves out.
+  sampled:
+    target: __NAME__
+    prompts: { tokens: [4] }
+    output_tokens: 12
+    requests: 2
+    sampling: { temperature: 0.8, top_p: 0.9 }
+    checks:
+      tpot.p50: { tolerance: 5% }

@@ -1,0 +1,29 @@
+  chat:
+    target: __NAME__
+    prompts: { tokens: [32, 256] }  # or { file: prompts.jsonl }
+    output_tokens: 32
+    checks:
+      ttft.p50: { tolerance: 10% }
+      tpot.p50: { tolerance: 5% }
+      tbt.tail: { tolerance: 25% }  # the slowest 3% of gaps, where stalls show
+      gpu_time: { tolerance: 2% }   # the GPU's own work for a token; `doctor` says if it can be traced
+      gpu_memory: { tolerance: 10% }
+      memory: { tolerance: 10% }
+      load_time: { tolerance: 25% }
+  # For what grows with the context or with the answer.
+  long:
+    target: __NAME__
+    prompts: { tokens: [1536] }
+    output_tokens: 288
+    requests: 1
+    checks:
+      ttft.p50: { tolerance: 10% }
+      tpot.p50: { tolerance: 5% }
+  # For the sampler, which greedy decoding leaves out.
+  sampled:
+    target: __NAME__
+    prompts: { tokens: [32] }
+    output_tokens: 32
+    sampling: { temperature: 0.8, top_p: 0.9 }
+    checks:
+      tpot.p50: { tolerance: 5% }
