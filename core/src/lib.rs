@@ -15,6 +15,7 @@ pub mod judge;
 pub mod metric;
 pub mod note;
 pub mod observations;
+pub mod past;
 pub mod plan;
 pub mod policy;
 pub mod quantity;

@@ -17,7 +17,7 @@ pub struct Evidence {
     /// Set when one prompt length decided the check; the figures are then that length's.
     pub length: Option<Length>,
     /// The change over all prompt lengths, where the figures are of one.
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub overall_change: Option<Estimate>,
     pub tolerance: Option<f64>,
     pub budget: Option<Budget>,

@@ -4,7 +4,7 @@ use super::{Case, Finding, Verdict};
 use crate::note::Note;
 
 /// Two builds of the same source differ by this much.
-pub(super) const LEAST: f64 = 0.02;
+pub(crate) const LEAST: f64 = 0.02;
 
 pub(super) fn finding(case: &Case) -> Option<Finding> {
     let is_faster = case.evidence.change_at(None)?.is_under(-LEAST);

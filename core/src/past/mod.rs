@@ -1,0 +1,4 @@
+//! Questions about a range of commits.
+
+pub mod bisect;
+pub mod history;
