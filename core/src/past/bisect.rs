@@ -130,8 +130,12 @@ impl Search {
     ///
     /// Each gain cancels against the slowdown that is nearest to it in size, as a revert's does.
     fn lasting(&self) -> Vec<f64> {
-        let mut changes: Vec<f64> =
-            self.stretches.iter().map(|stretch| stretch.change.value.unwrap_or_default().ln_1p()).collect();
+        // A run stops as soon as a stretch is cleared, often on luck, so only a sure gain counts as one.
+        let logarithm = |stretch: &Stretch| match stretch.change.value.unwrap_or_default().ln_1p() {
+            gain if stretch.change.is_under(-speed_up::LEAST) => gain,
+            other => other.max(0.0),
+        };
+        let mut changes: Vec<f64> = self.stretches.iter().map(logarithm).collect();
         loop {
             let gains = (0..changes.len()).filter(|&place| changes[place] < 0.0);
             let Some(gain) = gains.min_by(|&a, &b| changes[a].total_cmp(&changes[b])) else { return changes };
