@@ -24,3 +24,14 @@ pub const SOURCES: &[(&str, &str)] = files![
     "src/stopwatch.rs",
     "src/timed_loop.rs"
 ];
+
+#[test]
+fn no_source_file_is_left_out() {
+    let mut folders = vec![std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src")];
+    while let Some(folder) = folders.pop() {
+        for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+            assert!(path.is_dir() || SOURCES.iter().any(|(listed, _)| path.ends_with(listed)), "{path:?}");
+            folders.extend(path.is_dir().then_some(path));
+        }
+    }
+}

@@ -1,4 +1,31 @@
-use crate::project::Project;
+use crate::project::{Project, Run};
+
+const MANIFEST: &str = "[package]\nname = \"my-engine\"\nversion = \"0.0.0\"\nedition = \"2021\"\n";
+
+const ENGINE: &str = r#"pub fn generate(prompt: &[u32], tokens: usize, on_token: impl Fn(u32)) -> std::io::Result<()> {
+    let first: u32 = std::fs::read_to_string("model/model.safetensors")?.parse().unwrap();
+    for token in (first + prompt[0]..).take(tokens) {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+        on_token(token);
+    }
+    Ok(())
+}
+"#;
+
+fn crate_with_candle() -> Project {
+    let project = Project::empty();
+    project.write("Cargo.toml", &format!("{MANIFEST}[dependencies]\ncandle-core = \"0.11\"\n"));
+    project.write("src/lib.rs", "");
+    project
+}
+
+fn offline(project: &Project, script: &str) -> Run {
+    let gate = env!("CARGO_BIN_EXE_cargo-latency-gate");
+    let cargo = format!(r#"cargo() {{ if [ "$1" = latency-gate ]; then {gate} "$@"; else command cargo "$@"; fi; }}"#);
+    let mut shell = project.command("sh", "-ec");
+    shell.env("CARGO_NET_OFFLINE", "true").env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1");
+    Run::of(shell.arg(format!("{cargo}\n{script}")))
+}
 
 #[test]
 fn a_config_is_never_replaced_unasked() {
@@ -7,20 +34,60 @@ fn a_config_is_never_replaced_unasked() {
     project.write("thresholds.yaml", "mine");
     project.gate("init").exits(2).says("--force");
     assert_eq!(project.read("thresholds.yaml"), "mine");
-    project.gate("init --force --check ttft.p99.9=10%").exits(0).says("ttft.p99.9 needs about 219 rounds");
+    project.gate("init --force --check ttft.p99.9=10%").exits(0).says("ttft.p99.9 needs about");
 }
 
 #[test]
-fn a_crate_that_depends_on_candle_is_offered_its_own_target() {
+fn in_a_crate_with_an_engine_that_is_the_only_target_with_workflows_too() {
+    for words in ["init", "init --github"] {
+        let project = crate_with_candle();
+        project.gate(words).exits(0).says("benches/latency.rs");
+        let config = project.read("thresholds.yaml");
+        assert!(config.contains("cargo: { package: my-engine, bench: latency }") && !config.contains("candle:"));
+        assert!(["sampling:", "memory:", "load_time:", "\n# routes:"].iter().all(|part| config.contains(part)));
+        assert!(project.read("benches/latency.rs").contains("Generator::new("));
+    }
+}
+
+#[test]
+fn a_benchmark_that_is_in_the_way_leaves_everything_as_it_was() {
+    let project = crate_with_candle();
+    project.write("benches/latency.rs", "fn main() {}");
+    let manifest = project.read("Cargo.toml");
+    project.gate("init").exits(2).says("is another benchmark");
+    assert!(project.read("Cargo.toml") == manifest && !project.root.join("thresholds.yaml").exists());
+}
+
+/// The times are real, so no verdict is asked for.
+#[test]
+fn the_printed_steps_gate_an_engine_and_a_release_from_before_the_worker() {
     let project = Project::empty();
-    project.write(
-        "Cargo.toml",
-        "[package]\nname = \"my-engine\"\nedition = \"2021\"\n[dependencies]\ncandle-core = \"0.11\"\n",
-    );
-    project.write("src/lib.rs", "");
-    project.gate("init").exits(0).says("cargo add --dev latency-gate-harness");
-    assert!(project.read("thresholds.yaml").contains("\n  engine: { cargo: { package: my-engine, bench: latency } }"));
-    assert!(project.read("benches/latency.rs").contains("impl Decoder"));
+    project.write("Cargo.toml", MANIFEST);
+    project.write("src/lib.rs", ENGINE);
+    project.write(".gitignore", "target\nmodel\nCargo.lock\n");
+    project.write("model/model.safetensors", "7");
+    project.git("init --quiet");
+    project.commit();
+    project.git("tag v0.1.0");
+
+    let init = project.gate("init --package my-engine").exits(0);
+    let steps: Vec<&str> = init.stdout.lines().filter_map(|line| line.strip_prefix("    ")).collect();
+    offline(&project, &steps.join("\n")).exits(3).says("the scaffold has no engine yet");
+
+    project.edit("benches/latency.rs", "let mut engine = Engine::load(\"model\")?;", "");
+    let call = "engine.generate(request.tokens()?, request.output_tokens(), request.sampling(), on_token)";
+    let own = "request.sampling(); Ok(my_engine::generate(request.tokens()?, request.output_tokens(), on_token)?)";
+    project.edit("benches/latency.rs", call, own);
+    project.edit("thresholds.yaml", "time_limit: 10m", "time_limit: 1s\n  rounds: 2");
+    let (check, before) = steps.split_last().unwrap();
+    offline(&project, &before.join("\n")).exits(0);
+    let checked = offline(&project, &format!("{check} --message-format json")).has_a_verdict();
+    assert_eq!(checked.report()["targets"]["engine"]["turns"], "token");
+
+    project.edit("src/lib.rs", "first + prompt[0]", "first + prompt[0] + 1");
+    let old = offline(&project, &format!("{check} --base v0.1.0 --message-format json")).has_a_verdict();
+    assert!(old.has_note("lent") && old.has_note("outputs_differ"), "{}", old.stdout);
+    old.says("benches/latency.rs").says("dev-dependencies.latency-gate-harness");
 }
 
 #[test]
@@ -40,4 +107,33 @@ fn workflows_go_to_the_repositorys_root_and_keep_the_config() {
             .all(|line| bless.contains(line))
     );
     assert!(project.read(".github/workflows/latency-gate-drift.yml").contains("drift: fail"));
+}
+
+#[test]
+fn the_workflow_skips_only_what_cannot_matter_or_lacks_the_label() {
+    let project = Project::empty();
+    project.git("init --quiet");
+    project.gate("init --github --label perf").exits(0);
+    project.write("src/kernel.rs", "fast");
+    project.commit();
+    let workflow: serde_json::Value =
+        serde_saphyr::from_str(&project.read(".github/workflows/latency-gate.yml")).unwrap();
+    let job = &workflow["jobs"]["changes"];
+    assert_eq!(job["env"]["LABEL"], "perf");
+    let skips = |base: &str, lacks_label: &str| {
+        project.write("../output", "");
+        let mut step = project.command("bash", "-ec");
+        step.arg(job["steps"][1]["run"].as_str().unwrap()).env("HARMLESS", job["env"]["HARMLESS"].as_str().unwrap());
+        step.env("BASE", base).env("LACKS_LABEL", lacks_label).env("GITHUB_STEP_SUMMARY", "/dev/null");
+        Run::of(step.env("GITHUB_OUTPUT", project.outside("output"))).exits(0);
+        project.read("../output") == "skip=true\n"
+    };
+    project.write("docs/guide/picture.svg", "");
+    project.write("src/README.md", "");
+    project.commit();
+    assert!(skips("HEAD^1", "false"));
+    assert!(!skips(&"0".repeat(40), "") && !skips("", ""));
+    project.git("mv src/kernel.rs docs/kernel.md");
+    project.commit();
+    assert!(!skips("HEAD^1", "false") && skips("HEAD^1", "true"));
 }

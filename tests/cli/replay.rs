@@ -219,3 +219,18 @@ fn another_users_checkout_is_used_in_its_workflow_and_elsewhere_git_says_why_not
     as_another_user(&project.root).exits(1);
     as_another_user(&project.outside("cache")).exits(3).says("dubious ownership");
 }
+
+#[test]
+fn a_baseline_without_its_ignored_model_says_to_add_weights_which_takes_no_new_bless() {
+    let project = Project::with(CONFIG);
+    project.write(".gitignore", "model");
+    project.write("model/model.safetensors", "weights");
+    project.set("cat model/model.safetensors >/dev/null || exit");
+    project.commit();
+    project.bless();
+    project.write("settings.sh", &(project.read("settings.sh") + "\nGAP=12"));
+    let first = project.gate("check").says("weights: [model]");
+    assert!(!first.stdout.starts_with("Pass"));
+    project.edit("thresholds.yaml", "worker.sh] }", "worker.sh], weights: [model] }");
+    assert_eq!(project.json("check").verdict("regression").change("chat", "tpot.p50"), 20.0);
+}
