@@ -3,6 +3,7 @@
 mod accept;
 mod audit;
 mod batching;
+mod bisect;
 mod bless;
 mod calibrate;
 mod check;
@@ -11,10 +12,13 @@ mod compare;
 mod doctor;
 mod execute;
 mod global;
+mod help;
+mod history;
 mod init;
 mod merge;
 mod migrate;
 mod profile;
+mod record;
 mod report;
 mod sample;
 mod sweep;
@@ -24,7 +28,7 @@ mod tests;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use global::Global;
 
 use crate::error::{Error, Exit, Result};
@@ -33,7 +37,7 @@ use crate::process::warden::{self, Supervision};
 const PROGRAM: &str = "cargo-latency-gate";
 const AFTER_HELP: &str = "Example:\n  cargo latency-gate init\n  cargo latency-gate bless\n  cargo latency-gate check\n\n\
     Exit codes: 0 pass or inconclusive, 1 regression or broken budget, 2 wrong usage or input, \
-    3 could not measure, 4 inconclusive under --strict.";
+    3 could not measure, 4 inconclusive under --strict, 125 no verdict under `check --git-bisect`.";
 
 /// Fails the build when a language model's decode loop gets slower
 #[derive(Parser)]
@@ -67,6 +71,15 @@ enum Command {
     /// Accept a slowdown up to a bound, on every testbed, without measuring
     #[command(after_help = example("accept --reason \"exact top-p sampling\" --up-to 12%"))]
     Accept(accept::Args),
+    /// Find the commit that made a check slower, and say why
+    #[command(after_help = example("bisect v1.0..main --scenario chat"))]
+    Bisect(bisect::Args),
+    /// Show each commit's change against one reference, and the steps
+    #[command(after_help = example("history HEAD~20.. --measure --html history.html"))]
+    History(history::Args),
+    /// Keep a check's result in git, for `history`
+    #[command(after_help = example("record report.json --push"))]
+    Record(record::Args),
     /// Judge two files of records, or of another tool's results, by the config's checks
     #[command(after_help = example("compare before.jsonl after.jsonl"))]
     Compare(compare::Args),
@@ -125,7 +138,8 @@ pub fn main() -> ExitCode {
     if words.get(1).is_some_and(|word| word == "latency-gate") {
         words.remove(1);
     }
-    let Cli { command, global } = Cli::parse_from(words);
+    let matches = help::grouped(Cli::command()).get_matches_from(words);
+    let Cli { command, global } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     global.apply_color();
     let exit = run(command, &global).unwrap_or_else(|error| global.fail(&error));
     ExitCode::from(exit as u8)
@@ -141,6 +155,9 @@ fn run(command: Command, global: &Global) -> Result<Exit> {
         Command::Migrate(args) => return args.run(global),
         Command::Sweep(args) => return args.run(global),
         Command::Merge(args) => return args.run(global),
+        Command::Bisect(args) => return args.run(global),
+        Command::History(args) => args.run(global),
+        Command::Record(args) => args.run(),
         Command::Init(args) => args.run(global),
         Command::Profile(args) => args.run(global),
         Command::Bless(args) => args.run(global),

@@ -3,10 +3,8 @@ use std::path::PathBuf;
 use super::Global;
 use super::global::{json, print};
 use crate::error::Result;
-use crate::gate::history;
-use crate::report::model::Report;
 use crate::report::{self, Audience, annotations, csv, html, junit, markdown, saved};
-use crate::{baseline, console, files};
+use crate::{console, files};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,8 +42,7 @@ impl Args {
         if let Some(path) = &self.html {
             files::require_apart(path, &[&self.report])?;
             global.require_replaceable(path)?;
-            let past = baseline_file(&report, global).map(|file| history::history(&file)).unwrap_or_default();
-            return files::write_atomically(path, &html::render(&report, &past))
+            return files::write_atomically(path, &html::render(&report))
                 .map(|()| console::status("Wrote", path.display()));
         }
         print(&match self.format {
@@ -58,12 +55,4 @@ impl Args {
             Format::Verdict => format!("{}\n", report.outcome().verdict.name()),
         })
     }
-}
-
-/// Of the report's testbed, beside the config.
-fn baseline_file(report: &Report, global: &Global) -> Option<PathBuf> {
-    let testbed =
-        crate::config::testbed_name(global.testbed.as_ref().or(report.outcome().details.testbed.as_ref())?).ok()?;
-    let plan = latency_gate_core::plan::Plan { file: global.config().canonicalize().ok()?, ..Default::default() };
-    Some(baseline::path(&plan, &testbed))
 }

@@ -40,3 +40,15 @@ fn every_command_in_the_manual_parses() {
             > 15
     );
 }
+
+#[test]
+fn the_help_lists_every_command_once_under_a_job_and_the_everyday_ones_first() {
+    let mut listed: Vec<&str> = help::JOBS.iter().flat_map(|(_, names)| *names).copied().collect();
+    let command = Cli::command();
+    let mut all: Vec<&str> = command.get_subcommands().map(clap::Command::get_name).collect();
+    listed.sort_unstable();
+    all.sort_unstable();
+    assert_eq!(listed, all);
+    let text = help::grouped(Cli::command()).render_help().to_string();
+    assert!(text.contains("<COMMAND>\n\nGate a project:\n  init  ") && text.contains("--config <FILE>"), "{text}");
+}

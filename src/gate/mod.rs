@@ -3,16 +3,17 @@
 pub mod abilities;
 pub mod bless;
 pub mod calibrate;
+mod causes;
 pub mod check;
 pub mod costs;
 mod decide;
 pub mod execute;
 mod explain;
 pub mod gpus;
-pub mod history;
 mod measuring;
 pub mod merge;
 pub mod migrate;
+pub mod past;
 pub mod profile;
 pub mod recorded;
 mod sides;
@@ -157,6 +158,22 @@ impl Gate {
     /// As a target's `lend` would name it.
     fn shown_from_config(&self, path: &Path) -> String {
         files::relative(path, self.plan.folder()).display().to_string()
+    }
+
+    /// From the repository's root.
+    fn config_in_repository(&self) -> Option<String> {
+        Some(self.repository.as_ref()?.inside(&self.plan.file).display().to_string())
+    }
+
+    /// A fingerprint of the requests that each scenario and route is made of.
+    fn workloads_by_subject(&self) -> BTreeMap<String, String> {
+        let mut all: BTreeMap<String, String> =
+            self.workloads.iter().map(|(name, workload)| (name.clone(), workload.fingerprint())).collect();
+        for route in &self.plan.routes {
+            let called = route.graph.calls().into_keys().filter_map(|scenario| all.get(scenario).cloned());
+            all.insert(route.name.clone(), files::hash_bytes(called.collect::<String>()));
+        }
+        all
     }
 
     fn checkout(&self, commit: &str) -> Result<Rc<Checkout>> {

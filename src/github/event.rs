@@ -46,6 +46,12 @@ impl Event {
         Ok(())
     }
 
+    /// Whether code that has not been merged may have set it off.
+    pub fn is_of_a_proposal(&self) -> bool {
+        let cause = self.text("/workflow_run/event").unwrap_or(&self.name);
+        cause.starts_with("pull_request") || ["merge_group", "issue_comment"].contains(&cause)
+    }
+
     /// The commit whose rules judge the config in `folder`, for the events that propose a change.
     pub fn base(&self, folder: &Path) -> Result<Option<String>> {
         if !is_in_workspace(folder) {

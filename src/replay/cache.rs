@@ -30,6 +30,11 @@ impl Cache {
         Ok(Self { folder: files::normalize(&folder), limit_bytes })
     }
 
+    /// Where interrupted bisections are kept.
+    pub fn searches(&self) -> PathBuf {
+        self.folder.with_file_name("searches")
+    }
+
     pub fn checkout(&self, repository: &Repository, commit: &str) -> Result<Checkout> {
         let existing = self.folder.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
         if existing.starts_with(&repository.root) {

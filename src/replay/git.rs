@@ -1,4 +1,4 @@
-//! The user's repository, through the `git` program. It is only read, apart from fetching objects.
+//! The user's repository, through the `git` program. It is only read, apart from fetching objects and the ledger.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -127,7 +127,8 @@ impl Repository {
         Some(id.to_owned())
     }
 
-    fn remotes(&self) -> Vec<String> {
+    /// `origin` first.
+    pub fn remotes(&self) -> Vec<String> {
         let mut remotes: Vec<String> =
             output(&mut self.git(&["remote"])).unwrap_or_default().lines().map(str::to_owned).collect();
         remotes.sort_by_key(|remote| remote != "origin");
@@ -135,7 +136,7 @@ impl Repository {
     }
 
     /// Brings objects only: no branch, tag or FETCH_HEAD changes.
-    fn fetch(&self, remote: &str, id: &str, depth: Option<&str>) -> bool {
+    pub(super) fn fetch(&self, remote: &str, id: &str, depth: Option<&str>) -> bool {
         let mut command = self.git(&["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=60", "fetch", "--quiet"]);
         command.args([
             "--no-tags",

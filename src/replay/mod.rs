@@ -6,8 +6,10 @@ mod find;
 mod git;
 mod history;
 mod isolation;
+mod ledger;
 mod links;
 mod lookout;
+mod range;
 mod read;
 
 pub use cache::Cache;
@@ -16,4 +18,6 @@ pub use find::{Blessed, blessed_commit};
 pub use git::{Repository, is_commit_id};
 pub use history::Arrival;
 pub use isolation::Isolation;
+pub use ledger::LEDGER;
 pub use lookout::Lookout;
+pub use range::{Commit, Range};

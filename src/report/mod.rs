@@ -3,6 +3,7 @@
 pub mod annotations;
 mod audit;
 pub mod batching;
+mod bisect;
 mod causes;
 mod checks;
 mod contrasts;
@@ -13,6 +14,7 @@ mod explanations;
 pub mod figures;
 mod findings;
 mod gauge;
+pub mod history;
 pub mod html;
 pub mod junit;
 mod load;

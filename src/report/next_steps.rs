@@ -3,7 +3,8 @@
 use latency_gate_core::judge::Verdict;
 
 use super::document::Block;
-use super::model::{CheckResult, Comparison, Outcome, Report};
+use super::model::{CheckResult, Commits, Comparison, Outcome, Report};
+use crate::replay::is_commit_id;
 
 pub fn blocks(report: &Report) -> Vec<Block> {
     let say = |text: &str| vec![Block::Paragraph(text.into())];
@@ -18,16 +19,40 @@ pub fn blocks(report: &Report) -> Vec<Block> {
         (_, Verdict::Regression) if is_of_files => {
             say("Next: make the candidate faster, or raise the limit in the config if the slowdown is intended.")
         }
-        (_, Verdict::Regression) => mend_or_accept(outcome),
+        (_, Verdict::Regression) => {
+            find_the_commit(outcome).into_iter().flatten().chain(mend_or_accept(outcome)).collect()
+        }
         _ => Vec::new(),
     }
 }
 
+/// The words may come from a stranger's report, and people paste these lines into a shell.
+fn is_plain(word: &str) -> bool {
+    word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
+}
+
+fn config_option(outcome: &Outcome) -> String {
+    let config = outcome.config.as_ref().filter(|path| is_plain(path) && *path != crate::config::DEFAULT_FILE);
+    config.map(|path| format!(" --config {path}")).unwrap_or_default()
+}
+
+/// A command line of `bisect` or `history`.
+pub fn over_a_range(outcome: &Outcome, command: &str, [oldest, newest]: [&str; 2], flags: &str) -> Option<String> {
+    let line = format!("cargo latency-gate {command} {oldest:.12}..{newest:.12}{}{flags}", config_option(outcome));
+    (is_commit_id(oldest) && is_commit_id(newest)).then_some(line)
+}
+
+fn find_the_commit(outcome: &Outcome) -> Option<[Block; 2]> {
+    let Commits { baseline, candidate, .. } =
+        outcome.commits.as_ref().filter(|found| found.baseline != found.candidate)?;
+    outcome.checks.iter().find(|check| check.verdict == Verdict::Regression && check.evidence.is_over_tolerance())?;
+    let command = over_a_range(outcome, "bisect", [baseline, candidate], "")?;
+    let sentence = format!("The slowdown came in within `{baseline:.12}..{candidate:.12}`. This finds the commit:");
+    Some([Block::Paragraph(sentence), Block::Verbatim(command)])
+}
+
 fn mend_or_accept(outcome: &Outcome) -> Vec<Block> {
-    // The path may come from a stranger's report, and people paste these lines into a shell.
-    let is_plain = |path: &&String| path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
-    let config = outcome.config.as_ref().filter(is_plain).filter(|path| *path != crate::config::DEFAULT_FILE);
-    let config = config.map(|path| format!(" --config {path}")).unwrap_or_default();
+    let config = config_option(outcome);
     let stored = if outcome.reference == Some(Comparison::Stored) { " --stored" } else { "" };
     let failed = || outcome.checks.iter().filter(|check| check.verdict == Verdict::Regression);
     let raise = if failed().any(|check| check.evidence.breaks_budget()) { "raise the budget, " } else { "" };

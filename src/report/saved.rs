@@ -39,6 +39,8 @@ fn of_its_command(mut json: Value) -> serde_json::Result<Report> {
         from_value(json).map(Report::Audit)
     } else if has("migrations") {
         from_value(json).map(Report::Migration)
+    } else if has("culprits") {
+        from_value(json).map(Report::Bisect)
     } else {
         from_value(json).map(Report::Check)
     }

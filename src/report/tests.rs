@@ -99,7 +99,7 @@ fn names_stay_text_in_logs_and_xml() {
 #[test]
 fn names_stay_text_in_html_and_csv() {
     for report in [hostile(), Report::of_error(HOSTILE.into())] {
-        let page = html::render(&report, &[]);
+        let page = html::render(&report);
         assert!(page.contains("&lt;img") && !page.contains("<img") && !page.contains('\x1b'), "{page}");
     }
     let sheet = csv::render(&report(vec![failed("=1+1;@SUM(A1),\"x\"")], Vec::new()));

@@ -6,7 +6,7 @@ use latency_gate_core::stats::Estimate;
 use super::checks::table;
 use super::document::{Block, Item};
 use super::model::{CheckResult, Comparison, Outcome, Report, WordedNote};
-use super::{audit, causes, contrasts, details, findings, load, migration, next_steps, routes, sensitivity};
+use super::{audit, bisect, causes, contrasts, details, findings, load, migration, next_steps, routes, sensitivity};
 use crate::text::{self, count};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -18,6 +18,9 @@ pub enum Audience {
 }
 
 pub fn of_verdict(report: &Report, audience: Audience) -> Vec<Block> {
+    if let Report::Bisect(report) = report {
+        return bisect::blocks(report);
+    }
     let outcome = report.outcome();
     let (rule_changes, notes): (Vec<&WordedNote>, Vec<_>) = outcome.notes.iter().partition(|note| note.changes_rules());
     let (warnings, remarks): (Vec<&WordedNote>, Vec<_>) = notes.into_iter().partition(|note| note.warning);
@@ -75,7 +78,7 @@ pub fn of_verdict(report: &Report, audience: Audience) -> Vec<Block> {
 }
 
 /// The headline's causes, what else the run shows about them, and then the other checks. Nothing is said twice.
-fn explanations(outcome: &Outcome, matter: &[&CheckResult]) -> Vec<String> {
+pub fn explanations(outcome: &Outcome, matter: &[&CheckResult]) -> Vec<String> {
     let in_headline = matter.first().filter(|check| check.verdict == Verdict::Regression);
     let mut lines = in_headline.map(|check| findings::causes(check)).unwrap_or_default();
     let mut traced = outcome.details.explanations.iter().filter(|found| found.gpu.candidate.is_some());
@@ -107,7 +110,7 @@ fn own_sections(report: &Report) -> Vec<Block> {
         Report::Audit(report) => audit::blocks(&report.audits),
         Report::Sweep(report) => report.sweeps.values().map(load::steps).collect(),
         Report::Migration(report) => migration::blocks(&report.migrations),
-        Report::Check(_) | Report::Error(_) => Vec::new(),
+        Report::Check(_) | Report::Bisect(_) | Report::Error(_) => Vec::new(),
     };
     blocks.push(load::achieved(&report.outcome().details));
     blocks

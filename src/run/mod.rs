@@ -338,8 +338,14 @@ impl<'a> Run<'a> {
         devices
     }
 
-    pub fn candidates_files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.lineups.iter().flat_map(|lineup| &lineup.candidates_files)
+    /// One that the candidate runs, as after an install into a folder that all sides share.
+    pub fn file_built_by_another_side(&self) -> Option<&PathBuf> {
+        let (candidate, others) = self.sides.split_last()?;
+        // Their hash shows whether they are still the candidate's.
+        let weights: Vec<PathBuf> = candidate.weights().iter().filter_map(|path| path.canonicalize().ok()).collect();
+        let files = self.lineups.iter().flat_map(|lineup| &lineup.candidates_files);
+        let mut code = files.filter(|file| !weights.iter().any(|weights| file.starts_with(weights)));
+        code.find(|file| others.iter().any(|side| side.has_written(file)))
     }
 
     pub fn targets(&self) -> BTreeMap<String, TargetFacts> {

@@ -58,6 +58,13 @@ impl Side {
         self.notes.push(Note::CannotRunNewScenario { scenario: scenario.into(), cause: why.first_line().into() });
     }
 
+    pub fn why_it_gave_up(&self) -> Option<&str> {
+        self.notes.iter().find_map(|note| match note {
+            Note::CannotRunNewScenario { cause, .. } => Some(cause.as_str()),
+            _ => None,
+        })
+    }
+
     /// `None` if this side does not run the scenario.
     pub fn target_name(&self, scenario: &str) -> Option<&str> {
         Some(&self.recipe.scenarios.get(scenario)?.target)
@@ -71,7 +78,7 @@ impl Side {
         scenarios.filter(|name| subjects.contains(name)).chain(called).collect()
     }
 
-    /// Whether a file dates from this side's build, as after an install into a folder that all sides share.
+    /// Whether a file dates from this side's build.
     pub fn has_written(&self, file: &Path) -> bool {
         let (Some(build), Ok(found)) = (&self.built_during, file.metadata()) else { return false };
         found.is_file() && [found.modified(), found.created()].iter().flatten().any(|time| build.contains(time))

@@ -113,7 +113,6 @@ fn the_page_has_every_picture_and_fetches_nothing() {
         "by prompt length",
         "50% of the tail",
         "Warm-up",
-        "Past baselines",
     ] {
         assert!(page.contains(part), "{part}");
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use latency_gate_core::judge::{Case, Trial, creep, drift, reason};
+use latency_gate_core::judge::{Against, Case, Trial, creep, drift, reason};
 use latency_gate_core::note::Note;
 use latency_gate_core::shard::RouteTrial;
 use latency_gate_core::stats::looks::{Looks, ROUNDS_TO_FAIL};
@@ -106,6 +106,14 @@ impl<'a> Contest<'a> {
             Second::Reason { reason, .. } => reason::accept(&mut cases, &against_second, reason),
         }
         Ok(Ruling { cases, run, notes, second_routes })
+    }
+
+    /// The one that a case's figures answer.
+    pub fn question_of(&self, case: &Case) -> &Question<'a> {
+        match (&self.second, case.evidence.against) {
+            (Some(second), Some(Against::Blessed)) => second,
+            _ => &self.first,
+        }
     }
 
     /// The second question, where its side did not fit beside the other two.

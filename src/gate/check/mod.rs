@@ -1,7 +1,6 @@
 //! `check`: the working tree against its baseline, and a pull request against its base as well.
 
 mod accepted;
-mod causes;
 mod contest;
 mod field;
 mod proposal;
@@ -25,12 +24,12 @@ use remarks::CodeInUse;
 use subjects::Subjects;
 use terms::{Anchor, Second, Terms};
 
-use super::{Gate, Measured, gpus, measuring, sides};
+use super::{Gate, Measured, causes, gpus, measuring, sides};
 use crate::error::{Exit, Result};
-use crate::report::model::{Comparison, Outcome, Report};
+use crate::report::model::{Commits, Comparison, Outcome, Report};
 use crate::report::words;
 use crate::run::Side;
-use crate::{console, files};
+use crate::{baseline, console, files};
 
 pub struct Options {
     /// Replayed in place of the blessed recipe.
@@ -101,8 +100,9 @@ fn measure(gate: &Gate, options: &Options, terms: &Terms, field: &Field, run_id:
     judge::doubt_tolerances(&mut cases, &doubts);
 
     let (mut details, of_run) = gate.describe(&run, &contest.first.trial(&run));
-    details.differences = causes::differences(&cases, &contest, &run, reference.map(|found| &found.recipe), &details);
-    let of_explaining = causes::explain(&mut cases, &contest, &mut run, &mut details);
+    let of_worst = causes::worst(&cases).map_or(&contest.first, |case| contest.question_of(case));
+    details.differences = causes::differences(of_worst, &run, reference.map(|found| &found.recipe), &details);
+    let of_explaining = causes::explain(&mut cases, |case| contest.question_of(case), &mut run, &mut details);
     let trial = contest.first.trial(&run);
     let mut notes = [terms.all_notes(), of_ruling, of_explaining].concat();
     notes.extend(terms.standards().filter_map(|standard| remarks::on_machine(gate, &standard.reference)));
@@ -124,6 +124,8 @@ fn measure(gate: &Gate, options: &Options, terms: &Terms, field: &Field, run_id:
         cases.extend(terms.removed.iter().filter(|case| gate.is_chosen(&case.subject)).cloned());
     }
     cases.extend(subjects.unjudged(&terms.plan).into_iter().filter(|case| gate.reports(&case.subject)));
+    let is_of_commits = options.pull_request.is_none() && doubts.is_empty();
+    let commits = field.first().filter(|_| is_of_commits).and_then(|first| commits(gate, first, field.candidate));
     let routes = contest.routes_for_merge(&trial);
     let part = gate.shard.zip(routes).map(|(shard, routes)| {
         let (creep, acceptance) = second_for_merge(terms, second_routes);
@@ -134,10 +136,18 @@ fn measure(gate: &Gate, options: &Options, terms: &Terms, field: &Field, run_id:
         (None, Some(_)) => Comparison::Stored,
         (None, None) => Comparison::None,
     };
-    let config = gate.repository.as_ref().map(|repository| repository.inside(&gate.plan.file).display().to_string());
-    let outcome =
-        Outcome { config, partial: gate.chosen.is_some(), ..Outcome::new(&cases, &notes, details).against(comparison) };
+    let (config, partial) = (gate.config_in_repository(), gate.chosen.is_some());
+    let outcome = Outcome { config, partial, commits, ..Outcome::new(&cases, &notes, details).against(comparison) };
     Ok(Measured { report: Report::of_check(outcome, part), records: measuring::records(&trial) })
+}
+
+/// `None` unless the candidate is a commit, and not merely a working tree.
+fn commits(gate: &Gate, baseline: &Side, candidate: &Side) -> Option<Commits> {
+    let uncommitted = gate.repository.as_ref()?.uncommitted(&[baseline::folder(&gate.plan)], &candidate.by_products());
+    let replayed = baseline.checkout.as_ref().map(|checkout| &checkout.commit).or(baseline.recipe.commit.as_ref())?;
+    let commits =
+        Commits { baseline: replayed.clone(), candidate: gate.head()?, workloads: gate.workloads_by_subject() };
+    uncommitted.ok()?.is_empty().then_some(commits)
 }
 
 fn second_for_merge(terms: &Terms, routes: Option<RouteTrial>) -> (Option<RouteTrial>, Option<(String, RouteTrial)>) {

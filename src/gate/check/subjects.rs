@@ -1,7 +1,6 @@
 //! Which subjects each standard can judge, and what becomes of the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 
 use latency_gate_core::judge::{self, Case, Finding};
 use latency_gate_core::plan::Plan;
@@ -117,10 +116,7 @@ fn doubt_of_all(gate: &Gate, terms: &Terms, field: &Field, run: &Run) -> Option<
     if let Some(file) = field.replayed().flat_map(|side| &side.trespasses).next() {
         return Some(Finding::UsesWorkingTree { file: gate.shown_from_config(file) });
     }
-    // Their hash shows whether they are still the candidate's.
-    let weights: Vec<PathBuf> = field.candidate.weights().iter().filter_map(|path| path.canonicalize().ok()).collect();
-    let mut code = run.candidates_files().filter(|file| !weights.iter().any(|weights| file.starts_with(weights)));
-    if let Some(file) = code.find(|file| field.replayed().any(|side| side.has_written(file))) {
+    if let Some(file) = run.file_built_by_another_side() {
         return Some(Finding::UsesBaselinesBuild { file: file.display().to_string() });
     }
     if terms.lacks_base {

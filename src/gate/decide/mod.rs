@@ -1,7 +1,7 @@
 //! Adding rounds to a run until its questions are answered, or the rounds or the time run out.
 
 #[cfg(test)]
-mod simulation;
+pub mod simulation;
 #[cfg(test)]
 mod tests;
 
@@ -173,6 +173,7 @@ pub fn decide(run: &mut Run, questions: &[&Question], minimum: &Minimum) -> Resu
             (run.conditions.show)(Progress::Undecided { round: run.rounds, wait: wait(run, inquiry.question.looks) });
         }
         let mut sides: BTreeSet<usize> = open.iter().filter_map(|inquiry| inquiry.question.baseline).collect();
+        sides.extend(open.iter().map(|inquiry| inquiry.question.candidate));
         if open.iter().any(|inquiry| inquiry.is_near_a_limit()) {
             sides.extend(questions[0].baseline);
         }

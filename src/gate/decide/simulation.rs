@@ -65,7 +65,7 @@ fn count(name: &str, mut verdict: impl FnMut(&mut ChaCha8Rng) -> Verdict) -> Rat
     rates
 }
 
-fn normal(random: &mut ChaCha8Rng) -> f64 {
+pub fn normal(random: &mut ChaCha8Rng) -> f64 {
     (-2.0 * (1.0 - random.random::<f64>()).ln()).sqrt() * (std::f64::consts::TAU * random.random::<f64>()).cos()
 }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use latency_gate_core::note::Note;
-use latency_gate_core::plan::Plan;
+use latency_gate_core::plan::{Plan, Target, TargetKind};
 pub use replayed::replayed;
 
 use super::Gate;
@@ -25,6 +25,18 @@ pub fn working_tree(gate: &Gate) -> Result<Side> {
 
 /// The plan may name other targets than the gate's.
 pub fn working_tree_under(gate: &Gate, plan: &Plan) -> Result<Side> {
+    prepare_working_tree(gate, plan, |_| true)
+}
+
+/// The working tree, with only those targets prepared that have something to lend a replay.
+pub fn lender(gate: &Gate) -> Result<Side> {
+    let lends = |target: &Target| {
+        matches!(target.kind, TargetKind::Cargo(_)) || !target.weights.is_empty() || !target.lend.is_empty()
+    };
+    prepare_working_tree(gate, &gate.plan, lends)
+}
+
+fn prepare_working_tree(gate: &Gate, plan: &Plan, is_wanted: impl Fn(&Target) -> bool) -> Result<Side> {
     let (mut whole, mut remarks) = (Recipe::of(plan), Vec::new());
     for (scenario, path) in whole.batching_files(plan.folder()) {
         let (settings, warnings) = input::batching::settings(&path)?;
@@ -34,7 +46,7 @@ pub fn working_tree_under(gate: &Gate, plan: &Plan) -> Result<Side> {
     whole.workloads = gate.workloads.iter().map(|(name, workload)| (name.clone(), workload.fingerprint())).collect();
 
     let mut side = Side::new(still_in_use(gate, &whole), gate.plan.folder().to_owned());
-    for (name, pinned) in side.recipe.targets.clone() {
+    for (name, pinned) in side.recipe.targets.clone().into_iter().filter(|(_, pinned)| is_wanted(&pinned.target)) {
         let prepared = target::prepare(&pinned, working_site(gate));
         side.add(prepared.map_err(|error| error.during(format!("the target `{name}`")))?, name);
     }

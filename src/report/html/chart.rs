@@ -15,26 +15,40 @@ pub struct Series {
     pub points: Vec<(f64, f64)>,
 }
 
+/// What the heights are.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scale {
+    Milliseconds,
+    /// As fractions.
+    Changes,
+}
+
 pub struct Chart {
     pub title: String,
     pub x_title: &'static str,
     /// The label of a whole number, or none.
     pub x_label: Box<dyn Fn(f64) -> String>,
-    /// In ms. The first has the baseline's colour.
+    pub scale: Scale,
+    /// The first has the baseline's colour.
     pub series: Vec<Series>,
     /// Points that stand out, with no line.
     pub marks: Option<Series>,
+    /// Upright lines, each with its place and its two ends.
+    pub intervals: Vec<(f64, f64, f64)>,
 }
 
 impl Chart {
     pub fn new(title: String, x_title: &'static str, series: Vec<Series>) -> Self {
-        Self { title, x_title, x_label: Box::new(|x| x.to_string()), series, marks: None }
+        let x_label = Box::new(|x: f64| x.to_string());
+        Self { title, x_title, x_label, scale: Scale::Milliseconds, series, marks: None, intervals: Vec::new() }
     }
 
     /// Empty if there is nothing to draw.
     pub fn render(mut self) -> String {
         // A saved report may hold any number.
-        let is_drawable = |&(x, y): &(f64, f64)| (0.0..1e12).contains(&x) && (0.0..1e12).contains(&y);
+        let lowest = if self.scale == Scale::Changes { -1.0 } else { 0.0 };
+        let is_drawable = |&(x, y): &(f64, f64)| (0.0..1e12).contains(&x) && (lowest..1e12).contains(&y);
+        self.intervals.retain(|&(x, low, high)| is_drawable(&(x, low)) && is_drawable(&(x, high)));
         self.series.iter_mut().chain(&mut self.marks).for_each(|series| series.points.retain(is_drawable));
         let mut svg = String::new();
         if self.series.iter().all(|series| series.points.is_empty()) || self.draw(&mut svg).is_err() {
@@ -60,16 +74,23 @@ impl Chart {
 
     fn draw(&self, svg: &mut String) -> Result<(), Box<dyn std::error::Error>> {
         let points = || self.series.iter().chain(&self.marks).flat_map(|series| &series.points);
-        let (left, right, top) = points()
-            .fold((f64::MAX, 0.0_f64, 1e-3_f64), |(left, right, top), &(x, y)| (left.min(x), right.max(x), top.max(y)));
-        let (left, right) = (left.floor(), right.ceil().max(left.floor() + 1.0));
-        let (margin, unit) = ((right - left) * 0.04, if top >= 10_000.0 { ("s", 1e3) } else { ("ms", 1.0) });
+        let left = points().map(|&(x, _)| x).fold(f64::MAX, f64::min).floor();
+        let right = points().map(|&(x, _)| x).fold(left + 1.0, f64::max).ceil();
+        let ends = || self.intervals.iter().flat_map(|&(_, low, high)| [low, high]);
+        let heights = || points().map(|&(_, y)| y).chain(ends());
+        let (bottom, top) = (heights().fold(0.0, f64::min), heights().fold(1e-3, f64::max));
+        let margin = (right - left) * 0.04;
+        let unit = match self.scale {
+            Scale::Changes => ("change in %", 0.01),
+            Scale::Milliseconds if top >= 10_000.0 => ("s", 1e3),
+            Scale::Milliseconds => ("ms", 1.0),
+        };
         let area = SVGBackend::with_string(svg, SIZE).into_drawing_area();
         let mut chart = ChartBuilder::on(&area)
             .margin(10)
             .x_label_area_size(40)
             .y_label_area_size(56)
-            .build_cartesian_2d(left - margin..right + margin, 0.0..top * 1.08 / unit.1)?;
+            .build_cartesian_2d(left - margin..right + margin, bottom * 1.08 / unit.1..top * 1.08 / unit.1)?;
         let rounded = |number: f64| (number * 1e6).round() / 1e6 + 0.0;
         chart
             .configure_mesh()
@@ -85,6 +106,10 @@ impl Chart {
             .y_desc(unit.0)
             .draw()?;
         let scaled = |series: &Series| series.points.iter().map(|&(x, y)| (x, y / unit.1)).collect::<Vec<_>>();
+        let upright = |&(x, low, high): &(f64, f64, f64)| {
+            PathElement::new([(x, low / unit.1), (x, high / unit.1)], BLACK.mix(0.45).stroke_width(2))
+        };
+        chart.draw_series(self.intervals.iter().map(upright))?;
         for (index, series) in self.series.iter().enumerate() {
             let size = if series.points.len() > 40 { 0 } else { 3 };
             chart

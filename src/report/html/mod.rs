@@ -8,25 +8,31 @@ mod pictures;
 use latency_gate_core::explain::Explanation;
 
 use super::document::{Block, Item, Table};
-use super::model::{PastBaseline, Report};
-use super::{Audience, explanations, of_verdict};
+use super::model::{History, Report};
+use super::{Audience, explanations, history, of_verdict};
 use crate::text::printable;
 
-pub fn render(report: &Report, history: &[PastBaseline]) -> String {
+pub fn render(report: &Report) -> String {
     let words = of_verdict(report, Audience::Developer);
     let (answer, rest) = words.split_at(words.len().min(3));
+    let explanations = report.outcome().details.explanations.iter().map(explanation).collect();
+    let parts = [blocks(answer), pictures::checks(report), blocks(rest), explanations, pictures::all(report)];
+    page(report.outcome().verdict.name(), &parts.concat())
+}
+
+pub fn of_history(found: &History) -> String {
+    let heading = "<h1>Latency by commit</h1>\n".to_owned();
+    let parts = [heading, blocks(&history::summary(found)), pictures::history(found), blocks(&history::figures(found))];
+    page("history", &parts.concat())
+}
+
+fn page(title: &str, body: &str) -> String {
     format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
          <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-         <title>Latency gate: {}</title>\n<style>\n{}</style>\n<main>\n{}{}{}{}{}</main>\n</html>\n",
-        report.outcome().verdict.name(),
+         <title>Latency gate: {title}</title>\n<style>\n{}</style>\n<main>\n{body}</main>\n</html>\n",
         include_str!("style.css"),
-        blocks(answer),
-        pictures::checks(report),
-        blocks(rest),
-        report.outcome().details.explanations.iter().map(explanation).collect::<String>(),
-        pictures::all(report, history),
     )
 }
 

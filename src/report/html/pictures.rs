@@ -6,12 +6,13 @@ use latency_gate_core::audit::{Audit, Window};
 use latency_gate_core::describe::summary::{LengthSummary, Summary};
 use latency_gate_core::describe::{Sides, TargetFacts, WorkerFacts};
 use latency_gate_core::metric::Metric;
+use latency_gate_core::past::history::Point;
 
-use super::chart::{Chart, Series};
+use super::chart::{Chart, Scale, Series};
 use super::{graph, inline};
 use crate::report::findings;
 use crate::report::gauge::Gauge;
-use crate::report::model::{CheckResult, PastBaseline, Report, Shown, Sweep};
+use crate::report::model::{CheckResult, Curve, History, Report, Shown, Sweep};
 use crate::text::{self, change, in_unit, moment, percent};
 
 /// Each check's interval against its limit.
@@ -55,7 +56,7 @@ fn gauge(check: &CheckResult) -> Option<String> {
     ))
 }
 
-pub fn all(report: &Report, history: &[PastBaseline]) -> String {
+pub fn all(report: &Report) -> String {
     let details = &report.outcome().details;
     let section = |title: String, charts: Vec<Chart>| match charts.into_iter().map(Chart::render).collect::<String>() {
         drawn if drawn.is_empty() => drawn,
@@ -81,7 +82,6 @@ pub fn all(report: &Report, history: &[PastBaseline]) -> String {
         Chart::new(format!("`{name}`: the time of a pass"), "pass", both(&target.sides, passes))
     };
     page + &section("Warm-up".into(), details.targets.iter().map(warm_up).collect())
-        + &section("Past baselines".into(), past(history))
 }
 
 fn both<T>(sides: &Sides<T>, points: impl Fn(&T) -> Vec<(f64, f64)>) -> Vec<Series> {
@@ -167,27 +167,22 @@ fn trend(audit: &Audit) -> [Chart; 2] {
     [chart("ttft.p95", |window| window.ttft_p95_ms), chart("tpot.p95", |window| window.tpot_p95_ms)]
 }
 
-fn past(history: &[PastBaseline]) -> Vec<Chart> {
-    let keys: BTreeSet<_> = history.iter().flat_map(|baseline| baseline.medians_ms.keys()).collect();
-    let chart = |key: &(Metric, String)| {
-        let points = |wanted: fn(&PastBaseline) -> bool| {
-            let numbered = (0..).map(f64::from).zip(history).filter(|(_, baseline)| wanted(baseline));
-            numbered.filter_map(|(number, baseline)| Some((number, *baseline.medians_ms.get(key)?))).collect()
-        };
-        let commits: Vec<String> = history.iter().map(|baseline| format!("{:.6}", baseline.commit)).collect();
-        let dates = history
-            .first()
-            .zip(history.last())
-            .map(|(first, last)| format!("blessed from {:.10} to {:.10}", first.time, last.time));
+/// A chart for each check that has results.
+pub fn history(history: &History) -> String {
+    let chart = |curve: &Curve| {
+        let known = || (0..).map(f64::from).zip(&curve.points).filter_map(|(x, point)| Some((x, (*point)?)));
+        let place = |(x, point): (f64, Point)| Some((x, point.change.value?));
+        let steps = known().filter(|(_, point)| point.step.is_some()).filter_map(place).collect();
+        let changes = Series { name: "change, with its interval".into(), points: known().filter_map(place).collect() };
+        let commits: Vec<String> = history.commits.iter().map(|commit| format!("{:.6}", commit.id)).collect();
         Chart {
+            scale: Scale::Changes,
             x_label: Box::new(move |number| commits.get(number as usize).cloned().unwrap_or_default()),
-            marks: Some(Series { name: "with a reason".into(), points: points(|baseline| baseline.reason.is_some()) }),
-            ..Chart::new(
-                format!("`{}` {}.p50", key.1, key.0.name()),
-                "commit",
-                vec![Series { name: dates.unwrap_or_default(), points: points(|_| true) }],
-            )
+            marks: Some(Series { name: "step".into(), points: steps }),
+            intervals: known().filter_map(|(x, point)| Some((x, point.change.low?, point.change.high?))).collect(),
+            ..Chart::new(format!("`{}` {}", curve.subject, curve.check), "commit", vec![Series::default(), changes])
         }
     };
-    keys.into_iter().map(chart).collect()
+    let curves = history.checks.iter().filter(|curve| curve.points.iter().flatten().count() > 1);
+    format!("<div class=\"charts\">\n{}</div>\n", curves.map(chart).map(Chart::render).collect::<String>())
 }

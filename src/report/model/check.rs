@@ -121,11 +121,19 @@ impl CheckResult {
 
     /// The change as a reader expects it: a rate that fell is negative.
     pub fn shown_change(&self) -> Option<Estimate> {
-        let change = self.evidence.figures.change?;
+        self.evidence.figures.change.map(|change| self.as_expected(change))
+    }
+
+    /// The same over all prompt lengths.
+    pub fn shown_overall_change(&self) -> Option<Estimate> {
+        self.evidence.change_at(None).map(|change| self.as_expected(change))
+    }
+
+    fn as_expected(&self, change: Estimate) -> Estimate {
         if !self.evidence.is_of_a_loss() {
-            return Some(change);
+            return change;
         }
-        Some(Estimate { value: change.value, low: change.high, high: change.low }.map(|loss| -loss))
+        Estimate { value: change.value, low: change.high, high: change.low }.map(|loss| -loss)
     }
 }
 

@@ -1,10 +1,7 @@
 //! The reports that have no verdict.
 
-use std::collections::BTreeMap;
-
 use latency_gate_core::describe::calibration::Calibration;
 use latency_gate_core::describe::{CheckedValue, Details};
-use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Note;
 use serde::Serialize;
 
@@ -59,13 +56,4 @@ pub struct Ability {
     pub works: bool,
     /// What it works with, or else what would make it work.
     pub detail: Option<String>,
-}
-
-/// One earlier version of a testbed's baseline.
-pub struct PastBaseline {
-    pub commit: String,
-    pub time: String,
-    pub reason: Option<String>,
-    /// By metric and scenario.
-    pub medians_ms: BTreeMap<(Metric, String), f64>,
 }

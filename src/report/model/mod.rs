@@ -2,11 +2,12 @@
 
 mod check;
 mod figures;
+mod past;
 
 use std::collections::BTreeMap;
 
 pub use check::{CheckResult, Shown, baseline_in_a_row, times_in_a_row};
-pub use figures::{Ability, Calibrated, Diagnosis, Overview, PastBaseline};
+pub use figures::{Ability, Calibrated, Diagnosis, Overview};
 use latency_gate_core::audit::Audit;
 use latency_gate_core::describe::Details;
 use latency_gate_core::describe::migration::Migration;
@@ -14,6 +15,7 @@ use latency_gate_core::judge::{Case, Verdict};
 use latency_gate_core::note::Note;
 use latency_gate_core::shard::Part;
 use latency_gate_core::sweep::{Achieved, Search, Step};
+pub use past::{BisectReport, BisectResult, Bisection, Commits, Curve, History, MeasuredStretch, Skipped, Slowdown};
 use serde::{Deserialize, Serialize};
 
 use super::words;
@@ -28,6 +30,7 @@ pub enum Report {
     Audit(AuditReport),
     Sweep(SweepReport),
     Migration(MigrationReport),
+    Bisect(Box<BisectReport>),
     Error(ErrorReport),
 }
 
@@ -47,6 +50,7 @@ impl Report {
             Self::Audit(report) => &report.outcome,
             Self::Sweep(report) => &report.outcome,
             Self::Migration(report) => &report.outcome,
+            Self::Bisect(report) => &report.outcome,
             Self::Error(report) => &report.outcome,
         }
     }
@@ -111,6 +115,8 @@ pub struct Outcome {
     /// Only some of the config's scenarios were asked for.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commits: Option<Commits>,
     #[serde(flatten)]
     pub details: Details,
 }

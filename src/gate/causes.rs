@@ -1,4 +1,4 @@
-//! Giving a check's slower cases their causes, and saying what differs between its sides.
+//! Giving slower cases their causes, and saying what differs between two sides.
 
 use std::cmp::Reverse;
 use std::time::Instant;
@@ -6,11 +6,10 @@ use std::time::Instant;
 use latency_gate_core::describe::Details;
 use latency_gate_core::describe::inventory::{Difference, Inventory, Topic};
 use latency_gate_core::explain::focus::Focus;
-use latency_gate_core::judge::{Against, Case, Verdict};
+use latency_gate_core::judge::{Case, Verdict};
 use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Note;
 
-use super::contest::Contest;
 use crate::baseline::Recipe;
 use crate::gate::decide::Question;
 use crate::gate::explain::{self, Inquiry};
@@ -18,11 +17,16 @@ use crate::run::{Run, Side};
 use crate::target::inventory;
 
 /// Where an untimed pass finds none, a case keeps the phases that the judge gave it.
-pub fn explain(cases: &mut [Case], contest: &Contest, run: &mut Run, details: &mut Details) -> Vec<Note> {
+pub fn explain<'q>(
+    cases: &mut [Case],
+    question_of: impl Fn(&Case) -> &'q Question<'q>,
+    run: &mut Run,
+    details: &mut Details,
+) -> Vec<Note> {
     let mut slower: Vec<&mut Case> = cases.iter_mut().filter(|case| needs_a_cause(case)).collect();
     slower.sort_by_key(|case| Reverse(case.verdict()));
     let inquiry = |case: &Case| {
-        let question = question_of(case, contest);
+        let question = question_of(case);
         let focus = Focus::of(case, &question.trial(run), |scenario| run.shapes(scenario))?;
         let sides = vec![question.baseline?, question.candidate];
         Some(Inquiry { sides, focus, is_of_gpu_work: case.metric.is_some_and(Metric::is_traced) })
@@ -53,23 +57,13 @@ fn needs_a_cause(case: &Case) -> bool {
     case.is_slower() || case.verdict() == Verdict::Regression
 }
 
-fn question_of<'c>(case: &Case, contest: &'c Contest) -> &'c Question<'c> {
-    match (&contest.second, case.evidence.against) {
-        (Some(second), Some(Against::Blessed)) => second,
-        _ => &contest.first,
-    }
+/// Of those that need a cause.
+pub fn worst(cases: &[Case]) -> Option<&Case> {
+    cases.iter().filter(|case| needs_a_cause(case)).min_by_key(|case| Reverse(case.verdict()))
 }
 
-/// Against the side that the worst case was held to. Of stored numbers, only the `recipe` is known.
-pub fn differences(
-    cases: &[Case],
-    contest: &Contest,
-    run: &Run,
-    recipe: Option<&Recipe>,
-    details: &Details,
-) -> Vec<Difference> {
-    let worst = cases.iter().filter(|case| needs_a_cause(case)).min_by_key(|case| Reverse(case.verdict()));
-    let question = worst.map_or(&contest.first, |case| question_of(case, contest));
+/// Between a question's sides. Of stored numbers, only the `recipe` is known.
+pub fn differences(question: &Question, run: &Run, recipe: Option<&Recipe>, details: &Details) -> Vec<Difference> {
     let (baseline, candidate) = (question.baseline.map(|side| run.sides[side]), run.sides[question.candidate]);
 
     let mut differences = Vec::new();
