@@ -2,6 +2,7 @@
 
 mod accept;
 mod audit;
+mod bisect;
 #[cfg(feature = "candle")]
 mod built_in;
 mod cargo_target;
@@ -17,6 +18,7 @@ mod github_mock;
 mod gpu;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod gpu_work;
+mod history;
 #[cfg(feature = "candle")]
 mod hub;
 mod imports;
@@ -32,6 +34,7 @@ mod project;
 mod pull_request;
 mod replay;
 mod robustness;
+mod scenarios;
 mod server;
 mod shards;
 mod stored;
