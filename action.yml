@@ -6,7 +6,7 @@ branding:
 
 inputs:
   command:
-    description: "`check`, `bless`, `merge` (of shards' reports) or `comment` (of a saved report)"
+    description: "`check`, `bless`, `merge` (of shards' reports), `comment` (of a saved report) or `record` (of one, for `history`)"
     default: check
   config:
     description: The config, relative to the working directory. By default the nearest thresholds.yaml
@@ -35,7 +35,7 @@ inputs:
     description: For `bless`, `true` adds the run to the baseline's earlier ones
     default: "false"
   reports:
-    description: For `merge` and `comment`, a JSON report or a folder of them
+    description: For `merge`, `comment` and `record`, a JSON report or a folder of them
   comment:
     description: When to start a comment on the pull request, `regression` (also on whatever a green build should not hide), `always` or `never`
     default: regression

@@ -63,7 +63,7 @@ if [[ -n ${GATE_BINARY:-} ]]; then
 fi
 
 case ${GATE_COMMAND:-check}/${GATE_CUDA:-auto} in
-  merge/* | comment/*) flavour=slim ;;
+  merge/* | comment/* | record/*) flavour=slim ;;
   */true) flavour=cuda ;;
   */false) flavour=cpu ;;
   */auto) if nvidia-smi --list-gpus >/dev/null 2>&1; then flavour=cuda; else flavour=cpu; fi ;;

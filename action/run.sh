@@ -20,6 +20,10 @@ switch() {
   esac
 }
 
+require_one_report() {
+  [[ ${#given[@]} == 1 ]] || wrong_input "the input 'reports' must lead to exactly one JSON report"
+}
+
 folder=$(mktemp -d "${RUNNER_TEMP:-/tmp}/latency-gate.XXXXXX")
 report=$folder/report.json
 given=()
@@ -49,12 +53,16 @@ case $GATE_COMMAND in
     switch append "$GATE_APPEND"
     option reason "$GATE_REASON"
     ;;
+  record)
+    require_one_report
+    arguments=(record --push "${given[0]}")
+    ;;
   comment)
-    [[ ${#given[@]} == 1 ]] || wrong_input "the input 'reports' must lead to exactly one JSON report"
+    require_one_report
     cp "${given[0]}" "$report"
     arguments=(report "$report")
     ;;
-  *) wrong_input "the input 'command' must be check, bless, merge or comment" ;;
+  *) wrong_input "the input 'command' must be check, bless, merge, comment or record" ;;
 esac
 
 # Builds print a pull request's text, in which the runner must not find commands.
@@ -70,7 +78,7 @@ trap - INT TERM
 printf '\n::%s::\n' "$resume"
 echo "status=$status" >>"$GITHUB_OUTPUT"
 
-[[ $GATE_COMMAND != bless ]] || exit 0
+[[ $GATE_COMMAND != bless && $GATE_COMMAND != record ]] || exit 0
 if ! verdict=$("$GATE_BINARY" report "$report" --format verdict 2>/dev/null); then
   echo verdict=error >>"$GITHUB_OUTPUT"
   exit 0
@@ -78,7 +86,7 @@ fi
 "$GATE_BINARY" report "$report" --format markdown | tee "$folder/report.md" >>"$GITHUB_STEP_SUMMARY"
 "$GATE_BINARY" report "$report" --format junit >"$folder/junit.xml"
 "$GATE_BINARY" report "$report" --format annotations
-if "$GATE_BINARY" report "$report" --html "$folder/latency-report.html" ${GATE_CONFIG:+"--config=$GATE_CONFIG"}; then
+if "$GATE_BINARY" report "$report" --html "$folder/latency-report.html"; then
   echo "html=$folder/latency-report.html" >>"$GITHUB_OUTPUT"
 fi
 printf '%s\n' "verdict=$verdict" "report=$report" "markdown=$folder/report.md" "junit=$folder/junit.xml" >>"$GITHUB_OUTPUT"

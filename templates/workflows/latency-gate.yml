@@ -13,7 +13,8 @@ permissions:
   pull-requests: write
 
 concurrency:
-  group: latency-gate-${{ github.ref }}
+  # On main each commit has its own, since a shared group would drop the runs that wait in it.
+  group: latency-gate-${{ github.event.pull_request.number || github.sha }}
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
@@ -53,6 +54,8 @@ jobs:
     # It also runs if that job failed, or the failure would let a slowdown through.
     if: ${{ !cancelled() && needs.changes.outputs.skip != 'true' }}
     runs-on: __RUNNER__
+    outputs:
+      verdict: ${{ steps.gate.outputs.verdict }}
     steps:
       - uses: actions/checkout@v6
         with:
@@ -76,11 +79,29 @@ jobs:
           overwrite: true
           # Unzipped, it opens in the browser.
           archive: false
-      - name: Keep the report, which a fork's comment is posted from
-        if: ${{ !cancelled() && steps.gate.outputs.report != '' && github.event.pull_request.head.repo.fork }}
+      - name: Keep the report, for a fork's comment and for the history
+        if: ${{ !cancelled() && steps.gate.outputs.report != '' && (github.event.pull_request.head.repo.fork || github.event_name == 'push') }}
         continue-on-error: true
         uses: actions/upload-artifact@v7
         with:
           name: latency-report
           path: ${{ steps.gate.outputs.report }}
           overwrite: true
+
+  # Keeps main's results for `cargo latency-gate history`. It alone may write, and it builds none of your code.
+  record:
+    needs: latency
+    if: ${{ !cancelled() && github.event_name == 'push' && needs.latency.outputs.verdict != '' && needs.latency.outputs.verdict != 'error' }}
+    runs-on: ubuntu-latest
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/download-artifact@v8
+        with:
+          name: latency-report
+          path: ${{ runner.temp }}/report
+      - uses: __ACTION__
+        with:
+          command: record
+          reports: ${{ runner.temp }}/report

@@ -107,6 +107,7 @@ class Action(Scratch):
         event = {
             "pull_request": {"number": 7, "pull_request": {"base": {"sha": self.base}, "head": {"sha": head}}},
             "workflow_run": {"workflow_run": started_by},
+            "push": {"before": self.base, "after": head},
         }[name]
         *earlier, last = steps or [self.step()]
         steps = [{"uses": "actions/checkout@v6"}, *earlier, {"id": "gate", **last}, OUTPUTS]
@@ -208,6 +209,20 @@ class Action(Scratch):
         self.assertNotIn("injected", self.log)
         self.assertTrue(self.act(), self.log)
         self.assertIn("tokens: 0", self.log)
+
+    def test_a_push_keeps_its_result_and_a_pull_request_cannot(self):
+        remote, artifact = self.scratch / "remote.git", self.scratch / "artifact"
+        run("git", "init", "--bare", remote)
+        self.git("remote", "add", "origin", str(remote))
+        self.push("GAP=12")
+        subprocess.run([GATE, "check", f"--out={artifact}/r.json"], cwd=self.project, env=self.env, capture_output=True)
+        steps = [self.step(command="record", reports=str(artifact)), {"run": "exit 0"}]
+        self.act(*steps)
+        self.assertIn("a pull request may not write", self.log)
+        self.assertEqual(self.git("ls-remote", "origin"), "")
+        self.act(*steps, name="push")
+        self.assertIn("Recorded", self.log)
+        self.assertIn("+20.0%", run(GATE, "history", self.base, cwd=self.project, env=self.env))
 
     def test_shards_give_one_verdict_and_one_comment(self):
         self.push("SHORT_TTFT=140")
