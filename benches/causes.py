@@ -35,7 +35,7 @@ class Plant:
     before: str
     # It goes in front of `before`.
     added: str
-    # The changed function, and those that the change calls directly.
+    # What the report should name. Here that is the changed function, or one that the change calls directly.
     right: str
 
 
@@ -138,6 +138,7 @@ def prepare(work: Path, model: Path) -> Path:
     commit(dependency)
 
     shutil.copytree(ROOT / "examples/engine/src", engine / "src")
+    shutil.copy(ROOT / "benches/causes_worker.rs", engine / "src/main.rs")
     transformers = source_of("candle-transformers") / "src"
     llama = (transformers / "models/llama.rs").read_text()
     llama = re.sub(r"use super::.*", "use candle_nn::{linear_no_bias as linear, rms_norm, Linear, RmsNorm};", llama)

@@ -1,10 +1,13 @@
-//! A small llama engine on Candle, with its own KV cache handling and sampler.
+//! A small llama engine on Candle, with its own loop, KV cache handling and sampler.
+
+mod sampler;
 
 use std::path::{Path, PathBuf};
 
 use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
 use candle_transformers::models::llama::{Cache, Llama, LlamaConfig};
+pub use sampler::Sampler;
 use tokenizers::Tokenizer;
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -42,17 +45,42 @@ impl Engine {
         })
     }
 
+    /// Gives each token and its text to `on_token`. Without a sampler it is greedy.
+    pub fn generate(
+        &mut self,
+        prompt: &[u32],
+        length: usize,
+        mut sampler: Option<Sampler>,
+        mut on_token: impl FnMut(u32, &str),
+    ) -> Result<()> {
+        self.start_over();
+        let mut unread = prompt.to_vec();
+        for _ in 0..length {
+            let logits = self.forward(&unread)?;
+            let token = match &mut sampler {
+                Some(sampler) => sampler.draw(&logits)?,
+                None => sample(&logits)?,
+            };
+            on_token(token, &self.tokenizer()?.decode(&[token], false)?);
+            unread = vec![token];
+        }
+        Ok(())
+    }
+
     pub fn start_over(&mut self) {
         self.cache = self.empty_cache.clone();
         self.sequence.clear();
     }
 
     pub fn tokenize(&mut self, text: &str) -> Result<Vec<u32>> {
-        let tokenizer = match &mut self.tokenizer {
+        Ok(self.tokenizer()?.encode_fast(text, true)?.get_ids().to_vec())
+    }
+
+    fn tokenizer(&mut self) -> Result<&Tokenizer> {
+        Ok(match &mut self.tokenizer {
             Some(tokenizer) => tokenizer,
             empty => empty.insert(Tokenizer::from_file(self.folder.join("tokenizer.json"))?),
-        };
-        Ok(tokenizer.encode_fast(text, true)?.get_ids().to_vec())
+        })
     }
 
     /// Adds `tokens` to the sequence, and gives the logits of the one that follows.

@@ -1,35 +1,18 @@
 //! The engine as a worker of the gate. This file is all that gating it takes.
 
-use example_engine::Engine;
-use latency_gate_harness::{Decoder, Result, phase, serve};
-
-struct Gated(Engine);
-
-impl Decoder for Gated {
-    fn device(&self) -> String {
-        "cpu".into()
-    }
-
-    fn reset(&mut self) -> Result<()> {
-        self.0.start_over();
-        Ok(())
-    }
-
-    fn tokenize(&mut self, text: &str) -> Result<Vec<u32>> {
-        self.0.tokenize(text)
-    }
-
-    fn prefill(&mut self, prompt: &[u32]) -> Result<u32> {
-        let logits = phase("prefill", || self.0.forward(prompt))?;
-        phase("sample", || example_engine::sample(&logits))
-    }
-
-    fn step(&mut self, previous: u32) -> Result<u32> {
-        let logits = phase("forward", || self.0.forward(&[previous]))?;
-        phase("sample", || example_engine::sample(&logits))
-    }
-}
+use example_engine::{Engine, Sampler};
+use latency_gate_harness::{Generator, Sampling, serve};
 
 fn main() -> std::process::ExitCode {
-    serve(|| Ok(Gated(Engine::load("model".as_ref())?)))
+    serve(|| {
+        let mut engine = Engine::load("model".as_ref())?;
+        Ok(Generator::new("cpu", move |request, on_token| {
+            let sampler = request.sampling().map(sampler);
+            engine.generate(request.tokens()?, request.output_tokens(), sampler, |token, _text| on_token(token))
+        }))
+    })
+}
+
+fn sampler(Sampling { temperature, top_p, top_k, seed, .. }: Sampling) -> Sampler {
+    Sampler::new(temperature as f32, top_p.unwrap_or(1.0) as f32, top_k.unwrap_or(usize::MAX), seed)
 }
