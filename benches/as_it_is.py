@@ -1,0 +1,165 @@
+"""Gates an engine's own `generate` by the config that `init` writes, and plants ten regressions in it.
+
+Each plant is repeated until it costs about twice its tolerance on the machine of docs/benchmarks.md.
+"""
+
+import argparse
+import json
+import re
+import shutil
+import statistics
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+from causes import ATTENTION, MLP, ROOT, SAMPLER, Plant, cargo, plant, prepare
+from gpu import commit, git
+
+STEP, LOAD = "            unread = vec![token];", "        let cache = Cache::new(USE_KV_CACHE"
+# The last field is the check that the plant is sized for.
+PLANTS = [
+    Plant(
+        "a cast",
+        "src/llama.rs",
+        ATTENTION,
+        "for _ in 0..2 { self.v_proj.weight().to_dtype(DType::BF16)?.to_dtype(DType::F32)?; }",
+        "chat tpot.p50",
+    ),
+    Plant(
+        "a KV cache copy",
+        "src/llama.rs",
+        "            cache.kvs[block_idx] = Some(",
+        "for _ in 0..7 { (k, v) = (k.copy()?, v.copy()?); }",
+        "long tpot.p50",
+    ),
+    Plant(
+        "an extra `contiguous()`",
+        "src/llama.rs",
+        MLP,
+        "self.c_proj.weight().narrow(0, 0, 36)?.t()?.contiguous()?;",
+        "chat tpot.p50",
+    ),
+    Plant(
+        "a vocabulary sort",
+        "src/lib.rs",
+        SAMPLER,
+        "for _ in 0..3 { let mut all = logits.to_vec(); all.sort_by(f32::total_cmp); std::hint::black_box(all); }",
+        "chat tpot.p50",
+    ),
+    Plant(
+        "a top-p sort",
+        "src/sampler.rs",
+        "        let total: f32",
+        "for _ in 0..3 { let mut all = weights.clone(); all.sort_by(f32::total_cmp); std::hint::black_box(all); }",
+        "sampled tpot.p50",
+    ),
+    Plant(
+        "detokenising everything at each step",
+        "src/lib.rs",
+        STEP,
+        "for _ in 0..50 { let all = self.sequence.clone(); self.tokenizer()?.decode(&all, false)?; }",
+        "long tpot.p50",
+    ),
+    Plant(
+        "a slowdown past 256 tokens",
+        "src/lib.rs",
+        STEP,
+        "if self.sequence.len() > 256 { for _ in 0..20 { "
+        "Tensor::arange(0f32, 288.0 * 32.0, &Device::Cpu)?.sin()?.cos()?; } }",
+        "long tpot.p50",
+    ),
+    Plant(
+        "a slower load",
+        "src/lib.rs",
+        LOAD,
+        'for _ in 0..2 { Tokenizer::from_file(folder.join("tokenizer.json"))?; }',
+        "chat load_time",
+    ),
+    Plant(
+        "more memory",
+        "src/lib.rs",
+        "        self.start_over();\n        let mut unread",
+        "static POOL: std::sync::OnceLock<Vec<u8>> = std::sync::OnceLock::new(); "
+        "std::hint::black_box(POOL.get_or_init(|| vec![1; 150_000_000]));",
+        "chat memory",
+    ),
+    Plant(
+        "a slower dependency",
+        "../candle-nn/src/ops.rs",
+        "    xs.apply_op2_no_bwd(alpha, &RmsNorm { eps })",
+        "for _ in 0..20 { rms_norm_slow(xs, alpha, eps)?; }",
+        "chat tpot.p50",
+    ),
+]
+
+
+def initialise(gate: Path, work: Path, model: Path) -> Path:
+    """The engine as it was before it met the gate, and then the steps that `init` prints."""
+    engine = prepare(work, model)
+    if (engine / "baselines").exists():
+        return engine
+    for file in ["thresholds.yaml", "src/main.rs"]:
+        (engine / file).unlink()
+    manifest = engine / "Cargo.toml"
+    manifest.write_text(re.sub("latency-gate-harness = .*\n", "", manifest.read_text()))
+    subprocess.run([gate, "init"], cwd=engine, check=True, capture_output=True)
+    shutil.copy(ROOT / "examples/engine/src/main.rs", engine / "benches/latency.rs")
+    cargo(engine, "update --workspace")
+    commit(engine)
+    subprocess.run([gate, "bless"], cwd=engine, check=True, stdout=subprocess.DEVNULL)
+    commit(engine)
+    return engine
+
+
+def check(gate: Path, engine: Path, name: str) -> tuple[dict[str, Any], float]:
+    """Also gives the seconds from the first round to the verdict, which leave out the builds."""
+    report = engine.with_name(re.sub(r"\W+", "-", name).strip("-") + ".json")
+    command = [str(gate), "check", "--out", str(report)]
+    with subprocess.Popen(command, cwd=engine, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
+        starts = [time.monotonic() for line in run.stderr or [] if "Warming up" in line]
+    seconds = time.monotonic() - min(starts, default=0)
+    git(engine, "checkout .")
+    found: dict[str, Any] = json.loads(report.read_text())
+    if "error" in found:
+        raise RuntimeError(found["error"])
+    return found, seconds
+
+
+def row(name: str, sized_for: str, report: dict[str, Any], seconds: float) -> str:
+    checks = {f"{check['subject']} {check['check']}": check for check in report["checks"]}
+    failed = ", ".join(name for name, check in checks.items() if check["verdict"] == "regression")
+    change = f"{checks[sized_for]['change']['value']:+.0%} at {checks[sized_for]['tolerance']:.0%}"
+    return f"| {name} | {change} | {report['verdict']} | {failed} | {report['seconds']:.0f} s | {seconds:.0f} s |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("gate", type=Path, help="a release binary")
+    parser.add_argument("model", type=Path, help="the folder that examples/engine/fetch-model has filled")
+    parser.add_argument("work", type=Path, help="a folder for the engine and the reports, which later runs reuse")
+    parser.add_argument("--only", default="", help="a pattern for the names of the changes to plant")
+    parser.add_argument("--unchanged", type=int, default=5, help="how often to check unchanged code")
+    options = parser.parse_args()
+    gate = options.gate.resolve()
+    engine = initialise(gate, options.work.resolve(), options.model.resolve())
+
+    print("| Change | Size | Verdict | Failed | Decided in | With its cause |")
+    print("|---|--:|---|---|--:|--:|")
+    times = []
+    for change in (change for change in PLANTS if re.search(options.only, change.name)):
+        plant(engine, change)
+        report, seconds = check(gate, engine, change.name)
+        times.append(seconds)
+        print(row(change.name, change.right, report, seconds), flush=True)
+    for number in range(options.unchanged):
+        # A new line gives it a build of its own.
+        library = engine / "src/lib.rs"
+        library.write_text(library.read_text().replace("pub type", "\n" * (number + 1) + "pub type"))
+        print(row("none", "chat tpot.p50", *check(gate, engine, f"unchanged {number}")), flush=True)
+    if times:
+        print(f"\nThe median plant took {statistics.median(times):.0f} s.")
+
+
+if __name__ == "__main__":
+    main()
