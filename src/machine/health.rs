@@ -2,6 +2,8 @@
 //!
 //! Timings are never evidence: dropping rounds for being slow would drop real stalls too.
 
+use std::path::{Path, PathBuf};
+
 use latency_gate_core::note::{Concern, Disturbance};
 use sysinfo::System;
 
@@ -28,18 +30,19 @@ pub struct Reading {
 
 impl Reading {
     pub(super) fn take(machine: &Machine) -> Result<Self> {
-        let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
+        let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
+        let counters = std::env::var_os("LATENCY_GATE_COUNTERS").map_or_else(|| "/proc".into(), PathBuf::from);
         let numbers_after = |text: &str, label: &str| -> Vec<u64> {
             let line = text.lines().find_map(|line| line.strip_prefix(label)).unwrap_or_default();
             line.split_whitespace().filter_map(|number| number.parse().ok()).collect()
         };
-        let ticks = numbers_after(&read("/proc/stat"), "cpu ");
-        let thermal_events = read("/sys/devices/system/cpu/cpu0/thermal_throttle/package_throttle_count");
+        let ticks = numbers_after(&read(&counters.join("stat")), "cpu ");
+        let thermal_events = read("/sys/devices/system/cpu/cpu0/thermal_throttle/package_throttle_count".as_ref());
         let gpus = sample_all(&machine.gpus())?;
         Ok(Self {
             cpu_ticks: ticks.iter().take(8).sum(),
             stolen_ticks: ticks.get(7).copied().unwrap_or(0),
-            pages_swapped_in: numbers_after(&read("/proc/vmstat"), "pswpin ").iter().sum(),
+            pages_swapped_in: numbers_after(&read(&counters.join("vmstat")), "pswpin ").iter().sum(),
             thermal_events: thermal_events.trim().parse().unwrap_or(0),
             gpu_throttling: gpus.throttling,
             gpu_processes: gpus.processes.len(),

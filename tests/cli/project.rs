@@ -140,6 +140,8 @@ impl Project {
             .unwrap();
         command.env("GIT_CONFIG_GLOBAL", git_config).env("GIT_CONFIG_NOSYSTEM", "1").env("CUDA_VISIBLE_DEVICES", "");
         command.env("LATENCY_GATE_CACHE", self.outside("cache")).env("LATENCY_GATE_LOCK_DIR", self.scratch.path());
+        // A hypervisor that steals time would have rounds redone, and tests count them.
+        command.env("LATENCY_GATE_COUNTERS", self.scratch.path());
         command.env("HF_HOME", self.outside("hub")).env("HF_HUB_OFFLINE", "1").env("LOG", self.outside("log"));
         command
     }

@@ -130,3 +130,15 @@ fn a_first_token_that_pays_for_the_answer_before_it_fails_when_only_ttft_is_open
     project.set("ON_REQUEST='TTFT=100; [ ${count:-0} -gt 3 ] && TTFT=120'");
     assert_eq!(project.json("check").verdict("regression").check("chat", "ttft.p50")["verdict"], "regression");
 }
+
+#[test]
+fn stolen_time_and_swapping_have_a_round_redone() {
+    for (counts, said) in [
+        (r#"echo "cpu 700 0 0 0 0 0 0 300" >stat"#, "the hypervisor took 30% of the CPU"),
+        (r#"echo "pswpin 9000" >vmstat"#, "swapped"),
+    ] {
+        let project = Project::with(CONFIG);
+        project.set(&format!("ON_REQUEST='(cd $LATENCY_GATE_COUNTERS; {counts})'"));
+        project.json("profile").exits(0).says("Round 1 was redone").says(said);
+    }
+}
