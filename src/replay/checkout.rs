@@ -152,7 +152,7 @@ impl Checkout {
     /// A way to an existing file that also works where the working tree's path shows this checkout.
     pub(super) fn by_the_back_door(&self, path: &Path) -> PathBuf {
         let real = path.canonicalize().unwrap_or(path.to_owned());
-        real.strip_prefix(&self.working_tree).map_or(path.to_owned(), |inside| self.entry.join(BACK_DOOR).join(inside))
+        real.strip_prefix(&self.working_tree).map_or(real.clone(), |inside| self.entry.join(BACK_DOOR).join(inside))
     }
 
     /// Writes a commit into an empty folder, as a small repository that borrows the source's objects.

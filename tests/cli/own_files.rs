@@ -142,6 +142,17 @@ fn a_build_does_not_reach_the_candidate_through_what_is_lent_or_its_weights() {
 }
 
 #[test]
+fn weights_that_are_a_link_out_of_the_repository_reach_the_baseline() {
+    let project = with_target("command: [sh, worker.sh], weights: [ignored]");
+    project.set(". ./ignored/settings.sh");
+    project.commit();
+    project.write(project.outside("models/settings.sh"), "GAP=10");
+    symlink(project.outside("models"), project.root.join("ignored")).unwrap();
+    let run = project.gate(CHECK).passes();
+    assert!(!run.stderr.contains("Switching to process turns"), "{}", run.stderr);
+}
+
+#[test]
 fn a_build_that_installs_over_the_candidates_gets_no_pass() {
     let install = "build: [sh, -c, 'sleep 0.1; mkdir -p ROOT-installed; cp worker.sh settings.sh ROOT-installed']";
     let project = with_target(&format!("command: [sh, ROOT-installed/worker.sh], {install}"));
