@@ -17,13 +17,17 @@ from causes import ATTENTION, MLP, ROOT, SAMPLER, Plant, cargo, plant, prepare
 from gpu import commit, git
 
 STEP, LOAD = "            unread = vec![token];", "        let cache = Cache::new(USE_KV_CACHE"
+SORT = (
+    "for half in VALUES.chunks(VALUES.len() / 2).cycle().take(5) { "
+    "let mut half = half.to_vec(); half.sort_by(f32::total_cmp); std::hint::black_box(half); }"
+)
 # The last field is the check that the plant is sized for.
 PLANTS = [
     Plant(
         "a cast",
         "src/llama.rs",
         ATTENTION,
-        "for _ in 0..2 { self.v_proj.weight().to_dtype(DType::BF16)?.to_dtype(DType::F32)?; }",
+        "self.v_proj.weight().to_dtype(DType::BF16)?.to_dtype(DType::F32)?;",
         "chat tpot.p50",
     ),
     Plant(
@@ -37,35 +41,35 @@ PLANTS = [
         "an extra `contiguous()`",
         "src/llama.rs",
         MLP,
-        "self.c_proj.weight().narrow(0, 0, 36)?.t()?.contiguous()?;",
+        "self.c_proj.weight().narrow(0, 0, 24)?.t()?.contiguous()?;",
         "chat tpot.p50",
     ),
     Plant(
         "a vocabulary sort",
         "src/lib.rs",
         SAMPLER,
-        "for _ in 0..3 { let mut all = logits.to_vec(); all.sort_by(f32::total_cmp); std::hint::black_box(all); }",
+        SORT.replace("VALUES", "logits"),
         "chat tpot.p50",
     ),
     Plant(
         "a top-p sort",
         "src/sampler.rs",
         "        let total: f32",
-        "for _ in 0..3 { let mut all = weights.clone(); all.sort_by(f32::total_cmp); std::hint::black_box(all); }",
+        SORT.replace("VALUES", "weights"),
         "sampled tpot.p50",
     ),
     Plant(
         "detokenising everything at each step",
         "src/lib.rs",
         STEP,
-        "for _ in 0..50 { let all = self.sequence.clone(); self.tokenizer()?.decode(&all, false)?; }",
+        "for _ in 0..90 { let all = self.sequence.clone(); self.tokenizer()?.decode(&all, false)?; }",
         "long tpot.p50",
     ),
     Plant(
         "a slowdown past 256 tokens",
         "src/lib.rs",
         STEP,
-        "if self.sequence.len() > 256 { for _ in 0..20 { "
+        "if self.sequence.len() > 256 { for _ in 0..35 { "
         "Tensor::arange(0f32, 288.0 * 32.0, &Device::Cpu)?.sin()?.cos()?; } }",
         "long tpot.p50",
     ),
@@ -81,7 +85,7 @@ PLANTS = [
         "src/lib.rs",
         "        self.start_over();\n        let mut unread",
         "static POOL: std::sync::OnceLock<Vec<u8>> = std::sync::OnceLock::new(); "
-        "std::hint::black_box(POOL.get_or_init(|| vec![1; 150_000_000]));",
+        "std::hint::black_box(POOL.get_or_init(|| vec![1; 165_000_000]));",
         "chat memory",
     ),
     Plant(

@@ -12,10 +12,10 @@
   long:
     target: __NAME__
     prompts: { tokens: [272] }
-    output_tokens: 16
+    output_tokens: 24
     requests: 1
     checks:
-      ttft.p50: { tolerance: 10% }
+      ttft.p50: { tolerance: 25% }  # a round has time for few such prompts; tighten it on a quiet machine
       tpot.p50: { tolerance: 5% }
   # For the sampler, which greedy decoding leaves out.
   sampled:
