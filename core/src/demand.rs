@@ -23,8 +23,8 @@ pub struct Need {
     has_a_suspect: bool,
     /// The few requests that ran straight through looked slower than the token turns.
     pub more_straight: bool,
-    /// What its process takes from the machine.
-    pub usage: bool,
+    /// The most memory that its process takes.
+    pub peaks: bool,
     /// A further start that is traced.
     pub gpu_work: bool,
     pub long_life: bool,
@@ -88,11 +88,15 @@ impl Need {
             self.gpu_work = true;
             return;
         }
+        // A start is all that a load time takes.
+        if case.metric == Some(Metric::LoadTime) && case.findings.iter().all(is_a_limit_in_the_interval) {
+            return self.widen(Extent::FirstTokens, &[]);
+        }
         let is_of_ttft = case.metric == Some(Metric::Ttft) && case.evidence.tolerance.is_some();
         self.has_open_ttft |= is_of_ttft && is_undecided(case);
         self.has_a_suspect |= !is_of_ttft && is_undecided(case) && case.looks_slower();
         self.more_straight |= case.findings.contains(&Finding::SlowerStraightThrough);
-        self.usage |= case.metric.is_some_and(Metric::is_of_process);
+        self.peaks |= case.metric.is_some_and(Metric::is_of_process);
         self.add_long_life(case);
         if !waits_only_for_its_interval(case) {
             return self.widen(Extent::Whole, &[]);
@@ -133,7 +137,11 @@ impl Need {
 }
 
 fn is_undecided(case: &Case) -> bool {
-    case.findings.iter().any(|finding| matches!(finding, Finding::Undecided { .. }))
+    case.findings.iter().any(is_a_limit_in_the_interval)
+}
+
+fn is_a_limit_in_the_interval(finding: &Finding) -> bool {
+    matches!(finding, Finding::Undecided { .. })
 }
 
 /// Budgets, shares and most doubts go by the requests that run straight through.

@@ -193,6 +193,22 @@ fn an_open_ttft_gets_requests_of_one_token_in_place_of_whole_ones() {
 }
 
 #[test]
+fn rounds_that_wait_for_a_load_time_hold_one_request() {
+    let requests = "target: engine, prompts: { tokens: [16] }, output_tokens: 24";
+    let plan = plan(&format!(
+        "measure: {{ cores: 1 }}\nscenarios:
+  chat: {{ {requests}, checks: {{ ttft.p50: {{ tolerance: 10% }}, load_time: {{ tolerance: 25% }} }} }}
+  other: {{ {requests}, checks: {{ tpot.p50: {{ tolerance: 10% }} }} }}"
+    ));
+    let host = ScriptedHost::new();
+    host.world.load_time.set(Duration::from_millis(500));
+    let (cases, records) = check_on(&host, &plan, steady(|_| 1.0, 1), steady(|_| 1.0, 2));
+    assert_eq!(Verdict::worst(cases.iter().map(Case::verdict)), Verdict::Pass);
+    let third_round = records.iter().filter(|record| record.round == 2).map(|record| record.scenario.as_str());
+    assert_eq!(Vec::from_iter(third_round), ["chat"]);
+}
+
+#[test]
 fn a_cost_that_only_whole_requests_have_does_not_drown_among_those_of_one_token() {
     let plan = on_one_core("128", "ttft.p50: { tolerance: 10% }");
     let candidate = steady(|cue| if cue.request.output_tokens > 1 { 1.3 } else { 1.0 }, 2);

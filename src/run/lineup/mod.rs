@@ -301,7 +301,7 @@ impl<'a> Lineup<'a> {
     fn plan_round(&self, number: usize, demand: &Demand, earlier: &[Record]) -> Result<Round> {
         let limit_ms = self.conditions.settings.time_limit.as_secs_f64() * 1e3;
         // A process's peak comes from all that it serves.
-        let needs_peaks = self.jobs.iter().any(|job| demand.of(&job.scenario).is_some_and(|need| need.usage));
+        let needs_peaks = self.jobs.iter().any(|job| demand.of(&job.scenario).is_some_and(|need| need.peaks));
         let mut round = Round { number, jobs: Vec::new(), needs: Vec::new(), is_filled: false };
         for job in &self.jobs {
             let need = match demand.of(&job.scenario) {
