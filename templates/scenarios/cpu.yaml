@@ -2,7 +2,7 @@
     target: __NAME__
     prompts: { tokens: [16] }  # or { file: prompts.jsonl }
     output_tokens: 12
-    requests: 2
+    requests: 5
     checks:
       ttft.p50: { tolerance: 10% }
       tpot.p50: { tolerance: 5% }
@@ -12,8 +12,8 @@
   long:
     target: __NAME__
     prompts: { tokens: [272] }
-    output_tokens: 24
-    requests: 1
+    output_tokens: 20
+    requests: 2
     checks:
       ttft.p50: { tolerance: 25% }  # a round has time for few such prompts; tighten it on a quiet machine
       tpot.p50: { tolerance: 5% }
@@ -22,7 +22,7 @@
     target: __NAME__
     prompts: { tokens: [4] }
     output_tokens: 12
-    requests: 2
+    requests: 5
     sampling: { temperature: 0.8, top_p: 0.9 }
     checks:
       tpot.p50: { tolerance: 5% }

@@ -15,7 +15,7 @@
     target: __NAME__
     prompts: { tokens: [1536] }
     output_tokens: 288
-    requests: 1
+    requests: 2
     checks:
       ttft.p50: { tolerance: 10% }
       tpot.p50: { tolerance: 5% }
