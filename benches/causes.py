@@ -138,7 +138,7 @@ def prepare(work: Path, model: Path) -> Path:
     commit(dependency)
 
     shutil.copytree(ROOT / "examples/engine/src", engine / "src")
-    shutil.copy(ROOT / "benches/causes_worker.rs", engine / "src/main.rs")
+    shutil.copy(ROOT / "examples/engine/examples/decoder.rs", engine / "src/main.rs")
     transformers = source_of("candle-transformers") / "src"
     llama = (transformers / "models/llama.rs").read_text()
     llama = re.sub(r"use super::.*", "use candle_nn::{linear_no_bias as linear, rms_norm, Linear, RmsNorm};", llama)

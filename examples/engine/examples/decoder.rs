@@ -1,4 +1,4 @@
-//! The example engine as a `Decoder` with phases, for `causes.py`.
+//! The same worker as a `Decoder`, with phases: the form for an engine that has no loop of its own.
 
 use example_engine::Engine;
 use latency_gate_harness::{Decoder, Result, phase, serve};
