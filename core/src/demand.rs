@@ -63,6 +63,17 @@ impl Demand {
             Self::Only(needs) => needs.get(scenario).cloned(),
         }
     }
+
+    /// Keeps that scenario alone, and tells whether others had to go. A route's name changes nothing.
+    pub fn narrow_to(&mut self, scenario: &str) -> bool {
+        match self {
+            Self::Only(needs) if needs.len() > 1 && needs.contains_key(scenario) => {
+                needs.retain(|name, _| name == scenario);
+                true
+            }
+            _ => false,
+        }
+    }
 }
 
 impl Need {
@@ -89,12 +100,12 @@ impl Need {
             return;
         }
         // A start is all that a load time takes.
-        if case.metric == Some(Metric::LoadTime) && case.findings.iter().all(is_a_limit_in_the_interval) {
+        if case.metric == Some(Metric::LoadTime) && case.is_undecided() && case.findings.len() == 1 {
             return self.widen(Extent::FirstTokens, &[]);
         }
         let is_of_ttft = case.metric == Some(Metric::Ttft) && case.evidence.tolerance.is_some();
-        self.has_open_ttft |= is_of_ttft && is_undecided(case);
-        self.has_a_suspect |= !is_of_ttft && is_undecided(case) && case.looks_slower();
+        self.has_open_ttft |= is_of_ttft && case.is_undecided();
+        self.has_a_suspect |= !is_of_ttft && case.is_undecided() && case.looks_slower();
         self.more_straight |= case.findings.contains(&Finding::SlowerStraightThrough);
         self.peaks |= case.metric.is_some_and(Metric::is_of_process);
         self.add_long_life(case);
@@ -136,14 +147,6 @@ impl Need {
     }
 }
 
-fn is_undecided(case: &Case) -> bool {
-    case.findings.iter().any(is_a_limit_in_the_interval)
-}
-
-fn is_a_limit_in_the_interval(finding: &Finding) -> bool {
-    matches!(finding, Finding::Undecided { .. })
-}
-
 /// Budgets, shares and most doubts go by the requests that run straight through.
 fn waits_only_for_its_interval(case: &Case) -> bool {
     let is_of_the_interval = |finding: &Finding| {
@@ -153,4 +156,22 @@ fn waits_only_for_its_interval(case: &Case) -> bool {
     let budget_is_decided = case.evidence.budget.is_none_or(|budget| budget.verdict == Verdict::Pass);
     let is_compared = case.evidence.tolerance.is_some() && case.metric.is_some_and(Metric::is_time);
     is_compared && budget_is_decided && case.findings.iter().all(is_of_the_interval)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::judge::samples::{case, doubt, undecided};
+
+    #[test]
+    fn an_undecided_load_time_needs_little_more_than_a_start() {
+        let need = |metric, findings: &[Finding]| {
+            let mut need = Need::default();
+            need.add(&Case { metric: Some(metric), ..case(findings.to_vec()) });
+            (need.extent, need.peaks)
+        };
+        assert_eq!(need(Metric::LoadTime, &[undecided(true)]), (Extent::FirstTokens, false));
+        assert_eq!(need(Metric::LoadTime, &[undecided(true), doubt()]), (Extent::Whole, true));
+        assert_eq!(need(Metric::Memory, &[undecided(true)]), (Extent::Whole, true));
+    }
 }

@@ -59,11 +59,13 @@ pub struct Sequence<'a> {
     looks: &'a Looks,
     at_failure: AtFailure,
     stage: Stage,
+    /// Rounds that held only one subject, and so may be missing from any case.
+    narrow_rounds: usize,
 }
 
 impl<'a> Sequence<'a> {
     pub fn new(looks: &'a Looks, at_failure: AtFailure) -> Self {
-        Self { cases: Vec::new(), looks, at_failure, stage: Stage::Measuring }
+        Self { cases: Vec::new(), looks, at_failure, stage: Stage::Measuring, narrow_rounds: 0 }
     }
 
     pub fn is_over(&self) -> bool {
@@ -80,6 +82,21 @@ impl<'a> Sequence<'a> {
             Stage::Overtime => self.looks.includes(rounds),
             Stage::Over => false,
         }
+    }
+
+    /// The open case that is nearest to a failure which would end the run, with the share of the way that it has come.
+    pub fn prime_suspect(&self) -> Option<(&Case, f64)> {
+        let nearness = |case: &Case| {
+            let (tolerance, change) = case.evidence.tolerance.zip(case.evidence.figures.change)?;
+            let margin = change.value? - tolerance;
+            (margin > 0.0).then_some(margin / (change.value? - change.low?))
+        };
+        let suspects = self.open_cases()?.filter(|case| self.at_failure != AtFailure::GoOn && case.is_undecided());
+        suspects.filter_map(|case| Some((case, nearness(case)?))).max_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
+    pub fn count_narrow_round(&mut self) {
+        self.narrow_rounds += 1;
     }
 
     /// Takes in the cases of a look.
@@ -103,10 +120,11 @@ impl<'a> Sequence<'a> {
         if has_its_answer || outlook.is_none() || self.looks.is_last(rounds) {
             return Stage::Over;
         }
+        let lacks_rounds_to_fail = rounds < ROUNDS_TO_FAIL + self.narrow_rounds;
         match (room, outlook) {
             (Room::Ample | Room::Enough, _) => Stage::Measuring,
             (Room::OutOfTime, Some(Outlook::FarSlower)) => Stage::Overtime,
-            (_, Some(Outlook::Slower | Outlook::FarSlower)) if rounds < ROUNDS_TO_FAIL => Stage::Overtime,
+            (_, Some(Outlook::Slower | Outlook::FarSlower)) if lacks_rounds_to_fail => Stage::Overtime,
             _ => Stage::Over,
         }
     }
@@ -204,6 +222,17 @@ mod tests {
         };
         assert!(is_over(AtFailure::Stop) && is_over(AtFailure::StopUnlessOfBudget) && !is_over(AtFailure::GoOn));
         assert!(!AtFailure::StopUnlessOfBudget.ends_the_run(&[case([Finding::OverBudget { excess: 2.0 }])]));
+    }
+
+    #[test]
+    fn a_case_that_waited_for_another_still_gets_its_rounds_to_fail() {
+        let looks = Looks::up_to(40);
+        let mut sequence = Sequence::new(&looks, AtFailure::Stop);
+        (0..5).for_each(|_| sequence.count_narrow_round());
+        sequence.look(vec![case([undecided(true)])], late(12));
+        assert!(!sequence.is_over());
+        sequence.look(vec![case([undecided(true)])], late(16));
+        assert!(sequence.is_over());
     }
 
     #[test]

@@ -31,6 +31,7 @@ use latency_gate_core::note::{Disturbance, Note, Switch};
 use latency_gate_core::observations::Observations;
 use latency_gate_core::plan::{Measure, Turns};
 use latency_gate_core::record::Record;
+use latency_gate_core::stats::looks::ROUNDS_TO_FAIL;
 use latency_gate_core::stopping::Room;
 pub use lineup::devices_differ;
 use lineup::{Lineup, Setback};
@@ -304,6 +305,13 @@ impl<'a> Run<'a> {
         } else {
             Room::Enough
         }
+    }
+
+    /// Whether a round for one scenario saves time, and leaves the others enough of it.
+    pub fn may_narrow(&self) -> bool {
+        let Measure { time_limit, max_rounds, .. } = *self.conditions.settings;
+        let is_early = self.rounds < ROUNDS_TO_FAIL.min(max_rounds / 4) && self.elapsed() < time_limit / 2;
+        is_early && self.room() == Room::Enough && !self.lineups.iter().any(Lineup::has_dear_starts)
     }
 
     pub fn elapsed(&self) -> Duration {

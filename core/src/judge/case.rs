@@ -111,6 +111,11 @@ impl Case {
         }
     }
 
+    /// Whether a limit lies inside its interval.
+    pub fn is_undecided(&self) -> bool {
+        self.findings.iter().any(|finding| matches!(finding, Finding::Undecided { .. }))
+    }
+
     /// By the best guess, whatever the interval.
     pub fn outlook(&self) -> Outlook {
         let by_breaches = if self.breaches().next().is_some() { Outlook::Slower } else { Outlook::WithinLimits };

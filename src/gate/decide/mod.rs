@@ -181,7 +181,12 @@ pub fn decide(run: &mut Run, questions: &[&Question], minimum: &Minimum) -> Resu
             sides.extend(0..run.sides.len());
         }
         run.call_up(&sides);
-        run.add_round(&demand(run, &open, owed))?;
+        let mut demand = demand(run, &open, owed);
+        let suspect = prime_suspect(&open).filter(|_| owed.is_empty() && run.may_narrow());
+        if suspect.is_some_and(|scenario| demand.narrow_to(scenario)) {
+            inquiries.iter_mut().for_each(|inquiry| inquiry.sequence.count_narrow_round());
+        }
+        run.add_round(&demand)?;
 
         let progress = stopping::Progress { rounds: run.rounds, room: run.room() };
         let objection = |run: &Run, scenario: &str| {
@@ -200,6 +205,12 @@ pub fn decide(run: &mut Run, questions: &[&Question], minimum: &Minimum) -> Resu
             (0..PROBES_OF_DRIFT).for_each(|_| run.take_probe());
         }
     }
+}
+
+/// The subject whose failure would make all other measuring needless.
+fn prime_suspect<'a>(open: &[&'a Inquiry]) -> Option<&'a str> {
+    let suspects = open.iter().filter_map(|inquiry| inquiry.sequence.prime_suspect());
+    suspects.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(case, _)| case.subject.as_str())
 }
 
 fn demand(run: &Run, open: &[&Inquiry], owed: &BTreeSet<&str>) -> Demand {

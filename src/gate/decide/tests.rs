@@ -193,19 +193,25 @@ fn an_open_ttft_gets_requests_of_one_token_in_place_of_whole_ones() {
 }
 
 #[test]
-fn rounds_that_wait_for_a_load_time_hold_one_request() {
-    let requests = "target: engine, prompts: { tokens: [16] }, output_tokens: 24";
-    let plan = plan(&format!(
-        "measure: {{ cores: 1 }}\nscenarios:
-  chat: {{ {requests}, checks: {{ ttft.p50: {{ tolerance: 10% }}, load_time: {{ tolerance: 25% }} }} }}
-  other: {{ {requests}, checks: {{ tpot.p50: {{ tolerance: 10% }} }} }}"
-    ));
-    let host = ScriptedHost::new();
-    host.world.load_time.set(Duration::from_millis(500));
-    let (cases, records) = check_on(&host, &plan, steady(|_| 1.0, 1), steady(|_| 1.0, 2));
-    assert_eq!(Verdict::worst(cases.iter().map(Case::verdict)), Verdict::Pass);
-    let third_round = records.iter().filter(|record| record.round == 2).map(|record| record.scenario.as_str());
-    assert_eq!(Vec::from_iter(third_round), ["chat"]);
+fn where_rounds_are_dear_the_scenario_nearest_to_failing_is_measured_first() {
+    let scenarios_of_the_third_round = |measure: &str, output_tokens: usize| {
+        let rest =
+            format!("target: engine, output_tokens: {output_tokens}, checks: {{ tpot.p50: {{ tolerance: 5% }} }}");
+        let plan = plan(&format!(
+            "measure: {{ cores: 1, {measure} }}\nscenarios:
+  chat: {{ prompts: {{ tokens: [16] }}, {rest} }}
+  long: {{ prompts: {{ tokens: [512] }}, {rest} }}"
+        ));
+        let candidate = steady(|cue| if cue.request.size() == 16 { 1.09 } else { 1.055 }, 2);
+        let (cases, records) = check_on(&ScriptedHost::new(), &plan, steady(|_| 1.0, 1), candidate);
+        assert_eq!(cases[0].verdict(), Verdict::Regression);
+        let third_round = records.into_iter().filter(|record| record.round == 2);
+        Vec::from_iter(third_round.map(|record| record.scenario).collect::<BTreeSet<_>>())
+    };
+    assert_eq!(scenarios_of_the_third_round("", 128), ["chat"]);
+    for (measure, output_tokens) in [("", 8), ("max_rounds: 10", 128), ("time_limit: 60s", 128)] {
+        assert_eq!(scenarios_of_the_third_round(measure, output_tokens), ["chat", "long"], "{measure}");
+    }
 }
 
 #[test]

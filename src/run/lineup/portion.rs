@@ -29,6 +29,10 @@ const EARLY_SHARE_FOR_FIRST_TOKENS: f64 = 0.2;
 const MOST_FIRST_TOKEN_PASSES: usize = 32;
 
 impl Lineup<'_> {
+    pub fn has_dear_starts(&self) -> bool {
+        self.start_time >= DEAR_START
+    }
+
     /// Leaves out what no open check needs. `earlier` are the candidate's records.
     pub(super) fn trim(&self, job: &mut Job, need: &Need, earlier: &[Record]) {
         // Rounds that are as long as a stall's period let the checks weigh it.
@@ -42,7 +46,7 @@ impl Lineup<'_> {
             return;
         }
         job.portion.is_paced_only = true;
-        if need.extent == Extent::FirstTokens && self.takes_first_tokens(job) && self.start_time < DEAR_START {
+        if need.extent == Extent::FirstTokens && self.takes_first_tokens(job) && !self.has_dear_starts() {
             job.portion.is_one_pass = true;
             job.workload.blocks = 1;
         }
@@ -63,7 +67,7 @@ impl Lineup<'_> {
         }
         let cost = self.cost(job);
         let block_ms = cost.total_ms * (job.workload.requests.len() / job.workload.shapes) as f64;
-        if self.start_time >= DEAR_START && self.are_requests_free() && !job.workload.is_dealt() {
+        if self.has_dear_starts() && self.are_requests_free() && !job.workload.is_dealt() {
             let share = EARLY_SHARES_OF_START.get(self.rounds).unwrap_or(&LATER_SHARE_OF_START);
             let time_ms = share * self.start_time.as_secs_f64() * 1e3 / (jobs * self.members.len()) as f64;
             let straight_ms = match self.pace(job) {
