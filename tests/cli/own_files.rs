@@ -148,7 +148,7 @@ fn weights_that_are_a_link_out_of_the_repository_reach_the_baseline() {
     project.commit();
     project.write(project.outside("models/settings.sh"), "GAP=10");
     symlink(project.outside("models"), project.root.join("ignored")).unwrap();
-    let run = project.gate(CHECK).passes();
+    let run = project.gate(CHECK).verdict("pass");
     assert!(!run.stderr.contains("Switching to process turns"), "{}", run.stderr);
 }
 
