@@ -4,7 +4,6 @@ Each plant is repeated until it costs about twice its tolerance on the machine o
 """
 
 import argparse
-import json
 import re
 import shutil
 import statistics
@@ -13,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from causes import ATTENTION, MLP, ROOT, SAMPLER, Plant, cargo, plant, prepare
+from causes import ATTENTION, MLP, ROOT, SAMPLER, Plant, cargo, plant, prepare, read_report, report_beside
 from gpu import commit, git
 
 STEP, LOAD = "            unread = vec![token];", "        let cache = Cache::new(USE_KV_CACHE"
@@ -118,16 +117,13 @@ def initialise(gate: Path, work: Path, model: Path) -> Path:
 
 def check(gate: Path, engine: Path, name: str) -> tuple[dict[str, Any], float]:
     """Also gives the seconds from the first round to the verdict, which leave out the builds."""
-    report = engine.with_name(re.sub(r"\W+", "-", name).strip("-") + ".json")
+    report = report_beside(engine, name)
     command = [str(gate), "check", "--out", str(report)]
     with subprocess.Popen(command, cwd=engine, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
         starts = [time.monotonic() for line in run.stderr or [] if "Warming up" in line]
     seconds = time.monotonic() - min(starts, default=0)
     git(engine, "checkout .")
-    found: dict[str, Any] = json.loads(report.read_text())
-    if "error" in found:
-        raise RuntimeError(found["error"])
-    return found, seconds
+    return read_report(report), seconds
 
 
 def row(name: str, sized_for: str, report: dict[str, Any], seconds: float) -> str:

@@ -176,15 +176,23 @@ def plant(engine: Path, change: Plant) -> None:
         git(file.parent.parent, "reset --hard HEAD~1")
 
 
-def check(gate: Path, engine: Path, name: str) -> dict[str, Any]:
-    """Leaves the report beside the engine, and the engine as it was committed."""
-    report = engine.with_name(re.sub(r"\W+", "-", name).strip("-") + ".json")
-    subprocess.run([gate, "check", "--base=HEAD", "--out", report], cwd=engine, capture_output=True)
-    git(engine, "checkout .")
+def report_beside(engine: Path, name: str) -> Path:
+    return engine.with_name(re.sub(r"\W+", "-", name).strip("-") + ".json")
+
+
+def read_report(report: Path) -> dict[str, Any]:
     found: dict[str, Any] = json.loads(report.read_text())
     if "error" in found:
         raise RuntimeError(found["error"])
     return found
+
+
+def check(gate: Path, engine: Path, name: str) -> dict[str, Any]:
+    """Leaves the report beside the engine, and the engine as it was committed."""
+    report = report_beside(engine, name)
+    subprocess.run([gate, "check", "--base=HEAD", "--out", report], cwd=engine, capture_output=True)
+    git(engine, "checkout .")
+    return read_report(report)
 
 
 def causes(report: dict[str, Any]) -> list[dict[str, Any]]:
