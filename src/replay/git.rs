@@ -162,7 +162,7 @@ impl Repository {
     /// Where `HEAD` left the history of `other`. A shallow clone is deepened until it shows.
     pub fn fork_point(&self, other: &str) -> Option<String> {
         let head = self.local_commit("HEAD")?;
-        let find = || output(&mut self.git(&["merge-base", &head, other])).ok();
+        let find = || self.merge_base(&head, other);
         let deeper = |depth: &&str| {
             let fetched = [&head, other].map(|tip| self.deepen(tip, depth));
             if fetched.contains(&true) { find() } else { None }

@@ -60,7 +60,7 @@ impl Repository {
         Some([self.merge_base(&first, &second)?, second])
     }
 
-    fn merge_base(&self, one: &str, other: &str) -> Option<String> {
+    pub(super) fn merge_base(&self, one: &str, other: &str) -> Option<String> {
         output(&mut self.git(&["merge-base", one, other])).ok()
     }
 
