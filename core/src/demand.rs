@@ -64,15 +64,11 @@ impl Demand {
         }
     }
 
-    /// Keeps that scenario alone, and tells whether others had to go. A route's name changes nothing.
-    pub fn narrow_to(&mut self, scenario: &str) -> bool {
-        match self {
-            Self::Only(needs) if needs.len() > 1 && needs.contains_key(scenario) => {
-                needs.retain(|name, _| name == scenario);
-                true
-            }
-            _ => false,
-        }
+    /// That scenario's part alone. `None` if there is nothing to leave out, or the name is a route's.
+    pub fn narrowed_to(&self, scenario: &str) -> Option<Self> {
+        let Self::Only(needs) = self else { return None };
+        let need = needs.get(scenario).filter(|_| needs.len() > 1)?;
+        Some(Self::Only([(scenario.to_owned(), need.clone())].into()))
     }
 }
 

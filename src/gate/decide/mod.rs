@@ -183,7 +183,8 @@ pub fn decide(run: &mut Run, questions: &[&Question], minimum: &Minimum) -> Resu
         run.call_up(&sides);
         let mut demand = demand(run, &open, owed);
         let suspect = prime_suspect(&open).filter(|_| owed.is_empty() && run.may_narrow());
-        if suspect.is_some_and(|scenario| demand.narrow_to(scenario)) {
+        if let Some(narrowed) = suspect.and_then(|scenario| demand.narrowed_to(scenario)) {
+            demand = narrowed;
             inquiries.iter_mut().for_each(|inquiry| inquiry.sequence.count_narrow_round());
         }
         run.add_round(&demand)?;
