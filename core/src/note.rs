@@ -7,6 +7,7 @@ use crate::metric::{CheckName, Metric};
 use crate::plan::Turns;
 use crate::policy::Loosening;
 use crate::record::Tool;
+use crate::record::answer::Miscount;
 use crate::shard::Shard;
 
 /// The names are released as each note's `kind`.
@@ -301,6 +302,7 @@ pub enum Oddity {
     HiddenReasoning,
     EndedEarly,
     CapIgnored,
+    TokensMiscounted(Miscount),
 }
 
 /// The setting under `measure` that ends a run.

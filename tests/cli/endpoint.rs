@@ -151,6 +151,25 @@ fn lengths_that_the_cap_did_not_set_are_said() {
 }
 
 #[test]
+fn a_count_that_the_text_cannot_hold_passes_no_tpot_check() {
+    let checks = "checks: { ttft.p50: { budget: 60s }, tpot.p50: { budget: 60s } }";
+    let (project, _) = served("model: 'tokens=24,chunk=8,gap=3'", checks);
+    let run = project.json("check --records .").says("counted more tokens than its chunks");
+    assert!(run.has_note("tokens_miscounted"));
+    assert_eq!(["ttft.p50", "tpot.p50"].map(|name| run.check("chat", name)["verdict"] == "pass"), [true, false]);
+    project.json("audit candidate.jsonl").verdict("inconclusive").says("counted more tokens than its chunks");
+}
+
+#[test]
+fn a_model_that_refuses_the_temperature_is_told_how_to_leave_it_out() {
+    let (project, seen) = served("model: 'refuses=temperature'", CHECKS);
+    project.gate("profile").exits(3).says("body: { temperature: null }");
+    assert_eq!(seen.lock().unwrap().len(), 1);
+    project.edit("thresholds.yaml", "model:", "body: { temperature: null }, model:");
+    project.gate("profile").exits(0);
+}
+
+#[test]
 fn no_more_requests_are_sent_than_the_cap() {
     let (project, seen) = served("model: m, max_requests: 5", CHECKS);
     project.gate("profile").exits(2).says("max_requests");

@@ -9,6 +9,7 @@
 //! | `fault`, `every` | `status`, `event`, `empty`, `cut`, `hang` or `key`, on every so manyth request |
 //! | `cold` | The first request of each length in words is refused |
 //! | `least` | A cap under this many tokens is refused |
+//! | `refuses` | A request with this field is refused |
 //! | `exact` | The last stretch before a token is spun and not slept |
 
 use std::collections::HashMap;
@@ -78,6 +79,9 @@ fn answer(mut stream: TcpStream, usual: &str, seen: &Seen) -> io::Result<()> {
     let cap = body["max_tokens"].as_f64().or(body["max_completion_tokens"].as_f64()).unwrap_or(16.0);
     if cap < number("least", 0.0) {
         return whole(stream, 400, json!({ "error": { "message": "min_tokens is over max_tokens" } }));
+    }
+    if let Some(field) = script.get("refuses").filter(|field| body.get(field).is_some()) {
+        return whole(stream, 400, json!({ "error": { "message": format!("`{field}` is not supported") } }));
     }
     // The first request is the warm-up.
     while count > 1 && (seen.lock().unwrap().len() as f64) <= number("gather", 0.0) {

@@ -3,7 +3,7 @@
 use super::Shares;
 use super::tally::Tally;
 use crate::judge::{
-    Advice, Budget, Case, Evidence, Figures, Finding, MOST_MISSING, Rate, Refusal, Verdict, against_limit,
+    Advice, Budget, Case, Evidence, Figures, Finding, MOST_MISSING, Rate, Refusal, Role, Verdict, against_limit,
 };
 use crate::metric::{Check, Metric, Unit};
 use crate::stats::Risk;
@@ -20,10 +20,20 @@ impl Tally<'_> {
         if fails_often && !limits_failures {
             findings.push(Finding::UncheckedFailures);
         }
+        if self.times_limited_by(check.name.metric).contains(&Metric::Tpot) {
+            findings.extend(self.miscounts.doubt(Role::Candidate));
+        }
         if self.simulated {
             findings = vec![Finding::Simulated];
         }
         Ok(Case::new(&self.scenario.name, check, Evidence { no_baseline: true, ..evidence }, findings))
+    }
+
+    fn times_limited_by(&self, metric: Metric) -> Vec<Metric> {
+        match &self.scenario.sla {
+            Some(sla) if metric == Metric::Sla => sla.0.iter().map(|&(metric, _)| metric).collect(),
+            _ => Vec::from_iter(metric.is_time().then_some(metric)),
+        }
     }
 
     fn require_times(&self, metric: Metric) -> Result<(), Refusal> {
@@ -36,11 +46,7 @@ impl Tally<'_> {
                 _ => Ok(()),
             };
         }
-        let needed = match &self.scenario.sla {
-            Some(sla) if metric == Metric::Sla => sla.0.iter().map(|&(metric, _)| metric).collect(),
-            _ => Vec::from_iter(metric.is_time().then_some(metric)),
-        };
-        match needed.into_iter().find(|&metric| self.pool(metric).is_none()) {
+        match self.times_limited_by(metric).into_iter().find(|&metric| self.pool(metric).is_none()) {
             Some(metric) => Err(Refusal::LogLacksMetric { scenario, metric }),
             None => Ok(()),
         }

@@ -3,7 +3,7 @@
 use super::trend::Trend;
 use super::{Audit, Worst};
 use crate::describe::summary::{self, Pools, Summary};
-use crate::judge::Refusal;
+use crate::judge::{Miscounts, Refusal};
 use crate::metric::Metric;
 use crate::observations::load;
 use crate::plan::Scenario;
@@ -22,6 +22,7 @@ pub struct Tally<'a> {
     /// Requests that lack a time which the SLA limits.
     pub untold: usize,
     pub one_token: usize,
+    pub miscounts: Miscounts,
     pub simulated: bool,
     tokens: (usize, usize),
     /// For each of [`Metric::times`], its samples and the number of requests that gave any.
@@ -43,6 +44,7 @@ impl<'a> Tally<'a> {
             violations: 0,
             untold: 0,
             one_token: 0,
+            miscounts: Miscounts::default(),
             simulated: false,
             tokens: (0, 0),
             pools: Metric::times().map(|_| (Pool::fine(), 0)).collect(),
@@ -67,6 +69,7 @@ impl<'a> Tally<'a> {
             self.first_failure.get_or_insert_with(|| (line, record.fault().to_owned()));
             return Ok(());
         }
+        self.miscounts.add(record);
         self.one_token += usize::from(record.output_tokens == Some(1));
         self.tokens = (
             self.tokens.0.saturating_add(record.input_tokens.unwrap_or(0)),

@@ -9,6 +9,7 @@ use crate::observations::pairs::Pair;
 use crate::observations::{Observations, Subject, Way, load};
 use crate::plan::Scenario;
 use crate::record::Record;
+use crate::record::answer::Miscount;
 
 /// A smaller relative difference between the sides is not worth a word.
 const NOTABLE: f64 = 0.05;
@@ -37,7 +38,9 @@ fn of_one_side(side: Observations, role: Role, scenario: &Scenario) -> Vec<Seen>
     let requests = side.requests(&scenario.name, Way::Straight);
     let cap = scenario.requests.as_ref().map(|requests| requests.output_tokens);
     let mut seen = Vec::new();
-    for oddity in [Oddity::UsageMissing, Oddity::HiddenReasoning, Oddity::EndedEarly, Oddity::CapIgnored] {
+    let plain = [Oddity::UsageMissing, Oddity::HiddenReasoning, Oddity::EndedEarly, Oddity::CapIgnored];
+    let miscounts = [Miscount::TooMany, Miscount::TooFew, Miscount::WentOn].map(Oddity::TokensMiscounted);
+    for oddity in plain.into_iter().chain(miscounts) {
         let count = requests.iter().filter(|record| has_oddity(record, oddity, cap)).count();
         if count > 0 {
             seen.push(Seen::Requests { role, oddity, count, of: requests.len() });
@@ -53,6 +56,7 @@ fn has_oddity(record: &Record, oddity: Oddity, cap: Option<usize>) -> bool {
     match (oddity, cap.zip(record.finish_reason.as_deref())) {
         (Oddity::UsageMissing, _) => record.counted_chunks,
         (Oddity::HiddenReasoning, _) => record.hidden_tokens.is_some(),
+        (Oddity::TokensMiscounted(miscount), _) => record.miscount == Some(miscount),
         (Oddity::EndedEarly, Some((cap, ending))) => {
             record.tokens() < cap && !["length", "max_tokens"].contains(&ending)
         }

@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::refusal::allowed_failures;
-use super::{Baseline, Case, Finding, Trial};
+use super::{Baseline, Case, Finding, Role, Trial};
 use crate::metric::{Check, Metric};
 use crate::observations::pairs::Pair;
 use crate::observations::{Observations, Subject, Way, load};
+use crate::record::answer::Miscount;
 use crate::record::{Length, Record};
 
 /// A check does not pass when more of the requests than this lack its time.
 pub const MOST_MISSING: f64 = 0.01;
+/// Higher, since the bounds on a text's tokens are rough.
+const MOST_MISCOUNTED: f64 = 0.05;
 
 /// Why a check of speed may not pass, although its timings would.
 pub fn of(trial: &Trial, subject: Subject, check: &Check) -> Vec<Finding> {
@@ -26,8 +29,14 @@ pub fn of(trial: &Trial, subject: Subject, check: &Check) -> Vec<Finding> {
             doubts.push(Finding::ClientLagged);
         }
         doubts.extend(missing_times(trial.candidate, scenario, metric));
+        if metric == Metric::Tpot {
+            doubts.extend(miscounts(trial.candidate, scenario).doubt(Role::Candidate));
+        }
 
         let Some(baseline) = trial.baseline_side() else { continue };
+        if metric == Metric::Tpot && check.tolerance.is_some() {
+            doubts.extend(miscounts(baseline, scenario).doubt(Role::Baseline));
+        }
         let pair = Pair { baseline, candidate: trial.candidate };
         if check.tolerance.is_some() && pair.candidate.fails_more_than(baseline, scenario) {
             doubts.push(Finding::FailsMoreRequests);
@@ -59,6 +68,34 @@ fn missing_times(candidate: Observations, scenario: &str, metric: Metric) -> Opt
     let lacking = answered.iter().filter(|record| record.lacks(metric)).count();
     let too_many = lacking as f64 > MOST_MISSING * answered.len() as f64;
     too_many.then_some(Finding::TimeMissing { metric, lacking, of: answered.len() })
+}
+
+/// How many answers' TPOT is divided by a count that is in doubt.
+#[derive(Default)]
+pub struct Miscounts {
+    first: Option<Miscount>,
+    answers: usize,
+    of: usize,
+}
+
+impl Miscounts {
+    pub fn add(&mut self, record: &Record) {
+        self.first = self.first.or(record.miscount);
+        self.answers += usize::from(record.miscount.is_some());
+        self.of += usize::from(record.succeeded());
+    }
+
+    pub fn doubt(&self, role: Role) -> Option<Finding> {
+        let Self { first, answers, of } = *self;
+        let too_many = answers as f64 > MOST_MISCOUNTED * of as f64;
+        too_many.then_some(Finding::TokensMiscounted { role, miscount: first?, answers, of })
+    }
+}
+
+fn miscounts(side: Observations, scenario: &str) -> Miscounts {
+    let mut miscounts = Miscounts::default();
+    side.all_of(scenario).for_each(|record| miscounts.add(record));
+    miscounts
 }
 
 /// Whether the candidate's tokens seem to come at once after a wait, which makes its gaps meaningless.

@@ -2,6 +2,7 @@
 
 use super::long_life::{Standing, Symptom};
 use crate::metric::Metric;
+use crate::record::answer::Miscount;
 use crate::record::{Length, Tool};
 
 #[derive(Debug, Clone, PartialEq, strum::IntoStaticStr)]
@@ -59,6 +60,13 @@ pub enum Finding {
         metric: Metric,
     },
     LooksBuffered,
+    /// `miscount` is of the first such answer.
+    TokensMiscounted {
+        role: Role,
+        miscount: Miscount,
+        answers: usize,
+        of: usize,
+    },
     LengthMissing {
         length: Length,
     },
@@ -324,6 +332,7 @@ impl Finding {
             | Self::TimeMissing { .. }
             | Self::TimeIsZero { .. }
             | Self::LooksBuffered
+            | Self::TokensMiscounted { .. }
             | Self::LengthMissing { .. }
             | Self::ShorterOutput { .. }
             | Self::TurnsDisagree

@@ -29,7 +29,7 @@ mod usage;
 pub use allowance::{Allowance, Span};
 pub use case::{Case, Verdict};
 pub use clock::Clocks;
-pub use doubts::{MOST_MISSING, doubt_tolerances};
+pub use doubts::{MOST_MISSING, Miscounts, doubt_tolerances};
 pub use evidence::*;
 pub use finding::*;
 pub use refusal::{Refusal, require_budget, require_sound};

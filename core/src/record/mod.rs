@@ -1,12 +1,15 @@
 //! One request's timings, and the metrics defined on them.
 
+pub mod answer;
 pub mod counts;
 mod length;
+pub mod stream;
 mod tool;
 pub mod usage;
 
 use std::collections::BTreeMap;
 
+use answer::Miscount;
 use counts::{optional_whole, or_default, whole};
 use latency_gate_harness::protocol::PhaseTime;
 pub use length::Length;
@@ -109,6 +112,11 @@ pub struct Record {
     /// The server gave no usage, so `output_tokens` is the number of chunks.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub counted_chunks: bool,
+    /// Set where the first chunk held so many tokens that TPOT must leave them out.
+    #[serde(default, deserialize_with = "optional_whole", skip_serializing_if = "Option::is_none")]
+    pub first_chunk_tokens: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub miscount: Option<Miscount>,
     #[serde(default, deserialize_with = "optional_whole", skip_serializing_if = "Option::is_none")]
     pub output_characters: Option<usize>,
     /// The first token that is not reasoning, where some reasoning came before it.
@@ -158,6 +166,15 @@ impl Record {
         self.output_tokens.unwrap_or(self.gaps_ms.len() + 1)
     }
 
+    /// Those that had come when TTFT ended.
+    fn first_tokens(&self) -> usize {
+        self.first_chunk_tokens.filter(|first| (1..self.tokens()).contains(first)).unwrap_or(1)
+    }
+
+    fn later_tokens(&self) -> usize {
+        self.tokens().saturating_sub(self.first_tokens())
+    }
+
     /// The prompt's length, for telling which requests are alike.
     pub fn length(&self) -> Option<usize> {
         self.planned_tokens.or(self.input_tokens)
@@ -173,7 +190,8 @@ impl Record {
         if !self.gaps_ms.is_empty() || self.is_one_token() {
             return Some(self.gaps_ms.iter().sum());
         }
-        let by_rate = self.tpot_ms.zip(self.output_tokens).map(|(tpot, tokens)| tpot * (tokens - 1) as f64);
+        let by_rate =
+            self.tpot_ms.filter(|_| self.output_tokens.is_some()).map(|tpot| tpot * self.later_tokens() as f64);
         // An answer that came in one piece shows nothing of how it was decoded.
         by_rate.or(self.total_ms.zip(self.ttft_ms).map(|(total, ttft)| total - ttft).filter(|&time| time > 0.0))
     }
@@ -186,7 +204,7 @@ impl Record {
             Metric::Ttft => self.ttft_ms,
             Metric::Tpot if self.is_one_token() => None,
             Metric::Tpot if self.tokens() < 2 => self.tpot_ms,
-            Metric::Tpot => Some(self.decoding_ms()? / (self.tokens() - 1) as f64),
+            Metric::Tpot => Some(self.decoding_ms()? / self.later_tokens() as f64),
             Metric::Total => self.total_ms.or_else(|| Some(self.ttft_ms? + self.decoding_ms()?)),
             Metric::Queue => self.queue_ms,
             _ => None,
@@ -224,7 +242,7 @@ impl Record {
 
     /// When its token number `tokens` had come; `None` past its end.
     pub fn time_to_token(&self, tokens: usize) -> Option<f64> {
-        let (wanted, had) = (tokens.saturating_sub(1), self.tokens().saturating_sub(1));
+        let (wanted, had) = (tokens.saturating_sub(self.first_tokens()), self.later_tokens());
         match self.gaps_ms.len() {
             _ if wanted > had => None,
             _ if wanted == 0 => self.ttft_ms,

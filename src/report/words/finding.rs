@@ -5,6 +5,7 @@ use latency_gate_core::judge::long_life::Symptom;
 use latency_gate_core::judge::{About, Advice, Case, Effect, Finding, Limit, Shortfall, Verdict};
 use latency_gate_core::metric::Metric;
 use latency_gate_core::record::Tool;
+use latency_gate_core::record::answer::Miscount;
 use latency_gate_core::stats::looks::ROUNDS_TO_FAIL;
 
 use crate::text::{self, milliseconds};
@@ -98,6 +99,10 @@ pub fn finding(finding: &Finding) -> String {
         LooksBuffered => "the candidate's tokens come in a rush after a longer wait, as from a buffering proxy; \
                           check `ttft` and `total`"
             .into(),
+        TokensMiscounted { role, miscount: found, answers, of } => format!(
+            "the {role} {} in {answers} of {of} requests, so its TPOT may be wrong; `ttft` and `total` need no count",
+            miscount(*found)
+        ),
         LengthMissing { length } => format!(
             "the baseline has {} and the candidate has none like them; the same prompts would settle it",
             text::length(*length)
@@ -252,6 +257,15 @@ fn advice(advice: Advice) -> String {
         }
         Advice::MoreRequests => "more rounds, or more requests in each, would settle it".into(),
         Advice::LongerLog => "the limit lies inside the interval; more requests would settle it".into(),
+    }
+}
+
+/// What a side did.
+pub(super) fn miscount(miscount: Miscount) -> &'static str {
+    match miscount {
+        Miscount::TooMany => "counted more tokens than its chunks and their text can hold",
+        Miscount::TooFew => "counted fewer tokens than it sent chunks or words",
+        Miscount::WentOn => "went on long after its last timed token",
     }
 }
 

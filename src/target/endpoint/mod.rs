@@ -2,6 +2,7 @@
 
 mod body;
 mod client;
+mod events;
 mod reply;
 mod server;
 mod service;

@@ -7,6 +7,8 @@ use latency_gate_core::record::Record;
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 
+use super::events::Transcript;
+
 const LARGEST_EVENT: NonZeroUsize = NonZeroUsize::new(1 << 20).expect("it is not zero");
 const TAIL_BYTES: usize = 4 << 10;
 const NORMAL_ENDS: [&str; 11] = [
@@ -28,38 +30,19 @@ pub struct Reply {
     decoder: SseDecoder,
     /// The last bytes, for an error that is no proper event.
     tail: Vec<u8>,
-    /// Of the reads that brought something generated. Chunks that came together show no gap between their tokens.
-    times_ms: Vec<f64>,
-    chunks: usize,
-    /// It began a block of reasoning, whose tokens it does not count apart.
-    thought: bool,
-    first_visible_ms: Option<f64>,
-    streamed_reasoning: bool,
-    reasoning_tokens: usize,
     ended: bool,
-    /// What the stream has said about itself so far.
-    record: Record,
+    error: Option<String>,
+    transcript: Transcript,
 }
 
 impl Reply {
     pub fn new(api: Api) -> Self {
-        Self {
-            api,
-            decoder: SseDecoder::with_limit(LARGEST_EVENT),
-            tail: Vec::new(),
-            times_ms: Vec::new(),
-            chunks: 0,
-            thought: false,
-            first_visible_ms: None,
-            streamed_reasoning: false,
-            reasoning_tokens: 0,
-            ended: false,
-            record: Record::success(),
-        }
+        let decoder = SseDecoder::with_limit(LARGEST_EVENT);
+        Self { api, decoder, tail: Vec::new(), ended: false, error: None, transcript: Transcript::default() }
     }
 
     pub fn is_over(&self) -> bool {
-        self.ended || self.record.error.is_some()
+        self.ended || self.error.is_some()
     }
 
     /// One read from the network, which may end anywhere.
@@ -74,9 +57,10 @@ impl Reply {
             match event {
                 Ok(SseEvent::Message(message)) => self.event(&message.event, message.data.trim(), time_ms),
                 Ok(SseEvent::Retry(_)) => {}
-                Err(_) => {
-                    self.record.error = Some(format!("an event is larger than {} MiB", LARGEST_EVENT.get() >> 20))
-                }
+                Err(_) => self.error = Some(format!("an event is larger than {} MiB", LARGEST_EVENT.get() >> 20)),
+            }
+            if self.transcript.stream.chunks.len() > MOST_TOKENS {
+                self.error = Some(format!("the answer has over {MOST_TOKENS} chunks"));
             }
         }
     }
@@ -84,119 +68,43 @@ impl Reply {
     fn event(&mut self, name: &str, data: &str, time_ms: f64) {
         self.ended = data.starts_with("[DONE]");
         match serde_json::from_str::<Value>(data) {
-            Ok(json) if error_in(&json).is_some() => self.record.error = error_in(&json),
-            _ if name == "error" => self.record.error = Some(data.to_owned()),
-            Ok(json) if self.api == Api::Anthropic => self.anthropic(&json, time_ms),
-            Ok(json) => self.openai(&json, time_ms),
+            Ok(json) if error_in(&json).is_some() => self.error = error_in(&json),
+            _ if name == "error" => self.error = Some(data.to_owned()),
+            Ok(json) if self.api == Api::Anthropic => {
+                self.transcript.add_anthropic(&json, time_ms);
+                self.ended = json["type"] == "message_stop";
+            }
+            Ok(json) => self.transcript.add_openai(&json, time_ms),
             Err(_) if self.ended || data.is_empty() || name != "message" && self.api != Api::Anthropic => {}
-            Err(_) => self.record.error = Some(format!("an event is not JSON: {data}")),
+            Err(_) => self.error = Some(format!("an event is not JSON: {data}")),
         }
     }
 
-    fn openai(&mut self, chunk: &Value, time_ms: f64) {
-        let choice = &chunk["choices"][0];
-        let delta = &choice["delta"];
-        let calls = delta["tool_calls"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|call| &call["function"])
-            .chain([&delta["function_call"]]);
-        let visible = [&choice["text"], &delta["content"], &delta["refusal"]]
-            .into_iter()
-            .chain(calls.map(|call| &call["arguments"]));
-        // Servers in transition send the same reasoning under both names.
-        let reasoning = characters(&delta["reasoning"]).max(characters(&delta["reasoning_content"]));
-        self.generated(visible.map(characters).sum(), reasoning, time_ms);
-        let usage = &chunk["usage"];
-        keep_text(&mut self.record.model, &chunk["model"]);
-        keep_text(&mut self.record.finish_reason, &choice["finish_reason"]);
-        keep_count(&mut self.record.input_tokens, &usage["prompt_tokens"]);
-        keep_count(&mut self.record.output_tokens, &usage["completion_tokens"]);
-        keep_count(&mut self.record.cached_tokens, &chunk["timings"]["cache_n"]);
-        keep_count(&mut self.record.cached_tokens, &usage["prompt_tokens_details"]["cached_tokens"]);
-        let reasoning =
-            count(&usage["completion_tokens_details"]["reasoning_tokens"]).or(count(&usage["reasoning_tokens"]));
-        self.reasoning_tokens = reasoning.unwrap_or(self.reasoning_tokens);
-    }
-
-    fn anthropic(&mut self, event: &Value, time_ms: f64) {
-        let delta = &event["delta"];
-        self.generated(
-            characters(&delta["text"]) + characters(&delta["partial_json"]),
-            characters(&delta["thinking"]),
-            time_ms,
-        );
-        keep_text(&mut self.record.model, &event["message"]["model"]);
-        keep_text(&mut self.record.finish_reason, &delta["stop_reason"]);
-        // Cumulative, so the last one stands. That of `message_start` is only a beginning.
-        keep_count(&mut self.record.output_tokens, &event["usage"]["output_tokens"]);
-        for usage in [&event["message"]["usage"], &event["usage"]] {
-            keep_count(&mut self.record.cached_tokens, &usage["cache_read_input_tokens"]);
-            let cached =
-                self.record.cached_tokens.unwrap_or(0) + count(&usage["cache_creation_input_tokens"]).unwrap_or(0);
-            self.record.input_tokens =
-                self.record.input_tokens.max(count(&usage["input_tokens"]).map(|fresh| fresh + cached));
-        }
-        self.thought |= event["content_block"]["type"].as_str().is_some_and(|kind| kind.ends_with("thinking"));
-        self.ended |= event["type"] == "message_stop";
-    }
-
-    /// Only text, reasoning and tool arguments are tokens. A role, a ping or an empty delta is not.
-    fn generated(&mut self, visible: usize, reasoning: usize, time_ms: f64) {
-        if visible + reasoning == 0 {
-            return;
-        }
-        self.chunks += 1;
-        if self.times_ms.last() != Some(&time_ms) {
-            self.times_ms.push(time_ms);
-        }
-        self.streamed_reasoning |= reasoning > 0;
-        self.first_visible_ms = self.first_visible_ms.or((visible > 0).then_some(time_ms));
-        *self.record.output_characters.get_or_insert(0) += visible + reasoning;
-        if self.chunks > MOST_TOKENS {
-            self.record.error = Some(format!("the answer has over {MOST_TOKENS} chunks"));
-        }
+    /// llama.cpp once sent errors in a field named `error`, which a conforming parser drops.
+    fn stray_error(&self) -> Option<String> {
+        let tail = String::from_utf8_lossy(&self.tail);
+        let text = tail.lines().find_map(|line| line.strip_prefix("error:"))?;
+        let as_event = serde_json::json!({ "error": serde_json::from_str::<Value>(text).ok() });
+        Some(error_in(&as_event).unwrap_or(text.trim().into()))
     }
 
     /// `[DONE]` alone proves nothing: success takes output, a normal finish reason and no error.
-    fn fault(&self) -> Option<String> {
-        let tail = String::from_utf8_lossy(&self.tail);
-        // llama.cpp once sent errors in a field of this name, which a conforming parser drops.
-        let stray = tail.lines().find_map(|line| line.strip_prefix("error:")).map(|text| {
-            error_in(&serde_json::json!({ "error": serde_json::from_str::<Value>(text).ok() }))
-                .unwrap_or(text.trim().into())
-        });
-        self.record.error.clone().or(stray).or_else(|| match self.record.finish_reason.as_deref() {
-            Some(reason) if !NORMAL_ENDS.contains(&reason) => Some(format!("the answer ended with `{reason}`")),
-            _ if self.times_ms.is_empty() => Some("the stream held no token".into()),
-            None => Some("the stream ended without a finish reason".into()),
-            _ => (self.api == Api::Anthropic && !self.ended).then(|| "the stream ended without `message_stop`".into()),
-        })
+    fn outcome(&self) -> Result<Record, String> {
+        if let Some(error) = self.error.clone().or_else(|| self.stray_error()) {
+            return Err(error);
+        }
+        match (self.transcript.finish_reason.as_deref(), self.transcript.stream.record()) {
+            (Some(reason), _) if !NORMAL_ENDS.contains(&reason) => Err(format!("the answer ended with `{reason}`")),
+            (_, None) => Err("the stream held no token".into()),
+            (None, _) => Err("the stream ended without a finish reason".into()),
+            _ if self.api == Api::Anthropic && !self.ended => Err("the stream ended without `message_stop`".into()),
+            (_, Some(record)) => Ok(record),
+        }
     }
 
     pub fn into_record(self) -> Record {
-        if let Some(fault) = self.fault() {
-            return Record { status: "error".into(), error: Some(fault), output_tokens: None, ..self.record };
-        }
-        // Counting tokens that were never streamed would make decoding look fast.
-        let counted = self.record.output_tokens.filter(|&tokens| tokens > 0);
-        let hidden = match (self.streamed_reasoning, self.thought) {
-            (true, _) => 0,
-            (false, true) => counted.unwrap_or(0).saturating_sub(self.chunks),
-            (false, false) => self.reasoning_tokens,
-        };
-        let tokens = counted.unwrap_or(0).saturating_sub(hidden).max(self.chunks);
-        Record {
-            ttft_ms: Some(self.times_ms[0]),
-            gaps_ms: self.times_ms.windows(2).map(|pair| pair[1] - pair[0]).collect(),
-            total_ms: (self.times_ms.len() == 1 && tokens > 1).then_some(self.times_ms[0]),
-            output_tokens: Some(tokens),
-            hidden_tokens: (hidden > 0).then_some(hidden),
-            counted_chunks: counted.is_none(),
-            first_visible_ms: if self.streamed_reasoning { self.first_visible_ms } else { None },
-            ..self.record
-        }
+        let outcome = self.outcome().unwrap_or_else(|fault| Record::failure("error", fault));
+        self.transcript.describe(outcome)
     }
 }
 
@@ -212,31 +120,15 @@ pub fn error_in(json: &Value) -> Option<String> {
     }
 }
 
-fn characters(text: &Value) -> usize {
-    text.as_str().map_or(0, |text| text.chars().count())
-}
-
-fn count(number: &Value) -> Option<usize> {
-    number.as_u64().map(|number| number.min(u32::MAX.into()) as usize)
-}
-
-fn keep_count(place: &mut Option<usize>, number: &Value) {
-    *place = count(number).or(*place);
-}
-
-fn keep_text(place: &mut Option<String>, text: &Value) {
-    if let Some(text) = text.as_str().filter(|text| !text.is_empty() && place.as_deref() != Some(text)) {
-        *place = Some(text.to_owned());
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use latency_gate_core::metric::Metric;
+    use latency_gate_core::record::answer::Miscount;
 
     const ROLE: &str = r#"{"model":"m-1","choices":[{"delta":{"role":"assistant","content":""}}]}"#;
     const WORD: &str = r#"{"choices":[{"delta":{"content":"né"}}],"usage":null}"#;
+    const FIRST: &str = r#"{"choices":[{"delta":{"content":"I"}}]}"#;
     const FINISH: &str = r#"{"choices":[{"delta":{},"finish_reason":"length"}]}"#;
 
     /// The events come 10 ms apart.
@@ -255,12 +147,12 @@ mod tests {
     #[test]
     fn times_run_from_the_first_token_to_the_last_and_counts_come_from_usage() {
         let usage = usage(r#""completion_tokens":5,"prompt_tokens_details":{"cached_tokens":4}"#);
-        let found = record(Api::OpenaiChat, &[ROLE, WORD, ROLE, WORD, FINISH, &usage, "[DONE]"]);
+        let found = record(Api::OpenaiChat, &[ROLE, FIRST, ROLE, &WORD.replace("né", " né à là"), FINISH, &usage]);
         assert_eq!(
             [Metric::Ttft, Metric::Tpot, Metric::Total].map(|metric| found.value(metric)),
             [20.0, 5.0, 40.0].map(Some)
         );
-        assert_eq!([found.input_tokens, found.cached_tokens, found.output_characters], [9, 4, 4].map(Some));
+        assert_eq!([found.input_tokens, found.cached_tokens, found.output_characters], [9, 4, 9].map(Some));
         assert_eq!((found.model.as_deref(), found.finish_reason.as_deref()), (Some("m-1"), Some("length")));
         let without_usage = record(
             Api::OpenaiCompletions,
@@ -283,6 +175,46 @@ mod tests {
     }
 
     #[test]
+    fn reasoning_is_read_in_each_providers_shape() {
+        let usage = usage(r#""completion_tokens":4"#);
+        for delta in [
+            r#""content":[{"type":"thinking","thinking":[{"type":"text","text":" so"}]}]"#,
+            r#""content":"","reasoning_details":[{"type":"reasoning.text","text":" so"}]"#,
+            r#""reasoning":" so","reasoning_details":[{"type":"reasoning.summary","summary":" so"}]"#,
+        ] {
+            let thought = format!(r#"{{"choices":[{{"delta":{{"role":"assistant",{delta}}}}}]}}"#);
+            let part = r#"{"choices":[{"delta":{"content":[{"type":"text","text":"Red"}]}}]}"#;
+            let found = record(Api::OpenaiChat, &[&thought, &thought, &thought, part, FINISH, &usage]);
+            let times = [found.ttft_ms, found.first_visible_ms, found.value(Metric::Tpot)];
+            assert_eq!((times, found.output_characters), ([10.0, 40.0, 10.0].map(Some), Some(12)), "{delta}");
+        }
+    }
+
+    #[test]
+    fn usage_is_found_wherever_it_stands() {
+        for last in [
+            r#"{"choices":[{"delta":{},"finish_reason":"stop","usage":{"completion_tokens":6}}]}"#,
+            r#"{"choices":[{"delta":{},"finish_reason":"stop"}],"x_groq":{"usage":{"completion_tokens":6}}}"#,
+            r#"{"choices":[{"finish_reason":"stop"}],"usage":{"completion_tokens":6.0},"x":{"usage":{"completion_tokens":1}}}"#,
+        ] {
+            let found = record(Api::OpenaiChat, &[WORD, WORD, WORD, last]);
+            assert_eq!((found.tokens(), found.counted_chunks, found.miscount), (6, false, None), "{last}");
+        }
+    }
+
+    #[test]
+    fn tokens_in_a_field_that_is_not_known_never_make_decoding_look_fast() {
+        let unknown = r#"{"choices":[{"delta":{"musings":" so"}}]}"#;
+        let with_count = |tokens: usize| {
+            let usage = usage(&format!(r#""completion_tokens":{tokens}"#));
+            record(Api::OpenaiChat, &[&[ROLE][..], &[unknown; 12], &[FIRST; 4], &[FINISH, &usage]].concat())
+        };
+        let one_a_chunk = with_count(16);
+        assert_eq!((one_a_chunk.value(Metric::Tpot), one_a_chunk.hidden_tokens), (Some(10.0), Some(12)));
+        assert_eq!(with_count(40).miscount, Some(Miscount::TooMany));
+    }
+
+    #[test]
     fn anthropic_usage_is_cumulative_and_the_stream_must_reach_its_end() {
         let events = [
             r#"{"type":"message_start","message":{"model":"c","usage":{"input_tokens":5,"cache_read_input_tokens":20,"output_tokens":1}}}"#,
@@ -297,6 +229,11 @@ mod tests {
         assert_eq!((found.ttft_ms, found.tokens(), found.input_tokens), (Some(30.0), 6, Some(25)));
         let unshown = r#"{"type":"content_block_start","content_block":{"type":"redacted_thinking"}}"#;
         assert_eq!(record(Api::Anthropic, &[&[unshown], &events[3..]].concat()).hidden_tokens, Some(5));
+        let counted_apart = events[5].replace(":6}", r#":6,"output_tokens_details":{"thinking_tokens":4}}"#);
+        for opening in [unshown, events[1]] {
+            let found = record(Api::Anthropic, &[opening, events[3], &counted_apart, events[6]]);
+            assert_eq!((found.tokens(), found.hidden_tokens), (2, Some(4)));
+        }
         assert!(record(Api::Anthropic, &events[..6]).fault().contains("message_stop"));
     }
 

@@ -74,6 +74,9 @@ impl Service {
             _ if self.succeeded.load(Relaxed) > 0 => return Ok(()),
             Some(401 | 403) => "set the endpoint's `key_env` to a variable that holds a valid key",
             Some(300..400 | 404 | 405) => "check the endpoint's `url`, `api` and `model`",
+            Some(400 | 422) if record.fault().contains("temperature") => {
+                "add `body: { temperature: null }` to the endpoint, which leaves that field out"
+            }
             _ if count < FAILURES_TO_GIVE_UP => return Ok(()),
             Some(400 | 422) => "check the endpoint's `body` and `max_tokens_field`; a field set to `null` is left out",
             _ => "check that the server is up, and the endpoint's `url`, `api` and `timeout`",
