@@ -302,6 +302,7 @@ pub enum Oddity {
     HiddenReasoning,
     EndedEarly,
     CapIgnored,
+    ConnectionClosed,
     TokensMiscounted(Miscount),
 }
 

@@ -25,7 +25,7 @@ pub fn under_rules_of(base: &Plan, own: &Plan) -> Plan {
         let rules = base.target_of(&scenario).and_then(Target::endpoint);
         // A cache that knows the prompts would hide any prefill.
         if let (Some(TargetKind::Endpoint(endpoint)), Some(rules)) = (target, rules) {
-            endpoint.warm_cache = rules.warm_cache;
+            endpoint.ask_like(rules);
         }
     }
     for (subject, checks) in plan.subjects_mut() {
@@ -188,6 +188,7 @@ fn keys_that_ask_otherwise(before: &Target, after: &Target) -> Vec<&'static str>
     match (before.endpoint(), after.endpoint()) {
         (Some(before), Some(after)) => keys.extend([
             ("cache", before.warm_cache != after.warm_cache),
+            ("connections", before.connections != after.connections),
             ("url", before.url != after.url),
             ("api", before.api != after.api),
             ("body", before.body != after.body),

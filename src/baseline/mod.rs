@@ -103,12 +103,12 @@ impl Recipe {
         self.target_of(scenario)?.endpoint()
     }
 
-    /// Whether prompts may hit a prefix cache is part of the workload, which is the same for all sides.
-    pub fn ask_like(&mut self, other: &Self) {
+    /// Shows `change` each of its endpoints, with the one that serves the same scenario in `other`.
+    pub fn change_endpoints(&mut self, other: &Self, change: impl Fn(&mut EndpointTarget, &EndpointTarget)) {
         for (scenario, requests) in &self.scenarios {
             let own = self.targets.get_mut(&requests.target).map(|pinned| &mut pinned.target.kind);
             if let (Some(TargetKind::Endpoint(own)), Some(other)) = (own, other.endpoint_of(scenario)) {
-                own.warm_cache = other.warm_cache;
+                change(own, other);
             }
         }
     }

@@ -1,7 +1,7 @@
 use super::Global;
 use crate::error::Result;
 use crate::files;
-use crate::gate::bless;
+use crate::gate::{bless, check};
 use crate::report::figures;
 
 #[derive(clap::Args)]
@@ -20,7 +20,11 @@ pub fn reason(text: &str) -> std::result::Result<String, &'static str> {
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<()> {
-        let (overview, path) = bless::bless(&global.gate(global.plan()?)?, self.append, self.reason)?;
+        let mut gate = global.gate(global.plan()?)?;
+        if self.append {
+            gate = check::connecting_as_blessed(gate, None);
+        }
+        let (overview, path) = bless::bless(&gate, self.append, self.reason)?;
         global.show(&overview, &figures::of_bless(&overview, &files::shown(&path)))
     }
 }

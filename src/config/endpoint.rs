@@ -1,6 +1,6 @@
 //! An `endpoint` target.
 
-use latency_gate_core::plan::{Api, EndpointTarget, Header, PORT};
+use latency_gate_core::plan::{Api, Connections, EndpointTarget, Header, PORT};
 use reqwest::Url;
 use reqwest::header::{HeaderName, HeaderValue};
 use schemars::{JsonSchema, json_schema};
@@ -40,6 +40,8 @@ pub struct EndpointKeys {
     max_tokens_field: Option<Text>,
     /// Cold prompts begin with a nonce
     cache: Option<IsWarm>,
+    /// Whether a connection serves many requests
+    connections: Option<ConnectionsWord>,
     /// Of one request, such as 2m
     timeout: Option<Time>,
     /// The most requests of one run
@@ -47,6 +49,7 @@ pub struct EndpointKeys {
 }
 
 choice!(IsWarm(bool): "cold" => false, "warm" => true);
+choice!(ConnectionsWord(Connections): "reuse" => Connections::Reuse, "new" => Connections::New);
 choice!(ApiWord(Api):
     "openai-chat" => Api::OpenaiChat,
     "openai-completions" => Api::OpenaiCompletions,
@@ -70,6 +73,7 @@ pub fn endpoint(keys: &Section<EndpointKeys>) -> Parsed<EndpointTarget> {
         body: keys.body.0.iter().map(body_field).collect::<Parsed<_>>()?,
         max_tokens_field: plain(&keys.max_tokens_field).unwrap_or("max_tokens".into()),
         warm_cache: plain(&keys.cache).unwrap_or(false),
+        connections: plain(&keys.connections).unwrap_or(Connections::Reuse),
         timeout_ms: keys.timeout.as_ref().map_or(120e3, |Time(time)| time.as_secs_f64() * 1e3),
         max_requests: plain(&keys.max_requests).or(usual_max_requests),
     };

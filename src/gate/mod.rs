@@ -27,7 +27,7 @@ use std::rc::Rc;
 
 use latency_gate_core::describe::Sides;
 use latency_gate_core::note::Note;
-use latency_gate_core::plan::Plan;
+use latency_gate_core::plan::{Connections, Plan, Target, TargetKind};
 use latency_gate_core::record::Record;
 use latency_gate_core::shard::Shard;
 
@@ -124,6 +124,22 @@ impl Gate {
         }
     }
 
+    /// A baseline that was measured over new connections goes on using them.
+    fn connecting_as(mut self, blessed: &Recipe) -> Self {
+        for scenario in &self.plan.scenarios {
+            let target = scenario.requests.as_ref().and_then(|requests| self.plan.targets.get_mut(&requests.target));
+            let were_new = blessed.endpoint_of(&scenario.name).is_some_and(|then| then.connections == Connections::New);
+            if let (Some(Target { kind: TargetKind::Endpoint(now), .. }), true) = (target, were_new) {
+                now.connections = Connections::New;
+            }
+        }
+        self
+    }
+
+    fn has_endpoints(&self) -> bool {
+        self.plan.targets.values().any(|target| target.endpoint().is_some())
+    }
+
     fn runs(&self, scenario: &str) -> bool {
         self.is_chosen(scenario) && self.shard.is_none_or(|shard| shard.runs(&self.plan, scenario))
     }
@@ -193,8 +209,8 @@ impl Gate {
     /// Whether a scenario's stored numbers are of the work that it does now.
     fn has_blessed_workload(&self, scenario: &str, recipe: &Recipe) -> bool {
         let same = |workload: &Workload| recipe.workloads.get(scenario) == Some(&workload.fingerprint());
-        let warm_cache = |recipe: &Recipe| recipe.endpoint_of(scenario).map(|endpoint| endpoint.warm_cache);
-        let cache_differs = warm_cache(recipe).zip(warm_cache(&Recipe::of(&self.plan))).is_some_and(|(a, b)| a != b);
-        !cache_differs && recipe.cores == self.plan.measure.cores && self.workloads.get(scenario).is_none_or(same)
+        let endpoints = recipe.endpoint_of(scenario).zip(self.plan.target_of(scenario).and_then(Target::endpoint));
+        let is_asked_alike = endpoints.is_none_or(|(then, now)| then.is_asked_like(now));
+        is_asked_alike && recipe.cores == self.plan.measure.cores && self.workloads.get(scenario).is_none_or(same)
     }
 }

@@ -58,6 +58,43 @@ fn each_api_is_timed_from_its_first_token_and_counted_from_its_usage() {
     }
 }
 
+/// The connections that the requests since the last call came on.
+fn connections(seen: &Seen) -> usize {
+    let requests = std::mem::take(&mut *seen.lock().unwrap());
+    requests.iter().map(|(head, _)| head.lines().last()).collect::<BTreeSet<_>>().len()
+}
+
+#[test]
+fn connections_are_reused_unless_the_config_or_the_baseline_has_new_ones() {
+    let (project, seen) = served("model: 'keep=1000', connections: new", CHECKS);
+    project.gate("bless").exits(0);
+    assert_eq!(connections(&seen), 9);
+    assert!(!project.read(BASELINE).contains("connections"), "it is stored as the first release stored it");
+
+    project.edit("thresholds.yaml", ", connections: new", "");
+    project.gate("bless --append").exits(0);
+    assert!(!project.json("check").has_a_verdict().has_note("workload_changed"));
+    let requests = seen.lock().unwrap().len();
+    assert_eq!(connections(&seen), requests);
+
+    project.gate("bless").exits(0);
+    assert!(connections(&seen) < 9);
+    assert!(!project.json("check").has_a_verdict().has_note("workload_changed"));
+    let requests = seen.lock().unwrap().len();
+    assert!(connections(&seen) < requests);
+}
+
+#[test]
+fn a_dead_connection_is_no_failure_and_hides_none_for_long() {
+    let (project, _) = served("model: 'keep=1'", &format!("requests: 12, {CHECKS}"));
+    let (run, records) = profiled(&project);
+    assert!(run.has_note("connection_closed") && records.iter().all(|record| record["status"] == "ok"));
+    assert!((1..=3).contains(&records.iter().filter(|record| record["resent"] == true).count()));
+
+    let (project, _) = served("model: 'fault=drop,every=3'", &format!("requests: 12, {CHECKS}"));
+    assert_eq!(project.json("check").verdict("regression").check("chat", "error_rate")["verdict"], "regression");
+}
+
 #[test]
 fn a_kserve_model_needs_no_tokens() {
     let (project, seen) = served(

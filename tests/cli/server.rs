@@ -6,9 +6,10 @@
 //! | `spread` | The mean of an exponential time that is added to `ttft` |
 //! | `tokens`, `chunk` | The answer's length in place of the cap, and the tokens in a chunk |
 //! | `gather` | Nothing is answered until so many requests have come |
-//! | `fault`, `every` | `status`, `event`, `empty`, `cut`, `hang` or `key`, on every so manyth request |
+//! | `fault`, `every` | `status`, `event`, `empty`, `cut`, `drop`, `hang` or `key`, on every so manyth request |
 //! | `cold` | The first request of each length in words is refused |
 //! | `least` | A cap under this many tokens is refused |
+//! | `keep` | A connection serves so many requests, and drops the next. Without it, it is closed after one |
 //! | `refuses` | A request with this field is refused |
 //! | `exact` | The last stretch before a token is spun and not slept |
 
@@ -20,7 +21,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-/// Each request's head and body.
+/// Each request's head, which ends in the client's address, and its body.
 pub type Seen = Arc<Mutex<Vec<(String, Value)>>>;
 
 /// Serves until the process ends. `script` comes before each request's own. Port 0 is any free one.
@@ -31,7 +32,7 @@ pub fn start(port: u16, script: &str) -> (u16, Seen) {
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {
             let (seen, script) = (Arc::clone(&shared), script.clone());
-            std::thread::spawn(move || answer(stream, &script, &seen));
+            std::thread::spawn(move || serve(&stream, &script, &seen));
         }
     });
     (port, seen)
@@ -47,16 +48,30 @@ pub fn read_request(stream: &TcpStream) -> io::Result<(String, Value)> {
     Ok((head, serde_json::from_slice(&body).unwrap_or_default()))
 }
 
-fn whole(mut stream: TcpStream, status: u16, body: Value) -> io::Result<()> {
+fn whole(mut stream: &TcpStream, status: u16, body: Value) -> io::Result<()> {
     let body = body.to_string();
     let head =
         format!("HTTP/1.1 {status} X\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n", body.len());
     stream.write_all((head + &body).as_bytes())
 }
 
-fn answer(mut stream: TcpStream, usual: &str, seen: &Seen) -> io::Result<()> {
+fn serve(stream: &TcpStream, usual: &str, seen: &Seen) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    let (head, body) = read_request(&stream)?;
+    let (head, body) = read_request(stream)?;
+    let mut words = body["model"].as_str().unwrap_or_default().split(',');
+    let kept_for: Option<usize> = words.find_map(|word| word.strip_prefix("keep=")?.parse().ok());
+    answer(stream, (head, body), usual, seen)?;
+    for served in 1..=kept_for.unwrap_or(0) {
+        let next = read_request(stream)?;
+        if next.0.is_empty() || Some(served) == kept_for {
+            break;
+        }
+        answer(stream, next, usual, seen)?;
+    }
+    Ok(())
+}
+
+fn answer(mut stream: &TcpStream, (head, body): (String, Value), usual: &str, seen: &Seen) -> io::Result<()> {
     let start = Instant::now();
     if head.starts_with("get") {
         return whole(stream, 200, json!({}));
@@ -70,7 +85,7 @@ fn answer(mut stream: TcpStream, usual: &str, seen: &Seen) -> io::Result<()> {
     let (count, is_new_length) = {
         let mut seen = seen.lock().unwrap();
         let is_new_length = seen.iter().all(|(_, earlier)| words(earlier) != words(&body));
-        seen.push((head.clone(), body.clone()));
+        seen.push((format!("{head}{}", stream.peer_addr()?), body.clone()));
         (seen.len(), is_new_length)
     };
     if is_new_length && script.contains_key("cold") {
@@ -98,6 +113,7 @@ fn answer(mut stream: TcpStream, usual: &str, seen: &Seen) -> io::Result<()> {
     match fault {
         "status" => return whole(stream, 500, json!({ "error": { "message": "it broke" } })),
         "key" => return whole(stream, 401, json!({ "error": { "message": format!("refused: {head}") } })),
+        "drop" => return Ok(()),
         "hang" => return stream.read(&mut [0]).map(drop),
         _ if path.ends_with("/infer") => {
             wait_for(0);
@@ -110,7 +126,7 @@ fn answer(mut stream: TcpStream, usual: &str, seen: &Seen) -> io::Result<()> {
         _ => {}
     }
 
-    // Like llama-server, it promises to keep the connection and then closes it.
+    // Like llama-server, it promises to keep the connection even where it then closes it.
     stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: keep-alive\r\ntransfer-encoding: chunked\r\n\r\n")?;
     let mut send = |events: &[Value]| {
         let event = |data: &Value| format!("data: {}\n\n", data.as_str().map_or(data.to_string(), str::to_owned));

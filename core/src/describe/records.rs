@@ -38,7 +38,13 @@ fn of_one_side(side: Observations, role: Role, scenario: &Scenario) -> Vec<Seen>
     let requests = side.requests(&scenario.name, Way::Straight);
     let cap = scenario.requests.as_ref().map(|requests| requests.output_tokens);
     let mut seen = Vec::new();
-    let plain = [Oddity::UsageMissing, Oddity::HiddenReasoning, Oddity::EndedEarly, Oddity::CapIgnored];
+    let plain = [
+        Oddity::UsageMissing,
+        Oddity::HiddenReasoning,
+        Oddity::EndedEarly,
+        Oddity::CapIgnored,
+        Oddity::ConnectionClosed,
+    ];
     let miscounts = [Miscount::TooMany, Miscount::TooFew, Miscount::WentOn].map(Oddity::TokensMiscounted);
     for oddity in plain.into_iter().chain(miscounts) {
         let count = requests.iter().filter(|record| has_oddity(record, oddity, cap)).count();
@@ -57,6 +63,7 @@ fn has_oddity(record: &Record, oddity: Oddity, cap: Option<usize>) -> bool {
         (Oddity::UsageMissing, _) => record.counted_chunks,
         (Oddity::HiddenReasoning, _) => record.hidden_tokens.is_some(),
         (Oddity::TokensMiscounted(miscount), _) => record.miscount == Some(miscount),
+        (Oddity::ConnectionClosed, _) => record.resent,
         (Oddity::EndedEarly, Some((cap, ending))) => {
             record.tokens() < cap && !["length", "max_tokens"].contains(&ending)
         }

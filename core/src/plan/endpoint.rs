@@ -28,6 +28,8 @@ pub struct EndpointTarget {
     pub max_tokens_field: String,
     /// Whether prompts are sent without a nonce, and so may hit the prefix cache.
     pub warm_cache: bool,
+    #[serde(default, skip_serializing_if = "Connections::is_new")]
+    pub connections: Connections,
     pub timeout_ms: f64,
     pub max_requests: Option<usize>,
 }
@@ -41,6 +43,21 @@ pub enum Api {
     Kserve,
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Connections {
+    /// One for each request, as in a baseline that does not say.
+    #[default]
+    New,
+    Reuse,
+}
+
+impl Connections {
+    fn is_new(&self) -> bool {
+        *self == Self::New
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Header {
@@ -51,6 +68,16 @@ pub enum Header {
 impl EndpointTarget {
     pub fn is_remote(&self) -> bool {
         self.start.is_empty()
+    }
+
+    /// These settings are part of the workload, which is the same for all sides.
+    pub fn ask_like(&mut self, other: &Self) {
+        self.warm_cache = other.warm_cache;
+        self.connections = other.connections;
+    }
+
+    pub fn is_asked_like(&self, other: &Self) -> bool {
+        self.warm_cache == other.warm_cache && self.connections == other.connections
     }
 
     /// Whether both are one remote service asked in one way, whatever the limits on the asking.

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use endpoint::{Api, EndpointTarget, Header, PORT};
+pub use endpoint::{Api, Connections, EndpointTarget, Header, PORT};
 pub use load::{Arrivals, Load};
 use serde::{Deserialize, Serialize};
 pub use target::*;

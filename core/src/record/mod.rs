@@ -124,6 +124,9 @@ pub struct Record {
     pub first_visible_ms: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub connect_ms: Option<f64>,
+    /// A kept connection closed without an answer, so this is the request's second sending.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub resent: bool,
     #[serde(default, deserialize_with = "optional_whole", skip_serializing_if = "Option::is_none")]
     pub http_status: Option<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -43,6 +43,17 @@ pub struct Options {
     pub require_drift: bool,
 }
 
+/// A baseline that cannot be read changes nothing here, and is reported where it is needed.
+pub fn connecting_as_blessed(gate: Gate, pull_request: Option<&PullRequest>) -> Gate {
+    if !gate.has_endpoints() {
+        return gate;
+    }
+    match Reference::in_force(&gate, pull_request) {
+        Ok(Some(blessed)) => gate.connecting_as(&blessed.recipe),
+        _ => gate,
+    }
+}
+
 pub fn check(gate: &Gate, options: &Options) -> Result<Measured> {
     gpus::require_as_blessed(gate)?;
     subjects::require_something_to_judge_by(gate, options)?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use latency_gate_core::note::Note;
-use latency_gate_core::plan::{Prompts, TargetKind};
+use latency_gate_core::plan::{EndpointTarget, Prompts, TargetKind};
 
 use super::{still_in_use, vetting, working_site};
 use crate::baseline::Recipe;
@@ -28,7 +28,7 @@ pub fn replayed(
     let mut recipe = still_in_use(gate, whole);
     require_two_services(&recipe, &candidate.recipe)?;
     let adopted = adopt(gate, &mut recipe, whole, &candidate.recipe);
-    recipe.ask_like(&candidate.recipe);
+    recipe.change_endpoints(&candidate.recipe, EndpointTarget::ask_like);
 
     let mut side = Side { adopted, ..Side::new(recipe.clone(), gate.plan.folder().to_owned()) };
     if recipe.targets.values().any(|pinned| needs_checkout(gate, &recipe, pinned)) {

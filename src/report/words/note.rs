@@ -292,6 +292,10 @@ fn oddity(oddity: Oddity) -> (&'static str, &'static str) {
         Oddity::UsageMissing => ("gave no usage", "so chunks were counted as tokens"),
         Oddity::HiddenReasoning => ("reasoned without streaming it", "which counts in TTFT and not as tokens"),
         Oddity::TokensMiscounted(miscount) => (finding::miscount(miscount), "so their TPOT may be wrong"),
+        Oddity::ConnectionClosed => (
+            "closed a kept connection without an answer",
+            "which were sent again; `connections: new` suits a server that keeps none",
+        ),
         Oddity::EndedEarly => (
             "stopped short of `output_tokens`",
             "so lengths vary; `body: { ignore_eos: true }` fixes them on most self-hosted servers",

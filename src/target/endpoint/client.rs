@@ -1,4 +1,4 @@
-//! One timed HTTP request: a fresh connection, no retry, and the clock read before anything is parsed.
+//! One timed HTTP request: the clock is read before anything is parsed, and a failure is never retried.
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -14,6 +14,7 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{Response, Url};
 use serde_json::Value;
 
+use super::connections::Pool;
 use super::reply::{self, Reply};
 use super::{Service, body};
 use crate::error::{Error, Result, root_cause};
@@ -29,12 +30,13 @@ const READINESS_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Client {
     service: Arc<Service>,
+    pool: Option<Pool>,
     url: Url,
     label: Arc<str>,
 }
 
 impl Client {
-    pub fn new(service: &Arc<Service>, port: Option<u16>, label: &str) -> Result<Self> {
+    pub fn new(service: &Arc<Service>, pool: Option<Pool>, port: Option<u16>, label: &str) -> Result<Self> {
         let target = &service.target;
         let mut url = Url::parse(&target.url.replace(PORT, &port.unwrap_or(0).to_string())).map_err(|error| {
             Error::input(format!("{label} has no valid URL: {error}")).next("correct the endpoint's `url`")
@@ -44,7 +46,7 @@ impl Client {
         if !base.ends_with(&own) && !base.ends_with("/infer") {
             url.set_path(&format!("{}{own}", if base.is_empty() { version } else { &base }));
         }
-        Ok(Self { service: Arc::clone(service), url, label: label.into() })
+        Ok(Self { service: Arc::clone(service), pool, url, label: label.into() })
     }
 
     /// The error says why the server is not ready yet.
@@ -57,7 +59,7 @@ impl Client {
         url.set_path(stated.as_deref().unwrap_or("/health"));
         let status = self
             .service
-            .http
+            .unpooled
             .get(url)
             .timeout(READINESS_TIMEOUT)
             .send()
@@ -69,26 +71,55 @@ impl Client {
         if status.is_success() || lacks_path { Ok(()) } else { Err(format!("HTTP {status}")) }
     }
 
-    /// Times count from `scheduled`, or else from when the connection stands and the request is written.
     pub async fn ask(&self, request: &Request, scheduled: Option<Instant>) -> Result<Record> {
         self.service.count_request(&self.label)?;
+        let pool = self.pool.as_ref().filter(|_| self.service.reuses_connections());
+        let mut attempt = self.attempt(pool, request, scheduled).await?;
+        if attempt.met_dead_connection {
+            self.service.count_dead_connection();
+            attempt = self.attempt(None, request, scheduled).await?;
+            attempt.record.resent = true;
+        }
+        let clean = |text: &Option<String>| {
+            text.as_ref().map(|text| shortened(&self.service.without_secrets(text), LONGEST_TEXT))
+        };
+        let record = Record {
+            error: clean(&attempt.record.error),
+            model: clean(&attempt.record.model),
+            finish_reason: clean(&attempt.record.finish_reason),
+            planned_tokens: Some(request.planned_tokens()),
+            ..attempt.record
+        };
+        self.service.count_answer(&record, &self.label)?;
+        Ok(record)
+    }
+
+    /// Times count from `scheduled`, or else from when the connection stands and the request is written.
+    async fn attempt(&self, pool: Option<&Pool>, request: &Request, scheduled: Option<Instant>) -> Result<Attempt> {
         let target = &self.service.target;
         let body = Bytes::from(body::body(target, request).to_string());
         let (written, began) = (Arc::new(OnceLock::new()), Instant::now());
-        let post = self
-            .service
-            .http
-            .post(self.url.clone())
-            .body(reqwest::Body::wrap(Stamped { bytes: Some(body), written: Arc::clone(&written) }));
+        let body = reqwest::Body::wrap(Stamped { bytes: Some(body), written: Arc::clone(&written) });
+        let post = pool.map_or(&self.service.unpooled, |pool| &pool.http).post(self.url.clone()).body(body);
         let start = || scheduled.or(written.get().copied()).unwrap_or(began);
+
+        let mut met_dead_connection = false;
         let exchange = async {
-            let response = post.send().await?;
-            let http_status = Some(response.status().as_u16().into());
-            Ok::<_, reqwest::Error>(Record { http_status, ..read(response, target.api, start()).await? })
+            let sent = post.send().await;
+            met_dead_connection = pool.zip(sent.as_ref().err()).is_some_and(|(pool, error)| pool.may_explain(error));
+            let mut response = sent?;
+            let record = read(&mut response, target.api, start()).await?;
+            Ok::<_, reqwest::Error>((record, response))
         };
         let limit = Duration::from_secs_f64(target.timeout_ms.clamp(0.0, 1e9) / 1e3);
         let outcome = match tokio::time::timeout(limit, exchange).await {
-            Ok(Ok(record)) => record,
+            Ok(Ok((record, response))) => {
+                let http_status = Some(response.status().as_u16().into());
+                if let Some(pool) = pool {
+                    pool.take_back(response).await;
+                }
+                Record { http_status, ..record }
+            }
             Ok(Err(error)) if root_cause(&error).contains("Too many open files") => {
                 return Err(Error::measure("the gate ran out of file handles for its connections")
                     .next("raise `ulimit -n`, or lower the load"));
@@ -98,24 +129,17 @@ impl Client {
                 Record::failure("timeout", format!("no whole answer came in {}", humantime::format_duration(limit)))
             }
         };
-        let clean = |text: &Option<String>| {
-            text.as_ref().map(|text| shortened(&self.service.without_secrets(text), LONGEST_TEXT))
-        };
-        let record = Record {
-            error: clean(&outcome.error),
-            model: clean(&outcome.model),
-            finish_reason: clean(&outcome.finish_reason),
-            start_ms: Some(unix_ms(start())),
-            connect_ms: written.get().map(|&written| milliseconds(written - began)),
-            planned_tokens: Some(request.planned_tokens()),
-            ..outcome
-        };
-        self.service.count_answer(&record, &self.label)?;
-        Ok(record)
+        let connect_ms = written.get().map(|&written| milliseconds(written - began));
+        Ok(Attempt { record: Record { start_ms: Some(unix_ms(start())), connect_ms, ..outcome }, met_dead_connection })
     }
 }
 
-async fn read(mut response: Response, api: Api, start: Instant) -> reqwest::Result<Record> {
+struct Attempt {
+    record: Record,
+    met_dead_connection: bool,
+}
+
+async fn read(response: &mut Response, api: Api, start: Instant) -> reqwest::Result<Record> {
     let status = response.status();
     let media_type = response
         .headers()

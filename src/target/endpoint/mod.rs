@@ -2,6 +2,7 @@
 
 mod body;
 mod client;
+mod connections;
 mod events;
 mod reply;
 mod server;
@@ -14,6 +15,7 @@ use std::thread::Scope;
 use std::time::{Duration, Instant};
 
 use client::Client;
+use connections::Pool;
 use latency_gate_core::plan::EndpointTarget;
 use latency_gate_core::record::Record;
 use latency_gate_harness::protocol::{self, Ready};
@@ -54,9 +56,10 @@ impl Endpoint {
         let Start { label, cores, timeout, .. } = *start;
         process::allow_many_files();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::measure)?;
+        let pool = service.reuses_connections().then(|| Pool::new(service)).transpose()?;
         let started = Instant::now();
         let server = (!service.target.is_remote()).then(|| Server::start(service, launch, label, cores)).transpose()?;
-        let client = Client::new(service, server.as_ref().map(|server| server.port), label)?;
+        let client = Client::new(service, pool, server.as_ref().map(|server| server.port), label)?;
         let ready = Ready {
             protocol: protocol::VERSION,
             load_ms: 0.0,
@@ -123,11 +126,12 @@ impl Running for Endpoint {
 
     fn ask(&mut self, request: &Request, _batch_size: usize) -> Result<Record> {
         self.group().into_iter().for_each(Group::resume);
+        self.runtime.block_on(connections::notice_closed_ones());
         let record = self.runtime.block_on(self.client.ask(request, None));
         self.require_alive().and(record)
     }
 
-    /// Every request gets a connection of its own at once: there is no pool to cap the load.
+    /// A request that finds no idle connection opens one at once, so nothing caps the load.
     fn open_desk<'scope>(&'scope mut self, scope: &'scope Scope<'scope, '_>, answers: Sender<Answer>) -> Desk {
         self.group().into_iter().for_each(Group::resume);
         let (orders, mut inbox) = tokio::sync::mpsc::unbounded_channel();

@@ -2,52 +2,55 @@
 
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
-use latency_gate_core::plan::{Api, EndpointTarget, Header, PORT};
+use latency_gate_core::plan::{Api, Connections, EndpointTarget, Header, PORT};
 use latency_gate_core::record::Record;
-use reqwest::Url;
 use reqwest::header::{CONNECTION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{ClientBuilder, Url};
 
 use crate::error::{Error, Result, root_cause};
 use crate::process;
 
 /// A service that has answered none of this many requests is not worth more.
 const FAILURES_TO_GIVE_UP: usize = 8;
+/// After these each request gets a new one, so that sending again cannot hide a server that drops requests.
+const MOST_DEAD_CONNECTIONS: usize = 3;
 
 pub struct Service {
     pub target: EndpointTarget,
-    pub(super) http: reqwest::Client,
+    /// Opens a connection for each request.
+    pub(super) unpooled: reqwest::Client,
+    headers: HeaderMap,
     secrets: Vec<String>,
     sent: AtomicUsize,
     failed: AtomicUsize,
     succeeded: AtomicUsize,
+    dead_connections: AtomicUsize,
 }
 
 impl Service {
     pub fn new(target: &EndpointTarget) -> Result<Self> {
         let mut secrets = Vec::new();
         let headers = headers(target, &mut secrets)?;
-        // Without a pool, both sides have the same connections and none is ever found dead.
-        let mut http = reqwest::Client::builder()
-            .default_headers(headers)
-            .user_agent(concat!("cargo-latency-gate/", env!("CARGO_PKG_VERSION")))
-            .pool_max_idle_per_host(0)
-            .retry(reqwest::retry::never())
-            .redirect(reqwest::redirect::Policy::none())
-            .http1_only()
-            .no_gzip()
-            .no_brotli()
-            .no_zstd()
-            .no_deflate();
-        if !target.is_remote() || is_loopback(&target.url) {
-            http = http.no_proxy();
-        }
-        let http = http.build().map_err(|error| {
-            Error::measure(format!("cannot make an HTTP client: {}", root_cause(&error)))
-                .next("check the system's certificates and HTTPS_PROXY")
-        })?;
-        let [sent, failed, succeeded] = Default::default();
-        Ok(Self { target: target.clone(), http, secrets, sent, failed, succeeded })
+        let mut closing = headers.clone();
+        // The side that closes keeps the port for a minute, and a client has far fewer to spare.
+        closing.insert(CONNECTION, HeaderValue::from_static("close"));
+        let unpooled = build(client_settings(target, closing).pool_max_idle_per_host(0))?;
+        let [sent, failed, succeeded, dead_connections] = Default::default();
+        Ok(Self { target: target.clone(), unpooled, headers, secrets, sent, failed, succeeded, dead_connections })
+    }
+
+    pub(super) fn pooled(&self, longest_idle: Duration) -> Result<reqwest::Client> {
+        build(client_settings(&self.target, self.headers.clone()).pool_idle_timeout(longest_idle))
+    }
+
+    pub(super) fn reuses_connections(&self) -> bool {
+        self.target.connections == Connections::Reuse && self.dead_connections.load(Relaxed) < MOST_DEAD_CONNECTIONS
+    }
+
+    pub(super) fn count_dead_connection(&self) {
+        self.dead_connections.fetch_add(1, Relaxed);
     }
 
     /// Servers echo keys in their errors and logs.
@@ -85,6 +88,28 @@ impl Service {
     }
 }
 
+fn client_settings(target: &EndpointTarget, headers: HeaderMap) -> ClientBuilder {
+    let settings = reqwest::Client::builder()
+        .default_headers(headers)
+        .user_agent(concat!("cargo-latency-gate/", env!("CARGO_PKG_VERSION")))
+        .retry(reqwest::retry::never())
+        .redirect(reqwest::redirect::Policy::none())
+        .http1_only()
+        .no_gzip()
+        .no_brotli()
+        .no_zstd()
+        .no_deflate();
+    let is_local = !target.is_remote() || is_loopback(&target.url);
+    if is_local { settings.no_proxy() } else { settings }
+}
+
+fn build(settings: ClientBuilder) -> Result<reqwest::Client> {
+    settings.build().map_err(|error| {
+        Error::measure(format!("cannot make an HTTP client: {}", root_cause(&error)))
+            .next("check the system's certificates and HTTPS_PROXY")
+    })
+}
+
 fn is_loopback(url: &str) -> bool {
     let host =
         Url::parse(&url.replace(PORT, "1")).ok().and_then(|url| url.host_str().map(str::to_owned)).unwrap_or_default();
@@ -113,8 +138,6 @@ fn headers(target: &EndpointTarget, secrets: &mut Vec<String>) -> Result<HeaderM
     };
     let mut headers = HeaderMap::new();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    // The side that closes keeps the port for a minute, and a client has far fewer to spare.
-    headers.insert(CONNECTION, HeaderValue::from_static("close"));
     let (key_header, prefix) =
         if target.api == Api::Anthropic { ("x-api-key", "") } else { ("authorization", "Bearer ") };
     if target.api == Api::Anthropic {
