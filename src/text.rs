@@ -123,6 +123,8 @@ pub fn length(Length { min, max }: Length) -> String {
 pub fn tool(tool: Tool) -> &'static str {
     match tool {
         Tool::Vllm => "vllm bench serve",
+        Tool::Sglang => "sglang.bench_serving",
+        Tool::Llmperf => "LLMPerf",
         Tool::Aiperf => "AIPerf",
         Tool::Guidellm => "GuideLLM",
         Tool::LlamaBench => "llama-bench",

@@ -54,6 +54,14 @@ pub enum Note {
         tool: Tool,
         lines_are_places: bool,
     },
+    /// A mean that another tool's file states, and the one that its requests give.
+    OwnFigureDiffers {
+        tool: Tool,
+        file: String,
+        metric: Metric,
+        stated_ms: f64,
+        found_ms: f64,
+    },
     DifferentTools,
 
     /// What a replayed commit took from the working tree.

@@ -15,15 +15,16 @@ use latency_gate_core::stats::looks::Looks;
 use crate::config::Select;
 use crate::error::{Error, Result};
 use crate::input::Source;
+use crate::record::import::{self, Imported};
+use crate::record::jsonl;
 use crate::record::log::{self, Mapping};
-use crate::record::{import, jsonl};
 use crate::report::model::{AuditReport, Comparison, Outcome, Report};
 use crate::report::words;
 
 pub fn compare(mut plan: Plan, [baseline, candidate]: [&Path; 2], paired: bool, seed: u64) -> Result<Report> {
     plan.require_checks()?;
-    let (baseline_tool, before) = read(baseline, &plan)?;
-    let (candidate_tool, after) = read(candidate, &plan)?;
+    let (baseline_tool, Imported { records: before, notes: of_baseline }) = read(baseline, &plan)?;
+    let (candidate_tool, Imported { records: after, notes: of_candidate }) = read(candidate, &plan)?;
     let tools: Vec<Tool> = baseline_tool.into_iter().chain(candidate_tool).collect();
     let beyond = set_aside(&mut plan, &tools)?;
 
@@ -49,6 +50,7 @@ pub fn compare(mut plan: Plan, [baseline, candidate]: [&Path; 2], paired: bool, 
     let mut notes: Vec<Note> = unknown.map(|name| Note::ScenarioUnknown { scenario: name.into() }).collect();
     notes.extend(describe::notes(&trial, &details));
     notes.extend(tools.into_iter().map(|tool| Note::Imported { tool, lines_are_places: false }));
+    notes.extend(of_baseline.into_iter().chain(of_candidate));
     if baseline_tool != candidate_tool {
         notes.push(Note::DifferentTools);
     }
@@ -66,8 +68,13 @@ pub fn audit(mut plan: Plan, file: &Path, mappings: &[Mapping], window_ms: Optio
         let scenario = if record.scenario.is_empty() { &plan.scenario_meant(None)?.name } else { &record.scenario };
         Ok(auditor.add(scenario, line, &record)?)
     };
+    let mut of_import = Vec::new();
     match tool {
-        Some(tool) => imported(tool, source, &plan)?.into_iter().try_for_each(|record| add(record.request + 1, record)),
+        Some(tool) => {
+            let Imported { records, notes } = imported(tool, source, &plan)?;
+            of_import = notes;
+            records.into_iter().try_for_each(|record| add(record.request + 1, record))
+        }
         None if mappings.is_empty() && holds_records(&source) => jsonl::stream(source, add),
         None => log::stream(source, mappings, add),
     }?;
@@ -75,6 +82,7 @@ pub fn audit(mut plan: Plan, file: &Path, mappings: &[Mapping], window_ms: Optio
     let Audited { mut cases, mut notes, details, audits } = audited?;
     cases.extend(beyond);
     notes.extend(tool.map(|tool| Note::Imported { tool, lines_are_places: true }));
+    notes.extend(of_import);
     Ok(Report::Audit(AuditReport { outcome: Outcome::new(&cases, &notes, details).against(Comparison::None), audits }))
 }
 
@@ -83,15 +91,15 @@ fn holds_records(source: &Source) -> bool {
     source.is_json() && has_our_keys && !log::has_own_outcomes(source)
 }
 
-fn read(file: &Path, plan: &Plan) -> Result<(Option<Tool>, Vec<Record>)> {
+fn read(file: &Path, plan: &Plan) -> Result<(Option<Tool>, Imported)> {
     let source = Source::open(file)?;
     Ok(match import::tool_of(&source) {
         Some(tool) => (Some(tool), imported(tool, source, plan)?),
-        None => (None, jsonl::read(source)?),
+        None => (None, Imported { records: jsonl::read(source)?, notes: Vec::new() }),
     })
 }
 
-fn imported(tool: Tool, source: Source, plan: &Plan) -> Result<Vec<Record>> {
+fn imported(tool: Tool, source: Source, plan: &Plan) -> Result<Imported> {
     let names: Vec<&str> = plan.scenarios.iter().map(|scenario| scenario.name.as_str()).collect();
     import::read(tool, source, &names, plan.scenario_meant(None).map(|scenario| scenario.name.as_str()))
 }

@@ -10,7 +10,9 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
+use json::Layout;
 pub use number::Numbers;
+use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result};
 use crate::files;
@@ -50,7 +52,7 @@ impl Source {
     }
 
     pub fn is_json(&self) -> bool {
-        self.head.trim_start().starts_with('{')
+        self.head.trim_start().starts_with('{') || Layout::of(&self.head) == Layout::List
     }
 
     pub fn has_extension(&self, any_of: &[&str]) -> bool {
@@ -65,6 +67,27 @@ impl Source {
 
     pub fn into_text(self) -> Result<String> {
         files::whole_text(self.reader, &self.path, files::LARGEST_FILE)
+    }
+
+    /// Shows `visit` each line of JSON Lines or each item of a JSON list, with its number. `help` says what they must be.
+    pub fn for_each_json<T: DeserializeOwned>(
+        self,
+        help: &str,
+        mut visit: impl FnMut(usize, T) -> Result<()>,
+    ) -> Result<()> {
+        self.require_rows(help)?;
+        if Layout::of(&self.head) == Layout::List {
+            return json::for_each_item(self.reader, help, visit).map_err(|error| error.during(self.path.display()));
+        }
+        self.for_each_line(|number, line| visit(number, json::line(line).map_err(|error| error.next(help))?))
+    }
+
+    pub fn require_rows(&self, help: &str) -> Result<()> {
+        if Layout::of(&self.head) != Layout::Document {
+            return Ok(());
+        }
+        let file = self.path.display();
+        Err(Error::input(format!("{file} is one JSON document, and neither JSON Lines nor a list")).next(help))
     }
 
     /// Shows `visit` every line that holds something. Its errors gain the file and line.

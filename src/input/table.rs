@@ -7,13 +7,13 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::json::{self, Unique};
+use super::json::{self, Layout, Unique};
 use super::{LONGEST_LINE, Numbers, Source, at, number, too_long};
 use crate::error::{Error, Result};
 use crate::{files, units};
 
 const MOST_LINES_ABOVE_HEADER: usize = 20;
-const JSON_LINES_SAMPLED: usize = 200;
+const JSON_ROWS_SAMPLED: usize = 200;
 
 pub struct Table {
     source: Source,
@@ -60,9 +60,9 @@ impl Table {
     /// A CSV file's header is the first line that has one of the `expected` columns.
     pub fn open(source: Source, expected: &[&str]) -> Result<Self> {
         if source.is_json() {
+            source.require_rows("give one object a line, or a list of them, or CSV")?;
             let mut names = Vec::new();
-            let rows = source.head.lines().take(JSON_LINES_SAMPLED).filter_map(|line| serde_json::from_str(line).ok());
-            rows.for_each(|row| add_paths(&row, "", &mut names));
+            first_json_rows(&source).iter().for_each(|row| add_paths(row, "", &mut names));
             return Ok(Self { source, names, csv: None });
         }
         let header_in = |(number, line): (usize, &str)| {
@@ -122,8 +122,7 @@ impl Table {
     pub fn for_each_row(self, mut visit: impl FnMut(usize, &Row) -> Result<()>) -> Result<()> {
         let Some((delimiter, header_line)) = self.csv else {
             let numbers = Numbers::default();
-            return self.source.for_each_line(|line, text| {
-                let Unique(value) = json::line(text).map_err(|error| error.next("mend or remove that line"))?;
+            return self.source.for_each_json("mend or remove that line", |line, Unique(value)| {
                 visit(line, &Row { cells: Cells::Json(&value), numbers: &numbers })
             });
         };
@@ -174,6 +173,20 @@ impl Table {
 
 fn csv_reader<R: Read>(delimiter: u8, reader: R) -> csv::Reader<R> {
     csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(reader)
+}
+
+/// Those that are whole within the file's head.
+pub fn first_json_rows(source: &Source) -> Vec<Value> {
+    if Layout::of(&source.head) == Layout::Lines {
+        return source.head.lines().take(JSON_ROWS_SAMPLED).filter_map(|line| json::line(line).ok()).collect();
+    }
+    let mut rows = Vec::new();
+    // The head ends in the middle of a long list.
+    let _ = json::for_each_item(source.head.as_bytes(), "", |number, row| {
+        rows.extend((number <= JSON_ROWS_SAMPLED).then_some(row));
+        Ok(())
+    });
+    rows
 }
 
 fn add_paths(value: &Value, prefix: &str, names: &mut Vec<String>) {

@@ -8,14 +8,14 @@ use latency_gate_core::record::Record;
 
 use crate::error::{Error, Result};
 use crate::files;
-use crate::input::{Source, json};
+use crate::input::Source;
 
-const HELP: &str = "each line must be one request, as `profile --out` writes them";
+const HELP: &str = "each line must be one request, as `profile --out` writes them; \
+                    docs/audit.md lists the other tools whose results are read";
 
 /// Shows `visit` every record, with its line.
 pub fn stream(source: Source, mut visit: impl FnMut(usize, Record) -> Result<()>) -> Result<()> {
-    source.for_each_line(|line, text| {
-        let mut record: Record = json::line(text).map_err(|error| error.next(HELP))?;
+    source.for_each_json(HELP, |line, mut record: Record| {
         if !record.succeeded() {
             record.status = record.status.trim().to_ascii_lowercase();
         }
@@ -74,7 +74,7 @@ mod tests {
     fn a_bad_line_is_reported_by_number() {
         for (bad, problem) in [
             (LINE.replace("28.9", "-28.9"), "not a possible time"),
-            (LINE.replace("28.9", "NaN"), "expected value"),
+            (LINE.replace("28.9", "NaN"), "NaN"),
             (LINE.replace("28.9", "1e999"), "out of range"),
             (LINE.replace(r#""ttft_ms":121.3,"#, ""), "needs `ttft_ms`"),
             (LINE.replace(":3,", ":2,"), "do not fit"),

@@ -3,7 +3,6 @@
 use std::str::FromStr;
 
 use latency_gate_core::record::Record;
-use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::input::Source;
@@ -79,12 +78,8 @@ pub fn stream(source: Source, mappings: &[Mapping], mut visit: impl FnMut(usize,
 /// Whether a file of JSON Lines tells of failures in a way that records do not.
 pub fn has_own_outcomes(source: &Source) -> bool {
     let keys = OUTCOMES.concat();
-    let status_is_text = source
-        .head
-        .lines()
-        .next()
-        .and_then(|line| line.parse::<Value>().ok())
-        .is_none_or(|line| line["status"].is_null() || line["status"].is_string());
+    let first_rows = table::first_json_rows(source);
+    let status_is_text = first_rows.first().is_none_or(|row| row["status"].is_null() || row["status"].is_string());
     !status_is_text || keys.iter().any(|key| !["status", "error", "http_status"].contains(key) && source.has_key(key))
 }
 
@@ -97,7 +92,7 @@ fn fault(row: &Row, statuses: &[Column], errors: &[Column]) -> Option<String> {
             || is_one_of(status, &["ok", "success", "successful", "succeeded", "completed", "true", "1"])
     };
     let is_no_error =
-        |error: &str| is_one_of(error, &["false", "no", "0", "0.0", "{}", "[]", "null", "none", "n/a", "-"]);
+        |error: &str| is_one_of(error, &["false", "no", "0", "0.0", "{}", "[]", "null", "none", "nan", "n/a", "-"]);
     let error = errors.iter().filter_map(|column| row.text(column)).find(|error| !is_no_error(error));
     error
         .or_else(|| statuses.iter().filter_map(|column| row.text(column)).find(|status| !is_success(status)))

@@ -1,4 +1,4 @@
-//! Other tools' files. All but vLLM's are trimmed from real runs against llama-server.
+//! Other tools' files. Those among the fixtures are trimmed from real runs against llama-server.
 
 use serde_json::{Value, json};
 
@@ -66,4 +66,139 @@ fn what_a_file_cannot_support_is_said() {
     project.gate("audit sweep").exits(2).says("cannot be pooled: `run-1`, `run-2`");
     project.edit("thresholds.yaml", ", tpot.p50: { budget: 60s }", "");
     project.gate("audit llama-bench").exits(3).says("whole repetitions");
+}
+
+/// The requests, the failed ones among them, and the means of TTFT and TPOT, which must need no explaining.
+fn figures(project: &Project, file: &str, text: &str) -> Value {
+    project.write(file, text);
+    let run = project.json(&format!("audit {file}")).has_a_verdict();
+    assert!(!run.has_note("own_figure_differs"), "{}", run.stdout);
+    let side = run.report()["scenarios"]["chat"]["candidate"].clone();
+    let mean = |metric: &str| side["metrics"][metric]["mean_ms"].as_f64().map(|mean| mean.round() as u32);
+    json!([side["requests"], side["failed_requests"], mean("ttft"), mean("tpot")])
+}
+
+const BUDGETS: &str = "ttft.p50: { budget: 60s }, tpot.p50: { budget: 60s }";
+
+/// Each second a request, of which the first and last two are slow and lie outside the measured time.
+fn guidellm_with_warm_up() -> Value {
+    let request = |second: u32| {
+        let (start, ttft) = (1.7e9 + f64::from(second), if (2..12).contains(&second) { 0.05 } else { 0.6 });
+        let timings = json!({ "request_start": start, "first_token_iteration": start + ttft,
+            "last_token_iteration": start + ttft + 0.3, "request_end": start + ttft + 0.3 });
+        json!({ "info": { "timings": timings }, "output_tokens": 16.0 })
+    };
+    json!({ "benchmarks": [{
+        "scheduler_metrics": { "measure_start_time": 1.7e9 + 2.0, "measure_end_time": 1.7e9 + 11.9 },
+        "metrics": { "request_totals": { "successful": 10 }, "time_to_first_token_ms": { "successful": { "mean": 50 } } },
+        "requests": { "successful": (0..14).map(request).collect::<Vec<_>>(), "errored": [request(0), request(13)] },
+    }] })
+}
+
+#[test]
+fn guidellms_warm_up_and_cool_down_are_left_out_and_a_sample_is_refused() {
+    let (project, mut file) = (project(BUDGETS), guidellm_with_warm_up());
+    assert_eq!(figures(&project, "run", &file.to_string()), json!([10, 0, 50, 20]));
+    file["benchmarks"][0]["metrics"] = json!({});
+    file["benchmarks"][0]["request_totals"] = json!({ "successful": 990 });
+    project.write("run", &file.to_string());
+    project.gate("audit run").exits(2).says("lists 10 of its 990");
+}
+
+#[test]
+fn a_figure_that_differs_from_the_files_own_is_explained() {
+    let (project, mut file) = (project(BUDGETS), vllm(0.04));
+    (file["mean_ttft_ms"], file["mean_tpot_ms"]) = (json!(250.0), json!(20.0));
+    assert_eq!(figures(&project, "run", &file.to_string()), json!([60, 0, 250, 20]));
+    file["mean_tpot_ms"] = json!(23.0);
+    project.write("run", &file.to_string());
+    for command in ["audit run", "compare run run"] {
+        project.json(command).says("states a mean tpot of 23").says("the end of the stream");
+    }
+}
+
+#[test]
+fn aiperf_is_divided_by_the_tokens_that_it_timed() {
+    let line = |counts: &[(&str, u32)], own_tpot_ms: f64| {
+        let time = |value: Value| json!({ "value": value, "unit": "ms" });
+        let mut metrics = json!({ "time_to_first_token": time(json!(900)), "inter_token_latency": time(json!(own_tpot_ms)),
+            "inter_chunk_latency": time(json!(vec![30; 19])) });
+        counts.iter().for_each(|&(name, count)| metrics[name] = json!({ "value": f64::from(count) }));
+        format!("{}\n", json!({ "metadata": { "benchmark_phase": "profiling" }, "metrics": metrics })).repeat(8)
+    };
+    let project = project(BUDGETS);
+    let usage = [("usage_completion_tokens", 148), ("usage_reasoning_tokens", 128)];
+    for file in [
+        line(&usage, 30.0),
+        line(&[usage[0], usage[1], ("output_sequence_length", 20)], 30.0),
+        line(&[usage[0], ("output_sequence_length", 20)], 30.0),
+        // The first chunk held 21 tokens.
+        line(&[("output_sequence_length", 40)], 30.0),
+    ] {
+        assert_eq!(figures(&project, "run", &file), json!([8, 0, 900, 30]), "{file}");
+    }
+    let streamed = line(&[usage[0], usage[1], ("reasoning_token_count", 128)], 570.0 / 147.0);
+    assert_eq!(figures(&project, "run", &streamed), json!([8, 0, 900, 4]));
+}
+
+#[test]
+fn sglang_is_read_as_python_writes_it_and_its_text_is_held_against_its_count() {
+    let (project, mut file) = (project(BUDGETS), vllm(0.04));
+    file.as_object_mut().unwrap().remove("num_prompts");
+    (file["backend"], file["dataset_name"]) = (json!("sglang"), json!("random"));
+    file["output_lens"] = json!(vec![9.0; 60]);
+    let text = file.to_string().replace(r#""inf""#, r#"Infinity,"accept_length":NaN"#);
+    assert_eq!(figures(&project, "run", &text), json!([60, 0, 250, 20]));
+    project.gate("audit run").says("sglang.bench_serving");
+
+    // Without a usage, it takes the length that it asked for.
+    (file["output_lens"], file["generated_texts"]) = (json!(vec![256; 60]), json!(vec!["a b c d e"; 60]));
+    project.write("run", &file.to_string());
+    project.json("audit run").verdict("inconclusive").says("counted more tokens");
+    project.write("run", r#"{"completed":60,"total_output_tokens":9,"total_output_tokens_retokenized":9}"#);
+    project.gate("audit run").exits(2).says("--output-details");
+}
+
+#[test]
+fn llmperfs_responses_are_read_with_their_failures() {
+    let answered = json!({ "error_code": null, "error_msg": "", "inter_token_latency_s": 0.045, "ttft_s": 0.3,
+        "end_to_end_latency_s": 0.5, "number_output_tokens": 11, "number_input_tokens": 200 });
+    let mut responses = vec![answered; 9];
+    responses[4]["error_code"] = json!(429);
+    let project = project(BUDGETS);
+    let found = figures(&project, "run", &serde_json::to_string_pretty(&responses).unwrap());
+    assert_eq!([&found[0], &found[1], &found[3]], [8, 1, 20]);
+    project.write("run", r#"{"results_ttft_s_mean":0.3,"results_end_to_end_latency_s_mean":0.5}"#);
+    project.gate("audit run").exits(2).says("_individual_responses.json");
+}
+
+#[test]
+fn the_backends_log_in_llama_benchs_output_changes_nothing() {
+    let project = project(BUDGETS);
+    let clean = project.read("llama-bench");
+    let indented = serde_json::to_string_pretty(&clean.parse::<Value>().unwrap()).unwrap();
+    let logged = indented.replacen("[\n", "[\nload_backend: loaded {CPU}\n......\n", 1);
+    let logged = logged.replacen("  },", "  }llama-bench: benchmark 2/2: starting\n,", 1);
+    let logged = format!("ggml_cuda_init: found 1 CUDA devices:\n  Device 0: Toy\n[INFO] up\n{logged}\nbuild: 1a (2)");
+    assert_eq!(figures(&project, "logged", &logged), figures(&project, "clean", &clean));
+}
+
+#[test]
+fn a_strangers_json_is_blamed_on_no_tool_and_is_not_called_cut_short() {
+    let project = project(BUDGETS);
+    for file in [
+        json!({ "context": {}, "benchmarks": [{ "name": "decode/16", "real_time": 12.5 }] }),
+        json!({ "input_config": { "model": "m" }, "request_latency": { "avg": 3 } }),
+        json!({ "num_prompts": 8, "elapsed": 2 }),
+        json!([{ "name": "decode", "avg_ns": 5 }]),
+    ] {
+        for text in [file.to_string(), serde_json::to_string_pretty(&file).unwrap()] {
+            project.write("other", &text);
+            for command in ["audit other", "compare other other"] {
+                let said = project.gate(command).exits(2).stderr;
+                let wrong = ["GuideLLM", "AIPerf", "vllm", "llama-bench", "cut short"];
+                assert!(!wrong.iter().any(|words| said.contains(words)), "{said}");
+            }
+        }
+    }
 }

@@ -5,9 +5,11 @@ use crate::metric::Metric;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tool {
     Vllm,
+    Sglang,
     Aiperf,
     Guidellm,
     LlamaBench,
+    Llmperf,
 }
 
 impl Tool {
@@ -16,7 +18,7 @@ impl Tool {
         !metric.is_of_process()
             && !matches!(
                 (self, metric),
-                (Self::Guidellm, Metric::Tbt)
+                (Self::Guidellm | Self::Llmperf, Metric::Tbt)
                     | (Self::LlamaBench, Metric::Tbt | Metric::Total)
                     | (_, Metric::Queue | Metric::SendLag)
             )

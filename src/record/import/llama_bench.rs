@@ -1,29 +1,34 @@
 //! `llama-bench -o json` and `-o jsonl`.
 
+use std::sync::LazyLock;
+
 use latency_gate_core::metric::Metric;
 use latency_gate_core::record::Record;
+use latency_gate_core::record::counts::whole;
+use regex::Regex;
 use serde::Deserialize;
-use serde_json::Value;
 
-use super::{Part, Tool, documents};
+use super::{Part, Tool, documents, items};
 use crate::error::{Error, Result};
 use crate::input::Source;
 
 #[derive(Deserialize)]
 struct Test {
+    #[serde(deserialize_with = "whole")]
     n_prompt: usize,
+    #[serde(deserialize_with = "whole")]
     n_gen: usize,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "whole")]
     n_depth: usize,
     /// Of whole repetitions.
     samples_ns: Vec<f64>,
 }
 
 pub fn read(source: Source) -> Result<Vec<Part>> {
-    let file = source.path.display().to_string();
-    let listed = |document| if let Value::Array(tests) = document { tests } else { vec![document] };
+    let path = source.path.clone();
+    let (file, text) = (path.display(), without_log_lines(&source.into_text()?));
     let mut parts = Vec::<Part>::new();
-    for test in documents(source, Tool::LlamaBench)?.into_iter().flat_map(listed) {
+    for test in documents(&path, &text, Tool::LlamaBench)?.into_iter().flat_map(items) {
         let test = Test::deserialize(test).map_err(|error| {
             Error::input(format!("{file}: {error}")).next("use the file as `llama-bench -o json` wrote it")
         })?;
@@ -31,9 +36,20 @@ pub fn read(source: Source) -> Result<Vec<Part>> {
         // Tests of one shape differ in some other setting.
         let earlier = parts.iter().filter(|part| part.name.split('-').next() == Some(&name)).count();
         let name = if earlier == 0 { name } else { format!("{name}-{}", earlier + 1) };
-        parts.push(Part { name, records: test.samples_ns.iter().map(|time| test.record(time / 1e6)).collect() });
+        parts.push(Part::named(name, test.samples_ns.iter().map(|time| test.record(time / 1e6)).collect()));
     }
     Ok(parts)
+}
+
+/// Output that was saved with its stderr has the backend's log above and inside it. Lines keep their numbers.
+fn without_log_lines(text: &str) -> String {
+    // A test's closing brace has no line end, so the log may go on right behind it.
+    static JSON_PART: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"^(?:[\[\]},\s]*[{"].*|[-+.,\deE\s\[\]{}]*$|\s*\})"#).expect("the pattern is valid")
+    });
+    let json_parts = text.lines().map(|line| JSON_PART.find(line).map_or("", |found| found.as_str()));
+    let is_progress = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte == b'.');
+    json_parts.map(|part| if is_progress(part) { "" } else { part }).collect::<Vec<_>>().join("\n")
 }
 
 impl Test {

@@ -1,52 +1,107 @@
 //! Other tools' result files as records, recomputed from their raw timings: equal names mean different things.
 
 mod aiperf;
+mod bench_serve;
 mod guidellm;
 mod llama_bench;
-mod vllm;
+mod llmperf;
 
-use latency_gate_core::record::{Record, Tool};
+use std::path::Path;
+
+use latency_gate_core::metric::Metric;
+use latency_gate_core::note::Note;
+use latency_gate_core::record::counts::as_count;
+use latency_gate_core::record::{self, Record, Tool};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::error::{Error, Result};
-use crate::input::Source;
+use crate::input::{Source, json};
 use crate::text;
 
 /// A long run of one process is cut into this many blocks in a row, which then stand in for rounds.
 const BLOCKS: usize = 10;
 const LEAST_REQUESTS_A_BLOCK: usize = 5;
 
+/// A file's own mean and the gate's may differ by this share without a word.
+const ROUNDING: f64 = 0.01;
+
+pub struct Imported {
+    pub records: Vec<Record>,
+    pub notes: Vec<Note>,
+}
+
 /// Requests that were measured alike. Parts of one file are never pooled.
 struct Part {
     name: String,
     records: Vec<Record>,
+    /// The means that the file gives for itself.
+    stated_ms: Vec<(Metric, f64)>,
 }
 
-pub fn tool_of(source: &Source) -> Option<Tool> {
-    let has_any = |keys: &[&str]| keys.iter().any(|key| source.has_key(key));
-    if has_any(&["ttft_ms"]) && has_any(&["scenario"]) {
-        None
-    } else if has_any(&["guidellm_version", "benchmarks"]) {
-        Some(Tool::Guidellm)
-    } else if has_any(&["aiperf_version", "input_config"])
-        || has_any(&["request_start_ns", "benchmark_phase"]) && has_any(&["metrics"])
-    {
-        Some(Tool::Aiperf)
-    } else if has_any(&["ttfts", "input_lens", "num_prompts", "mean_ttft_ms"]) {
-        Some(Tool::Vllm)
-    } else {
-        has_any(&["samples_ns", "avg_ns"]).then_some(Tool::LlamaBench)
+impl Part {
+    fn named(name: String, records: Vec<Record>) -> Self {
+        Self { name, records, stated_ms: Vec::new() }
+    }
+
+    fn numbered(index: usize, records: Vec<Record>) -> Self {
+        Self::named(format!("run-{}", index + 1), records)
+    }
+
+    fn stating(mut self, metric: Metric, mean_ms: Option<f64>) -> Self {
+        self.stated_ms.extend(mean_ms.filter(|&mean| mean > 0.0).map(|mean| (metric, mean)));
+        self
+    }
+
+    fn differences(&self, tool: Tool, file: &str) -> Vec<Note> {
+        let difference = |&(metric, stated_ms): &(Metric, f64)| {
+            let found_ms = mean(record::pool(&self.records, metric))?;
+            let differs = (found_ms / stated_ms - 1.0).abs() > ROUNDING;
+            differs.then(|| Note::OwnFigureDiffers { tool, file: file.into(), metric, stated_ms, found_ms })
+        };
+        self.stated_ms.iter().filter_map(difference).collect()
     }
 }
 
+/// One common key is not enough, or a stranger's file would get advice about a tool that never ran.
+pub fn tool_of(source: &Source) -> Option<Tool> {
+    let has_all = |keys: &[&str]| keys.iter().all(|key| source.has_key(key));
+    let has_any = |keys: &[&str]| keys.iter().any(|key| source.has_key(key));
+    if has_all(&["ttft_ms", "scenario"]) {
+        return None;
+    }
+    if has_any(&["guidellm_version"])
+        || has_any(&["benchmarks"]) && has_any(&["request_totals", "run_stats", "scheduler_state", "requests"])
+    {
+        return Some(Tool::Guidellm);
+    }
+    if has_any(&["aiperf_version"])
+        || has_all(&["metadata", "metrics"]) && has_any(&["request_start_ns", "benchmark_phase"])
+    {
+        return Some(Tool::Aiperf);
+    }
+    let llmperf_request = ["ttft_s", "end_to_end_latency_s", "number_output_tokens"];
+    if has_all(&llmperf_request) || has_all(&["results_ttft_s_mean", "results_end_to_end_latency_s_mean"]) {
+        return Some(Tool::Llmperf);
+    }
+    let serving_summary = ["total_output_tokens", "mean_ttft_ms", "median_ttft_ms", "median_tpot_ms", "input_lens"];
+    if has_all(&["ttfts", "output_lens"]) || has_any(&["num_prompts", "completed"]) && has_any(&serving_summary) {
+        let is_sglang = has_any(&["total_output_tokens_retokenized"])
+            || has_all(&["backend", "dataset_name"]) && !has_any(&["num_prompts"]);
+        return Some(if is_sglang { Tool::Sglang } else { Tool::Vllm });
+    }
+    (has_any(&["samples_ns", "avg_ns"]) && has_all(&["n_prompt", "n_gen"])).then_some(Tool::LlamaBench)
+}
+
 /// `scenarios` are the config's. A part goes to the one with its name, and a file's only part to `usual`.
-pub fn read(tool: Tool, source: Source, scenarios: &[&str], usual: Result<&str>) -> Result<Vec<Record>> {
+pub fn read(tool: Tool, source: Source, scenarios: &[&str], usual: Result<&str>) -> Result<Imported> {
     let file = source.path.display().to_string();
     let mut parts = match tool {
-        Tool::Vllm => vllm::read(source),
+        Tool::Vllm | Tool::Sglang => bench_serve::read(tool, source),
         Tool::Aiperf => aiperf::read(source),
         Tool::Guidellm => guidellm::read(source),
         Tool::LlamaBench => llama_bench::read(source),
+        Tool::Llmperf => llmperf::read(source),
     }?;
     parts.retain(|part| !part.records.is_empty());
     parts.iter_mut().for_each(|part| number(&mut part.records));
@@ -62,13 +117,14 @@ pub fn read(tool: Tool, source: Source, scenarios: &[&str], usual: Result<&str>)
         return Err(Error::input(format!("{file} holds several runs, which cannot be pooled: {}", names.join(", ")))
             .next("give the config a scenario with the name of each run that is to be checked"));
     }
+    let notes = parts.iter().flat_map(|part| part.differences(tool, &file)).collect();
     let named =
-        |Part { name, records }| records.into_iter().map(move |record| Record { scenario: name.clone(), ..record });
+        |Part { name, records, .. }| records.into_iter().map(move |record| Record { scenario: name.clone(), ..record });
     let records: Vec<Record> = parts.into_iter().flat_map(named).collect();
     match records.iter().find_map(|record| Some((record.request, record.defect().map(text::defect)?))) {
         Some((request, defect)) => Err(Error::input(format!("{file}: request {request}: {defect}"))
             .next(format!("use the file as {} wrote it", text::tool(tool)))),
-        None => Ok(records),
+        None => Ok(Imported { records, notes }),
     }
 }
 
@@ -86,17 +142,23 @@ fn number(records: &mut [Record]) {
 }
 
 /// One JSON value, or several after each other.
-fn documents<T: DeserializeOwned>(source: Source, tool: Tool) -> Result<Vec<T>> {
-    let file = source.path.display().to_string();
-    let text = source.into_text()?;
+fn documents<T: DeserializeOwned>(path: &Path, text: &str, tool: Tool) -> Result<Vec<T>> {
+    let text = json::with_python_words_quoted(text);
     serde_json::Deserializer::from_str(&text).into_iter().collect::<serde_json::Result<_>>().map_err(|error| {
-        Error::input(format!("{file}:{}: {error}", error.line()))
+        Error::input(format!("{}:{}: {error}", path.display(), error.line()))
             .next(format!("use the file as {} wrote it", text::tool(tool)))
     })
 }
 
-/// A request that was answered in chunks. A tokenizer can count fewer tokens than there were chunks.
-fn streamed(ttft_ms: Option<f64>, gaps_ms: Vec<f64>, tokens: Option<usize>) -> Record {
-    let output_tokens = Some(tokens.unwrap_or(0).max(gaps_ms.len() + 1));
-    Record { ttft_ms, gaps_ms, output_tokens, counted_chunks: tokens.is_none(), ..Record::success() }
+/// Of a list, or else the value itself.
+fn items(document: Value) -> Vec<Value> {
+    if let Value::Array(items) = document { items } else { vec![document] }
+}
+
+fn count(number: &Value) -> Option<usize> {
+    number.as_f64().and_then(as_count)
+}
+
+fn mean(values: Vec<f64>) -> Option<f64> {
+    (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
 }

@@ -275,7 +275,8 @@ fn beyond_tool(tool: Tool, metric: Metric) -> &'static str {
         _ if metric.needs_load() => "only the gate's own load records it",
         Tool::Guidellm => "GuideLLM does not record the gaps between tokens",
         Tool::LlamaBench => "llama-bench times whole repetitions, not requests",
-        Tool::Vllm | Tool::Aiperf => "the tool does not record it",
+        Tool::Llmperf => "LLMPerf does not record the gaps between tokens",
+        Tool::Vllm | Tool::Sglang | Tool::Aiperf => "the tool does not record it",
     }
 }
 

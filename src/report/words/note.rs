@@ -1,5 +1,6 @@
 //! What is said about a whole run.
 
+use latency_gate_core::metric::Metric;
 use latency_gate_core::note::{Concern, Difference, Disturbance, Note, Obstacle, Oddity, Seen, Switch};
 use latency_gate_core::record::Tool;
 
@@ -67,6 +68,13 @@ pub fn note(note: &Note) -> String {
             let order = if *lines_are_places { " A line is a request's place in the order of starts." } else { "" };
             format!("Read as {}'s results. {}.{order}", text::tool(*tool), caveat(*tool))
         }
+        OwnFigureDiffers { tool, file, metric, stated_ms, found_ms } => format!(
+            "{file} states a mean {} of {}, and its requests give {}. {}.",
+            metric.name(),
+            milliseconds(*stated_ms),
+            milliseconds(*found_ms),
+            why_figures_differ(*tool, *metric)
+        ),
         DifferentTools => "The two files are of different tools, whose clocks start and stop at other points.".into(),
 
         PromptsSampled { scenario, used, offered } => {
@@ -310,11 +318,33 @@ fn oddity(oddity: Oddity) -> (&'static str, &'static str) {
 fn caveat(tool: Tool) -> &'static str {
     match tool {
         Tool::Vllm => "Its TTFT may end at a chunk that only names the role, and its gaps are between chunks",
+        Tool::Sglang => "It times only chunks with text, and may spread a chunk's gap evenly over its tokens",
+        Tool::Llmperf => {
+            "It has no gaps between tokens, and its `inter_token_latency_s` includes the TTFT, unlike TPOT"
+        }
         Tool::Aiperf => "Its times count from sending and not from a schedule, and its gaps are between chunks",
-        Tool::Guidellm => "It has no gaps between tokens, and TPOT is its `inter_token_latency_ms`",
+        Tool::Guidellm => {
+            "Its warm-up and cool-down are left out, it has no gaps, and TPOT is its `inter_token_latency_ms`"
+        }
         Tool::LlamaBench => {
             "Prompt processing stands in for TTFT, nothing is tokenized or sampled, and there are no gaps"
         }
+    }
+}
+
+fn why_figures_differ(tool: Tool, metric: Metric) -> &'static str {
+    match (tool, metric) {
+        (Tool::Guidellm, Metric::Ttft) => {
+            "Under a schedule the gate counts from when a request was due, and GuideLLM from when it was sent"
+        }
+        (Tool::Guidellm, Metric::Tpot) => "GuideLLM weights each request by its tokens, and the gate counts it once",
+        (Tool::Aiperf, Metric::Tpot) => {
+            "The gate leaves out reasoning that was not streamed, and counts a token for each chunk at least"
+        }
+        (Tool::Vllm | Tool::Sglang, Metric::Tpot) => {
+            "The gate stops at the last chunk that the file lists, and the tool at the end of the stream"
+        }
+        _ => "The summary seems to be of other requests than those that the file lists",
     }
 }
 
