@@ -156,7 +156,7 @@ pub fn load(load: &Load) -> String {
         Arrivals::Poisson(rate) => format!("Poisson arrivals at {}", per_second(*rate)),
         Arrivals::Constant(rate) => format!("a constant {}", per_second(*rate)),
         Arrivals::Bursts { size, every_ms } => format!("bursts of {size} every {}", milliseconds(*every_ms)),
-        Arrivals::Trace { file, scale } => format!("the trace {} at {scale} times its rate", file.display()),
+        Arrivals::Trace { file, scale, .. } => format!("the trace {} at {scale} times its rate", file.display()),
     });
     let concurrency = load.concurrency.map(|count| format!("{count} at a time"));
     arrivals.into_iter().chain(concurrency).collect::<Vec<_>>().join(", ")

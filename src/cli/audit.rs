@@ -7,16 +7,16 @@ use crate::config::Purpose;
 use crate::config::Select;
 use crate::error::{Exit, Result};
 use crate::gate::recorded;
-use crate::record::log::Mapping;
+use crate::input::mapping::{self, LOG_FIELDS, Mapping};
 use crate::units;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Records, a CSV or JSON Lines log, or another tool's results
+    /// Records, a CSV or JSON log, or another tool's results
     log: PathBuf,
 
     /// Where the log has a field: ttft, tpot, total, output_tokens, input_tokens, time, status, error or scenario
-    #[arg(long = "column", value_name = "FIELD=COLUMN[:UNIT]")]
+    #[arg(long = "column", value_name = "FIELD=COLUMN[:UNIT]", value_parser = |text: &str| mapping::parse(text, LOG_FIELDS))]
     columns: Vec<Mapping>,
 
     /// Audit only this scenario, and take requests that name none to be of it

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{Global, example};
 use crate::error::Result;
+use crate::input::mapping::{self, BATCHING_FIELDS, Mapping, Mappings};
 use crate::record::{jsonl, simulated};
 use crate::report::batching as report;
 use crate::workload::{arrivals, trace};
@@ -63,6 +64,10 @@ pub struct Inputs {
     #[arg(long, value_name = "FILE", required_unless_present = "rate", conflicts_with_all = ["rate", "requests"])]
     arrivals: Option<PathBuf>,
 
+    /// Where the arrivals have their time, or the costs their batch_size or cost
+    #[arg(long = "column", value_name = "FIELD=COLUMN[:UNIT]", value_parser = column)]
+    columns: Vec<Mapping>,
+
     /// Plays the arrivals so many times as fast
     #[arg(long, default_value = "1", value_parser = units::factor)]
     scale: f64,
@@ -76,16 +81,24 @@ pub struct Inputs {
     requests: u32,
 }
 
+fn column(text: &str) -> std::result::Result<Mapping, String> {
+    mapping::parse(text, BATCHING_FIELDS)
+}
+
 fn budget(text: &str) -> std::result::Result<Budget, String> {
     let (statistic, limit) = text.split_once('=').ok_or("write a statistic and a time, as in `p99=250ms`")?;
     Ok(Budget { statistic: units::statistic(&statistic.trim().to_lowercase())?, limit_ms: units::milliseconds(limit)? })
 }
 
 impl Inputs {
+    fn mappings(&self) -> Mappings<'_> {
+        Mappings::from_options(&self.columns)
+    }
+
     /// From the first.
     fn arrivals_ms(&self, seed: u64) -> Result<Vec<f64>> {
         let times = match &self.arrivals {
-            Some(path) => trace::read(path)?.iter().map(|arrival| arrival.at_ms).collect(),
+            Some(path) => trace::read(path, self.mappings())?.iter().map(|arrival| arrival.at_ms).collect(),
             None => arrivals::poisson_ms(
                 self.rate.unwrap_or(1.0),
                 self.requests as usize,
@@ -116,7 +129,8 @@ impl Command {
     pub fn run(self, global: &Global) -> Result<()> {
         let (Self::Simulate { inputs, .. } | Self::Tune { inputs, .. }) = &self;
         let (settings, warnings) = &input::batching::settings(&inputs.pbtxt)?;
-        let (costs, arrivals) = (input::batching::costs(&inputs.costs)?, inputs.arrivals_ms(global.seed)?);
+        let (costs, arrivals) =
+            (input::batching::costs(&inputs.costs, inputs.mappings())?, inputs.arrivals_ms(global.seed)?);
         match &self {
             Self::Simulate { out, scenario, .. } => {
                 let run = simulate(settings, &arrivals, &costs)?;

@@ -6,8 +6,9 @@ use serde::Deserialize;
 use serde_with::apply;
 
 use super::problem::Parsed;
-use super::values::{Count, Factor, Milliseconds, Rate, choice, plain};
-use super::yaml::{At, Section, Text, at_most_one, given};
+use super::values::{Count, Factor, Milliseconds, Rate, choice, mappings, plain};
+use super::yaml::{At, List, Section, Text, at_most_one, given};
+use crate::input::mapping::{Mapping, TRACE_FIELDS};
 
 #[apply(Option => #[serde(default, deserialize_with = "given")] #[schemars(required)])]
 #[derive(Deserialize, JsonSchema)]
@@ -22,6 +23,8 @@ pub struct LoadKeys {
     bursts: Option<Section<BurstKeys>>,
     /// A file of arrival times
     trace: Option<At<Text>>,
+    /// Where the trace has a field, as in time=sent:ms
+    columns: Option<At<List<At<Text>>>>,
     /// Plays the trace so many times as fast
     scale: Option<At<Factor>>,
 }
@@ -43,15 +46,19 @@ pub fn load(keys: &Section<LoadKeys>) -> Parsed<Load> {
     if let (Some(scale), None) = (&keys.scale, &keys.trace) {
         return Err(scale.problem("`scale` belongs to `trace`", "add `trace`, or remove this"));
     }
+    if let (Some(columns), None) = (&keys.columns, &keys.trace) {
+        return Err(columns.problem("`columns` belongs to `trace`", "add `trace`, or remove this"));
+    }
     at_most_one!(keys: rate, bursts, trace);
-    let load = Load { arrivals: arrivals(keys), concurrency: plain(&keys.concurrency) };
+    let columns = mappings(&keys.columns, TRACE_FIELDS)?;
+    let load = Load { arrivals: arrivals(keys, columns), concurrency: plain(&keys.concurrency) };
     if !load.is_sound() {
         return Err(keys.problem("the `load` is empty", "add `concurrency`, `rate`, `bursts` or `trace`"));
     }
     Ok(load)
 }
 
-fn arrivals(keys: &LoadKeys) -> Option<Arrivals> {
+fn arrivals(keys: &LoadKeys, columns: Vec<Mapping>) -> Option<Arrivals> {
     match keys {
         LoadKeys { rate: Some(rate), arrivals: Some(spread), .. } => Some(spread.0(rate.0)),
         LoadKeys { rate: Some(rate), .. } => Some(Arrivals::Poisson(rate.0)),
@@ -59,7 +66,8 @@ fn arrivals(keys: &LoadKeys) -> Option<Arrivals> {
             Some(Arrivals::Bursts { size: bursts.size.0, every_ms: bursts.every.0 })
         }
         LoadKeys { trace: Some(file), scale, .. } => {
-            Some(Arrivals::Trace { file: file.to_string().into(), scale: scale.as_deref().map_or(1.0, f64::from) })
+            let scale = scale.as_deref().map_or(1.0, f64::from);
+            Some(Arrivals::Trace { file: file.to_string().into(), scale, columns })
         }
         _ => None,
     }

@@ -13,9 +13,10 @@ use super::checks::{self, Checks, SlaKeys};
 use super::load::{LoadKeys, load};
 use super::problem::{Parsed, Problem};
 use super::sampling::{SamplingKeys, sampling};
-use super::values::{Count, plain};
+use super::values::{Count, mappings, plain};
 use super::yaml::{At, List, Section, Shape, Text, at_most_one, given, if_measuring};
 use super::{Purpose, targets};
+use crate::input::mapping::PROMPT_FIELDS;
 use crate::text::suggest;
 
 /// `None` too where records are only judged, whatever was written.
@@ -58,8 +59,10 @@ pub struct ScenarioKeys {
 struct PromptKeys {
     /// The lengths of synthetic prompts
     tokens: Option<At<List<Count<1, MOST_TOKENS>>>>,
-    /// Text, JSON Lines or CSV
+    /// Text, JSON or CSV
     file: Option<At<Text>>,
+    /// Where the file has the prompt, as in prompt=question
+    columns: Option<At<List<At<Text>>>>,
 }
 
 type Targets = BTreeMap<String, Target>;
@@ -136,6 +139,7 @@ fn requests(keys: &Section<ScenarioKeys>, targets: &Targets) -> Parsed<Requests>
     let requests = Requests {
         target: name.to_string(),
         prompts,
+        prompt_columns: keys.prompts.as_ref().map_or(Ok(Vec::new()), |keys| mappings(&keys.columns, PROMPT_FIELDS))?,
         output_tokens,
         batch_size: keys.batch_size.as_deref().map_or(1, usize::from),
         count: plain(&keys.requests),
@@ -155,6 +159,9 @@ fn requests(keys: &Section<ScenarioKeys>, targets: &Targets) -> Parsed<Requests>
 
 fn prompts(keys: &Section<PromptKeys>) -> Parsed<Prompts> {
     at_most_one!(keys: tokens, file);
+    if let (Some(columns), None) = (&keys.columns, &keys.file) {
+        return Err(columns.problem("`columns` belongs to `file`", "add `file`, or remove this"));
+    }
     match (&keys.tokens, &keys.file) {
         (Some(lengths), _) => Ok(Prompts::Tokens(lengths.0.iter().map(usize::from).collect())),
         (_, Some(file)) => Ok(Prompts::File(file.to_string().into())),

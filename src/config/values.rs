@@ -7,6 +7,7 @@ use serde::de::{Deserialize, Deserializer};
 
 use super::problem::{Parsed, refusal};
 use super::yaml::{At, List, Text, schema};
+use crate::input::mapping::{self, Mapping};
 use crate::text::suggest;
 use crate::units;
 
@@ -133,6 +134,11 @@ schema!(Count<LEAST, MOST> where [const LEAST: usize, const MOST: usize], |_| {
 /// An optional key's plain value.
 pub fn plain<'a, K, T: From<&'a K>>(key: &'a Option<K>) -> Option<T> {
     key.as_ref().map(T::from)
+}
+
+pub fn mappings(columns: &Option<At<List<At<Text>>>>, fields: &[&str]) -> Parsed<Vec<Mapping>> {
+    let read = |text: &At<Text>| text.read("a column's mapping", |text| mapping::parse(text, fields));
+    columns.iter().flat_map(|columns| &columns.0).map(read).collect()
 }
 
 impl From<&Text> for String {

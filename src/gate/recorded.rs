@@ -15,9 +15,9 @@ use latency_gate_core::stats::looks::Looks;
 use crate::config::Select;
 use crate::error::{Error, Result};
 use crate::input::Source;
+use crate::input::mapping::Mapping;
 use crate::record::import::{self, Imported};
-use crate::record::jsonl;
-use crate::record::log::{self, Mapping};
+use crate::record::{jsonl, log};
 use crate::report::model::{AuditReport, Comparison, Outcome, Report};
 use crate::report::words;
 

@@ -5,24 +5,25 @@ use std::path::Path;
 
 use latency_gate_core::batching::{Costs, Settings};
 
-use super::Source;
+use super::mapping::Mappings;
 use super::table::Table;
+use super::{Source, header};
 use crate::error::{Error, Result};
-use crate::files;
+use crate::{files, units};
 
 /// A `config.pbtxt`, and the warnings about it.
 pub fn settings(path: &Path) -> Result<(Settings, Vec<String>)> {
     crate::batching::parse(&files::read_text_up_to(path, files::LARGEST_CONFIG)?, path)
 }
 
-pub fn costs(path: &Path) -> Result<Costs> {
+pub fn costs(path: &Path, mappings: Mappings) -> Result<Costs> {
     let help = "give CSV with the columns `batch_size,ms`, as `profile --costs` writes it";
-    let table = Table::open(Source::open(path)?, &["batch_size", "ms"])?;
-    let size = table.column(&["batch_size"])?.ok_or_else(|| table.lacks("`batch_size`").next(help))?;
-    let cost = match table.column(&["ms"])? {
-        Some(column) => column.in_unit(Some(1.0)),
-        None => table.column(&["cost", "time", "latency"])?.ok_or_else(|| table.lacks("`ms`").next(help))?,
-    };
+    let known = [mappings.names("batch_size", &["batch_size"]), mappings.names("cost", &["ms"])].concat();
+    let table = Table::open(Source::open(path)?, &known)?;
+    let size = table.required(mappings, "batch_size", &["batch_size"], "NAME")?;
+    let cost = table.required(mappings, "cost", &["ms", "cost", "time", "latency"], "NAME:ms")?;
+    let unit_as_name = units::scale(&header::plain(&cost.name));
+    let cost = cost.or_in_unit(unit_as_name);
     let mut measured = BTreeMap::new();
     table.for_each_row(|_, row| match (row.count(&size)?, row.milliseconds(&cost)?) {
         (Some(size @ 1..=0x10_0000), Some(cost @ ..=1e9)) => match measured.insert(size, cost) {

@@ -1,7 +1,9 @@
 //! Files as people save them, read a line or a row at a time, whatever their size.
 
 pub mod batching;
+pub mod header;
 pub mod json;
+pub mod mapping;
 mod number;
 pub mod table;
 

@@ -78,7 +78,9 @@ impl Numbers {
     /// A date and time, in UTC unless it says otherwise, or a Unix time; in ms.
     pub fn moment(&self, text: &str, scale: Option<f64>) -> Result<f64> {
         let text = text.trim();
-        if !text.contains([':', '-', '/']) {
+        // The dash of an exponent follows no digit.
+        let has_date_dash = text.as_bytes().windows(2).any(|pair| pair[0].is_ascii_digit() && pair[1] == b'-');
+        if !has_date_dash && !text.contains([':', '/']) {
             let (number, unit) = self.read(text)?;
             return moment(number, units::scale(unit).or(scale));
         }
@@ -115,10 +117,8 @@ pub fn in_milliseconds(number: f64, scale: Option<f64>) -> Result<f64> {
     if number < 0.0 {
         return Err(impossible(&number.to_string()));
     }
-    scale.map(|scale| number * scale).ok_or_else(|| {
-        Error::input(format!("`{number}` has no unit"))
-            .next("end the column's name in `_ms` or `_s`, or give the unit as in `--column ttft=NAME:ms`")
-    })
+    // The column knows how its unit can be given.
+    scale.map(|scale| number * scale).ok_or_else(|| Error::input(format!("`{number}` has no unit")))
 }
 
 /// Without a unit, only one of s, ms, µs and ns puts a Unix time near the present.
@@ -159,6 +159,8 @@ mod tests {
             "2023/11/14 22:13:20.5",
             "1700000000.5",
             "1700000000500",
+            "1.7000000005e+09",
+            "170000000050E-2",
         ] {
             assert_eq!(Numbers::default().moment(text, None).unwrap(), 1_700_000_000_500.0, "{text}");
         }

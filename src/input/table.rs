@@ -7,12 +7,13 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
+use super::header::{Header, csv_reader, is_called, split_unit};
 use super::json::{self, Layout, Unique};
+use super::mapping::{Mapping, Mappings};
 use super::{LONGEST_LINE, Numbers, Source, at, number, too_long};
 use crate::error::{Error, Result};
-use crate::{files, units};
+use crate::files;
 
-const MOST_LINES_ABOVE_HEADER: usize = 20;
 const JSON_ROWS_SAMPLED: usize = 200;
 
 pub struct Table {
@@ -26,38 +27,27 @@ pub struct Table {
 #[derive(Debug, Clone)]
 pub struct Column {
     pub name: String,
-
     index: Option<usize>,
     /// The milliseconds in its unit of time, if that is known.
     scale: Option<f64>,
+    /// How the user can give it one.
+    unit_advice: String,
 }
 
 impl Column {
-    /// With that unit of time, if one is given, in place of the one in its name.
-    pub fn in_unit(self, scale: Option<f64>) -> Self {
-        Self { scale: scale.or(self.scale), ..self }
+    /// With that unit of time, unless its name or the user gave another.
+    pub fn or_in_unit(self, scale: Option<f64>) -> Self {
+        Self { scale: self.scale.or(scale), ..self }
+    }
+
+    fn advise(&self, error: Error) -> Error {
+        let next_step = error.next_step.clone().unwrap_or_else(|| self.unit_advice.clone());
+        error.next(next_step)
     }
 }
 
-/// A name without its letter case and punctuation, so that `TTFT (ms)` is `ttft_ms`.
-pub fn plain(name: &str) -> String {
-    let words = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join("_").to_lowercase()
-}
-
-/// A plain name less its unit of time, and that unit.
-fn split_unit(name: &str) -> (String, Option<f64>) {
-    let name = plain(name);
-    let split = name.rsplit_once('_').and_then(|(stem, unit)| Some((stem.replace('_', ""), Some(units::scale(unit)?))));
-    split.unwrap_or((name.replace('_', ""), None))
-}
-
-fn is_called(name: &str, wanted: &str) -> bool {
-    plain(name) == plain(wanted) || split_unit(name).0 == plain(wanted).replace('_', "")
-}
-
 impl Table {
-    /// A CSV file's header is the first line that has one of the `expected` columns.
+    /// A CSV file's header is the first line that has one of the `expected` columns, or else the first that looks like one.
     pub fn open(source: Source, expected: &[&str]) -> Result<Self> {
         if source.is_json() {
             source.require_rows("give one object a line, or a list of them, or CSV")?;
@@ -65,31 +55,47 @@ impl Table {
             first_json_rows(&source).iter().for_each(|row| add_paths(row, "", &mut names));
             return Ok(Self { source, names, csv: None });
         }
-        let header_in = |(number, line): (usize, &str)| {
-            let split = |delimiter| {
-                let cells = csv_reader(delimiter, line.as_bytes()).into_records().next()?.ok()?;
-                let names: Vec<String> = cells.iter().map(|name| name.trim().to_owned()).collect();
-                let known = names.iter().filter(|name| expected.iter().any(|wanted| is_called(name, wanted))).count();
-                (known > 0).then_some((known, names, (delimiter, number)))
-            };
-            // The last of equals wins, so a single column's cells may hold commas.
-            [b',', b';', b'\t'].into_iter().filter_map(split).max_by_key(|(known, names, _)| (*known, names.len()))
-        };
-        let found = (1..).zip(source.head.lines()).take(MOST_LINES_ABOVE_HEADER).find_map(header_in);
-        let (_, names, csv) = found.ok_or_else(|| {
+        let header = Header::with_any(&source, expected).or_else(|| Header::by_shape(&source));
+        let Header { names, delimiter, line } = header.ok_or_else(|| {
             Error::input(format!("{} has no header with a column such as `{}`", source.path.display(), expected[0]))
                 .next("give it CSV with a header, or JSON Lines")
         })?;
-        Ok(Self { source, names, csv: Some(csv) })
+        Ok(Self { source, names, csv: Some((delimiter, line)) })
     }
 
-    /// Whether [`Self::open`] would succeed, without using the source up.
-    pub fn can_open(source: &Source, expected: &[&str]) -> bool {
-        Self::open(Source::of_text(&source.path, source.head.clone()), expected).is_ok()
+    pub fn is_json(&self) -> bool {
+        self.csv.is_none()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.names.iter().any(|own| is_called(own, name))
+    }
+
+    /// The column that the user has named for a field, or else the first of the `usual` ones.
+    pub fn field(&self, mappings: Mappings, field: &str, usual: &[&str]) -> Result<Option<Column>> {
+        let column = match mappings.of(field) {
+            Some(Mapping { column: name, unit_ms, .. }) => {
+                let correct = format!("correct the name in {}", mappings.example(&format!("{field}={name}")));
+                let column = self.column(&[name])?.ok_or_else(|| self.lacks(&format!("`{name}`")).next(correct))?;
+                Some(Column { scale: unit_ms.or(column.scale), ..column })
+            }
+            None => self.column(usual)?,
+        };
+        Ok(column.map(|column| {
+            let example = mappings.example(&format!("{field}={}:ms", column.name));
+            let unit_advice = format!("end the column's name in `_ms` or `_s`, or give its unit as in {example}");
+            Column { unit_advice, ..column }
+        }))
+    }
+
+    /// Like [`Self::field`], for one that the table must have. `example` ends a mapping, as in `NAME:ms`.
+    pub fn required(&self, mappings: Mappings, field: &str, usual: &[&str], example: &str) -> Result<Column> {
+        let advice = || format!("name the column, as in {}", mappings.example(&format!("{field}={example}")));
+        self.field(mappings, field, usual)?.ok_or_else(|| self.lacks(&format!("`{field}`")).next(advice()))
     }
 
     /// The column with the first of these names that the table has, with or without a unit.
-    pub fn column(&self, any_of: &[&str]) -> Result<Option<Column>> {
+    fn column(&self, any_of: &[&str]) -> Result<Option<Column>> {
         for wanted in any_of {
             let mut found = self.names.iter().enumerate().filter(|(_, name)| is_called(name, wanted));
             match (found.next(), found.next()) {
@@ -99,7 +105,8 @@ impl Table {
                     return Err(at(&self.source.path, line, Error::input(cause).next("remove or rename one")));
                 }
                 (Some((index, name)), None) => {
-                    return Ok(Some(Column { name: name.clone(), index: Some(index), scale: split_unit(name).1 }));
+                    let (name, scale) = (name.clone(), split_unit(name).1);
+                    return Ok(Some(Column { name, index: Some(index), scale, unit_advice: String::new() }));
                 }
                 _ => {}
             }
@@ -109,8 +116,8 @@ impl Table {
 
     /// Like [`Self::column`], but a key of JSON Lines may also be absent from the first lines.
     pub fn sparse_column(&self, name: &str) -> Result<Option<Column>> {
-        let later = || Column { name: name.to_owned(), index: None, scale: None };
-        Ok(self.column(&[name])?.or_else(|| self.csv.is_none().then(later)))
+        let later = || Column { name: name.to_owned(), index: None, scale: None, unit_advice: String::new() };
+        Ok(self.column(&[name])?.or_else(|| self.is_json().then(later)))
     }
 
     pub fn lacks(&self, what: &str) -> Error {
@@ -169,10 +176,6 @@ impl Table {
         }
         Ok(())
     }
-}
-
-fn csv_reader<R: Read>(delimiter: u8, reader: R) -> csv::Reader<R> {
-    csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(reader)
 }
 
 /// Those that are whole within the file's head.
@@ -271,11 +274,9 @@ impl Row<'_> {
 
     pub fn milliseconds(&self, column: &Column) -> Result<Option<f64>> {
         let scale = column.scale;
-        self.quantity(
-            column,
-            |time| number::in_milliseconds(time, scale),
-            |text| self.numbers.milliseconds(text, scale),
-        )
+        let of_text = |text: &str| self.numbers.milliseconds(text, scale);
+        self.quantity(column, |time| number::in_milliseconds(time, scale), of_text)
+            .map_err(|error| column.advise(error))
     }
 
     pub fn count(&self, column: &Column) -> Result<Option<usize>> {
@@ -284,7 +285,8 @@ impl Row<'_> {
 
     /// As a Unix time in ms.
     pub fn moment(&self, column: &Column) -> Result<Option<f64>> {
-        self.quantity(column, |time| number::moment(time, column.scale), |text| self.numbers.moment(text, column.scale))
+        let of_text = |text: &str| self.numbers.moment(text, column.scale);
+        self.quantity(column, |time| number::moment(time, column.scale), of_text).map_err(|error| column.advise(error))
     }
 }
 

@@ -1,12 +1,11 @@
 //! A production log of any shape, read as records through a mapping of its columns.
 
-use std::str::FromStr;
-
 use latency_gate_core::record::Record;
 
 use crate::error::{Error, Result};
-use crate::input::Source;
+use crate::input::mapping::{Mapping, Mappings};
 use crate::input::table::{self, Column, Row, Table};
+use crate::input::{Source, header};
 use crate::units;
 
 const OUTCOMES: [&[&str]; 2] =
@@ -24,45 +23,22 @@ const FIELDS: [&[&str]; 9] = [
     &["scenario"],
 ];
 
-/// `ttft=first_token:s` says that the column `first_token` holds the TTFT in seconds.
-#[derive(Debug, Clone)]
-pub struct Mapping {
-    field: &'static str,
-    column: String,
-    scale: Option<f64>,
-}
-
-impl FromStr for Mapping {
-    type Err = String;
-
-    fn from_str(text: &str) -> std::result::Result<Self, String> {
-        let fields = FIELDS.map(|names| names[0]);
-        let how = || format!("write FIELD=COLUMN or FIELD=COLUMN:UNIT, where FIELD is one of {}", fields.join(", "));
-        let (field, column) = text.split_once('=').ok_or_else(how)?;
-        let field = fields.into_iter().find(|known| known.eq_ignore_ascii_case(field.trim())).ok_or_else(how)?;
-        let with_unit = column.rsplit_once(':').and_then(|(column, unit)| Some((column, Some(units::scale(unit)?))));
-        let (column, scale) = with_unit.unwrap_or((column, None));
-        Ok(Self { field, column: column.trim().to_owned(), scale })
-    }
-}
-
 /// Shows `visit` every row as a record, with its line. A log without the column leaves `scenario` empty.
 pub fn stream(source: Source, mappings: &[Mapping], mut visit: impl FnMut(usize, Record) -> Result<()>) -> Result<()> {
     let mapped = mappings.iter().map(|mapping| mapping.column.as_str());
     let table = Table::open(source, &mapped.chain(FIELDS[..3].concat()).collect::<Vec<_>>())?;
+    let mappings = Mappings::from_options(mappings);
     let columns = |names: &[&str]| -> Result<Vec<Column>> {
-        match mappings.iter().rfind(|mapping| mapping.field == names[0]) {
-            Some(Mapping { column, scale, field }) => {
-                // Most lines have no error, so its key may come late. Any other name must be seen, or it is a slip.
-                let found = if *field == "error" { table.sparse_column(column)? } else { table.column(&[column])? };
-                let found = found.ok_or_else(|| table.lacks(&format!("`{column}`")).next("correct `--column`"))?;
-                Ok(vec![found.in_unit(*scale)])
+        match mappings.of(names[0]) {
+            // Most lines have no error, so its key may come late. Any other name must be seen, or it is a slip.
+            Some(Mapping { field, column, .. }) if field == "error" && table.is_json() => {
+                Ok(Vec::from_iter(table.sparse_column(column)?))
             }
             // Any of them may be the one that tells of a failure: a stream can die after its 200.
             None if OUTCOMES.contains(&names) => {
                 names.iter().filter_map(|name| table.sparse_column(name).transpose()).collect()
             }
-            None => Ok(Vec::from_iter(table.column(names)?)),
+            _ => Ok(Vec::from_iter(table.field(mappings, names[0], names)?)),
         }
     };
     let mut found: [Vec<Column>; 9] = Default::default();
@@ -106,7 +82,7 @@ fn record(row: &Row, columns: &[Vec<Column>; 9]) -> Result<Record> {
     let milliseconds = |columns: &[Column]| columns.first().map_or(Ok(None), |column| row.milliseconds(column));
     let count = |columns: &[Column]| columns.first().map_or(Ok(None), |column| row.count(column));
     let has_units =
-        || [ttft, tpot, total].into_iter().filter_map(text).any(|cell| units::scale(&table::plain(&cell)).is_some());
+        || [ttft, tpot, total].into_iter().filter_map(text).any(|cell| units::scale(&header::plain(&cell)).is_some());
     let outcome = match fault(row, statuses, errors) {
         Some(_) if has_units() => {
             return Err(Error::input("this is a row of units")

@@ -2,6 +2,7 @@
 
 pub mod arrivals;
 mod prompt_file;
+mod prompt_json;
 mod redact;
 mod request;
 pub mod sample;
@@ -11,7 +12,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 
-use latency_gate_core::plan::{Arrivals, Load, MOST_REQUESTS, Prompts, Requests, Sampling};
+use latency_gate_core::plan::{Arrivals, Load, MOST_REQUESTS, MOST_TOKENS_A_ROUND, Prompts, Requests, Sampling};
 use latency_gate_core::sizing::BlockSize;
 use latency_gate_harness::protocol::Prompt;
 use rand::seq::SliceRandom;
@@ -21,6 +22,7 @@ pub use request::{Message, Request};
 
 use crate::error::{Error, Result};
 use crate::files;
+use crate::input::mapping::Mappings;
 
 /// Inside every real vocabulary, and clear of the special tokens at its start.
 const SYNTHETIC_IDS: Range<u32> = 200..1000;
@@ -57,7 +59,9 @@ pub struct Workload {
 impl Workload {
     pub fn new(requests: &Requests, folder: &Path, seed: u64) -> Result<Self> {
         let trace: Rc<[_]> = match requests.load.as_ref().and_then(|load| load.arrivals.as_ref()) {
-            Some(Arrivals::Trace { file, .. }) => trace::read(&folder.join(file))?.into(),
+            Some(Arrivals::Trace { file, columns, .. }) => {
+                trace::read(&folder.join(file), Mappings::under_key("load", columns))?.into()
+            }
             _ => Rc::default(),
         };
         let wanted = requests.count.or(requests.load.as_ref().map(arrivals::usual_count));
@@ -71,18 +75,22 @@ impl Workload {
                 lengths.len(),
             ),
             Prompts::File(path) => {
-                let prompts = prompt_file::read(&folder.join(path), requests.output_tokens)?;
+                let prompts = prompt_file::read(&folder.join(path), &requests.prompt_columns, requests.output_tokens)?;
                 let offered = prompts.len();
                 let chosen = spread_by_length(prompts, wanted.unwrap_or(DEFAULT_PROMPTS_FROM_FILE));
-                (chosen.iter().cycle().take(count(chosen.len())).cloned().collect(), chosen.len(), offered)
+                let round = chosen.iter().cycle().take(count(chosen.len()));
+                require_a_round_holds(round.clone().map(Request::planned_tokens).sum(), "its file's prompts")?;
+                (round.cloned().collect(), chosen.len(), offered)
             }
             // These serve the warm-up, and each round then takes its own from the trace.
             Prompts::FromTrace if !trace.is_empty() && trace.iter().all(|arrival| arrival.input_tokens.is_some()) => {
-                (vec![of_length(&trace[0].input_tokens.unwrap_or(1)); count(1)], 1, 1)
+                require_a_round_holds(trace::most_prompt_tokens(&trace, count(1)), "its trace's lengths")?;
+                let length = trace[0].input_tokens.unwrap_or(1).clamp(1, MOST_TOKENS_A_ROUND / count(1));
+                (vec![of_length(&length); count(1)], 1, 1)
             }
             Prompts::FromTrace => {
                 return Err(Error::input("a scenario has no `prompts`, and its trace does not give each one's length")
-                    .next("add `prompts`, or an `input_tokens` column to the trace"));
+                    .next(r#"add `prompts`, or name the column with `columns: ["input_tokens=NAME"]` under `load`"#));
             }
         };
         Ok(Self {
@@ -109,7 +117,9 @@ impl Workload {
             return Self::new(requests, folder, seed);
         }
         let usual = match &requests.prompts {
-            Prompts::File(path) => prompt_file::read(&folder.join(path), 1)?.len().min(MOST_REQUESTS),
+            Prompts::File(path) => {
+                prompt_file::read(&folder.join(path), &requests.prompt_columns, 1)?.len().min(MOST_REQUESTS)
+            }
             _ => SYNTHETIC_REQUESTS_TO_DEAL,
         };
         let count = requests.count.unwrap_or(usual).max(2 * hands);
@@ -198,6 +208,15 @@ impl Workload {
     }
 }
 
+fn require_a_round_holds(prompt_tokens: usize, source: &str) -> Result<()> {
+    if prompt_tokens <= MOST_TOKENS_A_ROUND {
+        return Ok(());
+    }
+    let limit = MOST_TOKENS_A_ROUND / 1_000_000;
+    let cause = format!("with {source}, a scenario's round would pass the limit of {limit} million prompt tokens");
+    Err(Error::input(cause).next("lower its `requests`, or use shorter prompts"))
+}
+
 /// Gives each request a seed of its own, small enough for any server.
 fn sampled(mut requests: Vec<Request>, sampling: Option<Sampling>, random: &mut ChaCha8Rng) -> Vec<Request> {
     let Some(Sampling { temperature, top_p, top_k }) = sampling else { return requests };
@@ -231,6 +250,7 @@ mod tests {
         Requests {
             target: "t".into(),
             prompts,
+            prompt_columns: Vec::new(),
             output_tokens: 9,
             batch_size: 1,
             count: None,
@@ -269,6 +289,20 @@ mod tests {
         assert_eq!(sampled(1).request(0).with_prompt_cut_to(2).cut_to(2).sampling.unwrap().top_p, Some(0.9));
         assert_eq!(sampled(1).fingerprint(), sampled(2).fingerprint());
         assert_ne!(sampled(1).fingerprint(), workload(&[16], 1).fingerprint());
+    }
+
+    #[test]
+    fn lengths_from_a_file_or_a_trace_keep_to_the_limit_on_a_round() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("trace"), "time_ms,input_tokens\n0,1\n1,9000000\n").unwrap();
+        std::fs::write(folder.path().join("prompts"), "word ".repeat(20_000)).unwrap();
+        let trace = Arrivals::Trace { file: "trace".into(), scale: 1.0, columns: Vec::new() };
+        let load = Some(Load { arrivals: Some(trace), concurrency: None });
+        for prompts in [Prompts::FromTrace, Prompts::File("prompts".into())] {
+            let many = Requests { prompts, count: Some(MOST_REQUESTS), load: load.clone(), ..requests(&[]) };
+            assert!(Workload::new(&many, folder.path(), 0).unwrap_err().cause.contains("limit of 100 million"));
+            assert!(Workload::new(&Requests { count: Some(4), ..many }, folder.path(), 0).is_ok());
+        }
     }
 
     #[test]

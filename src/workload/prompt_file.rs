@@ -1,25 +1,32 @@
-//! The user's prompts: JSON Lines, CSV, or plain text with one prompt a line.
+//! The user's prompts: JSON, CSV, or plain text with one prompt a line.
 
 use std::path::Path;
 
 use latency_gate_harness::protocol::Prompt;
-use serde_json::Value;
 
-use super::{Message, Request};
+use super::Request;
+use super::prompt_json::{self, Keys};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::input::Source;
+use crate::input::header::Header;
 use crate::input::json::{self, Unique};
-use crate::input::table::Table;
+use crate::input::mapping::{Mapping, Mappings};
+use crate::input::table::{self, Table};
 
 const PROMPT_NAMES: [&str; 3] = ["prompt", "text", "messages"];
+/// ShareGPT's and LMSYS's, and those of OpenAI's and Anthropic's batch files.
+const JSON_PROMPT_NAMES: [&str; 6] =
+    ["conversations", "conversation", "body.messages", "body.prompt", "body.input", "params.messages"];
 const LENGTH_NAMES: [&str; 3] = ["output_tokens", "completion_tokens", "usage.completion_tokens"];
 
 /// At least one prompt, none of them empty.
-pub fn read(path: &Path, output_tokens: usize) -> Result<Vec<Request>> {
-    files::require_size(path, files::LARGEST_FILE)?;
-    let mut prompts = Vec::new();
-    for_each(Source::open(path)?, Kind::Prompts, |request| prompts.push(Request { output_tokens, ..request }))?;
+pub fn read(path: &Path, columns: &[Mapping], output_tokens: usize) -> Result<Vec<Request>> {
+    files::require_size(path, files::LARGEST_FILE)
+        .map_err(|error| error.next("`cargo latency-gate sample` takes a part of a file of any size"))?;
+    let (mut prompts, mappings) = (Vec::new(), Mappings::under_key("prompts", columns));
+    let keep = |request| prompts.push(Request { output_tokens, ..request });
+    for_each(Source::open(path)?, Kind::Prompts, mappings, keep)?;
     if prompts.is_empty() {
         return Err(Error::input(format!("{} holds no prompts", path.display())).next("add one prompt a line"));
     }
@@ -27,94 +34,99 @@ pub fn read(path: &Path, output_tokens: usize) -> Result<Vec<Request>> {
 }
 
 /// What a file is, which decides how much is taken for plain text.
-#[derive(Clone, Copy)]
-pub enum Kind<'a> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
     Prompts,
-    /// With the prompt's column, or its key as a dotted path. A line of a log is never taken whole: it holds more.
-    Log(Option<&'a str>),
+    /// A row of a log is never taken whole: it holds more.
+    Log,
 }
 
-pub fn for_each(source: Source, kind: Kind, mut visit: impl FnMut(Request)) -> Result<()> {
-    let (is_log, column) = if let Kind::Log(column) = kind { (true, column) } else { (false, None) };
-    let names = column.map_or(PROMPT_NAMES.to_vec(), |name| vec![name]);
-    let first_line = source.head.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
-    let is_json = source.has_extension(&["jsonl", "ndjson", "json"])
-        || source.is_json() && (is_log || from_json(first_line, &names).is_ok());
-    let has_header = || Table::can_open(&source, &names);
-    if !is_json && (column.is_some() || source.has_extension(&["csv", "tsv"]) && (is_log || has_header())) {
-        let table = Table::open(source, &names)?;
-        let prompt = table.column(&names)?.ok_or_else(|| table.lacks("the prompt"))?;
-        let length = table.column(&LENGTH_NAMES)?;
-        return table.for_each_row(|_, row| {
-            let text = row.text(&prompt).ok_or_else(|| Error::input("the prompt is empty").next("remove the row"))?;
-            let logged_tokens = length.as_ref().map_or(Ok(None), |column| row.count(column))?;
-            visit(Request { logged_tokens, ..of_text(text.trim()) });
-            Ok(())
-        });
-    }
-    let help = if is_log {
-        "name the prompt's key with `--column`, as in `request.messages`"
-    } else {
-        r#"write each line as {"prompt": "..."} or {"messages": [...]}, or use a .txt file with one prompt a line"#
+pub fn for_each(source: Source, kind: Kind, mappings: Mappings, mut visit: impl FnMut(Request)) -> Result<()> {
+    let keys = Keys {
+        prompt: mappings.names("prompt", &[&PROMPT_NAMES[..], &JSON_PROMPT_NAMES].concat()),
+        length: mappings.names("output_tokens", &LENGTH_NAMES),
     };
+    let is_named = mappings.of("prompt").is_some();
+    let first_rows = table::first_json_rows(&source);
+    let opens_with_a_request = first_rows.first().is_some_and(|row| prompt_json::request(row, &keys).is_ok());
+    let is_json = source.has_extension(&["jsonl", "ndjson", "json"])
+        || source.is_json() && (kind == Kind::Log || is_named || opens_with_a_request);
+    if is_json {
+        return of_json(source, &keys, mappings, visit);
+    }
+    if is_named || source.has_extension(&["csv", "tsv"]) && (kind == Kind::Log || has_header(&source, mappings)?) {
+        return of_table(source, mappings, visit);
+    }
     source.for_each_line(|_, line| {
-        visit(if is_json { from_json(line, &names).map_err(|error| error.next(help))? } else { of_text(line) });
+        visit(of_text(line));
         Ok(())
     })
+}
+
+/// A lone word above sentences may be a column's name or a prompt, and neither can be assumed.
+fn has_header(source: &Source, mappings: Mappings) -> Result<bool> {
+    if Header::with_any(source, &PROMPT_NAMES).or_else(|| Header::by_shape(source)).is_some() {
+        return Ok(true);
+    }
+    let mut lines = source.head.lines().map(str::trim).filter(|line| !line.is_empty());
+    let first = lines.next().unwrap_or_default().trim_matches('"');
+    let is_a_name = !first.is_empty() && first.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let (sentences, others): (Vec<_>, Vec<_>) = lines.partition(|line| line.split_whitespace().count() > 2);
+    if !is_a_name || sentences.len() <= others.len() {
+        return Ok(false);
+    }
+    let example = mappings.example(&format!("prompt={first}"));
+    Err(Error::input(format!("`{first}` in {} could be a column's header or a prompt", source.path.display()))
+        .next(format!("name the column with {example}, or give the file the ending .txt")))
+}
+
+fn of_table(source: Source, mappings: Mappings, mut visit: impl FnMut(Request)) -> Result<()> {
+    let table = Table::open(source, &mappings.names("prompt", &PROMPT_NAMES))?;
+    let prompt = table.required(mappings, "prompt", &PROMPT_NAMES, "NAME")?;
+    let length = table.field(mappings, "output_tokens", &LENGTH_NAMES)?;
+    table.for_each_row(|_, row| {
+        let text = row.text(&prompt).ok_or_else(|| Error::input("the prompt is empty").next("remove the row"))?;
+        let logged_tokens = length.as_ref().map_or(Ok(None), |column| row.count(column))?;
+        visit(Request { logged_tokens, ..of_text(text.trim()) });
+        Ok(())
+    })
+}
+
+fn of_json(source: Source, keys: &Keys, mappings: Mappings, mut visit: impl FnMut(Request)) -> Result<()> {
+    let help = r#"write each line as {"prompt": "..."}, or use a .txt file with one prompt a line"#;
+    let name_it = format!("name the prompt's key, as in {}", mappings.example("prompt=request.messages"));
+    let mut add = |Unique(row)| {
+        let advise = |error: Error| if error.next_step.is_some() { error } else { error.next(&name_it) };
+        prompt_json::request(&row, keys).map_err(advise)?.into_iter().for_each(&mut visit);
+        Ok(())
+    };
+    // A list of messages is one prompt, and no list of prompts.
+    if table::first_json_rows(&source).first().is_some_and(|item| item.get("role").is_some()) {
+        return source.for_each_line(|_, line| add(json::line(line).map_err(|error| error.next(help))?));
+    }
+    source.for_each_json(help, |_, row| add(row))
 }
 
 fn of_text(text: &str) -> Request {
     Request::new(Prompt::Text(text.to_owned()), 1)
 }
 
-fn from_json(line: &str, names: &[&str]) -> Result<Request> {
-    let Unique(value) = json::line(line)?;
-    fn field<'a>(value: &'a Value, name: &str) -> Option<&'a Value> {
-        Some(value.as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?.1)
-    }
-    let at = |path: &&str| path.split('.').try_fold(&value, field);
-    let is_prompt = |found: &&Value| found.is_string() || found.is_array();
-    let request = match Some(&value).filter(is_prompt).or_else(|| names.iter().filter_map(at).find(is_prompt)) {
-        Some(Value::Array(messages)) => {
-            // Anthropic's requests have the system prompt beside the messages.
-            let beside = names[0].rsplit_once('.').map_or("system".into(), |(parent, _)| format!("{parent}.system"));
-            let system =
-                at(&beside.as_str()).map(|content| serde_json::json!({ "role": "system", "content": content }));
-            Request::conversation(system.iter().chain(messages).map(message).collect::<Result<_>>()?, 1)
-        }
-        Some(Value::String(text)) => of_text(text),
-        _ => return Err(Error::input(format!("there is no text under `{}`", names.join("` or `")))),
-    };
-    if request.size() == 0 {
-        return Err(Error::input("the prompt is empty"));
-    }
-    let logged_tokens = LENGTH_NAMES.iter().find_map(at).and_then(Value::as_f64).map(|tokens| tokens as usize);
-    Ok(Request { logged_tokens, ..request })
-}
-
-/// Only text is kept. A tool's result becomes the user's, since the call that it answers is not replayed.
-fn message(value: &Value) -> Result<Message> {
-    let role = value["role"].as_str().ok_or_else(|| Error::input("a message has no `role`"))?;
-    let content = match &value["content"] {
-        Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n"),
-        other => other.as_str().unwrap_or_default().to_owned(),
-    };
-    let role = match role {
-        "system" | "developer" => "system",
-        "assistant" => "assistant",
-        _ => "user",
-    };
-    Ok(Message { role: role.into(), content })
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+    use crate::input::mapping;
+
+    fn parse_with(name: &str, text: &str, kind: Kind, column: Option<&str>) -> Result<Vec<String>> {
+        let given = Vec::from_iter(column.map(|text| mapping::parse(text, mapping::PROMPT_FIELDS).unwrap()));
+        let (source, mut prompts) = (Source::of_text(Path::new(name), text.into()), Vec::new());
+        for_each(source, kind, Mappings::from_options(&given), |request| prompts.push(request.text()))?;
+        Ok(prompts)
+    }
 
     fn parse(name: &str, text: &str) -> Result<Vec<String>> {
-        let mut prompts = Vec::new();
-        for_each(Source::of_text(Path::new(name), text.into()), Kind::Prompts, |request| prompts.push(request.text()))?;
-        Ok(prompts)
+        parse_with(name, text, Kind::Prompts, None)
     }
 
     #[test]
@@ -123,6 +135,11 @@ mod tests {
             ("p.txt", "one\r\n\r\ntwo, 2\r\n"),
             ("p.csv", "one\ntwo, 2"),
             ("p.csv", "id,Prompt\n1,one\n2,\"two, 2\"\n"),
+            ("p.json", "[\n  \"one\",\n  {\"prompt\": \"two, 2\"}\n]"),
+            (
+                "p.jsonl",
+                "{\"body\":{\"messages\":[{\"role\":\"user\",\"content\":\"one\"}]}}\n{\"body\":{\"input\":\"two, 2\"}}",
+            ),
             ("p.jsonl", "\"one\"\n{\"text\":\"two, 2\"}"),
             (
                 "p",
@@ -136,12 +153,36 @@ mod tests {
     #[test]
     fn a_log_keeps_its_system_prompt_and_is_never_taken_line_by_line() {
         let line = r#"{"user":"u","request":{"system":"Be brief.","messages":[{"role":"user","content":"hi"}]}}"#;
-        let read = |column| {
-            for_each(Source::of_text(Path::new("r.log"), line.into()), Kind::Log(column), |request| {
-                assert_eq!(request.text(), "Be brief.\n\nhi")
-            })
+        let read = |column| parse_with("r.log", line, Kind::Log, column);
+        assert_eq!(read(Some("prompt=request.messages")).unwrap(), ["Be brief.\n\nhi"]);
+        assert!(read(None).unwrap_err().to_string().contains("--column"));
+    }
+
+    #[test]
+    fn a_recorded_dialogue_is_sent_from_its_first_question_to_its_last() {
+        let dialogue = |speakers: &str| {
+            let turns =
+                speakers.split_whitespace().zip(1..).map(|(from, at)| json!({ "from": from, "value": at.to_string() }));
+            json!({ "id": "c", "conversations": turns.collect::<Vec<_>>() })
         };
-        assert!(read(Some("request.messages")).is_ok() && read(None).unwrap_err().to_string().contains("--column"));
+        let set = ["human gpt", "", "gpt", "system gpt human gpt human gpt"].map(dialogue);
+        let as_lines: String = set.iter().map(|row| format!("{row}\n")).collect();
+        for (name, text) in [("p.jsonl", as_lines), ("p.json", serde_json::to_string_pretty(&set).unwrap())] {
+            assert_eq!(parse(name, &text).unwrap(), ["1", "1\n\n3\n\n4\n\n5"]);
+        }
+    }
+
+    #[test]
+    fn a_table_with_another_column_is_never_sent_as_lines() {
+        for text in [
+            "id,question,answer\n0,How tall is it?,Five\n1,\"Who, and\nwhy?\",Nobody\n",
+            "Our set\n\nQuestion;answer\nHow tall is it?;Five\n\"Who, and\nwhy?\";Nobody\n",
+            "question\nHow tall is it?\n\"Who, and\nwhy is that?\"\n",
+        ] {
+            assert!(parse("p.csv", text).unwrap_err().to_string().contains("--column prompt="), "{text}");
+            let named = parse_with("p.csv", text, Kind::Prompts, Some("prompt=question")).unwrap();
+            assert_eq!((named.len(), named[0].as_str()), (2, "How tall is it?"));
+        }
     }
 
     #[test]

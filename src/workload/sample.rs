@@ -9,11 +9,13 @@ use regex::Regex;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::prompt_file::{self, Kind};
 use super::redact::Redactor;
-use super::{Message, Request, prompt_file};
+use super::{Message, Request};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::input::Source;
+use crate::input::mapping::Mappings;
 
 #[derive(Serialize)]
 pub struct Sample {
@@ -29,15 +31,15 @@ pub struct Sample {
 }
 
 /// Reads the log twice, and so holds only the prompts that it chooses.
-pub fn sample(log: &Path, column: Option<&str>, count: usize, patterns: &[Regex], seed: u64) -> Result<Sample> {
+pub fn sample(log: &Path, mappings: Mappings, count: usize, patterns: &[Regex], seed: u64) -> Result<Sample> {
     if files::is_stream(log) {
         return Err(Error::input(format!("{} cannot be read twice", log.display())).next("give a file, and not a pipe"));
     }
     let mut sizes = Vec::new();
-    prompt_file::for_each(Source::open(log)?, prompt_file::Kind::Log(column), |request| sizes.push(request.size()))?;
+    prompt_file::for_each(Source::open(log)?, Kind::Log, mappings, |request| sizes.push(request.size()))?;
     let places = stratified(&sizes, count, seed);
     let (mut chosen, mut place) = (Vec::new(), 0);
-    prompt_file::for_each(Source::open(log)?, prompt_file::Kind::Log(column), |request| {
+    prompt_file::for_each(Source::open(log)?, Kind::Log, mappings, |request| {
         chosen.extend(places.binary_search(&place).is_ok().then_some(request));
         place += 1;
     })?;

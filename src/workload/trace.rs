@@ -5,11 +5,16 @@ use std::path::Path;
 use latency_gate_core::plan::MOST_TOKENS;
 
 use crate::error::{Error, Result};
-use crate::input::table::{self, Column, Table};
+use crate::input::header::{self, Header};
+use crate::input::mapping::Mappings;
+use crate::input::table::{Column, Table};
 use crate::input::{Numbers, Source};
 use crate::{files, units};
 
 const TIME_NAMES: [&str; 7] = ["timestamp", "time", "arrival", "arrival_time", "start", "start_time", "send"];
+const INPUT_NAMES: [&str; 5] = ["input_tokens", "context_tokens", "prompt_tokens", "input_length", "request_tokens"];
+const OUTPUT_NAMES: [&str; 5] =
+    ["output_tokens", "generated_tokens", "completion_tokens", "output_length", "response_tokens"];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Arrival {
@@ -19,9 +24,9 @@ pub struct Arrival {
 }
 
 /// At least one arrival, in the order of time.
-pub fn read(path: &Path) -> Result<Vec<Arrival>> {
+pub fn read(path: &Path, mappings: Mappings) -> Result<Vec<Arrival>> {
     files::require_size(path, files::LARGEST_FILE)?;
-    let mut arrivals = parse(Source::open(path)?)?;
+    let mut arrivals = parse(Source::open(path)?, mappings)?;
     if arrivals.is_empty() {
         return Err(Error::input(format!("{} holds no arrivals", path.display()))
             .next("give one time in ms a line, or CSV with a `timestamp` column"));
@@ -30,35 +35,32 @@ pub fn read(path: &Path) -> Result<Vec<Arrival>> {
     Ok(arrivals)
 }
 
-fn parse(source: Source) -> Result<Vec<Arrival>> {
-    let mut arrivals = Vec::new();
-    if !Table::can_open(&source, &TIME_NAMES) {
-        let (numbers, mut title, mut scale) = (Numbers::default(), String::new(), 1.0);
-        source.for_each_line(|_, line| {
-            let is_text = line.trim_start().starts_with(|c: char| c.is_alphabetic() || c == '#')
-                && line.trim().parse::<f64>().is_err();
-            if is_text && arrivals.is_empty() {
-                scale = table::plain(line).rsplit('_').next().and_then(units::scale).unwrap_or(scale);
-                line.clone_into(&mut title);
-                return Ok(());
-            }
-            if arrivals.is_empty() && [',', ';', '\t'].iter().any(|&sign| title.contains(sign) && line.contains(sign)) {
-                return Err(Error::input("this is a table, and no column is known as its times")
-                    .next("name that column `timestamp`, or `time_ms`"));
-            }
-            arrivals.push(Arrival {
-                at_ms: numbers.moment(line, Some(scale))?,
-                input_tokens: None,
-                output_tokens: None,
-            });
-            Ok(())
-        })?;
-        return Ok(arrivals);
+fn parse(source: Source, mappings: Mappings) -> Result<Vec<Arrival>> {
+    let time_names = mappings.names("time", &TIME_NAMES);
+    let has_header = Header::with_any(&source, &time_names).or_else(|| Header::by_shape(&source)).is_some();
+    if source.is_json() || has_header || mappings.of("time").is_some() {
+        return of_table(Table::open(source, &time_names)?, mappings);
     }
-    let table = Table::open(source, &TIME_NAMES)?;
-    let time = table.column(&TIME_NAMES)?.ok_or_else(|| table.lacks("the time").next("name it `timestamp`"))?;
-    let input = table.column(&["input_tokens", "context_tokens", "prompt_tokens", "input_length"])?;
-    let output = table.column(&["output_tokens", "generated_tokens", "completion_tokens", "output_length"])?;
+    let mut arrivals = Vec::new();
+    let (numbers, mut scale) = (Numbers::default(), 1.0);
+    source.for_each_line(|_, line| {
+        let is_text = line.trim_start().starts_with(|c: char| c.is_alphabetic() || c == '#')
+            && line.trim().parse::<f64>().is_err();
+        if is_text && arrivals.is_empty() {
+            scale = header::plain(line).rsplit('_').next().and_then(units::scale).unwrap_or(scale);
+            return Ok(());
+        }
+        arrivals.push(Arrival { at_ms: numbers.moment(line, Some(scale))?, input_tokens: None, output_tokens: None });
+        Ok(())
+    })?;
+    Ok(arrivals)
+}
+
+fn of_table(table: Table, mappings: Mappings) -> Result<Vec<Arrival>> {
+    let time = table.required(mappings, "time", &TIME_NAMES, "NAME:ms")?.or_in_unit(published_unit_ms(&table));
+    let input = table.field(mappings, "input_tokens", &INPUT_NAMES)?;
+    let output = table.field(mappings, "output_tokens", &OUTPUT_NAMES)?;
+    let mut arrivals = Vec::new();
     table.for_each_row(|_, row| {
         let tokens = |column: &Option<Column>| match column.as_ref().map_or(Ok(None), |column| row.count(column))? {
             Some(tokens) if tokens > MOST_TOKENS => {
@@ -71,6 +73,26 @@ fn parse(source: Source) -> Result<Vec<Arrival>> {
         Ok(())
     })?;
     Ok(arrivals)
+}
+
+/// Two public traces give bare offsets, and are known by their other columns.
+fn published_unit_ms(table: &Table) -> Option<f64> {
+    // Bailian's traces have Mooncake's columns and this one more, and count in seconds.
+    let is_mooncake = table.has("hash_ids") && table.has("input_length") && !table.has("chat_id");
+    let is_burstgpt = table.has("request_tokens") && table.has("response_tokens") && table.has("log_type");
+    if is_mooncake { Some(1.0) } else { is_burstgpt.then_some(1e3) }
+}
+
+/// The prompt tokens of the heaviest [`window`] of `count` arrivals.
+pub fn most_prompt_tokens(trace: &[Arrival], count: usize) -> usize {
+    let lengths = trace.iter().map(|arrival| arrival.input_tokens.unwrap_or(0));
+    let mut sum: usize = lengths.clone().cycle().take(count).sum();
+    let mut most = sum;
+    for (leaving, entering) in lengths.clone().zip(lengths.skip(count)) {
+        sum = sum - leaving + entering;
+        most = most.max(sum);
+    }
+    most
 }
 
 /// A stretch of `count` arrivals, timed from its first. A trace that is shorter starts again.
@@ -88,9 +110,13 @@ pub fn window(trace: &[Arrival], round: usize, count: usize) -> Vec<Arrival> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::input::mapping;
+
+    const BURSTGPT: &str = "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n\
+                            0,ChatGPT,472,18,490,Conversation log\n0.0125,GPT-4,9,0,9,API log\n";
 
     fn arrivals(text: &str) -> Result<Vec<Arrival>> {
-        parse(Source::of_text(Path::new("f"), text.into()))
+        parse(Source::of_text(Path::new("f"), text.into()), Mappings::from_options(&[]))
     }
 
     fn times(trace: &[Arrival], round: usize, count: usize) -> Vec<f64> {
@@ -107,13 +133,39 @@ mod tests {
             "0 ms\n0.0125s",
             "offset_s\n0\n0.0125",
             with_lengths,
+            "# sent\n5.000000000000000000e-01\n1.300000000000000000e+01",
+            "{\"timestamp\":0,\"input_length\":9,\"hash_ids\":[0]}\n{\"timestamp\":12.5,\"input_length\":9}",
+            "[\n {\"time_ms\": 0},\n {\"time_ms\": 12.5}\n]",
+            BURSTGPT,
         ] {
             assert_eq!(times(&arrivals(text).unwrap(), 0, 2), [0.0, 12.5], "{text}");
         }
         assert_eq!(arrivals(with_lengths).unwrap()[0].input_tokens, Some(374));
+        assert_eq!(arrivals(BURSTGPT).unwrap()[0].output_tokens, Some(18));
         for text in ["NaN\n1", "1\n-5", "1\nlater", "time\n12", "ms,tokens\n0,512"] {
             assert!(arrivals(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_column_or_unit_that_is_not_known_is_refused_with_advice_that_works() {
+        let read = |text: &str, given: &[&str]| {
+            let given: Vec<_> = given.iter().map(|text| mapping::parse(text, mapping::TRACE_FIELDS).unwrap()).collect();
+            parse(Source::of_text(Path::new("f"), text.into()), Mappings::under_key("load", &given))
+        };
+        let unknown = "Export\nsent;size\n0;7\n2;8\n";
+        let advice = read(unknown, &[]).unwrap_err().to_string();
+        assert!(advice.contains("it has `sent`, `size`") && advice.contains(r#"["time=NAME:ms"]` under `load`"#));
+        assert!(read(unknown, &["time=sent"]).unwrap_err().to_string().contains("time=sent:ms"));
+        let named = read(unknown, &["time=sent:s", "input_tokens=size"]).unwrap();
+        assert_eq!((named[1].at_ms, named[1].input_tokens), (2000.0, Some(8)));
+        assert_eq!(read(BURSTGPT, &["time=timestamp:ms"]).unwrap()[1].at_ms, 0.0125);
+    }
+
+    #[test]
+    fn the_heaviest_stretch_is_found_anywhere_and_over_laps() {
+        let trace = arrivals("time_ms,input_tokens\n0,1\n1,2\n2,40\n3,30\n4,1").unwrap();
+        assert_eq!([1, 2, 5, 8].map(|count| most_prompt_tokens(&trace, count)), [40, 70, 74, 117]);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::MOST_REQUESTS;
+use super::{MOST_REQUESTS, Mapping};
 
 /// At least one of the two is given.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -21,8 +21,16 @@ pub struct Load {
 pub enum Arrivals {
     Poisson(f64),
     Constant(f64),
-    Bursts { size: usize, every_ms: f64 },
-    Trace { file: PathBuf, scale: f64 },
+    Bursts {
+        size: usize,
+        every_ms: f64,
+    },
+    Trace {
+        file: PathBuf,
+        scale: f64,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        columns: Vec<Mapping>,
+    },
 }
 
 impl Load {

@@ -145,13 +145,16 @@ pub struct Scenario {
 
 pub const MOST_TOKENS: usize = 10_000_000;
 pub const MOST_REQUESTS: usize = 10_000;
-const MOST_TOKENS_A_ROUND: usize = 100_000_000;
+pub const MOST_TOKENS_A_ROUND: usize = 100_000_000;
 
 /// What a scenario sends to its target in each round.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Requests {
     pub target: String,
     pub prompts: Prompts,
+    /// Of a file of prompts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prompt_columns: Vec<Mapping>,
     pub output_tokens: usize,
     pub batch_size: usize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -164,6 +167,15 @@ pub struct Requests {
     /// `None` is greedy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sampling: Option<Sampling>,
+}
+
+/// Says which column of a table holds a field.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Mapping {
+    pub field: String,
+    pub column: String,
+    /// The milliseconds in its unit of time.
+    pub unit_ms: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
