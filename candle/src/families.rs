@@ -79,6 +79,20 @@ pub fn load(family: Family, config: &Value, weights: VarBuilder) -> Result<Box<d
     })
 }
 
+/// Whether [`load`] would get past the config, which is known before any weights are fetched.
+pub fn require_readable(family: Family, config: &Value) -> Result<()> {
+    match family {
+        Family::Llama => read::<llama::LlamaConfig>(config).map(drop),
+        Family::Mistral => read::<mistral::Config>(config).map(drop),
+        Family::Qwen2 => read::<qwen2::Config>(config).map(drop),
+        Family::Qwen3 => read::<qwen3::Config>(config).map(drop),
+        Family::Gemma => read::<gemma::Config>(config).map(drop),
+        Family::Gemma2 => read::<gemma2::Config>(config).map(drop),
+        Family::Gemma3 => read::<gemma3::Config>(config).map(drop),
+        Family::Phi3 => read::<phi3::Config>(config).map(drop),
+    }
+}
+
 fn read<Config: serde::de::DeserializeOwned>(config: &Value) -> Result<Config> {
     Config::deserialize(config).map_err(|error| format!("Candle cannot use this model's config.json: {error}").into())
 }

@@ -14,7 +14,7 @@ use latency_gate_harness::Result;
 
 use crate::Refusal;
 use crate::families::{Model, models_with_own_cache};
-use crate::model_config::unsupported;
+use crate::gguf_header::{self, Architecture};
 
 models_with_own_cache!(quantized_llama::ModelWeights, quantized_qwen2::ModelWeights, quantized_qwen3::ModelWeights);
 
@@ -65,38 +65,26 @@ pub fn load(path: &Path, device: &Device) -> Result<Loaded> {
         require_working_kernels(device)?;
     }
     let mut file = BufReader::new(File::open(path)?);
-    let content = Content::read(&mut file)
-        .map_err(|error| format!("{} is not a GGUF file that Candle can read: {error}", path.display()))?;
-    let architecture = content
-        .metadata
-        .get("general.architecture")
-        .and_then(|name| name.to_string().ok())
-        .cloned()
-        .unwrap_or_default();
-    let stated_context =
-        content.metadata.get(&format!("{architecture}.context_length")).and_then(|length| length.to_u32().ok());
-    let mut context = stated_context.map_or(usize::MAX, |length| length as usize);
+    let content = Content::read(&mut file).map_err(|error| {
+        let cause = format!("{} is not a GGUF file that Candle can read: {error}", path.display());
+        gguf_header::unknown_quantization(&error).unwrap_or(Refusal::new(cause, "fetch or convert the model again"))
+    })?;
+    let architecture = gguf_header::architecture(&content)?;
+    let mut context = gguf_header::setting(&content, "context_length").map_or(usize::MAX, |length| length as usize);
     let embeddings = content.tensor_infos.get("token_embd.weight").ok_or("the GGUF file has no `token_embd.weight`")?;
     let vocabulary = embeddings.shape.dims2()?.0;
     let typical = content.tensor_infos.get("blk.0.ffn_up.weight").unwrap_or(embeddings);
     let dtype = format!("{:?}", typical.ggml_dtype).to_lowercase();
 
-    let model: Box<dyn Model> = match architecture.as_str() {
-        "llama" => {
+    let model: Box<dyn Model> = match architecture {
+        Architecture::Llama => {
             context = context.min(quantized_llama::MAX_SEQ_LEN);
             Box::new(quantized_llama::ModelWeights::from_gguf(content, &mut file, device)?)
         }
-        "qwen2" => Box::new(quantized_qwen2::ModelWeights::from_gguf(content, &mut file, device)?),
-        "qwen3" => Box::new(quantized_qwen3::ModelWeights::from_gguf(content, &mut file, device)?),
-        "gemma3" => Box::new(quantized_gemma3::ModelWeights::from_gguf(content, &mut file, device)?),
-        "phi3" => Box::new(quantized_phi3::ModelWeights::from_gguf(false, content, &mut file, device)?),
-        other => {
-            return Err(unsupported(
-                &format!("GGUF files of `{other}`"),
-                &["llama", "qwen2", "qwen3", "gemma3", "phi3"],
-            )
-            .into());
-        }
+        Architecture::Qwen2 => Box::new(quantized_qwen2::ModelWeights::from_gguf(content, &mut file, device)?),
+        Architecture::Qwen3 => Box::new(quantized_qwen3::ModelWeights::from_gguf(content, &mut file, device)?),
+        Architecture::Gemma3 => Box::new(quantized_gemma3::ModelWeights::from_gguf(content, &mut file, device)?),
+        Architecture::Phi3 => Box::new(quantized_phi3::ModelWeights::from_gguf(false, content, &mut file, device)?),
     };
     Ok(Loaded { model, vocabulary, context, dtype })
 }

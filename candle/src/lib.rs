@@ -7,6 +7,7 @@ mod decoder;
 mod families;
 mod gemma3;
 mod gguf;
+mod gguf_header;
 mod model_config;
 mod random;
 mod refusal;
@@ -17,6 +18,7 @@ mod tests;
 
 use std::process::ExitCode;
 
+pub use gguf_header::{GGUF_HEADER_BYTES, require_runnable_gguf};
 pub use model_config::{Family, family};
 pub use refusal::Refusal;
 pub use spec::{Precision, Spec, Weights};

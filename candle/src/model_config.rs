@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::Refusal;
+use crate::{Refusal, families};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Family {
@@ -54,10 +54,28 @@ pub fn family(config: &Value) -> Result<Family, Refusal> {
         let cause = "Candle's llama has no biases and no `head_dim` of its own, and this model needs them";
         return Err(Refusal::new(cause, OTHER_TARGETS));
     }
+    let normalized = normalize(config, family);
+    require_known_rope_scaling(&normalized, family)?;
+    families::require_readable(family, &normalized).map_err(|error| Refusal::new(error.to_string(), OTHER_TARGETS))?;
     Ok(family)
 }
 
-const OTHER_TARGETS: &str = "measure it through a `cargo` or `command` target";
+/// Candle's other families ignore the setting, which changes their numbers and not their work.
+fn require_known_rope_scaling(normalized: &Value, family: Family) -> Result<(), Refusal> {
+    let known = match family {
+        Family::Llama => "llama3",
+        Family::Phi3 => "longrope",
+        _ => return Ok(()),
+    };
+    let Some(scaling) = normalized.get("rope_scaling").filter(|scaling| scaling["rope_type"] != known) else {
+        return Ok(());
+    };
+    let kind = scaling["rope_type"].as_str().unwrap_or("unnamed");
+    let cause = format!("the model has a {kind} `rope_scaling`, and Candle runs this family only with {known} or none");
+    Err(Refusal::new(cause, format!("time a copy whose config.json has no `rope_scaling`, or {OTHER_TARGETS}")))
+}
+
+pub const OTHER_TARGETS: &str = "measure it through a `cargo` or `command` target";
 
 pub fn unsupported(what: &str, known: &[&str]) -> Refusal {
     let next_step = format!("use one of {}, or {OTHER_TARGETS}", known.join(", "));
@@ -72,7 +90,8 @@ pub fn normalize(config: &Value, family: Family) -> Value {
     fields.remove("eos_token_id");
     // Candle panics when asked for flash attention that it was not built with.
     fields.remove("use_flash_attn");
-    lift_rope_parameters(&mut fields, family);
+    lift_rope_parameters(&mut fields);
+    name_rope_scaling(&mut fields);
 
     let size = |key: &str| config[key].as_u64().unwrap_or(1).max(1);
     let is_gemma = matches!(family, Family::Gemma | Family::Gemma2 | Family::Gemma3);
@@ -109,19 +128,26 @@ pub fn normalize(config: &Value, family: Family) -> Value {
 }
 
 /// Newer files nest what Candle reads from the top level, where llama would silently use a default.
-fn lift_rope_parameters(fields: &mut Map<String, Value>, family: Family) {
+fn lift_rope_parameters(fields: &mut Map<String, Value>) {
     let Some(parameters) = fields.remove("rope_parameters") else { return };
     if let Some(local) = parameters["sliding_attention"].get("rope_theta") {
         fields.insert("rope_local_base_freq".into(), local.clone());
     }
-    let mut global = parameters.get("full_attention").unwrap_or(&parameters).clone();
+    let global = parameters.get("full_attention").unwrap_or(&parameters).clone();
     for key in ["rope_theta", "partial_rotary_factor", "original_max_position_embeddings"] {
         fields.extend(global.get(key).map(|value| (key.to_owned(), value.clone())));
     }
     if global.get("rope_type").is_some_and(|kind| kind != "default") {
-        if family == Family::Phi3 {
-            global["type"] = global["rope_type"].clone();
-        }
         fields.insert("rope_scaling".into(), global);
+    }
+}
+
+/// Files give its kind as `rope_type` or `type`, and Candle's families each read one of them.
+fn name_rope_scaling(fields: &mut Map<String, Value>) {
+    let Some(Value::Object(mut scaling)) = fields.remove("rope_scaling") else { return };
+    let kind = scaling.get("rope_type").or(scaling.get("type")).cloned().unwrap_or_default();
+    if kind != "default" {
+        scaling.extend(["rope_type", "type"].map(|key| (key.to_owned(), kind.clone())));
+        fields.insert("rope_scaling".into(), scaling.into());
     }
 }

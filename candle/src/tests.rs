@@ -261,6 +261,52 @@ fn every_gguf_architecture_starts_each_request_fresh() {
 }
 
 #[test]
+fn a_gguf_that_candle_cannot_run_is_refused_from_its_header_by_the_setting() {
+    use gguf_file::Value::{U16, U32};
+    let refusal = |architecture: &str, change: &dyn Fn(&mut gguf_file::Content)| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        write_gguf(architecture, file.path());
+        let mut content = gguf_file::Content::read(&mut file.as_file()).unwrap();
+        change(&mut content);
+        crate::gguf_header::architecture(&content).err().map(|refusal| refusal.cause)
+    };
+    let tie = |content: &mut gguf_file::Content| drop(content.tensor_infos.remove("output.weight"));
+    assert!(refusal("phi3", &tie).unwrap().contains("tied head") && refusal("llama", &tie).is_none());
+    for (architecture, key, value, is_refused) in [
+        ("llama", "llama.attention.key_length", U32(6), true),
+        ("phi3", "phi3.rope.dimension_count", U32(6), true),
+        ("qwen2", "qwen2.attention.head_count", U32(0), true),
+        ("qwen3", "qwen3.attention.key_length", U32(6), false),
+        ("gemma3", "split.count", U16(3), true),
+        ("gemma3", "split.count", U16(1), false),
+    ] {
+        let cause = refusal(architecture, &|content| drop(content.metadata.insert(key.into(), value.clone())));
+        assert_eq!(cause.map(|cause| cause.contains(key)), is_refused.then_some(true), "{key}");
+    }
+    assert!(crate::require_runnable_gguf(b"GGUF\x03").is_ok());
+}
+
+#[test]
+fn a_rope_scaling_is_run_under_either_name_or_refused_by_its_own() {
+    let with = |family: &str, key: &str, scaling: Value| {
+        let mut scaled = config(family);
+        scaled[key] = scaling;
+        crate::family(&scaled).map_err(|refusal| refusal.cause)
+    };
+    for family in ["llama", "phi3"] {
+        let linear = with(family, "rope_scaling", json!({ "type": "linear", "factor": 4.0 }));
+        assert!(linear.unwrap_err().contains("linear `rope_scaling`"));
+        let dynamic = with(family, "rope_parameters", json!({ "rope_type": "dynamic", "factor": 2.0 }));
+        assert!(dynamic.unwrap_err().contains("dynamic `rope_scaling`"));
+        assert!(with(family, "rope_scaling", json!({ "rope_type": "default" })).is_ok());
+    }
+    let llama3 = json!({ "type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0,
+        "original_max_position_embeddings": 16 });
+    assert!(with("llama", "rope_scaling", llama3).is_ok());
+    assert!(with("mistral", "intermediate_size", Value::Null).unwrap_err().contains("intermediate_size"));
+}
+
+#[test]
 fn nested_rope_parameters_are_not_lost() {
     let mut newer = config("llama");
     newer["rope_parameters"] = json!({ "rope_type": "default", "rope_theta": 100_000.0 });

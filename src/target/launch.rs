@@ -26,6 +26,8 @@ pub struct Launch {
     pub args: Vec<String>,
     pub folder: PathBuf,
     pub env: BTreeMap<String, String>,
+    /// The worker is the gate's own, which the user cannot mend.
+    pub is_built_in: bool,
     /// Set for an endpoint.
     pub service: Option<Arc<Service>>,
     pub description: String,

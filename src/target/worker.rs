@@ -18,6 +18,8 @@ use crate::process::Group;
 const TIME_TO_EXIT: Duration = Duration::from_secs(2);
 /// How often a silent worker is checked for having died while a child of its own holds its pipes open.
 const PULSE: Duration = Duration::from_millis(500);
+const BEYOND_CANDLE: &str =
+    "check the model's files and `dtype`; one that Candle cannot run needs a `cargo` or `command` target";
 
 pub struct Worker {
     pub ready: Ready,
@@ -152,6 +154,7 @@ type Heard = (String, Instant);
 
 struct Link {
     label: String,
+    is_built_in: bool,
     group: Group,
     timeout: Duration,
     /// `None` once the worker has been told to leave.
@@ -178,7 +181,17 @@ impl Link {
         }
         log.follow(group.leader.stdout.take(), sorter(messages.clone()));
         log.follow(group.leader.stderr.take(), sorter(messages));
-        Ok(Self { label: label.into(), group, timeout, outbox: Some(outbox), inbox, started, last_heard: started, log })
+        Ok(Self {
+            label: label.into(),
+            is_built_in: launch.is_built_in,
+            group,
+            timeout,
+            outbox: Some(outbox),
+            inbox,
+            started,
+            last_heard: started,
+            log,
+        })
     }
 
     fn exchange(&mut self, message: &ToWorker) -> Result<FromWorker> {
@@ -233,6 +246,7 @@ impl Link {
         }
         match status {
             Some(status) if status.success() => error.next("it must call `latency_gate_harness::serve` or speak the worker protocol; a bench needs `harness = false`"),
+            _ if self.is_built_in => error.next(BEYOND_CANDLE),
             _ => error.next("mend the crash; `env: { RUST_BACKTRACE: 1 }` on the target shows where a Rust worker panicked"),
         }
     }
@@ -242,6 +256,7 @@ impl Link {
         match out_of_memory(&error, None) {
             Some(error) => error,
             None if message.contains("\nhelp: ") => error,
+            None if self.is_built_in => error.next(BEYOND_CANDLE),
             None => error.next("mend that in the worker or in the target's settings"),
         }
     }

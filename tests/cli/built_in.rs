@@ -32,6 +32,8 @@ fn the_config_that_init_writes_is_blessed_and_checked_outside_git() {
 fn what_cannot_be_measured_is_exit_3_with_the_next_step() {
     for (file, from, to, message) in [
         ("tiny/config.json", "llama", "gpt2", "does not support the architecture `gpt2`"),
+        ("tiny/config.json", "{", r#"{"rope_scaling":{"type":"linear","factor":4},"#, "linear `rope_scaling`"),
+        ("tiny/config.json", "{", r#"{"num_key_value_heads":3,"#, "needs a `cargo` or `command` target"),
         ("thresholds.yaml", "[16, 32]", "[60]", "the model's context is 64"),
         ("thresholds.yaml", ", weights: random", "", "set `weights: random`"),
         ("thresholds.yaml", "./tiny", "./absent", "there is no absent/config.json"),

@@ -9,6 +9,10 @@ use crate::built_in::{MODEL, tiny};
 use crate::project::{Project, Run};
 use crate::server::read_request;
 
+/// Version 3, with no tensors and the one setting `split.count`, which is 2.
+const SPLIT_GGUF: &str =
+    "GGUF\x03\0\0\0\0\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0\x0b\0\0\0\0\0\0\0split.count\x02\0\0\0\x02\0";
+
 #[derive(Clone, Copy, PartialEq)]
 enum Mood {
     Well,
@@ -45,6 +49,7 @@ impl Hub {
                     Mood::FailsAll(status) => (status, r#"{"error":"try later"}"#),
                     Mood::FailsDownloads(status) if is_download => (status, r#"{"error":"try later"}"#),
                     _ if head.contains("/config.json") => (200, MODEL),
+                    _ if head.contains(".gguf") => (200, SPLIT_GGUF),
                     _ => (404, ""),
                 };
                 let (commit, etag, length) = ("c".repeat(40), "e".repeat(40), body.len());
@@ -81,6 +86,14 @@ fn an_error_is_never_kept_as_the_file_and_a_cached_model_works_while_the_hub_fai
     assert_eq!(hub.project.read(&blob), MODEL);
     hub.project.write(&blob, "<html>Service Unavailable</html>");
     hub.profile(Mood::Well).exits(0);
+}
+
+#[test]
+fn a_gguf_that_cannot_run_is_refused_before_it_is_downloaded() {
+    let hub = Hub::start(Mood::Well);
+    hub.project.edit("thresholds.yaml", "weights: random", "file: part-00001-of-00002.gguf");
+    hub.profile(Mood::Well).exits(3).says("split into 2 parts").says("llama-gguf-split");
+    assert!(!hub.project.outside("hub/hub/models--acme--tiny/blobs").exists());
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Once;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use hf_hub::progress::{DownloadEvent, Progress, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFError};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -42,11 +43,33 @@ impl Repository {
 
     /// The file's place in the cache, or `None` if the repository has no such file.
     pub fn download(&mut self, file: &str) -> Result<Option<PathBuf>> {
-        let is_offline = std::env::var("HF_HUB_OFFLINE")
-            .is_ok_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase()));
-        let found = if is_offline { self.fetch(file, Whence::Cache)? } else { self.refresh(file)? };
+        let found = if is_offline() { self.fetch(file, Whence::Cache)? } else { self.refresh(file)? };
         self.commit = self.commit.take().or_else(|| commit_of(found.as_ref()?));
         Ok(found)
+    }
+
+    /// The first bytes of a file that is still to be downloaded. Any fault is left for the download to report.
+    pub fn preview(&self, file: &str, most_bytes: usize) -> Option<Vec<u8>> {
+        if is_offline() || matches!(self.fetch(file, Whence::Cache), Ok(Some(_))) {
+            return None;
+        }
+        let (owner, name) = hf_hub::split_id(&self.name);
+        let (repository, bar) = (self.client.model(owner, name), ProgressBar::hidden());
+        let read = async {
+            let revision = self.commit.as_ref().unwrap_or(&self.revision);
+            let request = repository.download_file_stream().filename(file).revision(revision);
+            let (_, mut pieces) = request.range(0..most_bytes as u64).send().await.ok()?;
+            let mut start = Vec::new();
+            // A mirror may ignore the range.
+            while start.len() < most_bytes
+                && let Some(piece) = pieces.next().await
+            {
+                start.extend_from_slice(&piece.ok()?);
+                bar.set_position(start.len() as u64);
+            }
+            Some(start)
+        };
+        self.runtime.block_on(unless_stalled(read, &bar))?
     }
 
     /// From the hub, or while that fails from the cache.
@@ -129,6 +152,10 @@ impl Display for Repository {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}@{}", self.name, self.revision)
     }
+}
+
+fn is_offline() -> bool {
+    std::env::var("HF_HUB_OFFLINE").is_ok_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase()))
 }
 
 /// The cache keeps a file under `snapshots/COMMIT/`.

@@ -6,7 +6,7 @@ mod hub;
 mod source;
 
 pub use latency_gate_candle::serve;
-use latency_gate_candle::{Spec, Weights};
+use latency_gate_candle::{Refusal, Spec, Weights};
 use latency_gate_core::note::Note;
 use latency_gate_core::plan::{CandleTarget, Device};
 use source::Source;
@@ -36,12 +36,11 @@ pub fn prepare(target: &CandleTarget, site: Site, prepared: &mut Prepared) -> Re
     let mut source = Source::open(&target.model, revision, site.folder)?;
     let weights = match (&pinned.model_config, Source::gguf_name(target)) {
         (Some(config), _) => Weights::Random { config: config.clone() },
-        (None, Some(file)) => Weights::Gguf(source.require(&file)?),
+        (None, Some(file)) => Weights::Gguf(source.gguf(&file)?),
         (None, None) => {
             let config = source.json("config.json")?;
             // Before the weights, which may be a long download.
-            latency_gate_candle::family(&config)
-                .map_err(|refusal| Error::measure(refusal.cause).next(refusal.next_step))?;
+            latency_gate_candle::family(&config).map_err(refused)?;
             match target.random_weights {
                 true => Weights::Random { config },
                 false => Weights::Safetensors { config, files: source.safetensors()? },
@@ -70,11 +69,16 @@ pub fn prepare(target: &CandleTarget, site: Site, prepared: &mut Prepared) -> Re
         .map_err(|error| Error::measure(format!("cannot find the gate's own binary: {error}")))?;
     let spec = serde_json::to_string(&Spec { weights, tokenizer, cuda, dtype }).map_err(Error::measure)?;
     launch.own_crates.insert("latency_gate_candle".into());
+    launch.is_built_in = true;
     launch.args = vec![WORKER_COMMAND.into(), spec];
     if cfg!(debug_assertions) {
         prepared.notes.push(Note::DebugBuild);
     }
     Ok(())
+}
+
+fn refused(refusal: Refusal) -> Error {
+    Error::measure(refusal.cause).next(refusal.next_step)
 }
 
 fn describe(target: &CandleTarget, commit: Option<&str>, weights: &Weights) -> String {

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use latency_gate_candle::{GGUF_HEADER_BYTES, require_runnable_gguf};
 use latency_gate_core::plan::CandleTarget;
 use serde_json::Value;
 
 use super::hub::Repository;
+use super::refused;
 use crate::error::{Error, Result};
 use crate::files;
 
@@ -47,6 +49,16 @@ impl Source {
 
     pub fn require(&mut self, name: &str) -> Result<PathBuf> {
         self.find(name)?.ok_or_else(|| self.lacks(name))
+    }
+
+    /// A file that Candle cannot run is refused by its header, before the rest is downloaded.
+    pub fn gguf(&mut self, name: &str) -> Result<PathBuf> {
+        if let Self::Hub(repository) = self
+            && let Some(start) = repository.preview(name, GGUF_HEADER_BYTES)
+        {
+            require_runnable_gguf(&start).map_err(refused)?;
+        }
+        self.require(name)
     }
 
     fn lacks(&self, name: &str) -> Error {
