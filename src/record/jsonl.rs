@@ -11,7 +11,7 @@ use crate::files;
 use crate::input::Source;
 
 const HELP: &str = "each line must be one request, as `profile --out` writes them; \
-                    docs/audit.md lists the other tools whose results are read";
+                    docs/other-tools.md lists the other tools whose results are read";
 
 /// Shows `visit` every record, with its line.
 pub fn stream(source: Source, mut visit: impl FnMut(usize, Record) -> Result<()>) -> Result<()> {
