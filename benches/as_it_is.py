@@ -33,7 +33,7 @@ PLANTS = [
         "a KV cache copy",
         "src/llama.rs",
         "            cache.kvs[block_idx] = Some(",
-        "for _ in 0..7 { (k, v) = (k.copy()?, v.copy()?); }",
+        "for _ in 0..10 { (k, v) = (k.copy()?, v.copy()?); }",
         "long tpot.p50",
     ),
     Plant(
