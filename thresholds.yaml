@@ -11,6 +11,7 @@ scenarios:
     target: smol
     prompts: { tokens: [16, 32] }
     output_tokens: 14
+    capacity: 1 # One model on one core answers one call at a time.
     checks:
       ttft.p50: { tolerance: 10% }
       tpot.p50: { tolerance: 5%, budget: 150ms }
