@@ -1,6 +1,7 @@
 //! Files as people save them, read a line or a row at a time, whatever their size.
 
 pub mod batching;
+mod date;
 pub mod header;
 pub mod json;
 pub mod mapping;
@@ -13,8 +14,8 @@ use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use json::Layout;
-pub use number::Numbers;
-use serde::de::DeserializeOwned;
+pub use number::{Numbers, count_in_json};
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::error::{Error, Result};
 use crate::files;
@@ -55,6 +56,12 @@ impl Source {
 
     pub fn is_json(&self) -> bool {
         self.head.trim_start().starts_with('{') || Layout::of(&self.head) == Layout::List
+    }
+
+    /// Whether JSON Lines follow a first line of something else, such as a comment.
+    fn has_json_under_a_title(&self) -> bool {
+        let second = self.head.lines().filter(|line| !line.trim().is_empty()).nth(1);
+        second.is_some_and(|line| line.starts_with("{\"") && json::line::<IgnoredAny>(line).is_ok())
     }
 
     pub fn has_extension(&self, any_of: &[&str]) -> bool {

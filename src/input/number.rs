@@ -1,9 +1,11 @@
-//! Numbers, times and dates in a table's cells.
+//! Numbers and times in a table's cells.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 
 use latency_gate_core::record::counts::as_count;
+use serde_json::Value;
 
+use super::date;
 use crate::error::{Error, Result};
 use crate::text::shortened;
 use crate::units;
@@ -12,8 +14,9 @@ use crate::units;
 #[derive(Default)]
 pub struct Numbers {
     has_decimal_commas: Cell<bool>,
-    /// A value such as `1.234`, which a file with decimal commas would mean as a thousand.
-    has_possible_thousands: Cell<bool>,
+    has_decimal_points: Cell<bool>,
+    /// The first value such as `1.234`, which a file with decimal commas would mean as a thousand.
+    possible_thousands: OnceCell<String>,
     /// Semicolons between the cells say that a comma is a decimal one.
     expects_decimal_commas: bool,
 }
@@ -31,15 +34,34 @@ impl Numbers {
         let number = if digits.contains([',', ' ', '\'', '\u{a0}', '\u{202f}']) {
             self.without_separators(digits)?.parse()
         } else {
-            self.has_possible_thousands.update(|seen| seen || is_one_group(digits, '.'));
+            self.note_point(digits);
             digits.parse()
         };
-        if self.has_decimal_commas.get() && self.has_possible_thousands.get() {
+        if self.has_decimal_commas.get() && self.possible_thousands.get().is_some() {
             return Err(Error::input(format!("`{text}` is ambiguous, since the file has both `1,5` and `1.234`"))
                 .next("save it with one decimal sign, and no thousands separators"));
         }
         let number = number.ok().filter(|number: &f64| number.is_finite() && *number >= 0.0);
         number.map(|number| (number, unit.trim())).ok_or_else(|| impossible(text))
+    }
+
+    fn note_point(&self, digits: &str) {
+        if is_one_group(digits, '.') {
+            self.possible_thousands.get_or_init(|| digits.to_owned());
+        } else if digits.matches('.').count() == 1 {
+            self.has_decimal_points.set(true);
+        }
+    }
+
+    /// For the end of the file, since any later number may show what its points mean.
+    pub fn require_unambiguous(&self) -> Result<()> {
+        match self.possible_thousands.get() {
+            Some(digits) if self.expects_decimal_commas && !self.has_decimal_points.get() => {
+                Err(Error::input(format!("`{digits}` is ambiguous, since a file with semicolons may mean a thousand"))
+                    .next("save it without thousands separators, or with commas between its cells"))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn without_separators(&self, digits: &str) -> Result<String> {
@@ -84,17 +106,19 @@ impl Numbers {
             let (number, unit) = self.read(text)?;
             return moment(number, units::scale(unit).or(scale));
         }
-        // With the year first, slashes leave no doubt.
-        let dashed = text.get(4..5).filter(|sign| *sign == "/").map(|_| text.replacen('/', "-", 2));
-        let text = dashed.as_deref().unwrap_or(text);
-        let in_utc =
-            |_| text.parse::<jiff::civil::DateTime>().and_then(|time| jiff::tz::Offset::UTC.to_timestamp(time));
-        let time = text.parse::<jiff::Timestamp>().or_else(in_utc).map_err(|_| {
-            Error::input(format!("`{}` is not a date and time", shortened(text, 40)))
-                .next("write it as `2026-01-31T18:15:46Z`, or as a Unix time")
-        })?;
-        Ok(time.as_microsecond() as f64 / 1e3)
+        date::unix_ms(text)
     }
+}
+
+/// Whether a cell says that it has no value.
+pub fn is_missing(text: &str) -> bool {
+    ["", "null", "none", "n/a", "na", "-"].iter().any(|word| text.trim().eq_ignore_ascii_case(word))
+}
+
+/// A count that JSON gives as a number or as text.
+pub fn count_in_json(value: &Value) -> Result<Option<usize>> {
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    if is_missing(&text) { Ok(None) } else { Numbers::default().count(&text).map(Some) }
 }
 
 /// Such as `1,234`.
@@ -157,6 +181,11 @@ mod tests {
             "2023-11-14 22:13:20.5000000",
             "2023-11-15T00:13:20.5+02:00",
             "2023/11/14 22:13:20.5",
+            "14.11.2023 22:13:20.5",
+            "14/11/2023 22:13:20.5",
+            "11/14/2023 22:13:20.5",
+            "14 Nov 2023 22:13:20.5",
+            "Nov 14, 2023 22:13:20.5",
             "1700000000.5",
             "1700000000500",
             "1.7000000005e+09",
@@ -164,8 +193,8 @@ mod tests {
         ] {
             assert_eq!(Numbers::default().moment(text, None).unwrap(), 1_700_000_000_500.0, "{text}");
         }
-        assert!(
-            Numbers::default().moment("01/02/2024", None).is_err() && Numbers::default().moment("12", None).is_err()
-        );
+        for (text, cause) in [("01/02/2024", "day or the month"), ("01/02/24 10:00", "not a date"), ("12", "no unit")] {
+            assert!(Numbers::default().moment(text, None).unwrap_err().cause.contains(cause), "{text}");
+        }
     }
 }

@@ -49,7 +49,7 @@ impl Column {
 impl Table {
     /// A CSV file's header is the first line that has one of the `expected` columns, or else the first that looks like one.
     pub fn open(source: Source, expected: &[&str]) -> Result<Self> {
-        if source.is_json() {
+        if source.is_json() || source.has_json_under_a_title() {
             source.require_rows("give one object a line, or a list of them, or CSV")?;
             let mut names = Vec::new();
             first_json_rows(&source).iter().for_each(|row| add_paths(row, "", &mut names));
@@ -174,7 +174,7 @@ impl Table {
             let unclosed = Error::input("a quote is not closed, and takes in the rest of the file");
             return Err(at(&path, line, unclosed.next("close it, or remove the row")));
         }
-        Ok(())
+        numbers.require_unambiguous().map_err(|error| error.during(path.display()))
     }
 }
 
@@ -262,12 +262,9 @@ impl Row<'_> {
         of_number: impl Fn(f64) -> Result<T>,
         of_text: impl Fn(&str) -> Result<T>,
     ) -> Result<Option<T>> {
-        let is_given = |text: &Cow<str>| {
-            !["null", "none", "n/a", "na", "-"].iter().any(|word| text.trim().eq_ignore_ascii_case(word))
-        };
         let read = match self.json(column).and_then(Value::as_f64) {
             Some(number) => Some(of_number(number)),
-            None => self.text(column).filter(is_given).map(|text| of_text(&text)),
+            None => self.text(column).filter(|text| !number::is_missing(text)).map(|text| of_text(&text)),
         };
         read.transpose().map_err(|error| error.during(format!("`{}`", column.name)))
     }
@@ -313,6 +310,7 @@ mod tests {
             "tokens,ttft_ms\n3,150.5\n4,\n",
             "Export of May, all regions\r\n\r\nTokens;TTFT (ms)\r\n3;150,5\r\n;\r\n4;n/a",
             "sep=;\nTOKENS;ttft_s;\n3.0;0,1505;\n4;;\n",
+            "tokens;ttft_ms\n3.000;150.5\n4;\n",
             "tokens\tttft\n3\t150.5 ms\n\n4\t\n",
             "\"tokens\",\"ttft_ms\"\n\"3\",\"150,5\"\n4,null\n",
             "{\"Tokens\":3,\"ttft_ms\":150.5}\n\n{\"Tokens\":\"4\",\"ttft_ms\":null}",
@@ -329,6 +327,8 @@ mod tests {
             ("tokens,ttft_ms\n3,1\n4", "f:3: the row has 1 cells and the header 2"),
             ("tokens,ttft_ms\n3,1,5\n", "f:2: the row has 3 cells and the header 2"),
             ("tokens,ttft_ms,prompt\n3,1,\"cut\n4,9000,hi\n", "f:2: a quote is not closed"),
+            ("tokens;ttft_ms\n3;950\n4;1.450\n", "f: `1.450` is ambiguous"),
+            ("// May\n{\"tokens\":3,\"ttft_ms\":1}\n", "f:1: expected value"),
             ("tokens,ttft\n3,150\n", "f:2: `ttft`: `150` has no unit"),
             ("tokens,ttft_ms,TTFT_s\n", "f:1: the columns `ttft_ms` and `TTFT_s` could both be `ttft`"),
             ("{\"tokens\":3,\"ttft_ms\":1}\n{\"tokens\":3,\"tokens\":4}", "f:2: duplicate field `tokens`"),

@@ -72,7 +72,7 @@ fn fault(row: &Row, statuses: &[Column], errors: &[Column]) -> Option<String> {
     let error = errors.iter().filter_map(|column| row.text(column)).find(|error| !is_no_error(error));
     error
         .or_else(|| statuses.iter().filter_map(|column| row.text(column)).find(|status| !is_success(status)))
-        .map(Into::into)
+        .map(|fault| fault.trim().to_owned())
 }
 
 fn record(row: &Row, columns: &[Vec<Column>; 9]) -> Result<Record> {

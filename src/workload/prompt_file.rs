@@ -186,9 +186,20 @@ mod tests {
     }
 
     #[test]
+    fn a_logged_length_may_be_text_or_missing() {
+        let rows =
+            ["23", "23.0", "\"23\"", "null", "\"n/a\""].map(|n| format!(r#"{{"prompt":"a","output_tokens":{n}}}"#));
+        let (source, mut lengths) = (Source::of_text(Path::new("p.jsonl"), rows.join("\n")), Vec::new());
+        for_each(source, Kind::Log, Mappings::from_options(&[]), |request| lengths.push(request.logged_tokens))
+            .unwrap();
+        assert_eq!(lengths, [Some(23), Some(23), Some(23), None, None]);
+    }
+
+    #[test]
     fn a_broken_line_is_never_taken_for_a_prompt() {
         for (text, cause) in [
             ("\"one\"\n{\"prompt\":\"tw", "p.jsonl:2: the line is cut short"),
+            ("{\"prompt\":\"one\",\"output_tokens\":NaN}", "p.jsonl:1: `output_tokens`: `NaN` is not"),
             ("{\"question\":\"one\"}", "p.jsonl:1: there is no text"),
             ("{\"prompt\":\"one\",\"prompt\":\"two\"}", "p.jsonl:1: duplicate field"),
         ] {

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Message, Request};
 use crate::error::{Error, Result};
+use crate::input::count_in_json;
 
 /// Where a prompt and its answer's length are looked for, as dotted paths.
 pub struct Keys<'a> {
@@ -38,8 +39,12 @@ pub fn request(row: &Value, keys: &Keys) -> Result<Option<Request>> {
     if request.size() == 0 {
         return Err(Error::input("the prompt is empty").next("remove it"));
     }
-    let length = keys.length.iter().find_map(|path| at(row, path)).and_then(Value::as_f64);
-    Ok(Some(Request { logged_tokens: length.map(|tokens| tokens as usize), ..request }))
+    Ok(Some(Request { logged_tokens: logged_tokens(row, keys)?, ..request }))
+}
+
+fn logged_tokens(row: &Value, keys: &Keys) -> Result<Option<usize>> {
+    let Some((path, value)) = keys.length.iter().find_map(|path| Some((path, at(row, path)?))) else { return Ok(None) };
+    count_in_json(value).map_err(|error| error.during(format!("`{path}`")).next("write a whole number of tokens"))
 }
 
 fn no_prompt(row: &Value, keys: &Keys) -> Error {
