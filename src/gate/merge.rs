@@ -19,10 +19,16 @@ pub fn merge(reports: Vec<(String, Report)>, strict: bool) -> Result<Report> {
     let partial = Note::Shard(parts[0].shard).kind();
     let notes = outcomes.iter().flat_map(|outcome| outcome.notes.clone()).filter(|note| note.kind != partial);
     let details = outcomes.iter().map(|outcome| outcome.details.clone()).reduce(join).unwrap_or_default();
-    let Outcome { reference, config, commits, .. } = outcomes[0].clone();
+    let Outcome { reference, config, commits, base, pull_request_base, .. } = outcomes[0].clone();
     let commits = commits.filter(|_| outcomes.iter().all(|outcome| outcome.commits.is_some()));
-    let merged =
-        Outcome { reference, config, commits, ..Outcome::of_results(checks, WordedNote::distinct(notes), details) };
+    let merged = Outcome {
+        reference,
+        config,
+        commits,
+        base,
+        pull_request_base,
+        ..Outcome::of_results(checks, WordedNote::distinct(notes), details)
+    };
     Ok(Report::of_check(merged, None))
 }
 

@@ -58,7 +58,7 @@ fn operation(cause: &Cause) -> String {
 
 fn growth(cause: &Cause, more: &str) -> String {
     let [growth, before, after] = [cause.growth_ms(), cause.baseline_ms, cause.candidate_ms].map(milliseconds);
-    format!("{growth} {more} {} ({before} to {after})", one(cause.stage))
+    format!("{growth} {more} {} (from {before} to {after})", one(cause.stage))
 }
 
 pub fn one(stage: Stage) -> &'static str {
@@ -88,7 +88,11 @@ fn more_kernels(before: &GpuWork, after: &GpuWork) -> Option<String> {
         1.0 => "1 more kernel".into(),
         more => format!("{} more kernels", amount(more)),
     };
-    Some(format!("launches {how_many} ({} to {}): {added}{replaced}", amount(before.kernels), amount(after.kernels)))
+    Some(format!(
+        "launches {how_many} (from {} to {}): {added}{replaced}",
+        amount(before.kernels),
+        amount(after.kernels)
+    ))
 }
 
 /// Those that `other` launches more often than `one`.

@@ -36,6 +36,15 @@ fn config_option(outcome: &Outcome) -> String {
     config.map(|path| format!(" --config {path}")).unwrap_or_default()
 }
 
+fn revision_option(option: &str, revision: Option<&str>) -> String {
+    match revision {
+        None => String::new(),
+        Some(commit) if is_commit_id(commit) => format!(" {option} {commit:.12}"),
+        Some(name) if is_plain(&name.replace(['~', '^'], "")) && !name.starts_with('-') => format!(" {option} {name}"),
+        Some(_) => format!(" {option} REF"),
+    }
+}
+
 /// A command line of `bisect` or `history`.
 pub fn over_a_range(outcome: &Outcome, command: &str, [oldest, newest]: [&str; 2], flags: &str) -> Option<String> {
     let line = format!("cargo latency-gate {command} {oldest:.12}..{newest:.12}{}{flags}", config_option(outcome));
@@ -60,11 +69,11 @@ fn mend_or_accept(outcome: &Outcome) -> Vec<Block> {
     let testbed = testbed.map_or("the same testbed".into(), |name| format!("the testbed `{name}`"));
     let bound = bound_to_accept(failed());
     let accept = if bound.is_some() { "accept it from any machine or " } else { "" };
-    let has_base = outcome.notes.iter().any(|note| note.kind == "held_against_both");
-    let base = if has_base { " --pull-request-base BRANCH" } else { "" };
+    let base = revision_option("--base", outcome.base.as_deref());
+    let pull_request = revision_option("--pull-request-base", outcome.pull_request_base.as_deref());
 
     let reason = "--reason \"why it is worth it\"";
-    let mut commands = vec![format!("cargo latency-gate check{config}{stored}{base}")];
+    let mut commands = vec![format!("cargo latency-gate check{config}{stored}{base}{pull_request}")];
     commands.extend(bound.map(|bound| format!("cargo latency-gate accept{config} --up-to {bound} {reason}")));
     commands.push(format!("cargo latency-gate bless{config} {reason}"));
     vec![

@@ -81,7 +81,7 @@ fn a_slower_token_is_explained_by_its_kernels_without_any_gpu_check() {
     host.json("check --out ../report.json").verdict("regression");
     let comment = host.project.gate("report ../report.json --format markdown");
     comment
-        .says("A token launches 32 more kernels (580 to 612): 16 of `cast_bf16_f32` and 16 of `cast_f32_bf16`.")
+        .says("A token launches 32 more kernels (from 580 to 612): 16 of `cast_bf16_f32` and 16 of `cast_f32_bf16`.")
         .says("A token waits for the host");
 }
 

@@ -22,6 +22,19 @@ pub fn in_workflow(project: &Project, name: &str, event: &Value) -> Run {
 }
 
 #[test]
+fn the_command_that_a_red_report_gives_makes_the_same_comparison() {
+    let project = Project::with(CONFIG);
+    project.git("switch --quiet --create feature");
+    project.set("GAP=20");
+    project.commit();
+    for asked in [CHECK, "check --base main", "check --base HEAD~1"] {
+        let red = project.gate(asked).exits(1);
+        let given = red.stdout.lines().find(|line| line.trim().starts_with("cargo latency-gate check")).unwrap();
+        project.gate(given.trim().trim_start_matches("cargo ")).exits(1);
+    }
+}
+
+#[test]
 fn it_fails_for_its_own_share_or_for_crossing_and_not_for_what_main_carries() {
     for (main, own, verdict, shares) in [
         ("GAP=12", "GAP=12.12", "inconclusive", (1.0, 20.0)),

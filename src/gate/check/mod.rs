@@ -148,7 +148,12 @@ fn measure(gate: &Gate, options: &Options, terms: &Terms, field: &Field, run_id:
         (None, None) => Comparison::None,
     };
     let (config, partial) = (gate.config_in_repository(), gate.chosen.is_some());
-    let outcome = Outcome { config, partial, commits, ..Outcome::new(&cases, &notes, details).against(comparison) };
+    let is_against_a_push =
+        reference.is_some_and(|found| found.origin == Origin::Base) && options.pull_request.is_none();
+    let base = options.base.clone().or(options.before_push.clone().filter(|_| is_against_a_push));
+    let pull_request_base = options.pull_request.as_ref().map(|pull_request| pull_request.base.clone());
+    let judged = Outcome::new(&cases, &notes, details).against(comparison);
+    let outcome = Outcome { config, partial, commits, base, pull_request_base, ..judged };
     Ok(Measured { report: Report::of_check(outcome, part), records: measuring::records(&trial) })
 }
 

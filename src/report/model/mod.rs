@@ -117,6 +117,12 @@ pub struct Outcome {
     pub partial: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commits: Option<Commits>,
+    /// What `--base` named, or the commit before a push that had nothing else to go by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
+    /// The commit whose rules judged a pull request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_request_base: Option<String>,
     #[serde(flatten)]
     pub details: Details,
 }

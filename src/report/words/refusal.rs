@@ -23,7 +23,7 @@ impl From<Refusal> for Error {
             .next("mend the failures, or raise the budget of `error_rate`"),
             NoBaselineOrBudget { subject } => {
                 Self::input(format!("`{subject}` has no baseline and no budget, so nothing can be checked"))
-                    .next("run `cargo latency-gate bless` to make a baseline, or give one of its checks a `budget`")
+                    .next("make a baseline with `cargo latency-gate bless`, name a commit with `--base`, or give a check a `budget`")
             }
             AnswersTooShort { route, scenario, stated_tokens, long_enough, of } => Self::measure(format!(
                 "`{route}` calls `{scenario}` for {stated_tokens} tokens, \
