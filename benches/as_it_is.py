@@ -1,9 +1,10 @@
 """Gates an engine's own `generate` by the config that `init` writes, and plants ten regressions in it.
 
-Each plant is repeated until it costs about twice its tolerance on the machine of docs/benchmarks.md.
+Each plant is repeated until it costs about twice its tolerance where a token takes 24 ms.
 """
 
 import argparse
+import dataclasses
 import re
 import shutil
 import statistics
@@ -97,6 +98,12 @@ PLANTS = [
 ]
 
 
+def scaled(change: Plant, scale: float) -> Plant:
+    """With each count of repeats multiplied."""
+    added = re.sub(r"(in 0\.\.|take\()(\d+)", lambda found: f"{found[1]}{round(int(found[2]) * scale)}", change.added)
+    return dataclasses.replace(change, added=added)
+
+
 def initialise(gate: Path, work: Path, model: Path) -> Path:
     """The engine as it was before it met the gate, and then the steps that `init` prints."""
     engine = prepare(work, model)
@@ -140,6 +147,7 @@ def main() -> None:
     parser.add_argument("work", type=Path, help="a folder for the engine and the reports, which later runs reuse")
     parser.add_argument("--only", default="", help="a pattern for the names of the changes to plant")
     parser.add_argument("--unchanged", type=int, default=5, help="how often to check unchanged code")
+    parser.add_argument("--scale", type=float, default=1, help="this machine's time for a token, over 24 ms")
     options = parser.parse_args()
     gate = options.gate.resolve()
     engine = initialise(gate, options.work.resolve(), options.model.resolve())
@@ -148,7 +156,7 @@ def main() -> None:
     print("|---|--:|---|---|--:|--:|")
     times = []
     for change in (change for change in PLANTS if re.search(options.only, change.name)):
-        plant(engine, change)
+        plant(engine, scaled(change, options.scale))
         report, seconds = check(gate, engine, change.name)
         times.append(seconds)
         print(row(change.name, change.right, report, seconds), flush=True)
