@@ -294,11 +294,24 @@ class Install(Scratch):
             self.assertEqual(binary.read_bytes(), program)
         self.assertEqual(len(list((self.scratch / "tools").glob("*-cuda-*/cargo-latency-gate"))), 3)
 
-    def test_any_other_ref_is_built_from_the_actions_folder_once(self):
-        self.release()
-        # Saves compiling Candle again.
+    def reuse_the_debug_build(self):
+        """Gives the release profile the settings and the files of the debug one, so only the gate itself is compiled."""
+        manifest = (ROOT / "Cargo.toml").read_text()
+        overrides = manifest[manifest.index("[profile.dev.package]") :].replace("profile.dev", "profile.release")
+        settings = self.scratch / "profile.toml"
+        settings.write_text(f"[profile.release]\nopt-level=0\ndebug-assertions=true\noverflow-checks=true\n{overrides}")
+        options = f"--config={settings} --config=profile.release.package.latency-gate-core.opt-level=0"
+        cargo = self.scratch / "bin/cargo"
+        cargo.parent.mkdir()
+        cargo.write_text(f'#!/bin/sh\nexec {shutil.which("cargo")} {options} "$@"\n')
+        cargo.chmod(0o755)
+        self.env["PATH"] = f"{cargo.parent}:{self.env['PATH']}"
         (self.scratch / "tools/target-cpu").mkdir(parents=True)
         run("cp", "-a", GATE.parent, self.scratch / "tools/target-cpu/release")
+
+    def test_any_other_ref_is_built_from_the_actions_folder_once(self):
+        self.release()
+        self.reuse_the_debug_build()
         self.assertIn("Usage", run(self.install("main"), "--help"))
         self.assertIn("Compiling cargo-latency-gate", self.log)
         self.assertIsNotNone(self.install("main"))
