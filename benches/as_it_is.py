@@ -85,8 +85,8 @@ PLANTS = [
         "src/lib.rs",
         "        self.start_over();\n        let mut unread",
         "static POOL: std::sync::OnceLock<Vec<u8>> = std::sync::OnceLock::new(); "
-        "std::hint::black_box(POOL.get_or_init(|| vec![1; 165_000_000]));",
-        "chat memory",
+        "std::hint::black_box(POOL.get_or_init(|| vec![1; 120_000_000]));",
+        "chat serving_memory",
     ),
     Plant(
         "a slower dependency",

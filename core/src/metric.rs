@@ -20,6 +20,8 @@ pub enum Metric {
     Throughput,
     Goodput,
     Memory,
+    /// The peak once it is warm, which a higher one during the load would hide.
+    ServingMemory,
     GpuMemory,
     LoadTime,
     /// These three are of one decoded token, in a traced start.
@@ -111,6 +113,7 @@ impl Metric {
             Self::Throughput => Definition { name: "throughput", ..RATE },
             Self::Goodput => Definition { name: "goodput", includes_send_lag: true, ..RATE },
             Self::Memory => Definition { name: "memory", ..MEMORY },
+            Self::ServingMemory => Definition { name: "serving_memory", ..MEMORY },
             Self::GpuMemory => Definition { name: "gpu_memory", ..MEMORY },
             Self::LoadTime => Definition { name: "load_time", of_process: true, ..TIME },
             Self::GpuTime => Definition { name: "gpu_time", ..TRACED },

@@ -20,7 +20,7 @@ pub use gpu::Gpu;
 pub use host::{Host, Whereabouts};
 use latency_gate_core::note::Difference;
 use sysinfo::{CpuRefreshKind, System};
-pub use tree::Tree;
+pub use tree::{EarlierPeaks, Tree};
 pub use watch::Watch;
 
 use crate::error::Result;

@@ -23,6 +23,10 @@ pub struct Usage {
     total: Duration,
 }
 
+/// The peak resident memory that each process had when its count was restarted. `None` where the kernel refused that.
+#[derive(Default)]
+pub struct EarlierPeaks(BTreeMap<u32, Option<u64>>);
+
 impl Tree {
     /// The members of the `leaders`' process groups, and their descendants that have left those.
     pub fn of(leaders: &[u32]) -> Self {
@@ -52,6 +56,28 @@ impl Tree {
     /// The sum of each member's peak resident memory.
     pub fn peak_bytes(&self) -> Option<u64> {
         self.memory(&["VmHWM:"])
+    }
+
+    /// From now on [`Self::peak_bytes`] leaves out what came before.
+    pub fn restart_peaks(&self) -> EarlierPeaks {
+        const RESET_PEAK: &str = "5";
+        let restart = |id: u32| {
+            let peak = Self([id].into()).peak_bytes();
+            peak.filter(|_| std::fs::write(format!("/proc/{id}/clear_refs"), RESET_PEAK).is_ok())
+        };
+        EarlierPeaks(self.0.iter().map(|&id| (id, restart(id))).collect())
+    }
+
+    /// The sum of each member's peak over its whole life.
+    pub fn lifelong_peak_bytes(&self, earlier: &EarlierPeaks) -> Option<u64> {
+        let peak = |&id: &u32| Self([id].into()).peak_bytes().max(earlier.0.get(&id).copied().flatten());
+        self.0.iter().filter_map(peak).reduce(u64::saturating_add)
+    }
+
+    /// The same since the restart. `None` if a member's peak could not be restarted.
+    pub fn later_peak_bytes(&self, earlier: &EarlierPeaks) -> Option<u64> {
+        let kept_its_peak = |&id: &u32| earlier.0.get(&id) == Some(&None) && Self([id].into()).peak_bytes().is_some();
+        self.peak_bytes().filter(|_| !self.0.iter().any(kept_its_peak))
     }
 
     /// What they hold now, apart from files such as weights, whose pages come in as they are first read.

@@ -6,7 +6,7 @@ use latency_gate_core::record::{Record, SharedCores};
 use super::job::Portion;
 use super::{Job, load};
 use crate::error::Result;
-use crate::machine::Tree;
+use crate::machine::{EarlierPeaks, Tree};
 use crate::target::Running;
 use crate::workload::Request;
 
@@ -14,6 +14,8 @@ use crate::workload::Request;
 pub struct Process {
     pub running: Box<dyn Running>,
     pub tree: Tree,
+    /// Of its load and warm-up.
+    pub earlier_peaks: EarlierPeaks,
     /// Its place in its lineup.
     pub member: usize,
     pub side: usize,

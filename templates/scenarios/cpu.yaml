@@ -7,6 +7,7 @@
       ttft.p50: { tolerance: 10% }
       tpot.p50: { tolerance: 5% }
       memory: { tolerance: 10% }
+      serving_memory: { tolerance: 10% }  # without the peak of the load, which can hide the rest
       load_time: { tolerance: 25% }
   # For what grows with the context.
   long:

@@ -29,6 +29,26 @@ fn memory_is_of_the_whole_tree_and_fails_its_tolerance_or_its_budget() {
 }
 
 #[test]
+fn a_higher_peak_during_the_load_does_not_hide_what_is_held_while_serving() {
+    let peaking = |then: &str| format!("{}\nunset held\n{then}", holds(40));
+    let project = Project::with(&with_check("memory: { tolerance: 50% }\n      serving_memory: { tolerance: 100% }"));
+    project.set(&peaking(""));
+    project.commit();
+    project.bless();
+    project.json("check").verdict("pass");
+
+    project.set(&peaking(&holds(10)));
+    let run = project.json("check").verdict("regression");
+    assert_eq!(run.check("chat", "serving_memory")["verdict"], "regression");
+    assert!(run.change("chat", "memory").abs() < 10.0);
+    assert!(run.report()["scenarios"]["chat"]["candidate"]["memory_bytes"].as_f64().unwrap() > 4e7);
+
+    project.edit(BASELINE, "serving_memory_bytes", "unknown");
+    let stored = project.json("check --stored").verdict("inconclusive");
+    assert_eq!(stored.check("chat", "serving_memory")["findings"][0], "no_baseline");
+}
+
+#[test]
 fn a_load_time_is_taken_alone_and_by_the_gates_clock() {
     let project = Project::blessed(&with_check("load_time: { tolerance: 20% }"));
     project.set("sleep 0.4");

@@ -45,6 +45,8 @@ pub struct UsageSummary {
     /// It never loaded alone, so its load time is the shortest beside other sides.
     pub loaded_beside_others: bool,
     pub memory_bytes: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serving_memory_bytes: Option<f64>,
     pub gpu_memory_bytes: Option<f64>,
     /// The most short requests that one process served after the scenario's own.
     pub long_life_requests: Option<usize>,
@@ -62,6 +64,7 @@ impl UsageSummary {
             load_time_ms: typical(Metric::LoadTime).or(beside_others),
             loaded_beside_others: typical(Metric::LoadTime).is_none() && beside_others.is_some(),
             memory_bytes: typical(Metric::Memory),
+            serving_memory_bytes: typical(Metric::ServingMemory),
             gpu_memory_bytes: typical(Metric::GpuMemory),
             long_life_requests: usages().filter_map(|usage| Some(usage.long_life?.requests)).max(),
         }
@@ -70,6 +73,7 @@ impl UsageSummary {
     pub fn value(self, metric: Metric) -> Option<f64> {
         match metric {
             Metric::Memory => self.memory_bytes,
+            Metric::ServingMemory => self.serving_memory_bytes,
             Metric::GpuMemory => self.gpu_memory_bytes,
             Metric::LoadTime => self.load_time_ms,
             _ => None,

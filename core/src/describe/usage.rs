@@ -6,8 +6,12 @@ use crate::metric::Metric;
 use crate::note::{Note, Seen};
 
 /// Each must have grown by this share and by this amount. A load time is much the noisier.
-const NOTABLE: [(Metric, f64, f64); 3] =
-    [(Metric::LoadTime, 0.5, 250.0), (Metric::Memory, 0.1, 2e7), (Metric::GpuMemory, 0.1, 2e7)];
+const NOTABLE: [(Metric, f64, f64); 4] = [
+    (Metric::LoadTime, 0.5, 250.0),
+    (Metric::Memory, 0.1, 2e7),
+    (Metric::ServingMemory, 0.1, 2e7),
+    (Metric::GpuMemory, 0.1, 2e7),
+];
 
 pub fn notes(trial: &Trial, details: &Details) -> Vec<Note> {
     let mut notes = Vec::new();

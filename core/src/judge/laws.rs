@@ -81,7 +81,14 @@ impl Setting {
             let exact = GPU_WORK * factor;
             let gpu_tokens =
                 vec![GpuToken { start: 0, prompt_tokens: 16, time_ms: exact, kernels: exact, reads: exact }];
-            let usage = Usage { load_ms, gpu_tokens, memory_bytes: bytes, gpu_memory_bytes: bytes, ..Usage::default() };
+            let usage = Usage {
+                load_ms,
+                gpu_tokens,
+                memory_bytes: bytes,
+                serving_memory_bytes: bytes,
+                gpu_memory_bytes: bytes,
+                ..Usage::default()
+            };
             Record {
                 process_usage: (request == 0).then(|| Box::new(usage)),
                 input_tokens: Some(length),

@@ -62,8 +62,9 @@ pub fn symptoms(trial: &Trial, scenario: &str) -> Vec<(Symptom, Standing)> {
 /// A leak has no bound, so it fails the check of its memory. Otherwise a symptom keeps a check from passing.
 pub fn findings(trial: &Trial, subject: Subject, metric: Metric) -> Vec<Finding> {
     let scenarios = trial.candidate.scenarios_in(subject);
+    let limited = if metric == Metric::ServingMemory { Metric::Memory } else { metric };
     let finding = |(symptom, standing): (Symptom, Standing)| {
-        let is_its_leak = matches!(symptom, Symptom::Leak { metric: leaking, .. } if leaking == metric);
+        let is_its_leak = matches!(symptom, Symptom::Leak { metric: leaking, .. } if leaking == limited);
         match standing {
             Standing::Confirmed if is_its_leak => Some(Finding::Leaks(symptom)),
             Standing::Uncompared if !is_its_leak => None,

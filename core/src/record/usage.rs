@@ -22,6 +22,8 @@ pub struct Usage {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub serving_memory_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_memory_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub long_life: Option<LongLife>,
@@ -60,6 +62,7 @@ impl Usage {
     pub fn value(&self, metric: Metric) -> Option<f64> {
         match metric {
             Metric::Memory => self.memory_bytes.map(|bytes| bytes as f64),
+            Metric::ServingMemory => self.serving_memory_bytes.map(|bytes| bytes as f64),
             Metric::GpuMemory => self.gpu_memory_bytes.map(|bytes| bytes as f64),
             Metric::LoadTime => self.load_ms,
             _ => None,

@@ -32,7 +32,7 @@ impl From<Refusal> for Error {
             .next("measure longer answers (a server may need `ignore_eos`), or lower the call's `output_tokens`"),
             MetricMissing { role, scenario, metric } if metric.is_of_process() => {
                 Self::measure(format!("the {role}'s {} in `{scenario}` was not measured", metric.name())).next(
-                    "it takes a target that the gate starts; `memory` also takes Linux, and `gpu_memory` a card that NVML shows",
+                    "it takes a target that the gate starts; `memory` and `serving_memory` also take Linux, and `gpu_memory` a card that NVML shows",
                 )
             }
             MetricMissing { role, scenario, metric } => {

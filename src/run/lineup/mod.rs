@@ -266,7 +266,10 @@ impl<'a> Lineup<'a> {
         let mut processes = self.start(group, round.number, &round.jobs)?;
         vitals.when_warm()?;
         self.settle(&processes, &vitals)?;
-        processes.iter_mut().for_each(|process| process.cores = self.shared_cores());
+        for process in &mut processes {
+            process.cores = self.shared_cores();
+            process.earlier_peaks = process.tree.restart_peaks();
+        }
         // Sides that run one after another must be sent the same.
         if !std::mem::replace(&mut round.is_filled, true) {
             let count = round.jobs.len();

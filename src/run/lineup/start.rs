@@ -8,7 +8,7 @@ use latency_gate_core::note::{Note, Switch};
 use super::shortening::Shortening;
 use super::{Attempt, Lineup, Member, Setback};
 use crate::error::{Error, Exit, Result};
-use crate::machine::{Claim, Tree, Whereabouts};
+use crate::machine::{Claim, EarlierPeaks, Tree, Whereabouts};
 use crate::run::Job;
 use crate::run::turns::Process;
 use crate::run::warm_up::{self, Extent};
@@ -91,6 +91,7 @@ impl Lineup<'_> {
         let is_first = round.is_multiple_of(2) == (member == 0);
         let process = Process {
             tree: Tree::of(&running.leaders()),
+            earlier_peaks: EarlierPeaks::default(),
             running,
             member,
             side,

@@ -55,7 +55,9 @@ impl Lineup<'_> {
             ..Usage::default()
         };
         if self.reaches_peaks(round) {
-            usage.memory_bytes = Tree::of(&process.running.leaders()).peak_bytes();
+            let tree = Tree::of(&process.running.leaders());
+            usage.memory_bytes = tree.lifelong_peak_bytes(&process.earlier_peaks);
+            usage.serving_memory_bytes = tree.later_peak_bytes(&process.earlier_peaks);
             usage.gpu_memory_bytes = vitals.peak_gpu_bytes(process);
         }
         usage
