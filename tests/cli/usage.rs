@@ -66,6 +66,15 @@ fn unchecked_memory_and_load_time_are_shown_and_their_growth_is_a_warning() {
 }
 
 #[test]
+fn growth_is_no_warning_where_another_scenario_of_the_target_checks_it() {
+    let other = "  other: { target: engine, prompts: { tokens: [4] }, output_tokens: 4, checks: { tpot.p50: { tolerance: 5% } } }";
+    let project = Project::blessed(&format!("{}{other}\n", with_check("memory: { tolerance: 100% }")));
+    project.set(&holds(30));
+    let run = project.gate("check").exits(1).says("`other`: serving_memory grew");
+    assert!(!run.stdout.contains(": memory grew"), "{}", run.stdout);
+}
+
+#[test]
 fn numbers_stored_without_memory_leave_its_tolerance_undecided() {
     let project = Project::blessed(&with_check("memory: { tolerance: 10% }"));
     project.edit(BASELINE, "process_usage", "unknown");

@@ -4,6 +4,7 @@ use super::Details;
 use crate::judge::{Trial, long_life};
 use crate::metric::Metric;
 use crate::note::{Note, Seen};
+use crate::plan::{Plan, Scenario};
 
 /// Each must have grown by this share and by this amount. A load time is much the noisier.
 const NOTABLE: [(Metric, f64, f64); 4] = [
@@ -19,16 +20,23 @@ pub fn notes(trial: &Trial, details: &Details) -> Vec<Note> {
         let symptoms = long_life::symptoms(trial, &scenario.name).into_iter();
         let mut seen: Vec<Seen> = symptoms.map(|(symptom, _)| Seen::LongLife(symptom)).collect();
         for (metric, share, amount) in NOTABLE {
-            let is_checked =
-                scenario.checks.iter().any(|check| check.name.metric == metric && check.tolerance.is_some());
             let Some([before, after]) = figures(details, &scenario.name, metric) else { continue };
-            if !is_checked && after - before > f64::max(share * before, amount) {
+            if !is_checked(trial.plan, scenario, metric) && after - before > f64::max(share * before, amount) {
                 seen.push(Seen::UsageGrew { metric, figures: [before, after] });
             }
         }
         notes.extend(seen.into_iter().map(|seen| Note::OfRecords { scenario: scenario.name.clone(), seen }));
     }
     notes
+}
+
+/// One process serves all scenarios of a target, so a tolerance in any of them holds for the others.
+fn is_checked(plan: &Plan, scenario: &Scenario, metric: Metric) -> bool {
+    let target = |scenario: &Scenario| scenario.requests.as_ref().map(|requests| requests.target.clone());
+    let shares_its_process =
+        |other: &&Scenario| other.name == scenario.name || target(other).is_some() && target(other) == target(scenario);
+    let mut checks = plan.scenarios.iter().filter(shares_its_process).flat_map(|other| &other.checks);
+    checks.any(|check| check.name.metric == metric && check.tolerance.is_some())
 }
 
 fn figures(details: &Details, scenario: &str, metric: Metric) -> Option<[f64; 2]> {
