@@ -295,7 +295,7 @@ class Install(Scratch):
         self.assertEqual(len(list((self.scratch / "tools").glob("*-cuda-*/cargo-latency-gate"))), 3)
 
     def reuse_the_debug_build(self):
-        """Gives the release profile the settings and the files of the debug one, so only the gate itself is compiled."""
+        """Gives the release profile the settings and files of the debug one, so that only the gate is compiled."""
         manifest = (ROOT / "Cargo.toml").read_text()
         overrides = manifest[manifest.index("[profile.dev.package]") :].replace("profile.dev", "profile.release")
         settings = self.scratch / "profile.toml"
