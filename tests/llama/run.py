@@ -1,6 +1,6 @@
 """The endpoint target against a real llama-server.
 
-usage: run.py GATE FOLDER, with llama-server on PATH and f32.gguf and q8.gguf in FOLDER.
+usage: run.py GATE FOLDER, with llama-server on PATH and q8.gguf and shallow.gguf, its first three layers, in FOLDER.
 """
 
 import http.client
@@ -119,12 +119,12 @@ def main():
                 "http://127.0.0.1:{port}/v1", start=[*SERVER, "-m", str(MODELS / weights), "--port", "{port}"]
             )
 
-        targets = {"q8": started("q8.gguf"), "f32": started("f32.gguf")}
-        scenario = {"output_tokens": 8, "requests": 20, "checks": {"tpot.p50": {"tolerance": "0%"}}}
-        change = tpot(gate(Path(scratch), targets, scenario, "migrate", "q8", "f32"))["change"]
-        print("from q8_0 to f32, each started by the gate:", change)
-        # Which is the faster depends on the CPU.
-        assert change["low"] > 0 or change["high"] < 0
+        # Layers, since whether a quantisation is faster, and by how much, depends on the CPU.
+        targets = {"shallow": started("shallow.gguf"), "whole": started("q8.gguf")}
+        scenario = {"output_tokens": 8, "requests": 20, "checks": {"tpot.p50": {"tolerance": "5%"}}}
+        check = tpot(gate(Path(scratch), targets, scenario, "migrate", "shallow", "whole"))
+        print("from 3 layers to 30, each started by the gate:", check["change"])
+        assert check["verdict"] == "regression"
 
 
 main()
