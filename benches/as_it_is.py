@@ -27,7 +27,7 @@ PLANTS = [
         "a cast",
         "src/llama.rs",
         ATTENTION,
-        "self.v_proj.weight().to_dtype(DType::BF16)?.to_dtype(DType::F32)?;",
+        "for _ in 0..2 { self.v_proj.weight().to_dtype(DType::BF16)?.to_dtype(DType::F32)?; }",
         "chat tpot.p50",
     ),
     Plant(
