@@ -4,19 +4,19 @@
 
 mod baseline;
 mod batching;
+mod checkout;
 mod cli;
+mod commands;
 mod config;
 mod console;
 mod error;
 mod files;
-mod gate;
 mod github;
 mod input;
 mod inspect;
 mod machine;
 mod process;
 mod record;
-mod replay;
 mod report;
 mod run;
 mod scaffold;

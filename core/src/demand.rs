@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::judge::long_life::{Standing, Symptom};
-use crate::judge::{Case, Finding, Verdict};
+use crate::judge::soak::{Standing, Symptom};
+use crate::judge::{CheckResult, Finding, Verdict};
 use crate::metric::{CheckName, Metric, Statistic};
 use crate::record::Length;
 
@@ -89,35 +89,35 @@ impl Need {
         self.stall_period > 0
     }
 
-    /// Adds what an open case of the scenario needs.
-    pub fn add(&mut self, case: &Case) {
-        if case.metric.is_some_and(Metric::is_traced) {
+    /// Adds what an open result of the scenario needs.
+    pub fn add(&mut self, result: &CheckResult) {
+        if result.metric.is_some_and(Metric::is_traced) {
             self.gpu_work = true;
             return;
         }
         // A start is all that a load time takes.
-        if case.metric == Some(Metric::LoadTime) && case.is_undecided() && case.findings.len() == 1 {
+        if result.metric == Some(Metric::LoadTime) && result.is_undecided() && result.findings.len() == 1 {
             return self.widen(Extent::FirstTokens, &[]);
         }
-        let is_of_ttft = case.metric == Some(Metric::Ttft) && case.evidence.tolerance.is_some();
-        self.has_open_ttft |= is_of_ttft && case.is_undecided();
-        self.has_a_suspect |= !is_of_ttft && case.is_undecided() && case.looks_slower();
-        self.more_straight |= case.findings.contains(&Finding::SlowerStraightThrough);
-        self.peaks |= case.metric.is_some_and(Metric::is_of_process);
-        self.add_long_life(case);
-        if !waits_only_for_its_interval(case) {
+        let is_of_ttft = result.metric == Some(Metric::Ttft) && result.evidence.tolerance.is_some();
+        self.has_open_ttft |= is_of_ttft && result.is_undecided();
+        self.has_a_suspect |= !is_of_ttft && result.is_undecided() && result.looks_slower();
+        self.more_straight |= result.findings.contains(&Finding::SlowerStraightThrough);
+        self.peaks |= result.metric.is_some_and(Metric::is_of_process);
+        self.add_long_life(result);
+        if !waits_only_for_its_interval(result) {
             return self.widen(Extent::Whole, &[]);
         }
-        let open = case.evidence.lengths.iter().filter(|part| part.verdict != Verdict::Pass);
+        let open = result.evidence.lengths.iter().filter(|part| part.verdict != Verdict::Pass);
         let lengths: Vec<Length> = open.map(|part| part.length).collect();
-        let is_enough = is_of_ttft && !case.evidence.is_thin;
+        let is_enough = is_of_ttft && !result.evidence.is_thin;
         self.widen(if is_enough { Extent::FirstTokens } else { Extent::Compared }, &lengths);
     }
 
-    /// Adds what an open case of a route that calls the scenario needs.
-    pub fn add_route(&mut self, case: &Case) {
-        self.add_long_life(case);
-        self.widen(if waits_only_for_its_interval(case) { Extent::Compared } else { Extent::Whole }, &[]);
+    /// Adds what an open result of a route that calls the scenario needs.
+    pub fn add_route(&mut self, result: &CheckResult) {
+        self.add_long_life(result);
+        self.widen(if waits_only_for_its_interval(result) { Extent::Compared } else { Extent::Whole }, &[]);
     }
 
     /// No `lengths` stand for all.
@@ -129,12 +129,12 @@ impl Need {
         }
     }
 
-    fn add_long_life(&mut self, case: &Case) {
-        for finding in &case.findings {
+    fn add_long_life(&mut self, result: &CheckResult) {
+        for finding in &result.findings {
             let Finding::InLongLife { symptom, standing } = *finding else { continue };
             self.long_life |= matches!(standing, Standing::Suspected | Standing::Repeated);
             // One life's stalls are often a busy machine's, and they move no median.
-            let is_median = case.check.parse().is_ok_and(|name: CheckName| name.statistic == Statistic::MEDIAN);
+            let is_median = result.check.parse().is_ok_and(|name: CheckName| name.statistic == Statistic::MEDIAN);
             let is_worth_weighing = standing != Standing::Suspected && !is_median;
             if let (Symptom::Stalls { count, of, .. }, true) = (symptom, is_worth_weighing) {
                 self.stall_period = self.stall_period.max(of / count.max(1));
@@ -144,26 +144,26 @@ impl Need {
 }
 
 /// Budgets, shares and most doubts go by the requests that run straight through.
-fn waits_only_for_its_interval(case: &Case) -> bool {
+fn waits_only_for_its_interval(result: &CheckResult) -> bool {
     let is_of_the_interval = |finding: &Finding| {
         matches!(finding, Finding::Undecided { .. } | Finding::FarSlowerOnFewSamples | Finding::TailUnseen)
             || matches!(finding, Finding::HeldToAcceptedBound { .. } | Finding::Faster)
     };
-    let budget_is_decided = case.evidence.budget.is_none_or(|budget| budget.verdict == Verdict::Pass);
-    let is_compared = case.evidence.tolerance.is_some() && case.metric.is_some_and(Metric::is_time);
-    is_compared && budget_is_decided && case.findings.iter().all(is_of_the_interval)
+    let budget_is_decided = result.evidence.budget.is_none_or(|budget| budget.verdict == Verdict::Pass);
+    let is_compared = result.evidence.tolerance.is_some() && result.metric.is_some_and(Metric::is_time);
+    is_compared && budget_is_decided && result.findings.iter().all(is_of_the_interval)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::judge::samples::{case, doubt, undecided};
+    use crate::judge::samples::{doubt, result, undecided};
 
     #[test]
     fn an_undecided_load_time_needs_little_more_than_a_start() {
         let need = |metric, findings: &[Finding]| {
             let mut need = Need::default();
-            need.add(&Case { metric: Some(metric), ..case(findings.to_vec()) });
+            need.add(&CheckResult { metric: Some(metric), ..result(findings.to_vec()) });
             (need.extent, need.peaks)
         };
         assert_eq!(need(Metric::LoadTime, &[undecided(true)]), (Extent::FirstTokens, false));

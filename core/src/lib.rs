@@ -8,14 +8,15 @@
 
 pub mod audit;
 pub mod batching;
+pub mod bisect;
 pub mod demand;
 pub mod describe;
 pub mod explain;
+pub mod history;
 pub mod judge;
 pub mod metric;
 pub mod note;
 pub mod observations;
-pub mod past;
 pub mod plan;
 pub mod policy;
 pub mod quantity;

@@ -2,7 +2,7 @@
 
 use crate::judge::Role;
 use crate::judge::cross_check::Disagreement;
-use crate::judge::long_life::Symptom;
+use crate::judge::soak::Symptom;
 use crate::metric::{CheckName, Metric};
 use crate::plan::Turns;
 use crate::policy::Loosening;
@@ -151,7 +151,7 @@ pub enum Note {
     },
 
     /// Why the untimed pass that explains a slowdown gave less than it might.
-    Unexplained(Obstacle),
+    Unexplained(InspectionError),
 
     WorkloadChanged {
         scenario: String,
@@ -292,7 +292,7 @@ pub enum Seen {
         role: Role,
         p99_ms: f64,
     },
-    LongLife(Symptom),
+    Soak(Symptom),
     UsageGrew {
         metric: Metric,
         figures: [f64; 2],
@@ -357,7 +357,7 @@ pub enum Switch {
 
 /// What kept an untimed pass from its work.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Obstacle {
+pub enum InspectionError {
     Sampling {
         cause: String,
     },

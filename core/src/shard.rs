@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::judge::{self, Allowance, Baseline, Case, Finding, Refusal, Trial, creep, reason};
+use crate::judge::{self, Allowance, Baseline, CheckResult, Comparison, Finding, Refusal, creep, reason};
 use crate::observations::{Observations, Runs};
 use crate::plan::{Plan, Route};
 use crate::record::Record;
@@ -45,21 +45,21 @@ pub struct Part {
     pub shard: Shard,
     /// Equal for the shards of one commit and config.
     pub run: String,
-    pub routes: RouteTrial,
+    pub routes: RouteComparison,
     /// Where `routes` are against a pull request's base, the same against the blessed commit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub creep: Option<RouteTrial>,
+    pub creep: Option<RouteComparison>,
     /// The reason of the pull request's own `bless`, and the routes against that baseline.
     #[serde(default)]
-    pub acceptance: Option<(String, RouteTrial)>,
+    pub acceptance: Option<(String, RouteComparison)>,
     /// For each subject whose tolerances may not pass, why.
     #[serde(default)]
     pub doubts: BTreeMap<String, String>,
 }
 
-/// A [`Trial`] of the routes, with one shard's records.
+/// A [`Comparison`] of the routes, with one shard's records.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct RouteTrial {
+pub struct RouteComparison {
     routes: Vec<Route>,
     baseline_graphs: BTreeMap<String, Graph>,
     candidate: Vec<Record>,
@@ -75,31 +75,31 @@ pub struct RouteTrial {
     allowance: Option<Allowance>,
 }
 
-impl RouteTrial {
+impl RouteComparison {
     /// Later rounds are left out: whether they were run depended on the timings.
-    pub fn of(trial: &Trial, rounds: usize) -> Self {
-        let (stored, machine_change) = match trial.baseline {
+    pub fn of(comparison: &Comparison, rounds: usize) -> Self {
+        let (stored, machine_change) = match comparison.baseline {
             Baseline::Unpaired { runs, machine_change } => (Some(runs), machine_change),
-            Baseline::Paired(_) | Baseline::None => (trial.stored, 0.0),
+            Baseline::Paired(_) | Baseline::None => (comparison.stored, 0.0),
         };
-        let baseline_graphs = trial.baseline_side().map(|side| side.graphs.clone()).unwrap_or_default();
-        let graphs = trial.candidate.graphs.values().chain(baseline_graphs.values());
+        let baseline_graphs = comparison.baseline_side().map(|side| side.graphs.clone()).unwrap_or_default();
+        let graphs = comparison.candidate.graphs.values().chain(baseline_graphs.values());
         let scenarios: Vec<&str> = graphs.flat_map(|graph| graph.calls().into_keys()).collect();
         let called = |records: &[Record], rounds: usize| -> Vec<Record> {
             let is_called = |record: &&Record| record.round < rounds && scenarios.contains(&record.scenario.as_str());
             records.iter().filter(is_called).cloned().collect()
         };
         Self {
-            routes: trial.plan.routes.clone(),
-            candidate: called(trial.candidate.records, rounds),
-            replayed: trial.pair_in_turns().map(|pair| called(pair.baseline.records, rounds)),
+            routes: comparison.plan.routes.clone(),
+            candidate: called(comparison.candidate.records, rounds),
+            replayed: comparison.pair_in_turns().map(|pair| called(pair.baseline.records, rounds)),
             stored: stored.map(|runs| runs.records.iter().map(|run| called(run, usize::MAX)).collect()),
             machine_change,
-            other_tests: trial.tests(|name| trial.plan.scenario(name).is_some()),
-            enforce_budgets: trial.enforce_budgets,
-            fail_on_drift: trial.plan.fail_on_drift,
-            seed: trial.seed,
-            allowance: trial.allowance.cloned(),
+            other_tests: comparison.tests(|name| comparison.plan.scenario(name).is_some()),
+            enforce_budgets: comparison.enforce_budgets,
+            fail_on_drift: comparison.plan.fail_on_drift,
+            seed: comparison.seed,
+            allowance: comparison.allowance.cloned(),
             baseline_graphs,
         }
     }
@@ -128,8 +128,12 @@ impl RouteTrial {
         runs.flatten().find_map(Record::defect).map_or(Ok(()), |defect| Err(Refusal::ShardHasBadRecord(defect)))
     }
 
-    /// Gives the trial to `then`.
-    fn with_trial<T>(&self, terms: Terms, then: impl FnOnce(&Trial) -> Result<T, Refusal>) -> Result<T, Refusal> {
+    /// Gives the comparison to `then`.
+    fn with_comparison<T>(
+        &self,
+        terms: Terms,
+        then: impl FnOnce(&Comparison) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
         self.require_sound()?;
         let plan = Plan { routes: self.routes.clone(), fail_on_drift: self.fail_on_drift, ..Plan::default() };
         let stored = self.stored.as_ref().map(|records| Runs { records, graphs: &self.baseline_graphs });
@@ -140,11 +144,11 @@ impl RouteTrial {
         };
         let (graphs, looks) = (plan.graphs(), Looks::once().beside(self.other_tests).for_each_of(terms.comparisons));
         let candidate = Observations { records: &self.candidate, graphs: &graphs };
-        then(&Trial {
+        then(&Comparison {
             stored,
             allowance: self.allowance.as_ref(),
             enforce_budgets: self.enforce_budgets || terms.strict,
-            ..Trial::new(&plan, baseline, candidate, &looks, self.seed)
+            ..Comparison::new(&plan, baseline, candidate, &looks, self.seed)
         })
     }
 }
@@ -155,27 +159,27 @@ struct Terms {
     comparisons: usize,
 }
 
-fn judge_compared(trial: &Trial) -> Result<Vec<Case>, Refusal> {
-    trial.judge(|route| trial.pair_with(trial.subject(route)).is_some())
+fn judge_compared(comparison: &Comparison) -> Result<Vec<CheckResult>, Refusal> {
+    comparison.judge(|route| comparison.pair_with(comparison.subject(route)).is_some())
 }
 
-/// Holds the routes that `cases` lacks to their budgets, and gives those without any as new.
-fn add_the_rest(mut cases: Vec<Case>, trial: &Trial) -> Result<Vec<Case>, Refusal> {
-    let is_left = |route: &str| cases.iter().all(|case| case.subject != route);
-    let has_budget = |route: &str| judge::require_budget(trial.plan, route).is_ok();
-    let mut rest = trial.judge(|route| is_left(route) && has_budget(route))?;
-    let new = trial.plan.checks().filter(|(route, _)| is_left(route) && !has_budget(route));
-    rest.extend(new.map(|(route, check)| Case::of_new_subject(route, check)));
-    cases.extend(rest);
-    Ok(cases)
+/// Holds the routes that `results` lacks to their budgets, and gives those without any as new.
+fn add_the_rest(mut results: Vec<CheckResult>, comparison: &Comparison) -> Result<Vec<CheckResult>, Refusal> {
+    let is_left = |route: &str| results.iter().all(|result| result.subject != route);
+    let has_budget = |route: &str| judge::require_budget(comparison.plan, route).is_ok();
+    let mut rest = comparison.judge(|route| is_left(route) && has_budget(route))?;
+    let new = comparison.plan.checks().filter(|(route, _)| is_left(route) && !has_budget(route));
+    rest.extend(new.map(|(route, check)| CheckResult::of_new_subject(route, check)));
+    results.extend(rest);
+    Ok(results)
 }
 
-/// The routes' cases, from every shard's part in the order of shards.
-pub fn judge_routes(parts: &[Part], strict: bool) -> Result<Vec<Case>, Refusal> {
+/// The routes' results, from every shard's part in the order of shards.
+pub fn judge_routes(parts: &[Part], strict: bool) -> Result<Vec<CheckResult>, Refusal> {
     require_each_once(parts)?;
-    let joined = |of_part: fn(&Part) -> Option<&RouteTrial>| {
-        let trials: Option<Vec<&RouteTrial>> = parts.iter().map(of_part).collect();
-        trials?.into_iter().cloned().reduce(RouteTrial::join)
+    let joined = |of_part: fn(&Part) -> Option<&RouteComparison>| {
+        let comparisons: Option<Vec<&RouteComparison>> = parts.iter().map(of_part).collect();
+        comparisons?.into_iter().cloned().reduce(RouteComparison::join)
     };
     let against_blessed = joined(|part| part.creep.as_ref());
     let first = match against_blessed {
@@ -184,21 +188,24 @@ pub fn judge_routes(parts: &[Part], strict: bool) -> Result<Vec<Case>, Refusal> 
         None => joined(|part| part.creep.as_ref().or(Some(&part.routes))),
     };
     let terms = Terms { strict, comparisons: 1 + usize::from(against_blessed.is_some()) };
-    let mut cases = first.ok_or(Refusal::ShardMissing(None))?.with_trial(terms, |trial| {
-        let mut cases = judge_compared(trial)?;
+    let mut results = first.ok_or(Refusal::ShardMissing(None))?.with_comparison(terms, |comparison| {
+        let mut results = judge_compared(comparison)?;
         if let Some(against_blessed) = &against_blessed {
-            cases = creep::weigh(cases, against_blessed.with_trial(terms, judge_compared)?, trial);
+            results = creep::weigh(results, against_blessed.with_comparison(terms, judge_compared)?, comparison);
         }
-        add_the_rest(cases, trial)
+        add_the_rest(results, comparison)
     })?;
 
     let against_new = joined(|part| part.acceptance.as_ref().map(|(_, routes)| routes));
     if let (Some(against_new), Some((reason, _))) = (against_new, &parts[0].acceptance) {
-        reason::accept(&mut cases, &against_new.with_trial(terms, judge_compared)?, reason);
+        reason::accept(&mut results, &against_new.with_comparison(terms, judge_compared)?, reason);
     }
     let doubts = parts.iter().flat_map(|part| part.doubts.clone());
-    judge::doubt_tolerances(&mut cases, &doubts.map(|(subject, why)| (subject, Finding::DoubtOfAShard(why))).collect());
-    Ok(cases)
+    judge::doubt_tolerances(
+        &mut results,
+        &doubts.map(|(subject, why)| (subject, Finding::DoubtOfAShard(why))).collect(),
+    );
+    Ok(results)
 }
 
 fn require_each_once(sorted: &[Part]) -> Result<(), Refusal> {

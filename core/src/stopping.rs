@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::judge::{About, Case, Limit, Outlook, Verdict};
+use crate::judge::{About, CheckResult, Limit, Outlook, Verdict};
 use crate::stats::looks::{Looks, ROUNDS_TO_FAIL};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -15,16 +15,16 @@ pub enum AtFailure {
 }
 
 impl AtFailure {
-    /// Whether one of the cases has failed for good.
-    pub fn ends_the_run(self, cases: &[Case]) -> bool {
-        let is_final = |case: &Case| match self {
-            Self::Stop => case.verdict() == Verdict::Regression,
+    /// Whether one of the results has failed for good.
+    pub fn ends_the_run(self, results: &[CheckResult]) -> bool {
+        let is_final = |result: &CheckResult| match self {
+            Self::Stop => result.verdict() == Verdict::Regression,
             Self::GoOn => false,
             Self::StopUnlessOfBudget => {
-                case.breaches().any(|breach| breach.limit != Limit::Budget && case.excuse_for(breach).is_none())
+                result.breaches().any(|breach| breach.limit != Limit::Budget && result.excuse_for(breach).is_none())
             }
         };
-        cases.iter().any(is_final)
+        results.iter().any(is_final)
     }
 }
 
@@ -53,19 +53,19 @@ enum Stage {
     Over,
 }
 
-/// The cases of a run that is judged at planned looks.
+/// The results of a run that is judged at planned looks.
 pub struct Sequence<'a> {
-    cases: Vec<Case>,
+    results: Vec<CheckResult>,
     looks: &'a Looks,
     at_failure: AtFailure,
     stage: Stage,
-    /// Rounds that held only one subject, and so may be missing from any case.
+    /// Rounds that held only one subject, and so may be missing from any result.
     narrow_rounds: usize,
 }
 
 impl<'a> Sequence<'a> {
     pub fn new(looks: &'a Looks, at_failure: AtFailure) -> Self {
-        Self { cases: Vec::new(), looks, at_failure, stage: Stage::Measuring, narrow_rounds: 0 }
+        Self { results: Vec::new(), looks, at_failure, stage: Stage::Measuring, narrow_rounds: 0 }
     }
 
     pub fn is_over(&self) -> bool {
@@ -84,39 +84,40 @@ impl<'a> Sequence<'a> {
         }
     }
 
-    /// The open case that is nearest to a failure which would end the run, with the share of the way that it has come.
-    pub fn prime_suspect(&self) -> Option<(&Case, f64)> {
-        let nearness = |case: &Case| {
-            let (tolerance, change) = case.evidence.tolerance.zip(case.evidence.figures.change)?;
+    /// The open result that is nearest to a failure which would end the run, with the share of the way that it has come.
+    pub fn prime_suspect(&self) -> Option<(&CheckResult, f64)> {
+        let nearness = |result: &CheckResult| {
+            let (tolerance, change) = result.evidence.tolerance.zip(result.evidence.figures.change)?;
             let margin = change.value? - tolerance;
             (margin > 0.0).then_some(margin / (change.value? - change.low?))
         };
-        let suspects = self.open_cases()?.filter(|case| self.at_failure != AtFailure::GoOn && case.is_undecided());
-        suspects.filter_map(|case| Some((case, nearness(case)?))).max_by(|a, b| a.1.total_cmp(&b.1))
+        let suspects =
+            self.open_results()?.filter(|result| self.at_failure != AtFailure::GoOn && result.is_undecided());
+        suspects.filter_map(|result| Some((result, nearness(result)?))).max_by(|a, b| a.1.total_cmp(&b.1))
     }
 
     pub fn count_narrow_round(&mut self) {
         self.narrow_rounds += 1;
     }
 
-    /// Takes in the cases of a look.
-    pub fn look(&mut self, judged: Vec<Case>, progress: Progress) {
+    /// Takes in the results of a look.
+    pub fn look(&mut self, judged: Vec<CheckResult>, progress: Progress) {
         for new in judged {
-            match self.cases.iter_mut().find(|old| old.is_same_check(&new)) {
+            match self.results.iter_mut().find(|old| old.is_same_check(&new)) {
                 Some(old) if stands(old, &new) => {}
                 Some(old) => *old = new,
-                None => self.cases.push(new),
+                None => self.results.push(new),
             }
         }
         self.stage = self.next_stage(progress);
     }
 
     fn next_stage(&self, Progress { rounds, room }: Progress) -> Stage {
-        let outlook = self.cases.iter().filter(|case| case.is_open()).map(Case::outlook).max();
+        let outlook = self.results.iter().filter(|result| result.is_open()).map(CheckResult::outlook).max();
         // A report that names all that got slower is worth a few moments.
         let awaits_more_failures =
             room == Room::Ample && rounds < ROUNDS_TO_FAIL && outlook > Some(Outlook::WithinLimits);
-        let has_its_answer = self.at_failure.ends_the_run(&self.cases) && !awaits_more_failures;
+        let has_its_answer = self.at_failure.ends_the_run(&self.results) && !awaits_more_failures;
         if has_its_answer || outlook.is_none() || self.looks.is_last(rounds) {
             return Stage::Over;
         }
@@ -130,26 +131,26 @@ impl<'a> Sequence<'a> {
     }
 
     /// `None` before the first look.
-    pub fn open_cases(&self) -> Option<impl Iterator<Item = &Case>> {
-        (!self.cases.is_empty()).then(|| self.cases.iter().filter(|case| case.is_open()))
+    pub fn open_results(&self) -> Option<impl Iterator<Item = &CheckResult>> {
+        (!self.results.is_empty()).then(|| self.results.iter().filter(|result| result.is_open()))
     }
 
     /// The subjects that more rounds could still decide; `None` before the first look.
     pub fn open_subjects(&self) -> Option<BTreeSet<&str>> {
-        Some(self.open_cases()?.map(|case| case.subject.as_str()).collect())
+        Some(self.open_results()?.map(|result| result.subject.as_str()).collect())
     }
 
-    pub fn cases(&self) -> &[Case] {
-        &self.cases
+    pub fn results(&self) -> &[CheckResult] {
+        &self.results
     }
 
-    pub fn into_cases(self) -> Vec<Case> {
-        self.cases
+    pub fn into_results(self) -> Vec<CheckResult> {
+        self.results
     }
 }
 
 /// Each look has paid for its own risk, so a decision stands where a later interval is merely wider.
-fn stands(old: &Case, new: &Case) -> bool {
+fn stands(old: &CheckResult, new: &CheckResult) -> bool {
     match (old.verdict(), new.verdict()) {
         (Verdict::Regression, later) => later != Verdict::Regression,
         (Verdict::Pass, Verdict::Inconclusive) if !old.evidence.is_thin => {
@@ -162,11 +163,11 @@ fn stands(old: &Case, new: &Case) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::judge::samples::{case, doubt, over_tolerance, undecided};
+    use crate::judge::samples::{doubt, over_tolerance, result, undecided};
     use crate::judge::{Evidence, Finding};
 
-    fn of(subject: &str, findings: impl IntoIterator<Item = Finding>) -> Case {
-        Case { subject: subject.into(), ..case(findings) }
+    fn of(subject: &str, findings: impl IntoIterator<Item = Finding>) -> CheckResult {
+        CheckResult { subject: subject.into(), ..result(findings) }
     }
 
     fn after(rounds: usize) -> Progress {
@@ -187,7 +188,7 @@ mod tests {
         assert_eq!(sequence.open_subjects(), Some(["b"].into()));
         sequence.look(vec![of("b", [])], after(10));
         assert!(sequence.is_over() && !sequence.is_look(after(16)));
-        assert_eq!(sequence.into_cases(), [of("a", []), of("b", []), of("c", [doubt()])]);
+        assert_eq!(sequence.into_results(), [of("a", []), of("b", []), of("c", [doubt()])]);
     }
 
     #[test]
@@ -205,10 +206,10 @@ mod tests {
         ] {
             let looks = Looks::up_to(40);
             let mut sequence = Sequence::new(&looks, AtFailure::GoOn);
-            let other_check = || Case { check: "tpot.p50".into(), ..case([undecided(false)]) };
-            sequence.look(vec![other_check(), case(first)], after(10));
-            sequence.look(vec![other_check(), case(later)], after(16));
-            assert_eq!(sequence.into_cases(), [other_check(), case(kept)]);
+            let other_check = || CheckResult { check: "tpot.p50".into(), ..result([undecided(false)]) };
+            sequence.look(vec![other_check(), result(first)], after(10));
+            sequence.look(vec![other_check(), result(later)], after(16));
+            assert_eq!(sequence.into_results(), [other_check(), result(kept)]);
         }
     }
 
@@ -221,28 +222,28 @@ mod tests {
             sequence.is_over()
         };
         assert!(is_over(AtFailure::Stop) && is_over(AtFailure::StopUnlessOfBudget) && !is_over(AtFailure::GoOn));
-        assert!(!AtFailure::StopUnlessOfBudget.ends_the_run(&[case([Finding::OverBudget { excess: 2.0 }])]));
+        assert!(!AtFailure::StopUnlessOfBudget.ends_the_run(&[result([Finding::OverBudget { excess: 2.0 }])]));
     }
 
     #[test]
-    fn a_case_that_waited_for_another_still_gets_its_rounds_to_fail() {
+    fn a_result_that_waited_for_another_still_gets_its_rounds_to_fail() {
         let looks = Looks::up_to(40);
         let mut sequence = Sequence::new(&looks, AtFailure::Stop);
         (0..5).for_each(|_| sequence.count_narrow_round());
-        sequence.look(vec![case([undecided(true)])], late(12));
+        sequence.look(vec![result([undecided(true)])], late(12));
         assert!(!sequence.is_over());
-        sequence.look(vec![case([undecided(true)])], late(16));
+        sequence.look(vec![result([undecided(true)])], late(16));
         assert!(sequence.is_over());
     }
 
     #[test]
     fn a_pass_on_few_requests_is_looked_at_again_while_there_is_time() {
-        let thin = || Case { evidence: Evidence { is_thin: true, ..case([]).evidence }, ..case([]) };
+        let thin = || CheckResult { evidence: Evidence { is_thin: true, ..result([]).evidence }, ..result([]) };
         let looks = Looks::up_to(40).early();
         let mut sequence = Sequence::new(&looks, AtFailure::Stop);
         sequence.look(vec![thin()], after(2));
         assert!(!sequence.is_over());
-        sequence.look(vec![case([undecided(false)])], after(3));
+        sequence.look(vec![result([undecided(false)])], after(3));
         assert!(!sequence.is_over());
         sequence.look(vec![thin()], late(4));
         assert!(sequence.is_over());
@@ -267,7 +268,7 @@ mod tests {
     fn the_last_look_ends_the_run() {
         let looks = Looks::up_to(16);
         let mut sequence = Sequence::new(&looks, AtFailure::Stop);
-        sequence.look(vec![case([undecided(true)])], after(16));
+        sequence.look(vec![result([undecided(true)])], after(16));
         assert!(sequence.is_over());
     }
 
@@ -277,9 +278,9 @@ mod tests {
         let mut sequence = Sequence::new(&looks, AtFailure::Stop);
         assert!(!sequence.is_look(late(3)) && sequence.is_look(late(4)));
         assert!(!sequence.is_look(after(4)) && sequence.is_look(after(6)));
-        sequence.look(vec![case([undecided(true)])], late(4));
+        sequence.look(vec![result([undecided(true)])], late(4));
         assert!(!sequence.is_over() && !sequence.is_look(late(7)) && sequence.is_look(late(10)));
-        sequence.look(vec![case([undecided(true)])], late(10));
+        sequence.look(vec![result([undecided(true)])], late(10));
         assert!(sequence.is_over());
     }
 
@@ -287,9 +288,10 @@ mod tests {
     fn a_tail_that_looks_far_slower_goes_on_from_look_to_look_while_requests_may_be_sent() {
         let looks = Looks::up_to(40);
         let mut sequence = Sequence::new(&looks, AtFailure::Stop);
-        sequence.look(vec![case([Finding::FarSlowerOnFewSamples])], late(10));
+        sequence.look(vec![result([Finding::FarSlowerOnFewSamples])], late(10));
         assert!(!sequence.is_look(late(14)) && sequence.is_look(late(16)));
-        sequence.look(vec![case([Finding::FarSlowerOnFewSamples])], Progress { rounds: 16, room: Room::OutOfRequests });
+        sequence
+            .look(vec![result([Finding::FarSlowerOnFewSamples])], Progress { rounds: 16, room: Room::OutOfRequests });
         assert!(sequence.is_over());
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::audit::{self, Auditor, Shares};
 use crate::describe::Details;
-use crate::judge::{Case, Finding, Refusal, Shortfall};
+use crate::judge::{CheckResult, Finding, Refusal, Shortfall};
 use crate::metric::{Check, Metric};
 use crate::note::Note;
 use crate::observations::load::{self, LoadSummary};
@@ -39,7 +39,7 @@ pub struct Step {
     pub achieved: Achieved,
     /// Why the rate is too high, if it is.
     pub shortfall: Option<Shortfall>,
-    pub cases: Vec<Case>,
+    pub results: Vec<CheckResult>,
     pub details: Details,
     pub notes: Vec<Note>,
 }
@@ -72,7 +72,7 @@ pub fn first_rate(records: &[Record]) -> Result<f64, Refusal> {
 }
 
 impl Step {
-    /// A step goes by the values that it saw. Its cases have their intervals.
+    /// A step goes by the values that it saw. Its results have their intervals.
     pub fn judge(plan: &Plan, scenario: &Scenario, rate: f64, records: &[Record]) -> Result<Self, Refusal> {
         let load = load::summarize(&Vec::from_iter(records), scenario.sla.as_ref()).unwrap_or_default();
         let mut achieved = Achieved { rate, requests: records.len(), load, times_ms: BTreeMap::new() };
@@ -84,18 +84,19 @@ impl Step {
             auditor.add(&scenario.name, record.request + 1, record)?;
         }
         let audited = auditor.finish(Shares::AsSeen)?;
-        let time = |case: &Case| Some((case.check.clone(), case.evidence.budget?.candidate_ms.value?));
-        achieved.times_ms = audited.cases.iter().filter_map(time).collect();
-        let shortfall = shortfall(&audited.cases, records);
-        Ok(Self { achieved, shortfall, cases: audited.cases, details: audited.details, notes: Vec::new() })
+        let time = |result: &CheckResult| Some((result.check.clone(), result.evidence.budget?.candidate_ms.value?));
+        achieved.times_ms = audited.results.iter().filter_map(time).collect();
+        let shortfall = shortfall(&audited.results, records);
+        Ok(Self { achieved, shortfall, results: audited.results, details: audited.details, notes: Vec::new() })
     }
 }
 
-fn shortfall(cases: &[Case], records: &[Record]) -> Option<Shortfall> {
+fn shortfall(results: &[CheckResult], records: &[Record]) -> Option<Shortfall> {
     if load::client_lag(records.iter()).is_some_and(|lag| lag.matters) {
         return Some(Shortfall::GateTooSlow);
     }
-    let over: Vec<String> = cases.iter().filter(|case| case.looks_slower()).map(|case| case.check.clone()).collect();
+    let over: Vec<String> =
+        results.iter().filter(|result| result.looks_slower()).map(|result| result.check.clone()).collect();
     if !over.is_empty() {
         return Some(Shortfall::OverLimits(over));
     }
@@ -168,8 +169,8 @@ impl Search {
     /// The step of the highest good rate, or else of the lowest, of which nothing may then pass.
     pub fn answer(&self) -> Step {
         let mut step = self.steps.get(self.good().saturating_sub(1)).cloned().unwrap_or_default();
-        for case in step.cases.iter_mut().filter(|case| !case.looks_slower()) {
-            case.findings.extend(step.shortfall.clone().map(Finding::NoRateHolds));
+        for result in step.results.iter_mut().filter(|result| !result.looks_slower()) {
+            result.findings.extend(step.shortfall.clone().map(Finding::NoRateHolds));
         }
         step
     }

@@ -52,7 +52,7 @@ impl AcceptanceFile {
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
         let damaged = |problem: String| {
             Error::input(format!("{}: {problem}", files::shown(path)))
-                .next("mend the file, or remove it and run `cargo latency-gate accept` again")
+                .next("fix the file, or remove it and run `cargo latency-gate accept` again")
         };
         super::require_known_version(text, path, &damaged)?;
         let file: Self = serde_json::from_str(text).map_err(|error| damaged(error.to_string()))?;

@@ -13,11 +13,11 @@ use latency_gate_core::record::Record;
 use latency_gate_core::route::Graph;
 use serde::{Deserialize, Serialize};
 
+use crate::checkout::is_commit_id;
 use crate::error::{Error, Result};
 use crate::files;
 use crate::machine::Facts;
 use crate::machine::probe::Probe;
-use crate::replay::is_commit_id;
 use crate::target::Pinned;
 
 pub const VERSION: u32 = 1;

@@ -40,7 +40,7 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn problem<T>(&self, what: impl Into<String>) -> Parsed<T> {
-        Err(Problem { line: self.line, what: what.into(), fix: "mend it as protobuf's text format has it".into() })
+        Err(Problem { line: self.line, what: what.into(), fix: "fix it as protobuf's text format has it".into() })
     }
 
     fn unexpected<T>(&mut self, wanted: &str) -> Parsed<T> {

@@ -3,10 +3,10 @@ use std::time::Duration;
 
 use super::Global;
 use super::global::Judging;
+use crate::commands::recorded;
 use crate::config::Purpose;
 use crate::config::Select;
 use crate::error::{Exit, Result};
-use crate::gate::recorded;
 use crate::input::mapping::{self, LOG_FIELDS, Mapping};
 use crate::units;
 

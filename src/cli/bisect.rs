@@ -3,9 +3,9 @@ use latency_gate_core::metric::CheckName;
 
 use super::Global;
 use super::global::Judging;
+use crate::checkout::Range;
+use crate::commands::bisect::{self, Options};
 use crate::error::{Exit, Result};
-use crate::gate::past::bisect::{self, Options};
-use crate::replay::Range;
 use crate::report::model::{BisectResult, Report};
 use crate::units;
 

@@ -1,7 +1,7 @@
 use super::Global;
+use crate::commands::{bless, check};
 use crate::error::Result;
 use crate::files;
-use crate::gate::{bless, check};
 use crate::report::figures;
 
 #[derive(clap::Args)]

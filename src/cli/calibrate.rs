@@ -1,6 +1,6 @@
 use super::Global;
+use crate::commands::calibrate;
 use crate::error::Result;
-use crate::gate::calibrate;
 use crate::report::figures;
 
 #[derive(clap::Args)]

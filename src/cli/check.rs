@@ -4,9 +4,9 @@ use latency_gate_core::shard::Shard;
 
 use super::Global;
 use super::global::{Judging, Keeping};
+use crate::commands::check::{self, Options, PullRequest};
+use crate::commands::{Gate, Measured};
 use crate::error::{Error, Exit, Result};
-use crate::gate::check::{self, Options, PullRequest};
-use crate::gate::{Gate, Measured};
 use crate::github::Event;
 use crate::report::model::Report;
 

@@ -2,10 +2,10 @@ use std::path::PathBuf;
 
 use super::Global;
 use super::global::Judging;
+use crate::commands::recorded;
 use crate::config::Purpose;
 use crate::config::Select;
 use crate::error::{Exit, Result};
-use crate::gate::recorded;
 
 #[derive(clap::Args)]
 pub struct Args {

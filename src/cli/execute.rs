@@ -1,7 +1,7 @@
 use super::Global;
+use crate::commands::execute;
 use crate::config::Select;
 use crate::error::Result;
-use crate::gate::execute;
 use crate::report::figures;
 
 #[derive(clap::Args)]

@@ -11,9 +11,9 @@ use latency_gate_core::record::Record;
 use serde::Serialize;
 
 use crate::baseline::{self, BaselineFile};
+use crate::commands::Gate;
 use crate::config::{self, Purpose};
 use crate::error::{Error, Exit, Result};
-use crate::gate::Gate;
 use crate::github::Event;
 use crate::record::jsonl;
 use crate::report::model::Report;

@@ -4,9 +4,9 @@ use clap::builder::RangedU64ValueParser;
 use latency_gate_core::metric::CheckName;
 
 use super::Global;
+use crate::checkout::Range;
+use crate::commands::history::{self, Measuring, Options};
 use crate::error::Result;
-use crate::gate::past::history::{self, Measuring, Options};
-use crate::replay::Range;
 use crate::report::{self, html};
 use crate::{console, files, units};
 

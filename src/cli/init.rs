@@ -4,10 +4,10 @@ use latency_gate_core::judge::Verdict;
 use serde_json::json;
 
 use super::Global;
+use crate::checkout::Repository;
+use crate::commands::{Gate, abilities, bless};
 use crate::config::{self, Purpose};
 use crate::error::{Error, Result};
-use crate::gate::{Gate, abilities, bless};
-use crate::replay::Repository;
 use crate::report::{Block, words};
 use crate::scaffold::config::{DEFAULT_MODEL, Measured, SCHEMA};
 use crate::scaffold::workflows::{ACTION_PLACEHOLDER, Workflows};

@@ -2,8 +2,8 @@ use std::path::PathBuf;
 
 use super::Global;
 use super::global::Judging;
+use crate::commands::merge;
 use crate::error::{Exit, Result};
-use crate::gate::merge;
 use crate::report::saved;
 
 #[derive(clap::Args)]

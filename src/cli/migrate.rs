@@ -1,8 +1,8 @@
 use super::Global;
 use super::global::{Judging, Keeping};
+use crate::commands::{Measured, migrate};
 use crate::config::Select;
 use crate::error::{Exit, Result};
-use crate::gate::{Measured, migrate};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -32,7 +32,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use global::Global;
 
 use crate::error::{Error, Exit, Result};
-use crate::process::warden::{self, Supervision};
+use crate::process::watchdog::{self, Supervision};
 
 const PROGRAM: &str = "cargo-latency-gate";
 const AFTER_HELP: &str = "Example:\n  cargo latency-gate init\n  cargo latency-gate bless\n  cargo latency-gate check\n\n\
@@ -130,9 +130,9 @@ pub fn main() -> ExitCode {
         return crate::target::candle::serve(&spec.to_string_lossy());
     }
     if let [_, command, first_mark] = &words[..]
-        && command == warden::COMMAND
+        && command == watchdog::COMMAND
     {
-        return warden::keep_watch(&first_mark.to_string_lossy());
+        return watchdog::keep_watch(&first_mark.to_string_lossy());
     }
     // Cargo passes its subcommand's name on.
     if words.get(1).is_some_and(|word| word == "latency-gate") {

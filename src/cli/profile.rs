@@ -3,9 +3,9 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::Global;
+use crate::commands::{costs, profile};
 use crate::config::Select;
 use crate::error::Result;
-use crate::gate::{costs, profile};
 use crate::record::jsonl;
 use crate::report::{batching, figures};
 use crate::{files, input};

@@ -1,9 +1,9 @@
 use std::path::{Path, PathBuf};
 
+use crate::checkout::Repository;
+use crate::commands::record;
 use crate::error::{Error, Result};
-use crate::gate::past::results;
 use crate::github::Event;
-use crate::replay::Repository;
 use crate::report::saved;
 
 #[derive(clap::Args)]
@@ -22,6 +22,6 @@ impl Args {
                 .next("record under the `push` event, once the change has been merged"));
         }
         let repository = Repository::around(Path::new(".")).map_err(|error| error.next("run it in a clone"))?;
-        results::record(&saved::read(&self.report)?, &repository, self.push.as_deref())
+        record::record(&saved::read(&self.report)?, &repository, self.push.as_deref())
     }
 }

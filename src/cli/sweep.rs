@@ -2,9 +2,9 @@ use std::time::Duration;
 
 use super::Global;
 use super::global::Judging;
+use crate::commands::sweep::{self, Options};
 use crate::config::Select;
 use crate::error::{Exit, Result};
-use crate::gate::sweep::{self, Options};
 use crate::units;
 
 #[derive(clap::Args)]

@@ -110,7 +110,7 @@ fn not_yaml(at: Location, error: &YamlError) -> Problem {
     let fix = if what.contains("budget") || what.contains("limit") {
         "the config is nested too deeply or its aliases expand too far; write it more plainly"
     } else {
-        "mend the YAML: indent with spaces, give each key once, and quote text that holds `:`, `{` or `#`"
+        "fix the YAML: indent with spaces, give each key once, and quote text that holds `:`, `{` or `#`"
     };
     Problem::new(at, what, fix)
 }

@@ -5,7 +5,7 @@ use reqwest::Url;
 use super::Thread;
 use super::api::Answer;
 use super::forge::{Edit, Forge, Posted};
-use crate::replay::is_commit_id;
+use crate::checkout::is_commit_id;
 use crate::report::model::Report;
 use crate::report::{self, Audience, markdown};
 

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use crate::checkout::{Repository, is_commit_id};
 use crate::error::{Error, Result};
 use crate::files;
-use crate::replay::{Repository, is_commit_id};
 
 pub struct Event {
     name: String,

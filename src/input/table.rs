@@ -129,7 +129,7 @@ impl Table {
     pub fn for_each_row(self, mut visit: impl FnMut(usize, &Row) -> Result<()>) -> Result<()> {
         let Some((delimiter, header_line)) = self.csv else {
             let numbers = Numbers::default();
-            return self.source.for_each_json("mend or remove that line", |line, Unique(value)| {
+            return self.source.for_each_json("fix or remove that line", |line, Unique(value)| {
                 visit(line, &Row { cells: Cells::Json(&value), numbers: &numbers })
             });
         };

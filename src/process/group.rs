@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 
 use super::GRACE;
 use super::family::{Family, Mark};
-use super::warden::register;
+use super::watchdog::register;
 
 /// Dropping it ends them all.
 pub struct Group {

@@ -2,7 +2,7 @@
 
 mod family;
 mod group;
-pub mod warden;
+pub mod watchdog;
 
 use std::ffi::OsStr;
 use std::path::Path;

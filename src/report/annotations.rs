@@ -3,7 +3,7 @@
 use latency_gate_core::judge::Verdict;
 
 use super::findings;
-use super::model::{CheckResult, Report};
+use super::model::{Report, ReportedCheck};
 use crate::text::{printable, shortened};
 
 /// The runner keeps ten of each level, and cuts a message at 4,096 characters.
@@ -12,7 +12,7 @@ const LONGEST_MESSAGE: usize = 4_000;
 
 pub fn render(report: &Report) -> String {
     let outcome = report.outcome();
-    let of_check = |level, check: &CheckResult| {
+    let of_check = |level, check: &ReportedCheck| {
         let place =
             outcome.config.as_ref().zip(check.line).map(|(file, line)| format!(",file={},line={line}", property(file)));
         Some(command(level, &place.unwrap_or_default(), &findings::explained(check)?))

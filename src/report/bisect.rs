@@ -3,9 +3,9 @@
 use latency_gate_core::judge::Verdict;
 
 use super::document::{Block, Item, Row};
-use super::model::{BisectReport, BisectResult, Bisection, CheckResult, MeasuredStretch, Skipped, Slowdown};
+use super::model::{BisectReport, BisectResult, Bisection, MeasuredStretch, ReportedCheck, Skipped, Slowdown};
 use super::{causes, checks, contrasts, findings, next_steps, verdict};
-use crate::replay::Commit;
+use crate::checkout::Commit;
 use crate::text::{self, change, count, percent};
 
 const LONGEST_TITLE: usize = 60;
@@ -74,7 +74,7 @@ fn headline(BisectReport { outcome, bisect, .. }: &BisectReport) -> Block {
     let Slowdown { subject, check, length, .. } = slowdown;
     let name = format!("`{subject}` {check}");
     let length = length.map(|length| format!(" on {}", text::length(length))).unwrap_or_default();
-    let is_followed = |found: &&CheckResult| found.subject == *subject && found.check == *check;
+    let is_followed = |found: &&ReportedCheck| found.subject == *subject && found.check == *check;
     let worse = outcome.checks.iter().find(is_followed).map_or("slower", |found| contrasts::adjectives(found)[0]);
     let whole = text::estimate(slowdown.change, change);
     let culprit = match (result, &suspects[..]) {

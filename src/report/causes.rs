@@ -5,7 +5,7 @@ use latency_gate_core::explain::gpu::{self, GpuWork};
 use latency_gate_core::explain::{Bottleneck, Cause, CauseKind, Explanation, Stage};
 use latency_gate_core::judge::PhaseGrowth;
 
-use super::model::CheckResult;
+use super::model::ReportedCheck;
 use crate::text::{self, amount, milliseconds};
 
 const MOST_FUNCTIONS: usize = 2;
@@ -13,7 +13,7 @@ const MOST_LISTED: usize = 4;
 const LONGEST_VALUE: usize = 60;
 
 /// A check's largest causes, a sentence or two each.
-pub fn of_check(check: &CheckResult) -> Vec<String> {
+pub fn of_check(check: &ReportedCheck) -> Vec<String> {
     let of_kinds =
         |kinds: [CauseKind; 2]| check.evidence.causes.iter().filter(move |cause| kinds.contains(&cause.kind));
     let functions = of_kinds([CauseKind::Function, CauseKind::Waiting]).take(MOST_FUNCTIONS).map(function);
@@ -22,7 +22,7 @@ pub fn of_check(check: &CheckResult) -> Vec<String> {
     if found.is_empty() { Vec::from_iter(phase(check)) } else { found }
 }
 
-fn phase(check: &CheckResult) -> Option<String> {
+fn phase(check: &ReportedCheck) -> Option<String> {
     let first_cause = check.evidence.causes.first().map(|cause| PhaseGrowth {
         name: Some(cause.name.clone()),
         baseline_ms: cause.baseline_ms,

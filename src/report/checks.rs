@@ -4,13 +4,13 @@ use latency_gate_core::judge::Against;
 
 use super::document::{Block, Row};
 use super::gauge::Gauge;
-use super::model::{CheckResult, Shown};
+use super::model::{ReportedCheck, Shown};
 use crate::text::{self, ABSENT, change, percent};
 
 pub(super) const GAUGE_TITLE: &str = "against the limit";
 
-pub fn table<'a>(checks: impl IntoIterator<Item = &'a CheckResult>) -> Block {
-    let row = |check: &CheckResult| {
+pub fn table<'a>(checks: impl IntoIterator<Item = &'a ReportedCheck>) -> Block {
+    let row = |check: &ReportedCheck| {
         let Shown { unit, baseline, candidate, budget } = check.shown();
         let show = text::in_unit(unit);
         let interval = match check.shown_change() {
@@ -52,7 +52,7 @@ pub fn table<'a>(checks: impl IntoIterator<Item = &'a CheckResult>) -> Block {
     Block::table(&titles, checks.into_iter().map(row))
 }
 
-fn label(check: &CheckResult) -> String {
+fn label(check: &ReportedCheck) -> String {
     let since = (check.evidence.against == Some(Against::Blessed)).then(|| "since the baseline".to_owned());
     let details: Vec<String> = check.evidence.length.map(text::length).into_iter().chain(since).collect();
     if details.is_empty() { check.check.clone() } else { format!("{} ({})", check.check, details.join(", ")) }

@@ -5,7 +5,7 @@ use latency_gate_core::metric::Unit;
 use latency_gate_core::record::Length;
 use latency_gate_core::stats::Estimate;
 
-use super::model::CheckResult;
+use super::model::ReportedCheck;
 use crate::text::{self, change};
 
 /// Changes that are closer than this, as fractions, are as good as the same.
@@ -13,7 +13,7 @@ const LEAST_DIFFERENCE: f64 = 0.02;
 const MOST_LENGTHS: usize = 4;
 
 /// The length that changed most, then the others that surely changed less. Empty where none did.
-pub fn lengths(check: &CheckResult) -> Vec<(Length, Estimate)> {
+pub fn lengths(check: &ReportedCheck) -> Vec<(Length, Estimate)> {
     let mut parts: Vec<(Length, Estimate)> =
         check.evidence.lengths.iter().filter_map(|part| Some((part.length, part.figures.change?))).collect();
     parts.retain(|(_, change)| change.value.is_some());
@@ -32,7 +32,7 @@ pub fn lengths(check: &CheckResult) -> Vec<(Length, Estimate)> {
 }
 
 /// Such as ", and unchanged on 16".
-pub fn other_lengths(check: &CheckResult, others: &[(Length, Estimate)]) -> String {
+pub fn other_lengths(check: &ReportedCheck, others: &[(Length, Estimate)]) -> String {
     let of_length = |(place, &(Length { min, max }, found)): (usize, &(Length, Estimate))| {
         let and = if place + 1 == others.len() { "and " } else { "" };
         let tokens = if min == max { min.to_string() } else { format!("{min}-{max}") };
@@ -42,7 +42,7 @@ pub fn other_lengths(check: &CheckResult, others: &[(Length, Estimate)]) -> Stri
 }
 
 /// Such as "6.9% slower".
-pub fn degree(check: &CheckResult, found: Estimate) -> String {
+pub fn degree(check: &ReportedCheck, found: Estimate) -> String {
     let value = found.value.unwrap_or_default();
     let may_be_none = !found.is_over(0.0) && !found.is_under(-f64::EPSILON.sqrt());
     let [worse, better] = adjectives(check);
@@ -54,7 +54,7 @@ pub fn degree(check: &CheckResult, found: Estimate) -> String {
 }
 
 /// For a worse figure, and for a better one.
-pub fn adjectives(check: &CheckResult) -> [&'static str; 2] {
+pub fn adjectives(check: &ReportedCheck) -> [&'static str; 2] {
     match check.measured().unit {
         Unit::Bytes => ["larger", "smaller"],
         Unit::Count => ["higher", "lower"],
@@ -63,7 +63,7 @@ pub fn adjectives(check: &CheckResult) -> [&'static str; 2] {
 }
 
 /// For a check whose own sentence does not tell it.
-pub fn of_lengths(check: &CheckResult) -> Option<String> {
+pub fn of_lengths(check: &ReportedCheck) -> Option<String> {
     let parts = lengths(check);
     let (&(length, found), others) = parts.split_first()?;
     let (degree, others) = (degree(check, found), other_lengths(check, others));

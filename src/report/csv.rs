@@ -3,7 +3,7 @@
 use latency_gate_core::judge::Verdict;
 use latency_gate_core::stats::Estimate;
 
-use super::model::{CheckResult, Report, Shown};
+use super::model::{Report, ReportedCheck, Shown};
 use crate::text::printable;
 
 const TITLES: [&str; 12] = [
@@ -23,7 +23,7 @@ const TITLES: [&str; 12] = [
 
 pub fn render(report: &Report) -> String {
     let failed =
-        |error: &str| CheckResult { verdict: Verdict::Error, reason: Some(error.into()), ..CheckResult::default() };
+        |error: &str| ReportedCheck { verdict: Verdict::Error, reason: Some(error.into()), ..ReportedCheck::default() };
     let error = report.error().map(failed);
     let rows = error.iter().chain(&report.outcome().checks).map(row);
     let mut writer = csv::Writer::from_writer(Vec::new());
@@ -33,7 +33,7 @@ pub fn render(report: &Report) -> String {
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }
 
-fn row(check: &CheckResult) -> Vec<String> {
+fn row(check: &ReportedCheck) -> Vec<String> {
     let Shown { unit, baseline, candidate, budget } = check.measured();
     let value = |estimate: Option<Estimate>| estimate?.value;
     let change = check.evidence.figures.change.unwrap_or_default();

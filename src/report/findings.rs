@@ -3,19 +3,19 @@
 use latency_gate_core::judge::{Against, Budget, Rate, Verdict};
 use latency_gate_core::metric::{Metric, Unit};
 
-use super::model::CheckResult;
+use super::model::ReportedCheck;
 use super::{causes, contrasts};
 use crate::text::{self, change, milliseconds, percent};
 
 /// Such as "`chat` tpot.p50 on 16-token prompts".
-pub fn name(check: &CheckResult) -> String {
+pub fn name(check: &ReportedCheck) -> String {
     let length = check.evidence.length.map(|length| format!(" on {}", text::length(length))).unwrap_or_default();
     let since = if check.evidence.against == Some(Against::Blessed) { " since the baseline" } else { "" };
     format!("`{}` {}{length}{since}", check.subject, check.check)
 }
 
 /// The limits that a check's figures are past, each as a predicate.
-fn limits_passed(check: &CheckResult) -> Vec<String> {
+fn limits_passed(check: &ReportedCheck) -> Vec<String> {
     let evidence = &check.evidence;
     let mut passed = Vec::new();
     if let (Some(found), Some(tolerance), true) =
@@ -38,7 +38,7 @@ fn limits_passed(check: &CheckResult) -> Vec<String> {
     passed
 }
 
-fn past_its_limit(check: &CheckResult, rate: Rate) -> Option<String> {
+fn past_its_limit(check: &ReportedCheck, rate: Rate) -> Option<String> {
     let (show, limit, value) = (text::in_unit(rate.unit), rate.limit?, rate.candidate.value?);
     let (is_past, side) = match rate.unit {
         Unit::PerSecond => (rate.broken, "under"),
@@ -49,7 +49,7 @@ fn past_its_limit(check: &CheckResult, rate: Rate) -> Option<String> {
 }
 
 /// What is wrong with a check that did not simply pass, as a sentence.
-pub fn finding(check: &CheckResult) -> Option<String> {
+pub fn finding(check: &ReportedCheck) -> Option<String> {
     if let Some(sentence) = over_its_tolerance(check) {
         return Some(sentence);
     }
@@ -84,7 +84,7 @@ pub fn finding(check: &CheckResult) -> Option<String> {
 }
 
 /// The usual failure, with the prompt lengths where they differ.
-pub fn over_its_tolerance(check: &CheckResult) -> Option<String> {
+pub fn over_its_tolerance(check: &ReportedCheck) -> Option<String> {
     let evidence = &check.evidence;
     let is_usual = evidence.is_over_tolerance() && !evidence.is_of_a_loss() && limits_passed(check).len() == 1;
     if check.verdict != Verdict::Regression || !is_usual {
@@ -111,20 +111,20 @@ pub fn over_its_tolerance(check: &CheckResult) -> Option<String> {
     ))
 }
 
-pub fn speed_up(check: &CheckResult) -> Option<String> {
+pub fn speed_up(check: &ReportedCheck) -> Option<String> {
     let found = check.shown_change().filter(|_| check.is_faster())?;
     let [_, better] = contrasts::adjectives(check);
     Some(format!("{} got {better}: {}.", name(check), text::estimate(found, change)))
 }
 
 /// As a predicate, for an undecided check that is surely slower.
-pub fn slowdown(check: &CheckResult) -> Option<String> {
+pub fn slowdown(check: &ReportedCheck) -> Option<String> {
     let [worse, _] = contrasts::adjectives(check);
     Some(format!("is {worse} by {}", text::estimate(check.undecided_slowdown()?, change)))
 }
 
 /// Where the time went, and whose it is, as further sentences.
-pub fn causes(check: &CheckResult) -> Vec<String> {
+pub fn causes(check: &ReportedCheck) -> Vec<String> {
     let driver = check.evidence.driver.as_ref().map(|driver| match &driver.scenario {
         Some(scenario) => format!("The scenario `{scenario}` drives this route, with {}.", milliseconds(driver.ms)),
         None => format!("The change of its graph drives this route, with {}.", milliseconds(driver.ms)),
@@ -137,6 +137,6 @@ pub fn causes(check: &CheckResult) -> Vec<String> {
 }
 
 /// The finding and its causes together.
-pub fn explained(check: &CheckResult) -> Option<String> {
+pub fn explained(check: &ReportedCheck) -> Option<String> {
     finding(check).map(|finding| [vec![finding], causes(check)].concat().join(" "))
 }

@@ -4,7 +4,7 @@ use latency_gate_core::judge::Verdict;
 use latency_gate_core::metric::Unit;
 use latency_gate_core::stats::Estimate;
 
-use super::model::CheckResult;
+use super::model::ReportedCheck;
 
 const CELLS: usize = 13;
 
@@ -16,7 +16,7 @@ pub struct Gauge {
 }
 
 impl Gauge {
-    pub fn of(check: &CheckResult) -> Option<Self> {
+    pub fn of(check: &ReportedCheck) -> Option<Self> {
         let against_budget = |found: Estimate, limit: f64| Self {
             interval: found.map(|value| value / limit.max(1e-9) / 2.0),
             unchanged: None,
@@ -96,7 +96,7 @@ mod tests {
         let bar = |change: f64, reach| {
             let figures = Figures { change: Some(Estimate::around(change, reach, reach)), ..Figures::default() };
             let evidence = Evidence { figures, tolerance: Some(0.06), ..Evidence::default() };
-            Gauge::of(&CheckResult { evidence, ..CheckResult::default() }).unwrap().bar()
+            Gauge::of(&ReportedCheck { evidence, ..ReportedCheck::default() }).unwrap().bar()
         };
         assert_eq!(
             [bar(0.0, 0.02), bar(0.04, 0.06), bar(0.12, 0.02), bar(2.0, 0.5)],

@@ -1,6 +1,6 @@
 //! A history: its steps, and each commit's change against the reference.
 
-use latency_gate_core::past::history::Point;
+use latency_gate_core::history::Point;
 
 use super::bisect::{self, short, title, titled};
 use super::document::{Block, Item};

@@ -3,13 +3,13 @@
 use latency_gate_core::judge::Verdict;
 
 use super::document::Block;
-use super::model::{CheckResult, Commits, Comparison, Outcome, Report};
-use crate::replay::is_commit_id;
+use super::model::{Commits, Outcome, ReferenceKind, Report, ReportedCheck};
+use crate::checkout::is_commit_id;
 
 pub fn blocks(report: &Report) -> Vec<Block> {
     let say = |text: &str| vec![Block::Paragraph(text.into())];
     let outcome = report.outcome();
-    let is_of_files = matches!(outcome.reference, Some(Comparison::Paired | Comparison::Unpaired));
+    let is_of_files = matches!(outcome.reference, Some(ReferenceKind::Paired | ReferenceKind::Unpaired));
     match (report, outcome.verdict) {
         (Report::Sweep(_), _) => Vec::new(),
         (Report::Audit(_), Verdict::Regression) => say("Next: look into the worst requests and windows above."),
@@ -20,7 +20,7 @@ pub fn blocks(report: &Report) -> Vec<Block> {
             say("Next: make the candidate faster, or raise the limit in the config if the slowdown is intended.")
         }
         (_, Verdict::Regression) => {
-            find_the_commit(outcome).into_iter().flatten().chain(mend_or_accept(outcome)).collect()
+            find_the_commit(outcome).into_iter().flatten().chain(fix_or_accept(outcome)).collect()
         }
         _ => Vec::new(),
     }
@@ -60,9 +60,9 @@ fn find_the_commit(outcome: &Outcome) -> Option<[Block; 2]> {
     Some([Block::Paragraph(sentence), Block::Verbatim(command)])
 }
 
-fn mend_or_accept(outcome: &Outcome) -> Vec<Block> {
+fn fix_or_accept(outcome: &Outcome) -> Vec<Block> {
     let config = config_option(outcome);
-    let stored = if outcome.reference == Some(Comparison::Stored) { " --stored" } else { "" };
+    let stored = if outcome.reference == Some(ReferenceKind::Stored) { " --stored" } else { "" };
     let failed = || outcome.checks.iter().filter(|check| check.verdict == Verdict::Regression);
     let raise = if failed().any(|check| check.evidence.breaks_budget()) { "raise the budget, " } else { "" };
     let testbed = outcome.details.testbed.as_ref();
@@ -78,16 +78,16 @@ fn mend_or_accept(outcome: &Outcome) -> Vec<Block> {
     commands.push(format!("cargo latency-gate bless{config} {reason}"));
     vec![
         Block::Paragraph(format!(
-            "Next: reproduce it and mend it. If it is intended, {raise}{accept}bless it on {testbed}, and commit the file."
+            "Next: reproduce it and fix it. If it is intended, {raise}{accept}bless it on {testbed}, and commit the file."
         )),
         Block::Verbatim(commands.join("\n")),
     ]
 }
 
 /// A bound that these failures would pass under, with room for noise. `None` if one is of a kind that no bound covers.
-fn bound_to_accept<'a>(failed: impl Iterator<Item = &'a CheckResult>) -> Option<String> {
+fn bound_to_accept<'a>(failed: impl Iterator<Item = &'a ReportedCheck>) -> Option<String> {
     const ROOM: f64 = 0.02;
-    let of_check = |check: &CheckResult| {
+    let of_check = |check: &ReportedCheck| {
         let is_bounded = |kind: &String| !["drifted", "leaks", "over_new_baseline"].contains(&kind.as_str());
         if !check.evidence.is_over_tolerance() || !check.findings.iter().all(is_bounded) {
             return None;

@@ -3,7 +3,7 @@
 use latency_gate_core::judge::Verdict;
 use latency_gate_core::stats::looks::FIRST_LOOK;
 
-use super::model::CheckResult;
+use super::model::ReportedCheck;
 use crate::text::change;
 
 const MOST_NAMED: usize = 6;
@@ -11,8 +11,8 @@ const MOST_NAMED: usize = 6;
 const LARGEST_NAMED: f64 = 1.0;
 
 /// A pass has shown how much slower its check can be at most. Only an undecided one leaves that to be guessed.
-pub fn sentences(checks: &[CheckResult]) -> String {
-    let is_compared = |check: &&CheckResult| {
+pub fn sentences(checks: &[ReportedCheck]) -> String {
+    let is_compared = |check: &&ReportedCheck| {
         let evidence = &check.evidence;
         evidence.tolerance.is_some() && evidence.figures.change.is_some() && !evidence.is_of_a_loss()
     };
@@ -24,7 +24,7 @@ pub fn sentences(checks: &[CheckResult]) -> String {
         sentences.push(format!("What passed has changed by at most: {bounds}."));
     }
 
-    let undecided: Vec<&CheckResult> = with(Verdict::Inconclusive).filter(|check| straddles(check)).collect();
+    let undecided: Vec<&ReportedCheck> = with(Verdict::Inconclusive).filter(|check| straddles(check)).collect();
     let long_enough = undecided.iter().filter(|check| check.evidence.rounds >= FIRST_LOOK);
     let sizes: Vec<_> = long_enough.filter_map(|&check| Some((check.evidence.detectable?, check))).collect();
     match listed(sizes.iter().copied().filter(|&(size, _)| size <= LARGEST_NAMED)) {
@@ -36,22 +36,22 @@ pub fn sentences(checks: &[CheckResult]) -> String {
     sentences.join(" ")
 }
 
-fn upper_bound(check: &CheckResult) -> Option<f64> {
+fn upper_bound(check: &ReportedCheck) -> Option<f64> {
     let of_lengths = check.evidence.lengths.iter().filter_map(|part| part.figures.change?.high);
     of_lengths.reduce(f64::max).or(check.evidence.figures.change?.high)
 }
 
 /// Whether the tolerance lies inside the interval, so that no doubt or excuse is what left it undecided.
-fn straddles(check: &CheckResult) -> bool {
+fn straddles(check: &ReportedCheck) -> bool {
     let against_tolerance = check.evidence.figures.change.zip(check.evidence.tolerance);
     against_tolerance.is_some_and(|(change, tolerance)| !change.is_over(tolerance) && !change.is_under(tolerance))
 }
 
-fn listed<'a>(sizes: impl Iterator<Item = (f64, &'a CheckResult)>) -> Option<String> {
+fn listed<'a>(sizes: impl Iterator<Item = (f64, &'a ReportedCheck)>) -> Option<String> {
     let mut sizes: Vec<_> = sizes.collect();
     sizes.sort_by(|a, b| a.0.total_cmp(&b.0));
     let named =
-        |&(size, check): &(f64, &CheckResult)| format!("{} in `{}` {}", change(size), check.subject, check.check);
+        |&(size, check): &(f64, &ReportedCheck)| format!("{} in `{}` {}", change(size), check.subject, check.check);
     match &sizes[..] {
         [] => None,
         [first, .., last] if sizes.len() > MOST_NAMED => Some(format!("from {} to {}", named(first), named(last))),

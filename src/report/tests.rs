@@ -1,9 +1,9 @@
 use latency_gate_core::describe::Details;
-use latency_gate_core::judge::{Advice, Budget, Case, Evidence, Figures, Finding, Limit, Verdict};
+use latency_gate_core::judge::{Advice, Budget, CheckResult, Evidence, Figures, Finding, Limit, Verdict};
 use latency_gate_core::metric::Metric;
 use latency_gate_core::stats::Estimate;
 
-use super::model::{CheckResult, Outcome, Report, WordedNote};
+use super::model::{Outcome, Report, ReportedCheck, WordedNote};
 use super::*;
 
 const HOSTILE: &str = "a`|b\n::error::x ##[group] @octocat #12 <img src=x> [link](https://example.com) **bold** https:``//a.example http:``//b.example \x1b[2J ```";
@@ -13,18 +13,18 @@ fn changed_by(change: f64, reach: f64) -> Evidence {
     Evidence { figures, tolerance: Some(0.05), ..Evidence::default() }
 }
 
-fn failed(subject: &str) -> CheckResult {
-    CheckResult {
+fn failed(subject: &str) -> ReportedCheck {
+    ReportedCheck {
         subject: subject.into(),
         check: "tpot.p50".into(),
         verdict: Verdict::Regression,
         evidence: changed_by(0.12, 0.02),
         line: Some(3),
-        ..CheckResult::default()
+        ..ReportedCheck::default()
     }
 }
 
-fn report(checks: Vec<CheckResult>, notes: Vec<WordedNote>) -> Report {
+fn report(checks: Vec<ReportedCheck>, notes: Vec<WordedNote>) -> Report {
     Report::of_check(Outcome::of_results(checks, notes, Details::default()), None)
 }
 
@@ -37,14 +37,14 @@ fn comment(report: &Report) -> String {
 }
 
 fn hostile() -> Report {
-    let check = CheckResult { check: HOSTILE.into(), reason: Some(HOSTILE.into()), ..failed(HOSTILE) };
+    let check = ReportedCheck { check: HOSTILE.into(), reason: Some(HOSTILE.into()), ..failed(HOSTILE) };
     let outcome = Outcome::of_results(vec![check], vec![loosened(HOSTILE)], Details::default());
     Report::of_check(Outcome { config: Some(HOSTILE.into()), ..outcome }, None)
 }
 
 #[test]
 fn the_comment_shows_what_failed_and_folds_what_passed() {
-    let passed = CheckResult { verdict: Verdict::Pass, evidence: changed_by(0.0, 0.02), ..failed("fine") };
+    let passed = ReportedCheck { verdict: Verdict::Pass, evidence: changed_by(0.0, 0.02), ..failed("fine") };
     let text = comment(&report(vec![passed, failed("chat")], Vec::new()));
     let (open, folded) = text.split_once("<details>").unwrap();
     assert!(text.starts_with(
@@ -111,7 +111,7 @@ fn names_stay_text_in_html_and_csv() {
 
 #[test]
 fn junit_counts_each_verdict() {
-    let with = |verdict| CheckResult { verdict, ..failed("chat") };
+    let with = |verdict| ReportedCheck { verdict, ..failed("chat") };
     let xml = junit::render(&report(
         [Verdict::Pass, Verdict::Regression, Verdict::Inconclusive].map(with).into(),
         Vec::new(),
@@ -125,7 +125,7 @@ fn junit_counts_each_verdict() {
 
 #[test]
 fn the_two_times_in_a_row_agree_with_its_change() {
-    let mut check = CheckResult { verdict: Verdict::Pass, evidence: changed_by(-0.006, 0.01), ..failed("chat") };
+    let mut check = ReportedCheck { verdict: Verdict::Pass, evidence: changed_by(-0.006, 0.01), ..failed("chat") };
     check.evidence.figures.baseline_ms = Some(Estimate::around(25.2, 1.0, 1.0));
     check.evidence.figures.candidate_ms = Some(Estimate::around(27.1, 1.0, 1.0));
     let mut with_budget = check.clone();
@@ -142,13 +142,13 @@ fn the_two_times_in_a_row_agree_with_its_change() {
 fn a_pass_says_what_it_rules_out_and_a_short_run_claims_no_sensitivity() {
     let says = |verdict, reach, rounds| {
         let evidence = Evidence { rounds, detectable: Some(0.09), ..changed_by(0.0, reach) };
-        sensitivity::sentences(&[CheckResult { verdict, evidence, ..failed("chat") }])
+        sensitivity::sentences(&[ReportedCheck { verdict, evidence, ..failed("chat") }])
     };
     assert_eq!(says(Verdict::Pass, 0.04, 6), "What passed has changed by at most: +4.0% in `chat` tpot.p50.");
     assert!(says(Verdict::Inconclusive, 0.06, 10).ends_with("9 times in 10: +9.0% in `chat` tpot.p50."));
     assert!(says(Verdict::Inconclusive, 0.06, 2).starts_with("This run was too short"));
     let evidence = Evidence { rounds: 10, detectable: Some(443.0), ..changed_by(0.0, 0.9) };
-    let noisy = CheckResult { verdict: Verdict::Inconclusive, evidence, ..failed("chat") };
+    let noisy = ReportedCheck { verdict: Verdict::Inconclusive, evidence, ..failed("chat") };
     assert_eq!(sensitivity::sentences(&[noisy]), "This run was too noisy to be sure of a doubled time.");
 }
 
@@ -156,7 +156,7 @@ fn a_pass_says_what_it_rules_out_and_a_short_run_claims_no_sensitivity() {
 fn the_reason_is_the_finding_that_more_rounds_would_not_mend() {
     let reason = |findings: &[Finding]| {
         let (metric, evidence) = (Some(Metric::Ttft), changed_by(0.0, 0.1));
-        words::reason(&Case { metric, evidence, findings: findings.to_vec(), ..Case::default() })
+        words::reason(&CheckResult { metric, evidence, findings: findings.to_vec(), ..CheckResult::default() })
     };
     let undecided = Finding::Undecided { advice: Advice::Unbounded, looks_slower: false };
     let over = Finding::OverTolerance { length: None, excess: 1.1 };

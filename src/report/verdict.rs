@@ -5,7 +5,7 @@ use latency_gate_core::stats::Estimate;
 
 use super::checks::table;
 use super::document::{Block, Item};
-use super::model::{CheckResult, Comparison, Outcome, Report, WordedNote};
+use super::model::{Outcome, ReferenceKind, Report, ReportedCheck, WordedNote};
 use super::{audit, bisect, causes, contrasts, details, findings, load, migration, next_steps, routes, sensitivity};
 use crate::text::{self, count};
 
@@ -24,7 +24,7 @@ pub fn of_verdict(report: &Report, audience: Audience) -> Vec<Block> {
     let outcome = report.outcome();
     let (rule_changes, notes): (Vec<&WordedNote>, Vec<_>) = outcome.notes.iter().partition(|note| note.changes_rules());
     let (warnings, remarks): (Vec<&WordedNote>, Vec<_>) = notes.into_iter().partition(|note| note.warning);
-    let (mut matter, passed): (Vec<&CheckResult>, Vec<_>) =
+    let (mut matter, passed): (Vec<&ReportedCheck>, Vec<_>) =
         outcome.checks.iter().partition(|check| findings::finding(check).is_some());
     matter.sort_by_key(|check| std::cmp::Reverse(check.verdict));
 
@@ -78,7 +78,7 @@ pub fn of_verdict(report: &Report, audience: Audience) -> Vec<Block> {
 }
 
 /// The headline's causes, what else the run shows about them, and then the other checks. Nothing is said twice.
-pub fn explanations(outcome: &Outcome, matter: &[&CheckResult]) -> Vec<String> {
+pub fn explanations(outcome: &Outcome, matter: &[&ReportedCheck]) -> Vec<String> {
     let in_headline = matter.first().filter(|check| check.verdict == Verdict::Regression);
     let mut lines = in_headline.map(|check| findings::causes(check)).unwrap_or_default();
     let mut traced = outcome.details.explanations.iter().filter(|found| found.gpu.candidate.is_some());
@@ -116,7 +116,7 @@ fn own_sections(report: &Report) -> Vec<Block> {
     blocks
 }
 
-fn headline(report: &Report, worst: Option<&CheckResult>, changes_rules: bool) -> Block {
+fn headline(report: &Report, worst: Option<&ReportedCheck>, changes_rules: bool) -> Block {
     let Outcome { verdict, checks, .. } = report.outcome();
     if let Report::Sweep(report) = report
         && let Some((scenario, sweep)) = report.sweeps.first_key_value()
@@ -164,8 +164,8 @@ fn headline(report: &Report, worst: Option<&CheckResult>, changes_rules: bool) -
     Block::Headline { verdict: *verdict, word, text }
 }
 
-fn largest_gain(checks: &[CheckResult]) -> Option<String> {
-    let size = |check: &CheckResult| check.evidence.figures.change.and_then(|change| change.value).unwrap_or(0.0);
+fn largest_gain(checks: &[ReportedCheck]) -> Option<String> {
+    let size = |check: &ReportedCheck| check.evidence.figures.change.and_then(|change| change.value).unwrap_or(0.0);
     findings::speed_up(checks.iter().filter(|check| check.is_faster()).min_by(|a, b| size(a).total_cmp(&size(b)))?)
 }
 
@@ -173,11 +173,11 @@ fn method(report: &Report) -> String {
     let Outcome { reference, checks, details, .. } = report.outcome();
     let mut text = match reference {
         _ if matches!(report, Report::Migration(_)) => "Compared the two targets request by request, in random order",
-        Some(Comparison::Replay) => "Compared with the baseline replayed beside the candidate",
-        Some(Comparison::Stored) => "Compared with the baseline's stored numbers",
-        Some(Comparison::Paired) => "Compared the two files request by request",
-        Some(Comparison::Unpaired) => "Compared the two files as runs from different times",
-        Some(Comparison::None) => "Held against budgets alone",
+        Some(ReferenceKind::Replay) => "Compared with the baseline replayed beside the candidate",
+        Some(ReferenceKind::Stored) => "Compared with the baseline's stored numbers",
+        Some(ReferenceKind::Paired) => "Compared the two files request by request",
+        Some(ReferenceKind::Unpaired) => "Compared the two files as runs from different times",
+        Some(ReferenceKind::None) => "Held against budgets alone",
         None => "Checked",
     }
     .to_owned();
@@ -196,7 +196,7 @@ fn method(report: &Report) -> String {
     text
 }
 
-fn shows_another_time(check: &CheckResult) -> bool {
+fn shows_another_time(check: &ReportedCheck) -> bool {
     let (shown, measured) = (check.shown(), check.measured());
     let differ = |shown: Option<Estimate>, measured: Option<Estimate>| {
         let ratio = || Some(shown?.value? / measured?.value?);

@@ -13,7 +13,7 @@ use super::Progress;
 use super::load::{self, HEAD_START};
 use crate::error::{Error, Result};
 use crate::target::Running;
-use crate::target::desk::{Desk, Order, Ticket, after, milliseconds};
+use crate::target::dispatcher::{Dispatcher, Order, Ticket, after, milliseconds};
 use crate::workload::Workload;
 
 /// Started targets, and for each scenario the round's workload and the place of its target.
@@ -49,10 +49,10 @@ impl super::Run<'_> {
 
     fn set_the_stage(&mut self) -> Result<Stage> {
         let mut stage = Stage { targets: Vec::new(), workloads: BTreeMap::new() };
-        while stage.targets.len() < self.lineups.len() {
+        while stage.targets.len() < self.groups.len() {
             let place = stage.targets.len();
-            let jobs = self.lineups[place].jobs.clone();
-            match self.lineups[place].start(&[0], 0, &jobs) {
+            let jobs = self.groups[place].jobs.clone();
+            match self.groups[place].start(&[0], 0, &jobs) {
                 Ok(processes) => stage.targets.extend(processes.into_iter().map(|process| process.running)),
                 Err(setback) => self.overcome(place, setback)?,
             }
@@ -63,7 +63,7 @@ impl super::Run<'_> {
 }
 
 impl Stage {
-    /// Through the desk, as the routes' calls go, and with no other load.
+    /// Through the dispatcher, as the routes' calls go, and with no other load.
     fn send_singly(&mut self, round: usize) -> Result<Vec<Record>> {
         let mut records = Vec::new();
         for (scenario, (workload, place)) in &mut self.workloads {
@@ -92,9 +92,11 @@ impl Stage {
         });
         std::thread::scope(|scope| {
             let (sender, answers) = mpsc::channel();
-            let desks = self.targets.iter_mut().map(|target| target.open_desk(scope, sender.clone())).collect();
+            let dispatchers =
+                self.targets.iter_mut().map(|target| target.open_dispatcher(scope, sender.clone())).collect();
             std::thread::sleep(HEAD_START);
-            let mut world = Real { desks, tickets, sent: BTreeMap::new(), alarms: Vec::new(), start: Instant::now() };
+            let mut world =
+                Real { dispatchers, tickets, sent: BTreeMap::new(), alarms: Vec::new(), start: Instant::now() };
             run.begin(&mut world);
             while run.total_ms().is_none() {
                 world.alarms.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -104,7 +106,7 @@ impl Stage {
                     let Some((_, sent_ms)) = world.sent.remove(&node) else { continue };
                     let (Some(ttft_ms), true) = (record.ttft_ms, record.succeeded()) else {
                         return Err(Error::measure(format!("a call failed: {}", record.fault()))
-                            .next("a route is executed only with calls that succeed; mend that"));
+                            .next("a route is executed only with calls that succeed; fix that"));
                     };
                     run.answered(node, sent_ms + ttft_ms, now, &mut world);
                 } else if let Some((_, node)) = world.alarms.pop() {
@@ -122,10 +124,10 @@ impl Stage {
 }
 
 struct Real {
-    desks: Vec<Desk>,
-    /// By node, each with its desk.
+    dispatchers: Vec<Dispatcher>,
+    /// By node, each with its dispatcher.
     tickets: BTreeMap<usize, (usize, Ticket)>,
-    /// The desk and the time of each call in flight.
+    /// The dispatcher and the time of each call in flight.
     sent: BTreeMap<usize, (usize, f64)>,
     alarms: Vec<(f64, usize)>,
     start: Instant,
@@ -133,10 +135,10 @@ struct Real {
 
 impl World for Real {
     fn call(&mut self, node: usize, now: f64) {
-        let Some((desk, ticket)) = self.tickets.remove(&node) else { return };
+        let Some((dispatcher, ticket)) = self.tickets.remove(&node) else { return };
         let due = after(self.start, now);
-        self.desks[desk].take(Order::Send(Ticket { scheduled: due, due, ..ticket }));
-        self.sent.insert(node, (desk, now));
+        self.dispatchers[dispatcher].take(Order::Send(Ticket { scheduled: due, due, ..ticket }));
+        self.sent.insert(node, (dispatcher, now));
     }
 
     fn set_alarm(&mut self, node: usize, at: f64) {
@@ -144,8 +146,8 @@ impl World for Real {
     }
 
     fn cancel(&mut self, node: usize) {
-        if let Some((desk, _)) = self.sent.remove(&node) {
-            self.desks[desk].take(Order::Cancel(node));
+        if let Some((dispatcher, _)) = self.sent.remove(&node) {
+            self.dispatchers[dispatcher].take(Order::Cancel(node));
         }
     }
 }

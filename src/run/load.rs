@@ -9,10 +9,10 @@ use latency_gate_core::record::Record;
 
 use crate::error::{Error, Result};
 use crate::target::Running;
-use crate::target::desk::{Answer, Order, Ticket, after, milliseconds, unix_ms};
+use crate::target::dispatcher::{Answer, Order, Ticket, after, milliseconds, unix_ms};
 use crate::workload::Workload;
 
-/// Lets the desk's threads start before the first request is due.
+/// Lets the dispatcher's threads start before the first request is due.
 pub const HEAD_START: Duration = Duration::from_millis(5);
 /// Between the first requests of a fixed concurrency, which the client could not all open at one instant.
 const STAGGER_MS: f64 = 0.5;
@@ -25,7 +25,7 @@ pub fn run(running: &mut dyn Running, workload: &Workload) -> Result<Vec<Record>
     let starts_ms = if load.arrivals.is_some() { &workload.starts_ms } else { &staggered };
     let records = std::thread::scope(|scope| {
         let (sender, answers) = mpsc::channel();
-        let desk = running.open_desk(scope, sender);
+        let dispatcher = running.open_dispatcher(scope, sender);
         let start = Instant::now() + HEAD_START;
         let (mut records, mut sent, mut in_flight) = (vec![Record::default(); count], Vec::new(), 0);
         // When a slot last became free after all had been taken.
@@ -39,7 +39,7 @@ pub fn run(running: &mut dyn Running, workload: &Workload) -> Result<Vec<Record>
             let next = (id < count && in_flight < slots).then_some(scheduled);
             if next.is_some_and(|next| next <= Instant::now()) {
                 let (request, due) = (workload.requests[id].clone(), scheduled.max(freed));
-                desk.take(Order::Send(Ticket { id, request, batch_size: workload.batch_size, scheduled, due }));
+                dispatcher.take(Order::Send(Ticket { id, request, batch_size: workload.batch_size, scheduled, due }));
                 sent.push((scheduled, due));
                 in_flight += 1;
             } else if let Some((id, record)) = receive(&answers, next)? {

@@ -3,15 +3,15 @@
 //! It measures and never judges. It meets the world only through [`Target`](crate::target::Target) and [`Host`].
 
 mod execute;
+mod group;
 pub mod inspection;
 pub mod job;
-mod lineup;
 mod load;
-mod long_life;
 mod rehearsal;
 #[cfg(test)]
 pub mod scripted;
 mod side;
+mod soak;
 #[cfg(test)]
 mod tests;
 mod turns;
@@ -24,6 +24,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+pub use group::devices_differ;
+use group::{Setback, WorkerGroup};
 pub use job::Job;
 use latency_gate_core::demand::Demand;
 use latency_gate_core::describe::TargetFacts;
@@ -33,8 +35,6 @@ use latency_gate_core::plan::{Measure, Turns};
 use latency_gate_core::record::Record;
 use latency_gate_core::stats::looks::ROUNDS_TO_FAIL;
 use latency_gate_core::stopping::Room;
-pub use lineup::devices_differ;
-use lineup::{Lineup, Setback};
 pub use rehearsal::rehearse;
 pub use side::Side;
 
@@ -112,7 +112,7 @@ pub struct Run<'a> {
     /// The side that did not fit.
     pub has_left: Option<usize>,
     records: BySide,
-    lineups: Vec<Lineup<'a>>,
+    groups: Vec<WorkerGroup<'a>>,
     notes: Vec<Note>,
     probes: Vec<Probe>,
     disturbed_rounds: usize,
@@ -135,7 +135,7 @@ impl<'a> Run<'a> {
             health: host.state(),
             has_left: None,
             records: vec![Vec::new(); sides.len()],
-            lineups: Lineup::all(sides, jobs, conditions),
+            groups: WorkerGroup::all(sides, jobs, conditions),
             notes: host.concerns().into_iter().map(Note::Machine).collect(),
             probes: Vec::new(),
             disturbed_rounds: 0,
@@ -148,7 +148,7 @@ impl<'a> Run<'a> {
 
     /// Measures every scenario for a fixed number of rounds.
     pub fn measure(&mut self, rounds: usize) -> Result<()> {
-        self.lineups.iter().try_for_each(|lineup| lineup.require_requests_for(rounds))?;
+        self.groups.iter().try_for_each(|group| group.require_requests_for(rounds))?;
         while self.rounds < rounds {
             self.add_round(&Demand::Everything)?;
             let left = self.time_for(rounds - self.rounds);
@@ -160,9 +160,9 @@ impl<'a> Run<'a> {
     /// Only these sides take part in the next rounds, and the candidate.
     pub fn call_up(&mut self, sides: &BTreeSet<usize>) {
         let is_excused = |side| Some(side) == self.has_left || !sides.contains(&side) && side + 1 < self.sides.len();
-        for lineup in &mut self.lineups {
-            lineup.recall_all();
-            lineup.excuse(is_excused);
+        for group in &mut self.groups {
+            group.recall_all();
+            group.excuse(is_excused);
         }
     }
 
@@ -178,10 +178,10 @@ impl<'a> Run<'a> {
                 continue;
             }
             let timed = host.now();
-            self.lineups.iter_mut().for_each(|lineup| lineup.trace_gpu_work(demand, &mut records));
+            self.groups.iter_mut().for_each(|group| group.trace_gpu_work(demand, &mut records));
             let tracing = host.now() - timed;
             self.tracing += tracing;
-            self.lineups.iter_mut().for_each(|lineup| lineup.keep_round(&records));
+            self.groups.iter_mut().for_each(|group| group.keep_round(&records));
             self.records.iter_mut().zip(records).for_each(|(all, new)| all.extend(new));
             if needs_probe {
                 self.take_probe();
@@ -220,8 +220,8 @@ impl<'a> Run<'a> {
     /// The records by side, and what disturbed them. `None` if the round is to be tried in another way.
     fn attempt(&mut self, demand: &Demand) -> Result<Option<(BySide, Option<Disturbance>)>> {
         let (mut records, mut disturbance) = (vec![Vec::new(); self.sides.len()], None);
-        for place in 0..self.lineups.len() {
-            match self.lineups[place].round(self.rounds, demand, &self.records[self.sides.len() - 1], &mut records) {
+        for place in 0..self.groups.len() {
+            match self.groups[place].round(self.rounds, demand, &self.records[self.sides.len() - 1], &mut records) {
                 Ok(found) => disturbance = disturbance.or(found),
                 Err(setback) => return self.overcome(place, setback).map(|()| None),
             }
@@ -229,17 +229,17 @@ impl<'a> Run<'a> {
         Ok(Some((records, disturbance)))
     }
 
-    fn overcome(&mut self, lineup: usize, setback: Setback) -> Result<()> {
+    fn overcome(&mut self, group: usize, setback: Setback) -> Result<()> {
         let host = self.conditions.host;
-        let may_leave = self.conditions.may_leave.filter(|&side| self.lineups[lineup].has_side(side));
+        let may_leave = self.conditions.may_leave.filter(|&side| self.groups[group].has_side(side));
         match setback {
             Setback::Failed(error) => return Err(error),
             Setback::Crowded(Switch::DoNotFit | Switch::OutOfMemory) if may_leave.is_some() => {
                 self.has_left = may_leave;
-                self.lineups.iter_mut().for_each(|lineup| lineup.excuse(|side| Some(side) == may_leave));
+                self.groups.iter_mut().for_each(|group| group.excuse(|side| Some(side) == may_leave));
                 self.notes.push(Note::BaseCameFirst);
             }
-            Setback::Crowded(why) => self.lineups[lineup].switch(Turns::Process, why),
+            Setback::Crowded(why) => self.groups[group].switch(Turns::Process, why),
             Setback::TooShort => {}
             Setback::OtherGpu => {
                 // Another gate may be waiting for this one's card while it holds the other.
@@ -274,27 +274,27 @@ impl<'a> Run<'a> {
 
     /// This machine's speed and state say nothing of a remote service's.
     fn is_remote(&self) -> bool {
-        self.lineups.iter().all(Lineup::is_remote)
+        self.groups.iter().all(WorkerGroup::is_remote)
     }
 
     /// Moves to request turns wherever `objection` has one to a scenario's token turns. Gives whether it moved any.
     ///
     /// The rounds so far then count by their requests that ran straight through.
     pub fn review_token_turns(&mut self, objection: impl Fn(&Self, &str) -> Option<Switch>) -> bool {
-        let of_lineup = |(place, lineup): (usize, &Lineup)| match lineup.turns {
-            Some(Turns::Token) => Some((place, lineup.jobs.iter().find_map(|job| objection(self, &job.scenario))?)),
+        let of_lineup = |(place, group): (usize, &WorkerGroup)| match group.turns {
+            Some(Turns::Token) => Some((place, group.jobs.iter().find_map(|job| objection(self, &job.scenario))?)),
             _ => None,
         };
-        let objections: Vec<(usize, Switch)> = self.lineups.iter().enumerate().filter_map(of_lineup).collect();
+        let objections: Vec<(usize, Switch)> = self.groups.iter().enumerate().filter_map(of_lineup).collect();
         let has_moved = !objections.is_empty();
         for (place, why) in objections {
-            self.lineups[place].switch(Turns::Request, why);
+            self.groups[place].switch(Turns::Request, why);
         }
         has_moved
     }
 
     pub fn room(&self) -> Room {
-        if self.lineups.iter().any(|lineup| lineup.lacks_requests_for(2, self.rounds)) {
+        if self.groups.iter().any(|group| group.lacks_requests_for(2, self.rounds)) {
             Room::OutOfRequests
         } else if self.elapsed() - self.tracing + self.time_for(2).unwrap_or_default()
             > self.conditions.settings.time_limit
@@ -311,7 +311,7 @@ impl<'a> Run<'a> {
     pub fn may_narrow(&self) -> bool {
         let Measure { time_limit, max_rounds, .. } = *self.conditions.settings;
         let is_early = self.rounds < ROUNDS_TO_FAIL.min(max_rounds / 4) && self.elapsed() < time_limit / 2;
-        is_early && self.room() == Room::Enough && !self.lineups.iter().any(Lineup::has_dear_starts)
+        is_early && self.room() == Room::Enough && !self.groups.iter().any(WorkerGroup::has_dear_starts)
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -339,9 +339,9 @@ impl<'a> Run<'a> {
     /// The device that the candidate ran each scenario on.
     pub fn devices(&self) -> BTreeMap<String, String> {
         let mut devices = BTreeMap::new();
-        for lineup in &self.lineups {
-            let Some(facts) = lineup.facts().sides.candidate else { continue };
-            devices.extend(lineup.jobs.iter().map(|job| (job.scenario.clone(), facts.device.clone())));
+        for group in &self.groups {
+            let Some(facts) = group.facts().sides.candidate else { continue };
+            devices.extend(group.jobs.iter().map(|job| (job.scenario.clone(), facts.device.clone())));
         }
         devices
     }
@@ -351,18 +351,18 @@ impl<'a> Run<'a> {
         let (candidate, others) = self.sides.split_last()?;
         // Their hash shows whether they are still the candidate's.
         let weights: Vec<PathBuf> = candidate.weights().iter().filter_map(|path| path.canonicalize().ok()).collect();
-        let files = self.lineups.iter().flat_map(|lineup| &lineup.candidates_files);
+        let files = self.groups.iter().flat_map(|group| &group.candidates_files);
         let mut code = files.filter(|file| !weights.iter().any(|weights| file.starts_with(weights)));
         code.find(|file| others.iter().any(|side| side.has_written(file)))
     }
 
     pub fn targets(&self) -> BTreeMap<String, TargetFacts> {
         // Lineups with a baseline sort last, and so replace a one-sided run of the same target.
-        self.lineups.iter().map(|lineup| (lineup.name(), lineup.facts())).collect()
+        self.groups.iter().map(|group| (group.name(), group.facts())).collect()
     }
 
     pub fn notes(&self) -> impl Iterator<Item = &Note> {
-        self.notes.iter().chain(self.lineups.iter().flat_map(|lineup| &lineup.notes))
+        self.notes.iter().chain(self.groups.iter().flat_map(|group| &group.notes))
     }
 }
 

@@ -21,7 +21,7 @@ use crate::error::Result;
 use crate::machine::health::Reading;
 use crate::machine::probe::Probe;
 use crate::machine::{Claim, Cores, Facts, Host, Part, Tree, Watch, Whereabouts};
-use crate::target::desk::{Answer, Desk, Order};
+use crate::target::dispatcher::{Answer, Dispatcher, Order};
 use crate::target::{Form, Running, Start, Starting, Target};
 use crate::workload::Request;
 
@@ -204,9 +204,9 @@ impl Running for Player {
         Ok(self.life.play(request))
     }
 
-    fn open_desk<'scope>(&'scope mut self, _: &'scope Scope<'scope, '_>, answers: Sender<Answer>) -> Desk {
+    fn open_dispatcher<'scope>(&'scope mut self, _: &'scope Scope<'scope, '_>, answers: Sender<Answer>) -> Dispatcher {
         let life = Rc::clone(&self.life);
-        Desk(Box::new(move |order| {
+        Dispatcher(Box::new(move |order| {
             let Order::Send(ticket) = order else { return };
             answers.send(Ok((ticket.id, Record { send_lag_ms: Some(0.0), ..life.play(&ticket.request) }))).unwrap();
         }))

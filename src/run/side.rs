@@ -9,9 +9,9 @@ use std::time::SystemTime;
 use latency_gate_core::note::Note;
 
 use crate::baseline::Recipe;
+use crate::checkout::Checkout;
 use crate::error::Error;
 use crate::files;
-use crate::replay::Checkout;
 use crate::target::{Prepared, Target, cargo};
 
 #[derive(Default)]

@@ -16,7 +16,7 @@ pub struct Process {
     pub tree: Tree,
     /// Of its load and warm-up.
     pub earlier_peaks: EarlierPeaks,
-    /// Its place in its lineup.
+    /// Its place in its group.
     pub member: usize,
     pub side: usize,
     pub round: usize,

@@ -31,7 +31,7 @@ impl Engine {
         let mut command = process::command("cargo", folder);
         command.arg("metadata");
         let metadata = cargo::metadata(command, folder).map_err(|error| {
-            Error::input(error.cause).next("mend the manifest, or give `--model` to try the gate on a stock model")
+            Error::input(error.cause).next("fix the manifest, or give `--model` to try the gate on a stock model")
         })?;
         let package = match named {
             Some(name) => Some(package_named(&metadata, name)?),

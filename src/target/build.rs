@@ -6,10 +6,10 @@ use std::process::ExitStatus;
 
 use super::command::program_path;
 use super::{Launch, Site, localize};
+use crate::checkout::{Checkout, FileWatcher};
 use crate::console;
 use crate::error::{Error, Result};
 use crate::process::Group;
-use crate::replay::{Checkout, Lookout};
 
 /// Runs a target's `build`, if it has one. Gives the working tree's files that a checkout's build opened.
 pub fn run_command(words: &[String], site: Site, launch: &Launch) -> Result<BTreeSet<PathBuf>> {
@@ -19,7 +19,7 @@ pub fn run_command(words: &[String], site: Site, launch: &Launch) -> Result<BTre
     console::status("Building", &shown);
 
     let unisolated = site.checkout.filter(|checkout| !checkout.isolation.is_in_force());
-    let lookout = unisolated.and_then(Checkout::look_out_for_trespass);
+    let watcher = unisolated.and_then(Checkout::watch_working_tree);
     let mut command = launch.command(program_path(program, site.folder));
     let on_lent = site.checkout.map(|checkout| checkout.protect(&mut command, site.lent)).unwrap_or_default();
     let group = Group::spawn(command.args(args).stdout(std::io::stderr())).map_err(|error| {
@@ -27,9 +27,9 @@ pub fn run_command(words: &[String], site: Site, launch: &Launch) -> Result<BTre
     })?;
     let status = finish(group, &shown, site)?;
 
-    let seen = lookout.map(Lookout::sightings).unwrap_or_default();
+    let seen = watcher.map(FileWatcher::sightings).unwrap_or_default();
     let is_cache = |file: &PathBuf| file.iter().any(|part| part == "__pycache__");
-    let lent_and_written = on_lent.into_iter().flat_map(|lookout| lookout.sightings().written);
+    let lent_and_written = on_lent.into_iter().flat_map(|watcher| watcher.sightings().written);
     if let Some(file) = seen.written.into_iter().chain(lent_and_written.filter(|file| !is_cache(file))).next() {
         return Err(Error::measure(format!(
             "{} was written in the working tree while {shown} ran; have the build use paths that are relative \
@@ -38,7 +38,7 @@ pub fn run_command(words: &[String], site: Site, launch: &Launch) -> Result<BTre
         )));
     }
     if !status.success() {
-        return Err(Error::measure(format!("{shown} failed ({status})")).next("mend the errors above"));
+        return Err(Error::measure(format!("{shown} failed ({status})")).next("fix the errors above"));
     }
     Ok(seen.opened)
 }

@@ -9,7 +9,7 @@ use latency_gate_core::batching::{self, Batcher, Outcome, Settings};
 use latency_gate_core::record::Record;
 use latency_gate_harness::protocol::{PhaseTime, Ready};
 
-use super::desk::{Answer, Desk, Order, Ticket, after, milliseconds};
+use super::dispatcher::{Answer, Dispatcher, Order, Ticket, after, milliseconds};
 use super::worker::{Loading, Worker};
 use super::{Launch, Running, Start, Starting};
 use crate::error::Result;
@@ -99,7 +99,11 @@ impl Running for Instances {
         self.workers.iter_mut().try_for_each(warm)
     }
 
-    fn open_desk<'scope>(&'scope mut self, scope: &'scope Scope<'scope, '_>, answers: Sender<Answer>) -> Desk {
+    fn open_dispatcher<'scope>(
+        &'scope mut self,
+        scope: &'scope Scope<'scope, '_>,
+        answers: Sender<Answer>,
+    ) -> Dispatcher {
         let (events, inbox) = mpsc::channel();
         let start_instance = |(instance, worker): (usize, &'scope mut Worker)| {
             let (sender, batches) = mpsc::channel::<Vec<Waiting>>();
@@ -119,7 +123,7 @@ impl Running for Instances {
         let instances: Vec<_> = self.workers.iter_mut().enumerate().map(start_instance).collect();
         let settings = &self.settings;
         scope.spawn(move || dispatch(settings, &inbox, &instances, &answers));
-        Desk(Box::new(move |order| drop(events.send(Event::Order(order)))))
+        Dispatcher(Box::new(move |order| drop(events.send(Event::Order(order)))))
     }
 }
 

@@ -10,7 +10,7 @@ use latency_gate_core::record::Record;
 use latency_gate_harness::protocol::Ready;
 
 use super::Launch;
-use super::desk::{Answer, Desk};
+use super::dispatcher::{Answer, Dispatcher};
 use crate::error::Result;
 use crate::machine::{Cores, View};
 use crate::workload::Request;
@@ -80,7 +80,11 @@ pub trait Running {
     }
 
     /// For requests that overlap.
-    fn open_desk<'scope>(&'scope mut self, scope: &'scope Scope<'scope, '_>, answers: Sender<Answer>) -> Desk;
+    fn open_dispatcher<'scope>(
+        &'scope mut self,
+        scope: &'scope Scope<'scope, '_>,
+        answers: Sender<Answer>,
+    ) -> Dispatcher;
 
     /// A request that is not measured.
     fn warm(&mut self, request: &Request, batch_size: usize) -> Result<Record> {

@@ -14,10 +14,10 @@ use nix::sys::signal::Signal;
 use super::endpoint::{Endpoint, Service};
 use super::instances::LoadingInstances;
 use super::{Form, Quota, Start, Starting, Target};
+use crate::checkout::Isolation;
 use crate::error::{Error, Result};
 use crate::machine::{Cores, View};
 use crate::process::{self, Group};
-use crate::replay::Isolation;
 
 #[derive(Clone, Default)]
 pub struct Launch {
@@ -26,7 +26,7 @@ pub struct Launch {
     pub args: Vec<String>,
     pub folder: PathBuf,
     pub env: BTreeMap<String, String>,
-    /// The worker is the gate's own, which the user cannot mend.
+    /// The worker is the gate's own, which the user cannot fix.
     pub is_built_in: bool,
     /// Set for an endpoint.
     pub service: Option<Arc<Service>>,

@@ -5,7 +5,7 @@ mod build;
 pub mod candle;
 pub mod cargo;
 mod command;
-pub mod desk;
+pub mod dispatcher;
 pub mod endpoint;
 mod instances;
 mod interface;
@@ -26,9 +26,9 @@ pub use launch::Launch;
 use launch::out_of_memory;
 use serde::{Deserialize, Serialize};
 
+use crate::checkout::Checkout;
 use crate::error::{Error, Result};
 use crate::files;
-use crate::replay::Checkout;
 use latency_gate_core::note::Note;
 
 /// A target as configured, with everything fixed that could move under it. Stored in baselines.

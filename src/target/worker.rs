@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use latency_gate_core::record::Record;
 use latency_gate_harness::protocol::{self, FromWorker, Ready, Run, Timings, ToWorker};
 
-use super::desk::milliseconds;
+use super::dispatcher::milliseconds;
 use super::log::Log;
 use super::{Launch, Start, out_of_memory};
 use crate::error::{Error, Result};
@@ -247,7 +247,7 @@ impl Link {
         match status {
             Some(status) if status.success() => error.next("it must call `latency_gate_harness::serve` or speak the worker protocol; a bench needs `harness = false`"),
             _ if self.is_built_in => error.next(BEYOND_CANDLE),
-            _ => error.next("mend the crash; `env: { RUST_BACKTRACE: 1 }` on the target shows where a Rust worker panicked"),
+            _ => error.next("fix the crash; `env: { RUST_BACKTRACE: 1 }` on the target shows where a Rust worker panicked"),
         }
     }
 
@@ -257,7 +257,7 @@ impl Link {
             Some(error) => error,
             None if message.contains("\nhelp: ") => error,
             None if self.is_built_in => error.next(BEYOND_CANDLE),
-            None => error.next("mend that in the worker or in the target's settings"),
+            None => error.next("fix that in the worker or in the target's settings"),
         }
     }
 

@@ -3,7 +3,7 @@
 use super::Shares;
 use super::tally::Tally;
 use crate::judge::{
-    Advice, Budget, Case, Evidence, Figures, Finding, MOST_MISSING, Rate, Refusal, Role, Verdict, against_limit,
+    Advice, Budget, CheckResult, Evidence, Figures, Finding, MOST_MISSING, Rate, Refusal, Role, Verdict, against_limit,
 };
 use crate::metric::{Check, Metric, Unit};
 use crate::stats::Risk;
@@ -11,7 +11,7 @@ use crate::stats::looks::ROUNDS_TO_FAIL;
 use crate::stats::share::share;
 
 impl Tally<'_> {
-    pub fn examine(&self, check: &Check, shares: Shares, risk: Risk) -> Result<Case, Refusal> {
+    pub fn examine(&self, check: &Check, shares: Shares, risk: Risk) -> Result<CheckResult, Refusal> {
         self.require_times(check.name.metric)?;
         let (evidence, mut findings) =
             if check.name.metric.is_time() { self.of_time(check, risk) } else { self.of_share(check, shares, risk) };
@@ -26,7 +26,7 @@ impl Tally<'_> {
         if self.simulated {
             findings = vec![Finding::Simulated];
         }
-        Ok(Case::new(&self.scenario.name, check, Evidence { no_baseline: true, ..evidence }, findings))
+        Ok(CheckResult::new(&self.scenario.name, check, Evidence { no_baseline: true, ..evidence }, findings))
     }
 
     fn times_limited_by(&self, metric: Metric) -> Vec<Metric> {

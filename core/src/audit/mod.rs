@@ -11,7 +11,7 @@ use tally::Tally;
 pub use trend::Window;
 
 use crate::describe::{Details, Sides};
-use crate::judge::{Case, Finding, Refusal};
+use crate::judge::{CheckResult, Finding, Refusal};
 use crate::metric::{Check, Unit};
 use crate::note::Note;
 use crate::plan::Plan;
@@ -63,7 +63,7 @@ pub enum Shares {
 }
 
 pub struct Audited {
-    pub cases: Vec<Case>,
+    pub results: Vec<CheckResult>,
     pub notes: Vec<Note>,
     pub details: Details,
     pub audits: BTreeMap<String, Audit>,
@@ -108,15 +108,15 @@ impl<'a> Auditor<'a> {
         let applicable = checks.filter(|check| applies(check)).count();
         let risk = Looks::once().risk(applicable);
 
-        let (mut cases, mut details, mut audits) = (Vec::new(), Details::default(), BTreeMap::new());
+        let (mut results, mut details, mut audits) = (Vec::new(), Details::default(), BTreeMap::new());
         for (name, tally) in self.tallies {
             let checks = tally.scenario.checks.iter().filter(|check| applies(check));
             if tally.requests == 0 {
-                cases.extend(checks.map(|check| Case::unmeasured(name, check, Finding::NotInLog)));
+                results.extend(checks.map(|check| CheckResult::unmeasured(name, check, Finding::NotInLog)));
                 continue;
             }
             for check in checks {
-                cases.push(tally.examine(check, shares, risk)?);
+                results.push(tally.examine(check, shares, risk)?);
             }
             details.scenarios.insert(name.into(), Sides { baseline: None, candidate: Some(tally.summary()) });
             audits.insert(name.into(), tally.into_audit());
@@ -127,6 +127,6 @@ impl<'a> Auditor<'a> {
             notes.push(Note::ChecksLeftOut { count });
         }
         notes.extend(self.others.map(|(count, scenario)| Note::RequestsWithoutLimits { count, scenario }));
-        Ok(Audited { cases, notes, details, audits })
+        Ok(Audited { results, notes, details, audits })
     }
 }

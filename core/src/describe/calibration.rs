@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::judge::change::Change;
-use crate::judge::{Case, Refusal, Trial, Verdict};
+use crate::judge::{CheckResult, Comparison, Refusal, Verdict};
 use crate::metric::{Check, Statistic};
 use crate::observations::pairs::Pair;
 use crate::observations::{Observations, Subject, Way};
@@ -40,31 +40,35 @@ pub struct Injected {
 }
 
 /// One entry for each check with a tolerance.
-pub fn calibrate(trial: &Trial) -> Result<Vec<Calibration>, Refusal> {
-    let Some(pair) = trial.pair_in_turns() else { return Ok(Vec::new()) };
+pub fn calibrate(comparison: &Comparison) -> Result<Vec<Calibration>, Refusal> {
+    let Some(pair) = comparison.pair_in_turns() else { return Ok(Vec::new()) };
     let slowed = |slowdown: f64| {
-        let records: Vec<Record> = trial.candidate.records.iter().map(|record| record.scaled(1.0 + slowdown)).collect();
-        Trial { candidate: Observations { records: &records, ..trial.candidate }, ..*trial }.judge_all()
+        let records: Vec<Record> =
+            comparison.candidate.records.iter().map(|record| record.scaled(1.0 + slowdown)).collect();
+        Comparison { candidate: Observations { records: &records, ..comparison.candidate }, ..*comparison }.judge_all()
     };
     let injected = INJECTED.into_iter().map(slowed).collect::<Result<Vec<_>, _>>()?;
 
     let mut entries = Vec::new();
-    for (index, (case, (name, check))) in trial.judge_all()?.into_iter().zip(trial.plan.checks()).enumerate() {
+    for (index, (result, (name, check))) in
+        comparison.judge_all()?.into_iter().zip(comparison.plan.checks()).enumerate()
+    {
         // A traced start has no rounds whose noise could be weighed.
         let Some(tolerance) = check.tolerance.filter(|_| !check.name.metric.is_traced()) else { continue };
-        let subject = trial.subject(name);
-        let outcome = |(slowdown, cases): (f64, &Vec<Case>)| Injected { slowdown, verdict: cases[index].verdict() };
+        let subject = comparison.subject(name);
+        let outcome =
+            |(slowdown, results): (f64, &Vec<CheckResult>)| Injected { slowdown, verdict: results[index].verdict() };
         entries.push(Calibration {
             noise: noise(pair, subject, check),
-            holds_tolerance: holds_tolerance(trial, subject, check),
+            holds_tolerance: holds_tolerance(comparison, subject, check),
             injected: INJECTED.into_iter().zip(&injected).map(outcome).collect(),
-            verdict: case.verdict(),
-            subject: case.subject,
-            check: case.check,
+            verdict: result.verdict(),
+            subject: result.subject,
+            check: result.check,
             tolerance,
-            rounds: case.evidence.rounds,
-            change: case.evidence.figures.change,
-            detectable: case.evidence.detectable,
+            rounds: result.evidence.rounds,
+            change: result.evidence.figures.change,
+            detectable: result.evidence.detectable,
         });
     }
     Ok(entries)
@@ -79,13 +83,13 @@ fn noise(pair: Pair, subject: Subject, check: &Check) -> Option<f64> {
     (rounds.len() > 1).then(|| deviation(&ratios.collect::<Vec<_>>()))
 }
 
-fn holds_tolerance(trial: &Trial, subject: Subject, check: &Check) -> Option<f64> {
-    let overall = Change::of(trial, subject, check.name, trial.risk())?;
+fn holds_tolerance(comparison: &Comparison, subject: Subject, check: &Check) -> Option<f64> {
+    let overall = Change::of(comparison, subject, check.name, comparison.risk())?;
     let reach = |change: Change| Some(change.estimate.high? - change.estimate.value?);
-    let lengths = if check.name.metric.is_time() { trial.lengths(subject) } else { Vec::new() };
+    let lengths = if check.name.metric.is_time() { comparison.lengths(subject) } else { Vec::new() };
     let mut widest = if lengths.is_empty() { reach(overall)? } else { 0.0 };
     for length in lengths {
-        widest = reach(overall.part(trial, subject.at(Some(length)))?)?.max(widest);
+        widest = reach(overall.part(comparison, subject.at(Some(length)))?)?.max(widest);
     }
     // Half as much again leaves room for where the next run's estimate happens to fall.
     TOLERANCES.into_iter().find(|&tolerance| tolerance >= 1.5 * widest)

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Sides, records};
 use crate::judge::change::Change;
-use crate::judge::{Figures, Trial};
+use crate::judge::{Comparison, Figures};
 use crate::metric::{Metric, Statistic};
 use crate::observations::{Observations, Way, load};
 use crate::record;
@@ -91,11 +91,12 @@ impl Line {
     }
 }
 
-pub fn of(trial: &Trial, scenario: &str, setting: &Setting) -> Option<Migration> {
-    let (sides, subject, risk) = ([trial.baseline_side()?, trial.candidate], trial.subject(scenario), trial.risk());
+pub fn of(comparison: &Comparison, scenario: &str, setting: &Setting) -> Option<Migration> {
+    let (sides, subject, risk) =
+        ([comparison.baseline_side()?, comparison.candidate], comparison.subject(scenario), comparison.risk());
     let figures = |metric: Metric| {
         let name = metric.at(Statistic::MEDIAN);
-        (metric.name().to_owned(), trial.figures(subject, name, Change::of(trial, subject, name, risk), risk))
+        (metric.name().to_owned(), comparison.figures(subject, name, Change::of(comparison, subject, name, risk), risk))
     };
     let medians: BTreeMap<String, Figures> = [Metric::Ttft, Metric::Tpot, Metric::Total].map(figures).into();
     let line = |pick: fn(&Figures) -> Option<Estimate>| {

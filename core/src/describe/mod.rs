@@ -19,7 +19,7 @@ use summary::Summary;
 
 use crate::explain::Explanation;
 use crate::judge::change::Change;
-use crate::judge::{Figures, Role, Trial};
+use crate::judge::{Comparison, Figures, Role};
 use crate::metric::Check;
 use crate::note::Note;
 use crate::observations::Observations;
@@ -61,30 +61,32 @@ impl Details {
     }
 }
 
-/// The summaries of a trial's scenarios and routes.
-pub fn details(trial: &Trial) -> Details {
+/// The summaries of a comparison's scenarios and routes.
+pub fn details(comparison: &Comparison) -> Details {
     let mut details = Details::default();
-    for scenario in &trial.plan.scenarios {
+    for scenario in &comparison.plan.scenarios {
         let batch_size = scenario.requests.as_ref().map_or(1, |requests| requests.batch_size);
         let summary =
             |side: Observations| summary::summarize(side.all_of(&scenario.name), batch_size, scenario.sla.as_ref());
-        let sides = Sides { baseline: trial.baseline_side().and_then(summary), candidate: summary(trial.candidate) };
+        let sides =
+            Sides { baseline: comparison.baseline_side().and_then(summary), candidate: summary(comparison.candidate) };
         if sides.candidate.is_some() {
             details.scenarios.insert(scenario.name.clone(), sides);
         }
-        let subject = trial.subject(&scenario.name);
-        let split = trial.pair_in_turns().and_then(|pair| positions::split(pair, subject, trial.lengths(subject)));
+        let subject = comparison.subject(&scenario.name);
+        let split =
+            comparison.pair_in_turns().and_then(|pair| positions::split(pair, subject, comparison.lengths(subject)));
         details.positions.extend(split.map(|split| (scenario.name.clone(), split)));
     }
-    for route in &trial.plan.routes {
-        details.routes.extend(routes::facts(trial, route).map(|facts| (route.name.clone(), facts)));
+    for route in &comparison.plan.routes {
+        details.routes.extend(routes::facts(comparison, route).map(|facts| (route.name.clone(), facts)));
     }
     details
 }
 
 /// What the records give cause to say.
-pub fn notes(trial: &Trial, details: &Details) -> Vec<Note> {
-    [records::notes(trial), usage::notes(trial, details), routes::notes(trial, details)].concat()
+pub fn notes(comparison: &Comparison, details: &Details) -> Vec<Note> {
+    [records::notes(comparison), usage::notes(comparison, details), routes::notes(comparison, details)].concat()
 }
 
 /// The statistic that a check is about.
@@ -98,14 +100,14 @@ pub struct CheckedValue {
 }
 
 /// The figures of every check of a time, which need no baseline.
-pub fn values(trial: &Trial) -> Vec<CheckedValue> {
-    let risk = trial.risk();
+pub fn values(comparison: &Comparison) -> Vec<CheckedValue> {
+    let risk = comparison.risk();
     let value = |(name, check): (&str, &Check)| {
-        let subject = trial.subject(name);
-        let figures = trial.figures(subject, check.name, Change::of(trial, subject, check.name, risk), risk);
+        let subject = comparison.subject(name);
+        let figures = comparison.figures(subject, check.name, Change::of(comparison, subject, check.name, risk), risk);
         CheckedValue { subject: name.into(), check: check.name.to_string(), budget_ms: check.budget, figures }
     };
-    trial.plan.checks().filter(|(_, check)| check.name.metric.is_time()).map(value).collect()
+    comparison.plan.checks().filter(|(_, check)| check.name.metric.is_time()).map(value).collect()
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::judge::{Clocks, Role, Trial};
+use crate::judge::{Clocks, Comparison, Role};
 use crate::metric::Metric;
 use crate::note::{Note, Oddity, Seen};
 use crate::observations::pairs::Pair;
@@ -14,21 +14,21 @@ use crate::record::answer::Miscount;
 /// A smaller relative difference between the sides is not worth a word.
 const NOTABLE: f64 = 0.05;
 
-pub fn notes(trial: &Trial) -> Vec<Note> {
+pub fn notes(comparison: &Comparison) -> Vec<Note> {
     let mut notes = Vec::new();
-    for scenario in &trial.plan.scenarios {
+    for scenario in &comparison.plan.scenarios {
         let name = scenario.name.as_str();
-        let mut seen = Vec::from_iter(failures(trial, name));
-        if let Some(baseline) = trial.baseline_side() {
-            let pair = Pair { baseline, candidate: trial.candidate };
+        let mut seen = Vec::from_iter(failures(comparison, name));
+        if let Some(baseline) = comparison.baseline_side() {
+            let pair = Pair { baseline, candidate: comparison.candidate };
             seen.extend(token_counts_differ(pair, name));
             let comparisons = [answers_longer, chunks_differ, cache_use_differs, model_changed];
             seen.extend(comparisons.into_iter().filter_map(|compare| compare(pair, name)));
             seen.extend(of_one_side(baseline, Role::Baseline, scenario));
         }
-        seen.extend(trial.pair_in_turns().and_then(|pair| outputs_differ(pair, name)));
-        seen.extend(of_one_side(trial.candidate, Role::Candidate, scenario));
-        seen.extend(times_overstated(trial.candidate, name));
+        seen.extend(comparison.pair_in_turns().and_then(|pair| outputs_differ(pair, name)));
+        seen.extend(of_one_side(comparison.candidate, Role::Candidate, scenario));
+        seen.extend(times_overstated(comparison.candidate, name));
         notes.extend(seen.into_iter().map(|seen| Note::OfRecords { scenario: name.into(), seen }));
     }
     notes
@@ -107,9 +107,9 @@ fn answers_longer(pair: Pair, scenario: &str) -> Option<Seen> {
     (is_longer && is_as_fast).then_some(Seen::AnswersLonger { tokens, total, ttft, tpot })
 }
 
-fn failures(trial: &Trial, scenario: &str) -> Option<Seen> {
+fn failures(comparison: &Comparison, scenario: &str) -> Option<Seen> {
     let failed = |side: Observations| side.all_of(scenario).filter(|record| !record.succeeded()).count();
-    let (baseline, candidate) = (trial.baseline_side().map(failed), failed(trial.candidate));
+    let (baseline, candidate) = (comparison.baseline_side().map(failed), failed(comparison.candidate));
     (baseline.unwrap_or(0) + candidate > 0).then_some(Seen::FailedRequests { baseline, candidate })
 }
 

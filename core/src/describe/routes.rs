@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Details, Sides};
-use crate::judge::Trial;
+use crate::judge::Comparison;
 use crate::metric::{Metric, Statistic};
 use crate::note::Note;
 use crate::observations::{Observations, Subject, Way, load};
@@ -64,8 +64,8 @@ pub struct Executed {
     pub error: Option<f64>,
 }
 
-pub fn facts(trial: &Trial, route: &Route) -> Option<RouteFacts> {
-    let subject = trial.subject(&route.name);
+pub fn facts(comparison: &Comparison, route: &Route) -> Option<RouteFacts> {
+    let subject = comparison.subject(&route.name);
     let of_totals = route.checks.iter().filter(|check| check.name.metric == Metric::Total);
     let far_percentiles = of_totals.filter_map(|check| match check.name.statistic {
         Statistic::Percentile(percent) if percent > 50.0 => Some(percent),
@@ -73,13 +73,13 @@ pub fn facts(trial: &Trial, route: &Route) -> Option<RouteFacts> {
     });
     let percentile = far_percentiles.reduce(f64::max).unwrap_or(USUAL_PERCENTILE);
     let anatomy = |side: Observations| side.has(subject).then(|| side.anatomy(subject, percentile / 100.0))?;
-    let (before, now) = (trial.baseline_side().and_then(anatomy), anatomy(trial.candidate)?);
+    let (before, now) = (comparison.baseline_side().and_then(anatomy), anatomy(comparison.candidate)?);
     let name = Metric::Total.at(Statistic::Percentile(percentile));
     Some(RouteFacts {
-        graph: trial.candidate.graphs.get(&route.name)?.clone(),
+        graph: comparison.candidate.graphs.get(&route.name)?.clone(),
         percentile,
-        independent_ms: trial.candidate.route_value(subject, name, route::draw),
-        together_ms: trial.candidate.route_value(subject, name, route::draw_together),
+        independent_ms: comparison.candidate.route_value(subject, name, route::draw),
+        together_ms: comparison.candidate.route_value(subject, name, route::draw_together),
         mean_calls: now.mean_calls,
         p99_chance: now.p99_chance,
         shares: shares(&now, before.as_ref()),
@@ -134,12 +134,14 @@ fn fallback_note((route, facts): (&String, &RouteFacts)) -> Option<Note> {
 }
 
 /// Warnings about timeouts that often pass, and fan-outs that are wider than anything measured.
-pub(super) fn notes(trial: &Trial, details: &Details) -> Vec<Note> {
+pub(super) fn notes(comparison: &Comparison, details: &Details) -> Vec<Note> {
     let mut notes: Vec<Note> = details.routes.iter().filter_map(fallback_note).collect();
-    for (route, graph) in trial.candidate.graphs.iter().filter(|(name, _)| trial.candidate.has(trial.subject(name))) {
+    for (route, graph) in
+        comparison.candidate.graphs.iter().filter(|(name, _)| comparison.candidate.has(comparison.subject(name)))
+    {
         for (scenario, width) in graph.widths() {
-            let requests = trial.plan.scenario(scenario).and_then(|found| found.requests.as_ref());
-            let at_once = load::peak_concurrency(&trial.candidate.requests(scenario, Way::Straight)).max(1);
+            let requests = comparison.plan.scenario(scenario).and_then(|found| found.requests.as_ref());
+            let at_once = load::peak_concurrency(&comparison.candidate.requests(scenario, Way::Straight)).max(1);
             let measured = at_once * requests.map_or(1, |requests| requests.batch_size);
             if width > measured {
                 notes.push(Note::FanOutUnmeasured { route: route.clone(), scenario: scenario.into(), width, measured });
@@ -150,14 +152,14 @@ pub(super) fn notes(trial: &Trial, details: &Details) -> Vec<Note> {
 }
 
 /// Sets real runs beside the composed figures. Each record of `executed` is named for its route.
-pub fn add_executed(trial: &Trial, executed: &[Record], details: &mut Details) -> Vec<Note> {
-    let runs = Observations { records: executed, ..trial.candidate };
+pub fn add_executed(comparison: &Comparison, executed: &[Record], details: &mut Details) -> Vec<Note> {
+    let runs = Observations { records: executed, ..comparison.candidate };
     let at_percentiles = |metric: Metric| [50.0, 95.0].map(|percent| metric.at(Statistic::Percentile(percent)));
     let mut notes = Vec::new();
     for (name, facts) in &mut details.routes {
         for check in [Metric::Total, Metric::Ttft].into_iter().flat_map(at_percentiles) {
-            let composed_ms = trial.candidate.route_value(trial.subject(name), check, route::draw);
-            let executed_ms = runs.absolute(Subject::scenario(name), check, trial.risk());
+            let composed_ms = comparison.candidate.route_value(comparison.subject(name), check, route::draw);
+            let executed_ms = runs.absolute(Subject::scenario(name), check, comparison.risk());
             let error = composed_ms.zip(executed_ms.value).map(|(composed, real)| composed / real - 1.0);
             let error = error.filter(|error| error.is_finite());
             if let Some(error) = error.filter(|error| error.abs() > AGREEMENT) {

@@ -1,7 +1,7 @@
 //! What the processes' memory, load times and long lives give cause to say, whether or not they are checked.
 
 use super::Details;
-use crate::judge::{Trial, long_life};
+use crate::judge::{Comparison, soak};
 use crate::metric::Metric;
 use crate::note::{Note, Seen};
 use crate::plan::{Plan, Scenario};
@@ -14,14 +14,14 @@ const NOTABLE: [(Metric, f64, f64); 4] = [
     (Metric::GpuMemory, 0.1, 2e7),
 ];
 
-pub fn notes(trial: &Trial, details: &Details) -> Vec<Note> {
+pub fn notes(comparison: &Comparison, details: &Details) -> Vec<Note> {
     let mut notes = Vec::new();
-    for scenario in &trial.plan.scenarios {
-        let symptoms = long_life::symptoms(trial, &scenario.name).into_iter();
-        let mut seen: Vec<Seen> = symptoms.map(|(symptom, _)| Seen::LongLife(symptom)).collect();
+    for scenario in &comparison.plan.scenarios {
+        let symptoms = soak::symptoms(comparison, &scenario.name).into_iter();
+        let mut seen: Vec<Seen> = symptoms.map(|(symptom, _)| Seen::Soak(symptom)).collect();
         for (metric, share, amount) in NOTABLE {
             let Some([before, after]) = figures(details, &scenario.name, metric) else { continue };
-            if !is_checked(trial.plan, scenario, metric) && after - before > f64::max(share * before, amount) {
+            if !is_checked(comparison.plan, scenario, metric) && after - before > f64::max(share * before, amount) {
                 seen.push(Seen::UsageGrew { metric, figures: [before, after] });
             }
         }

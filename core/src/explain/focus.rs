@@ -1,7 +1,7 @@
 //! Where to look for the cause of a slowdown: which scenario, prompt and stage.
 
 use super::Stage;
-use crate::judge::{Case, LengthResult, Trial};
+use crate::judge::{CheckResult, Comparison, LengthResult};
 use crate::metric::{CheckName, Metric, Statistic};
 use crate::observations::pairs::Pair;
 use crate::observations::{Observations, Subject, Way};
@@ -20,27 +20,27 @@ pub struct Focus {
 }
 
 impl Focus {
-    /// `None` where a case's metric has no stage, or its sides did not take turns.
-    pub fn of(case: &Case, trial: &Trial, shapes: impl Fn(&str) -> usize) -> Option<Self> {
-        let (pair, subject) = (trial.pair_in_turns()?, trial.subject(&case.subject));
-        let scenario = match &case.evidence.driver {
+    /// `None` where a result's metric has no stage, or its sides did not take turns.
+    pub fn of(result: &CheckResult, comparison: &Comparison, shapes: impl Fn(&str) -> usize) -> Option<Self> {
+        let (pair, subject) = (comparison.pair_in_turns()?, comparison.subject(&result.subject));
+        let scenario = match &result.evidence.driver {
             Some(driver) => driver.scenario.as_deref()?,
             None if subject.is_route => return None,
             None => subject.name,
         };
-        let record = longest_request(pair.candidate, scenario, slowest_length(case), shapes(scenario))?;
+        let record = longest_request(pair.candidate, scenario, slowest_length(result), shapes(scenario))?;
         let prompt_tokens = record.length().unwrap_or(0);
         let subject = Subject::scenario(scenario).at(Some(Length { min: prompt_tokens, max: prompt_tokens }));
 
-        let is_median = case.check.parse().is_ok_and(|name: CheckName| name.statistic == Statistic::MEDIAN);
+        let is_median = result.check.parse().is_ok_and(|name: CheckName| name.statistic == Statistic::MEDIAN);
         // For a baseline that did not fit into this run, and was judged in another.
-        let of_the_case = case.evidence.figures.change.and_then(|change| change.value);
+        let of_the_result = result.evidence.figures.change.and_then(|change| change.value);
         let of_stage = |&stage: &Stage| {
-            let slowdown = slowdown(pair, subject, stage.metric(), is_median).or(of_the_case)?;
+            let slowdown = slowdown(pair, subject, stage.metric(), is_median).or(of_the_result)?;
             let tokens = if stage == Stage::Prefill { 1 } else { record.tokens() - 1 };
             Some((stage, slowdown, slowdown / (1.0 + slowdown) * record.value(stage.metric())? * tokens as f64))
         };
-        let stages = Stage::of(case.metric?).iter().filter_map(of_stage);
+        let stages = Stage::of(result.metric?).iter().filter_map(of_stage);
         let (stage, slowdown, _) = stages.max_by(|a, b| a.2.total_cmp(&b.2))?;
         Some(Self { scenario: scenario.into(), shape: record.request, prompt_tokens, stage, slowdown })
     }
@@ -65,10 +65,10 @@ pub fn timed_ms(side: Observations, scenario: &str, shape: usize, stage: Stage) 
     (!times.is_empty()).then(|| median(&times))
 }
 
-fn slowest_length(case: &Case) -> Option<Length> {
+fn slowest_length(result: &CheckResult) -> Option<Length> {
     let change = |part: &&LengthResult| part.figures.change.and_then(|change| change.value).unwrap_or(0.0);
-    let slowest = case.evidence.lengths.iter().max_by(|a, b| change(a).total_cmp(&change(b)));
-    case.evidence.length.or(slowest.map(|part| part.length))
+    let slowest = result.evidence.lengths.iter().max_by(|a, b| change(a).total_cmp(&change(b)));
+    result.evidence.length.or(slowest.map(|part| part.length))
 }
 
 /// Of the first round's first pass, and of that length if one is.

@@ -36,7 +36,7 @@ impl Likeness {
     }
 }
 
-pub struct Comparison<'a> {
+pub struct ProfilePair<'a> {
     pub baseline: &'a Profile,
     pub candidate: &'a Profile,
     pub frames: &'a Frames,
@@ -79,7 +79,7 @@ impl Balance {
     }
 }
 
-impl Comparison<'_> {
+impl ProfilePair<'_> {
     /// Both profiles without the functions that one side has inlined or renamed, so that like is compared with like.
     /// A change often moves the compiler to inline differently.
     pub fn aligned(&self) -> [Profile; 2] {
@@ -281,8 +281,8 @@ mod tests {
 
     fn causes_between(baseline: &Profile, candidate: &Profile) -> Vec<Cause> {
         let (frames, stage, likeness) = (&frames(), Stage::Decoding, Likeness::SameCore);
-        let [baseline, candidate] = &Comparison { baseline, candidate, frames, stage, likeness }.aligned();
-        Comparison { baseline, candidate, frames, stage, likeness }.causes(0.08)
+        let [baseline, candidate] = &ProfilePair { baseline, candidate, frames, stage, likeness }.aligned();
+        ProfilePair { baseline, candidate, frames, stage, likeness }.causes(0.08)
     }
 
     fn causes(before: &[(&str, f64)], after: &[(&str, f64)]) -> Vec<Cause> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Case, Finding};
+use super::{CheckResult, Finding};
 use crate::metric::Check;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -45,10 +45,10 @@ impl Allowance {
         Check { tolerance: check.tolerance.map(widened), ..*check }
     }
 
-    /// For a case that needed it, by the look of any prompt length. `check` is as the config has it.
-    pub(super) fn finding(&self, case: &Case, check: &Check) -> Option<Finding> {
-        let tolerance = check.tolerance.filter(|_| case.evidence.tolerance > check.tolerance)?;
-        let is_needed = case
+    /// For a result that needed it, by the look of any prompt length. `check` is as the config has it.
+    pub(super) fn finding(&self, result: &CheckResult, check: &Check) -> Option<Finding> {
+        let tolerance = check.tolerance.filter(|_| result.evidence.tolerance > check.tolerance)?;
+        let is_needed = result
             .evidence
             .changes()
             .any(|change| change.value > Some(tolerance) || change.is_over(0.0) && !change.is_under(tolerance));

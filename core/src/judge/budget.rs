@@ -1,6 +1,6 @@
 //! The candidate's own figure against its budget.
 
-use super::{Advice, Budget, Case, Finding, Trial, Verdict, against_limit};
+use super::{Advice, Budget, CheckResult, Comparison, Finding, Verdict, against_limit};
 use crate::metric::CheckName;
 use crate::observations::Subject;
 use crate::stats::{Estimate, Risk};
@@ -8,21 +8,28 @@ use crate::stats::{Estimate, Risk};
 /// A budget of more than this many times the present one is no advice.
 const WIDEST_SUGGESTED: f64 = 2.0;
 
-pub fn hold(case: &mut Case, trial: &Trial, subject: Subject, check: CheckName, limit_ms: f64, risk: Risk) {
-    let candidate_ms = trial.candidate.absolute(subject, check, risk);
-    let failures = trial.candidate.own_failures(subject, check.metric);
-    let units = trial.candidate.units(subject, check.metric, failures).len();
+pub fn hold(
+    result: &mut CheckResult,
+    comparison: &Comparison,
+    subject: Subject,
+    check: CheckName,
+    limit_ms: f64,
+    risk: Risk,
+) {
+    let candidate_ms = comparison.candidate.absolute(subject, check, risk);
+    let failures = comparison.candidate.own_failures(subject, check.metric);
+    let units = comparison.candidate.units(subject, check.metric, failures).len();
     let verdict = against_limit(candidate_ms, limit_ms, units);
-    let budget = Budget { limit_ms, candidate_ms, verdict, enforced: trial.enforce_budgets };
-    case.evidence.budget = Some(budget);
+    let budget = Budget { limit_ms, candidate_ms, verdict, enforced: comparison.enforce_budgets };
+    result.evidence.budget = Some(budget);
 
     let undecided = || {
-        let best_guess = candidate_ms.value.or_else(|| trial.candidate.best_guess(subject, check));
+        let best_guess = candidate_ms.value.or_else(|| comparison.candidate.best_guess(subject, check));
         let looks_slower = budget.enforced && best_guess.is_some_and(|time| time > limit_ms);
         Finding::Undecided { advice: advice(candidate_ms, limit_ms), looks_slower }
     };
-    let is_compared = case.evidence.tolerance.is_some() && !case.evidence.no_baseline;
-    case.findings.extend(finding(budget, is_compared, undecided));
+    let is_compared = result.evidence.tolerance.is_some() && !result.evidence.no_baseline;
+    result.findings.extend(finding(budget, is_compared, undecided));
 }
 
 /// Another testbed's budget only warns, unless it is all that the check has.

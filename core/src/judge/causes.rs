@@ -2,29 +2,29 @@
 
 use std::collections::BTreeSet;
 
-use super::{Driver, Evidence, PhaseGrowth, Trial};
+use super::{Comparison, Driver, Evidence, PhaseGrowth};
 use crate::explain::{self, Cause, CauseKind, LEAST_OF_SLOWDOWN, Stage};
 use crate::metric::{CheckName, Metric};
 use crate::observations::{Observations, Subject, Way};
 use crate::record::{self, Record};
 use crate::stats::describe::{mean, statistic_of};
 
-/// Each trial composes the route again, so only the scenarios with the most time in it are tried.
+/// Each comparison composes the route again, so only the scenarios with the most time in it are tried.
 const MOST_TRIED: usize = 8;
 
-pub fn add(evidence: &mut Evidence, trial: &Trial, subject: Subject, check: CheckName) {
+pub fn add(evidence: &mut Evidence, comparison: &Comparison, subject: Subject, check: CheckName) {
     let slower_than =
-        if evidence.is_over_tolerance() { trial.pair_with(subject).map(|pair| pair.baseline) } else { None };
+        if evidence.is_over_tolerance() { comparison.pair_with(subject).map(|pair| pair.baseline) } else { None };
     if subject.is_route {
-        evidence.driver = driver(slower_than, trial.candidate, subject, check);
+        evidence.driver = driver(slower_than, comparison.candidate, subject, check);
     } else if let Some(baseline) = slower_than {
-        evidence.phase = largest_growth([baseline, trial.candidate], subject.at(evidence.length), check.metric);
+        evidence.phase = largest_growth([baseline, comparison.candidate], subject.at(evidence.length), check.metric);
     }
 }
 
 /// The named phases that hold a part of the slowdown. They stand as its causes where no better ones are found.
-pub fn phases(evidence: &Evidence, trial: &Trial, subject: Subject, metric: Metric) -> Vec<Cause> {
-    let Some(pair) = trial.pair_with(subject).filter(|_| !subject.is_route) else { return Vec::new() };
+pub fn phases(evidence: &Evidence, comparison: &Comparison, subject: Subject, metric: Metric) -> Vec<Cause> {
+    let Some(pair) = comparison.pair_with(subject).filter(|_| !subject.is_route) else { return Vec::new() };
     let (sides, scenario) = ([pair.baseline, pair.candidate], subject.at(evidence.length));
     let mut causes = Vec::new();
     for (stage, metric) in Stage::of(metric).iter().map(|&stage| (stage, stage.metric())) {

@@ -1,6 +1,6 @@
 //! The change of one subject against whatever kind of baseline there is.
 
-use super::{Baseline, Trial, UNKNOWN_MACHINE_CHANGE, Verdict, against_limit};
+use super::{Baseline, Comparison, UNKNOWN_MACHINE_CHANGE, Verdict, against_limit};
 use crate::metric::{CheckName, Metric, Statistic, Unit};
 use crate::observations::pairs::Pair;
 use crate::observations::{Failures, Observations, Runs, Subject, Way};
@@ -38,26 +38,26 @@ pub struct Change {
 
 impl Change {
     /// `None` where there is no baseline for this subject.
-    pub fn of(trial: &Trial, subject: Subject, check: CheckName, risk: Risk) -> Option<Self> {
-        Self::against_baseline(trial, subject, check, None, risk)
+    pub fn of(comparison: &Comparison, subject: Subject, check: CheckName, risk: Risk) -> Option<Self> {
+        Self::against_baseline(comparison, subject, check, None, risk)
     }
 
     /// The same for one of its prompt lengths.
-    pub fn part(self, trial: &Trial, part: Subject) -> Option<Self> {
-        Self::against_baseline(trial, part, self.check, Some(self.samples), self.risk)
+    pub fn part(self, comparison: &Comparison, part: Subject) -> Option<Self> {
+        Self::against_baseline(comparison, part, self.check, Some(self.samples), self.risk)
     }
 
     fn against_baseline(
-        trial: &Trial,
+        comparison: &Comparison,
         subject: Subject,
         check: CheckName,
         samples: Option<usize>,
         risk: Risk,
     ) -> Option<Self> {
-        let Baseline::Unpaired { runs, machine_change } = trial.baseline else {
-            return Some(Self::paired(trial.pair_with(subject)?, subject, check, samples, risk));
+        let Baseline::Unpaired { runs, machine_change } = comparison.baseline else {
+            return Some(Self::paired(comparison.pair_with(subject)?, subject, check, samples, risk));
         };
-        let change = Self::unpaired(runs, trial.candidate, subject, check, samples, risk)?;
+        let change = Self::unpaired(runs, comparison.candidate, subject, check, samples, risk)?;
         let estimate = allow_for_machine(change.estimate, machine_change);
         Some(Self { estimate, by_spread: estimate, ..change })
     }

@@ -4,7 +4,7 @@
 //! waiting for the result, makes it look faster. The gate also times each straight request from outside.
 
 use super::untimed::{Growth, Span};
-use super::{Evidence, Finding, Role, Trial};
+use super::{Comparison, Evidence, Finding, Role};
 use crate::metric::{Check, Metric, Statistic};
 use crate::observations::{Observations, Subject, Way};
 use crate::record::Record;
@@ -87,11 +87,11 @@ struct Allowance {
     room: f64,
 }
 
-pub fn doubts(trial: &Trial, subject: Subject, check: &Check, evidence: &Evidence) -> Vec<Finding> {
+pub fn doubts(comparison: &Comparison, subject: Subject, check: &Check, evidence: &Evidence) -> Vec<Finding> {
     let metric = check.name.metric;
     let mut doubts = Vec::new();
     let shown_ms = evidence.figures.candidate_ms.and_then(|time| time.value);
-    let time_ms = || shown_ms.or_else(|| trial.candidate.best_guess(subject, check.name));
+    let time_ms = || shown_ms.or_else(|| comparison.candidate.best_guess(subject, check.name));
     // A queue may well be empty.
     if metric.is_time() && !metric.needs_load() && time_ms().is_some_and(|time| time < SHORTEST_TIME_MS) {
         doubts.push(Finding::TimeIsZero { metric });
@@ -104,22 +104,22 @@ pub fn doubts(trial: &Trial, subject: Subject, check: &Check, evidence: &Evidenc
         tolerance: check.tolerance.unwrap_or(USUAL_TOLERANCE),
         room: check.tolerance.map_or(USUAL_TOLERANCE, |tolerance| (tolerance - slowdown).max(0.0)),
     };
-    for scenario in trial.candidate.scenarios_in(subject).into_iter().map(Subject::scenario) {
-        let lengths = trial.lengths(scenario).into_iter().map(Some);
+    for scenario in comparison.candidate.scenarios_in(subject).into_iter().map(Subject::scenario) {
+        let lengths = comparison.lengths(scenario).into_iter().map(Some);
         let mut parts = [None].into_iter().chain(lengths).map(|length| scenario.at(length));
-        doubts.extend(parts.find_map(|part| of_part(trial, part, allowance)));
+        doubts.extend(parts.find_map(|part| of_part(comparison, part, allowance)));
     }
     doubts
 }
 
-fn of_part(trial: &Trial, part: Subject, allowance: Allowance) -> Option<Finding> {
-    let now = Clocks::of(trial.candidate, part)?;
-    let Some(before) = trial.baseline_side().and_then(|side| Clocks::of(side, part)) else { return alone(now) };
+fn of_part(comparison: &Comparison, part: Subject, allowance: Allowance) -> Option<Finding> {
+    let now = Clocks::of(comparison.candidate, part)?;
+    let Some(before) = comparison.baseline_side().and_then(|side| Clocks::of(side, part)) else { return alone(now) };
     let sides = [(Role::Candidate, now, before), (Role::Baseline, before, now)];
     if let Some((role, side, _)) = sides.into_iter().find(|(_, side, _)| side.has_wrong_unit()) {
         return Some(side.disagreement(role));
     }
-    if let Some(growth) = untimed_growth(trial, part, allowance, before) {
+    if let Some(growth) = untimed_growth(comparison, part, allowance, before) {
         return Some(growth);
     }
     for (role, side, other) in sides {
@@ -132,15 +132,15 @@ fn of_part(trial: &Trial, part: Subject, allowance: Allowance) -> Option<Finding
     }
     // Both sides make their times up, and the ratio stands for as long as the real time bears it out.
     let allowed_ms = LONGEST_HOLD_UP_MS.max(allowance.tolerance * before.seen_ms);
-    let growth = Growth::of(trial, part, Span::Whole, Statistic::MEDIAN)?;
+    let growth = Growth::of(comparison, part, Span::Whole, Statistic::MEDIAN)?;
     growth.exceeds(allowed_ms).then(|| now.disagreement(Role::Candidate))
 }
 
-fn untimed_growth(trial: &Trial, part: Subject, allowance: Allowance, before: Clocks) -> Option<Finding> {
+fn untimed_growth(comparison: &Comparison, part: Subject, allowance: Allowance, before: Clocks) -> Option<Finding> {
     let allowed_ms = OVERHEAD_NOISE_MS.max(allowance.room * before.span_ms(allowance.metric));
     // Each on its own, so that the noise of a long reset does not hide what grew beside it.
     for span in [Span::Reset, Span::BesideReset, Span::Untimed] {
-        let Some(growth) = Growth::of(trial, part, span, allowance.statistic) else { continue };
+        let Some(growth) = Growth::of(comparison, part, span, allowance.statistic) else { continue };
         if !growth.exceeds(allowed_ms) {
             continue;
         }

@@ -1,51 +1,56 @@
 //! A pull request against its base for its own change, and against the blessed commit for what has crept in.
 
-use super::long_life::Symptom;
-use super::{About, Against, Baseline, Blame, Case, Effect, Finding, Limit, Rate, Trial, Verdict};
+use super::soak::Symptom;
+use super::{About, Against, Baseline, Blame, CheckResult, Comparison, Effect, Finding, Limit, Rate, Verdict};
 use crate::metric::Unit;
 use crate::record::Length;
 use crate::stats::Estimate;
 
-/// One case for each check: the worse of the two, less what the base already carried.
+/// One result for each check: the worse of the two, less what the base already carried.
 ///
-/// `own` is against the base, which is the trial's baseline, and `creep` against the blessed commit.
-pub fn weigh(own: Vec<Case>, mut creep: Vec<Case>, against_base: &Trial) -> Vec<Case> {
+/// `own` is against the base, which is the comparison's baseline, and `creep` against the blessed commit.
+pub fn weigh(own: Vec<CheckResult>, mut creep: Vec<CheckResult>, against_base: &Comparison) -> Vec<CheckResult> {
     let has_failed = |subject: &str| {
-        own.iter().chain(&creep).any(|case| case.subject == subject && case.verdict() == Verdict::Regression)
+        own.iter().chain(&creep).any(|result| result.subject == subject && result.verdict() == Verdict::Regression)
     };
     // A pass may have come early, and the later rounds tell the shares better.
     let latest = against_base.judge(has_failed).unwrap_or_default();
     let of_base =
-        base_alone(against_base, |subject| own.iter().any(|case| case.subject == subject && breaks_budget(case)));
+        base_alone(against_base, |subject| own.iter().any(|result| result.subject == subject && breaks_budget(result)));
 
-    let mut cases = Vec::new();
+    let mut results = Vec::new();
     for own in own {
         let (latest, of_base) = (same_check(&latest, &own).unwrap_or(&own).clone(), same_check(&of_base, &own));
-        cases.push(match creep.iter().position(|case| case.is_same_check(&own)) {
+        results.push(match creep.iter().position(|result| result.is_same_check(&own)) {
             Some(place) => of_one_check(own, creep.remove(place), &latest, of_base),
             None => own,
         });
     }
-    cases.extend(creep);
-    cases
+    results.extend(creep);
+    results
 }
 
-fn same_check<'a>(cases: &'a [Case], like: &Case) -> Option<&'a Case> {
-    cases.iter().find(|case| case.is_same_check(like))
+fn same_check<'a>(results: &'a [CheckResult], like: &CheckResult) -> Option<&'a CheckResult> {
+    results.iter().find(|result| result.is_same_check(like))
 }
 
-fn breaks_budget(case: &Case) -> bool {
-    case.breaches().any(|breach| breach.limit == Limit::Budget)
+fn breaks_budget(result: &CheckResult) -> bool {
+    result.breaches().any(|breach| breach.limit == Limit::Budget)
 }
 
 /// The base held to the budgets. Where it cannot be, nothing is excused.
-fn base_alone(trial: &Trial, wanted: impl Fn(&str) -> bool) -> Vec<Case> {
-    let Some(pair) = trial.pair_in_turns() else { return Vec::new() };
-    Trial { baseline: Baseline::None, candidate: pair.baseline, ..*trial }.judge(wanted).unwrap_or_default()
+fn base_alone(comparison: &Comparison, wanted: impl Fn(&str) -> bool) -> Vec<CheckResult> {
+    let Some(pair) = comparison.pair_in_turns() else { return Vec::new() };
+    Comparison { baseline: Baseline::None, candidate: pair.baseline, ..*comparison }.judge(wanted).unwrap_or_default()
 }
 
 /// `latest` is `own` on all rounds.
-fn of_one_check(mut own: Case, mut creep: Case, latest: &Case, of_base: Option<&Case>) -> Case {
+fn of_one_check(
+    mut own: CheckResult,
+    mut creep: CheckResult,
+    latest: &CheckResult,
+    of_base: Option<&CheckResult>,
+) -> CheckResult {
     (own.evidence.against, creep.evidence.against) = (Some(Against::Base), Some(Against::Blessed));
     own.evidence.drift = creep.evidence.drift;
     own.evidence.blame = split(&own, &creep, own.evidence.length);
@@ -65,7 +70,8 @@ fn of_one_check(mut own: Case, mut creep: Case, latest: &Case, of_base: Option<&
         own.findings.extend(of_budget);
     }
 
-    let badness = |case: &Case| (case.verdict(), case.verdict() == Verdict::Inconclusive && case.looks_slower());
+    let badness =
+        |result: &CheckResult| (result.verdict(), result.verdict() == Verdict::Inconclusive && result.looks_slower());
     let (mut shown, other) = if badness(&creep) > badness(&own) { (creep, own) } else { (own, creep) };
     let is_doubt =
         |finding: &Finding| matches!(finding.effect(), Effect::Withholds(why) if why.about == About::Measurement);
@@ -76,7 +82,7 @@ fn of_one_check(mut own: Case, mut creep: Case, latest: &Case, of_base: Option<&
 }
 
 /// The base's share is what the pull request's own leaves of the whole.
-fn split(own: &Case, creep: &Case, length: Option<Length>) -> Option<Blame> {
+fn split(own: &CheckResult, creep: &CheckResult, length: Option<Length>) -> Option<Blame> {
     let is_of_a_loss = own.evidence.is_of_a_loss();
     let (own, whole) = (own.evidence.change_at(length)?, creep.evidence.change_at(length)?);
     let without = |whole: Option<f64>, own: Option<f64>| {
@@ -92,7 +98,7 @@ fn split(own: &Case, creep: &Case, length: Option<Length>) -> Option<Blame> {
     Some(Blame { own, inherited })
 }
 
-fn of_tolerance(creep: &Case, limit: Limit, Blame { own, inherited }: Blame) -> Option<Finding> {
+fn of_tolerance(creep: &CheckResult, limit: Limit, Blame { own, inherited }: Blame) -> Option<Finding> {
     let tolerance = creep.evidence.tolerance?;
     let base_looks_within = inherited.value.is_some_and(|value| value <= tolerance);
     if own.is_over(0.0) && base_looks_within {
@@ -110,7 +116,7 @@ fn of_tolerance(creep: &Case, limit: Limit, Blame { own, inherited }: Blame) -> 
     Some(Finding::Inherited { limit, up_to })
 }
 
-fn of_budget(own: &Case, base: &Case) -> Option<Finding> {
+fn of_budget(own: &CheckResult, base: &CheckResult) -> Option<Finding> {
     let (found, limit, is_within) = match (base.evidence.budget, base.evidence.rate) {
         (Some(budget), _) => (budget.candidate_ms, budget.limit_ms, budget.verdict == Verdict::Pass),
         (None, Some(rate @ Rate { unit: Unit::Bytes | Unit::Count, .. })) => {
@@ -129,7 +135,7 @@ fn of_budget(own: &Case, base: &Case) -> Option<Finding> {
 }
 
 /// A leak against the blessed commit that does not show against the base is the base's too.
-fn of_leak(own: &Case) -> Option<Finding> {
+fn of_leak(own: &CheckResult) -> Option<Finding> {
     let is_leak = |finding: &Finding| {
         matches!(finding, Finding::Leaks(_) | Finding::InLongLife { symptom: Symptom::Leak { .. }, .. })
     };
@@ -139,20 +145,20 @@ fn of_leak(own: &Case) -> Option<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::judge::samples::{case, doubt, over_tolerance, undecided};
+    use crate::judge::samples::{doubt, over_tolerance, result, undecided};
 
-    fn changed(change: f64, reach: f64) -> Case {
+    fn changed(change: f64, reach: f64) -> CheckResult {
         let interval = Estimate::around(change, reach, reach);
-        let mut case = case(match interval {
+        let mut result = result(match interval {
             _ if interval.is_over(0.05) => Some(over_tolerance((1.0 + change - reach) / 1.05)),
             _ if interval.is_under(0.05) => None,
             _ => Some(undecided(change > 0.05)),
         });
-        case.evidence.figures.change = Some(interval);
-        case
+        result.evidence.figures.change = Some(interval);
+        result
     }
 
-    fn weighed(own: Case, creep: Case) -> Case {
+    fn weighed(own: CheckResult, creep: CheckResult) -> CheckResult {
         of_one_check(own.clone(), creep, &own, None)
     }
 
@@ -170,9 +176,9 @@ mod tests {
             (0.049, 0.005, 0.01, Verdict::Inconclusive, Against::Blessed),
             (0.0, 0.12, 0.13, Verdict::Regression, Against::Blessed),
         ] {
-            let case = weighed(changed(own, reach), changed((1.0 + inherited) * (1.0 + own) - 1.0, 0.001));
-            assert_eq!((case.verdict(), case.evidence.against), (verdict, Some(against)), "{inherited}, {own} own");
-            let blame = case.evidence.blame.unwrap();
+            let result = weighed(changed(own, reach), changed((1.0 + inherited) * (1.0 + own) - 1.0, 0.001));
+            assert_eq!((result.verdict(), result.evidence.against), (verdict, Some(against)), "{inherited}, {own} own");
+            let blame = result.evidence.blame.unwrap();
             assert!(blame.own.value == Some(own) && (blame.inherited.value.unwrap() - inherited).abs() < 1e-9);
         }
     }
@@ -180,7 +186,7 @@ mod tests {
     #[test]
     fn a_doubt_about_either_comparison_is_kept() {
         for [own, creep] in [[doubt(), undecided(true)], [undecided(true), doubt()]] {
-            assert!(weighed(case([own]), case([creep])).findings.contains(&doubt()));
+            assert!(weighed(result([own]), result([creep])).findings.contains(&doubt()));
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::f64::consts::SQRT_2;
 
-use super::Trial;
+use super::Comparison;
 use crate::metric::{CheckName, Metric, Statistic};
 use crate::note::Switch;
 use crate::observations::pairs::Pair;
@@ -76,9 +76,9 @@ pub fn against_token_turns(requests: &[&Record]) -> Option<Switch> {
 
 /// Whether the requests run straight through, though too noisy to judge by, look over the tolerance.
 /// Without this, an early pass could come before a disagreement had the rounds to show.
-pub(super) fn is_slower_straight(trial: &Trial, subject: Subject, check: CheckName, tolerance: f64) -> bool {
+pub(super) fn is_slower_straight(comparison: &Comparison, subject: Subject, check: CheckName, tolerance: f64) -> bool {
     let CheckName { metric, statistic } = check;
-    let Some(pair) = trial.pair_in_turns() else { return false };
+    let Some(pair) = comparison.pair_in_turns() else { return false };
     let is_paced = pair.candidate.scenarios_in(subject).iter().any(|scenario| pair.candidate.has_paced(scenario));
     // The first token is one turn, with nothing between.
     let is_one_turn = metric == Metric::Ttft && !subject.is_route;

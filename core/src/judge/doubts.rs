@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::refusal::allowed_failures;
-use super::{Baseline, Case, Finding, Role, Trial};
+use super::{Baseline, CheckResult, Comparison, Finding, Role};
 use crate::metric::{Check, Metric};
 use crate::observations::pairs::Pair;
 use crate::observations::{Observations, Subject, Way, load};
@@ -16,35 +16,35 @@ pub const MOST_MISSING: f64 = 0.01;
 const MOST_MISCOUNTED: f64 = 0.05;
 
 /// Why a check of speed may not pass, although its timings would.
-pub fn of(trial: &Trial, subject: Subject, check: &Check) -> Vec<Finding> {
+pub fn of(comparison: &Comparison, subject: Subject, check: &Check) -> Vec<Finding> {
     // A route is made of whole answers, whichever of its times is checked.
     let metric = if subject.is_route { Metric::Total } else { check.name.metric };
     let mut doubts = Vec::new();
-    for scenario in trial.candidate.scenarios_in(subject) {
-        let fails_often = trial.candidate.failed_share(scenario) > Check::USUAL_ERROR_RATE;
-        if fails_often && !subject.is_route && allowed_failures(trial.plan, scenario).is_none() {
+    for scenario in comparison.candidate.scenarios_in(subject) {
+        let fails_often = comparison.candidate.failed_share(scenario) > Check::USUAL_ERROR_RATE;
+        if fails_often && !subject.is_route && allowed_failures(comparison.plan, scenario).is_none() {
             doubts.push(Finding::UncheckedFailures);
         }
-        if trial.sides().any(|side| was_sent_late(side, scenario)) {
+        if comparison.sides().any(|side| was_sent_late(side, scenario)) {
             doubts.push(Finding::ClientLagged);
         }
-        doubts.extend(missing_times(trial.candidate, scenario, metric));
+        doubts.extend(missing_times(comparison.candidate, scenario, metric));
         if metric == Metric::Tpot {
-            doubts.extend(miscounts(trial.candidate, scenario).doubt(Role::Candidate));
+            doubts.extend(miscounts(comparison.candidate, scenario).doubt(Role::Candidate));
         }
 
-        let Some(baseline) = trial.baseline_side() else { continue };
+        let Some(baseline) = comparison.baseline_side() else { continue };
         if metric == Metric::Tpot && check.tolerance.is_some() {
             doubts.extend(miscounts(baseline, scenario).doubt(Role::Baseline));
         }
-        let pair = Pair { baseline, candidate: trial.candidate };
+        let pair = Pair { baseline, candidate: comparison.candidate };
         if check.tolerance.is_some() && pair.candidate.fails_more_than(baseline, scenario) {
             doubts.push(Finding::FailsMoreRequests);
         }
         if metric.needs_two_tokens() && looks_buffered(pair, scenario) {
             doubts.push(Finding::LooksBuffered);
         }
-        if matches!(trial.baseline, Baseline::Unpaired { .. }) {
+        if matches!(comparison.baseline, Baseline::Unpaired { .. }) {
             doubts.extend(missing_length(pair, scenario));
         }
         doubts.extend(shorter_output(pair, scenario, metric));
@@ -53,9 +53,9 @@ pub fn of(trial: &Trial, subject: Subject, check: &Check) -> Vec<Finding> {
 }
 
 /// Adds each subject's doubt to the checks that compare it with a baseline.
-pub fn doubt_tolerances(cases: &mut [Case], doubts: &BTreeMap<String, Finding>) {
-    for case in cases.iter_mut().filter(|case| case.evidence.tolerance.is_some()) {
-        case.findings.extend(doubts.get(&case.subject).cloned());
+pub fn doubt_tolerances(results: &mut [CheckResult], doubts: &BTreeMap<String, Finding>) {
+    for result in results.iter_mut().filter(|result| result.evidence.tolerance.is_some()) {
+        result.findings.extend(doubts.get(&result.subject).cloned());
     }
 }
 

@@ -1,7 +1,7 @@
 //! A replayed baseline against its own stored numbers.
 
 use super::change::{self, Change, PROBE_MARGIN};
-use super::{Baseline, Case, Finding, Trial, Verdict, speed_up};
+use super::{Baseline, CheckResult, Comparison, Finding, Verdict, speed_up};
 use crate::metric::Check;
 use crate::note::Note;
 use crate::observations::{Subject, Way};
@@ -25,27 +25,27 @@ pub struct Circumstances {
 }
 
 /// Whether the machine should be probed.
-pub fn is_notable(case: &Case) -> bool {
-    case.evidence.drift.and_then(|drift| drift.value) > Some(USUAL_DRIFT - 1.0)
+pub fn is_notable(result: &CheckResult) -> bool {
+    result.evidence.drift.and_then(|drift| drift.value) > Some(USUAL_DRIFT - 1.0)
 }
 
 /// A baseline that has got slower by itself would hide a slower candidate.
 ///
 /// A busy machine slows both sides, so drift that the candidate shares is a doubt only beside a calm probe.
 /// Without a probe it gets a note.
-pub fn doubt(cases: &mut [Case], circumstances: Circumstances) -> Option<Note> {
+pub fn doubt(results: &mut [CheckResult], circumstances: Circumstances) -> Option<Note> {
     let Circumstances { probe_change, is_unsettled, is_on_gpu } = circumstances;
     let explained = (1.0 + probe_change.unwrap_or(0.0).max(0.0)).powf(PROBE_MARGIN);
     let gross = if is_on_gpu { GROSS_DRIFT_ON_A_GPU } else { GROSS_FACTOR };
     let mut note = None;
-    for case in cases.iter_mut().filter(|case| case.evidence.tolerance.is_some()) {
-        let Some(Estimate { value: Some(drift), low, .. }) = case.evidence.drift else { continue };
-        let is_the_baselines_alone = case.evidence.changes().any(|change| change.is_under(-speed_up::LEAST));
+    for result in results.iter_mut().filter(|result| result.evidence.tolerance.is_some()) {
+        let Some(Estimate { value: Some(drift), low, .. }) = result.evidence.drift else { continue };
+        let is_the_baselines_alone = result.evidence.changes().any(|change| change.is_under(-speed_up::LEAST));
         let is_gross = !is_unsettled && low.is_some_and(|low| 1.0 + low > gross * explained);
         let is_calm = probe_change.is_some_and(|change| 1.0 + change < USUAL_DRIFT);
         if is_the_baselines_alone && 1.0 + drift > USUAL_DRIFT * explained || is_gross && is_calm {
-            case.findings.retain(|finding| *finding != Finding::Faster);
-            case.findings.push(Finding::UnexplainedDrift { drift });
+            result.findings.retain(|finding| *finding != Finding::Faster);
+            result.findings.push(Finding::UnexplainedDrift { drift });
         } else if is_gross && probe_change.is_none() {
             note = Some(Note::DriftUnprobed);
         }
@@ -53,25 +53,25 @@ pub fn doubt(cases: &mut [Case], circumstances: Circumstances) -> Option<Note> {
     note
 }
 
-pub(super) fn hold(case: &mut Case, trial: &Trial, subject: Subject, check: &Check, risk: Risk) {
-    let Some(drift) = measure(trial, subject, check, risk) else { return };
-    case.evidence.drift = Some(drift.estimate);
-    if !trial.plan.fail_on_drift {
+pub(super) fn hold(result: &mut CheckResult, comparison: &Comparison, subject: Subject, check: &Check, risk: Risk) {
+    let Some(drift) = measure(comparison, subject, check, risk) else { return };
+    result.evidence.drift = Some(drift.estimate);
+    if !comparison.plan.fail_on_drift {
         return;
     }
     match check.tolerance.map(|tolerance| drift.verdict(tolerance)) {
-        Some(Verdict::Regression) => case.findings.push(Finding::Drifted),
+        Some(Verdict::Regression) => result.findings.push(Finding::Drifted),
         Some(Verdict::Inconclusive) => {
             let more_rounds_help = drift.rounds < ROUNDS_TO_FAIL || drift.estimate.value.is_none();
-            case.findings.push(Finding::DriftUndecided { more_rounds_help });
+            result.findings.push(Finding::DriftUndecided { more_rounds_help });
         }
         _ => {}
     }
 }
 
-fn measure(trial: &Trial, subject: Subject, check: &Check, risk: Risk) -> Option<Change> {
-    let Baseline::Paired(replayed) = trial.baseline else { return None };
-    let stored = trial.stored?;
+fn measure(comparison: &Comparison, subject: Subject, check: &Check, risk: Risk) -> Option<Change> {
+    let Baseline::Paired(replayed) = comparison.baseline else { return None };
+    let stored = comparison.stored?;
     let overall = Change::unpaired(stored, replayed, subject, check.name, None, risk)?;
     // A median over several prompt lengths can lie between two of them, and jump from one to the other.
     let of_length = |length: Length| {
@@ -86,7 +86,7 @@ fn measure(trial: &Trial, subject: Subject, check: &Check, risk: Risk) -> Option
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::judge::samples::case;
+    use crate::judge::samples::result;
 
     #[test]
     fn drift_is_a_doubt_unless_the_machine_accounts_for_it() {
@@ -104,12 +104,12 @@ mod tests {
             (-0.5, 0.0, probed(0.0), false, false),
             (2.0, -0.3, probed(f64::MAX), false, false),
         ] {
-            let mut cases = [case([])];
-            cases[0].evidence.drift = Some(Estimate::around(drift, 0.1, 0.1));
-            cases[0].evidence.figures.change = Some(Estimate::around(change, 0.01, 0.01));
-            let note = doubt(&mut cases, circumstances);
+            let mut results = [result([])];
+            results[0].evidence.drift = Some(Estimate::around(drift, 0.1, 0.1));
+            results[0].evidence.figures.change = Some(Estimate::around(change, 0.01, 0.01));
+            let note = doubt(&mut results, circumstances);
             assert_eq!(
-                (cases[0].verdict() != Verdict::Pass, note.is_some()),
+                (results[0].verdict() != Verdict::Pass, note.is_some()),
                 (is_doubt, is_noted),
                 "{drift}, {change}"
             );

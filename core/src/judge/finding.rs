@@ -1,6 +1,6 @@
 //! What the judge can find about a check, and the one effect that each finding has.
 
-use super::long_life::{Standing, Symptom};
+use super::soak::{Standing, Symptom};
 use crate::metric::Metric;
 use crate::record::answer::Miscount;
 use crate::record::{Length, Tool};

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Advice, Baseline, Budget, Case, Evidence, Figures, Finding, LengthResult, Role, Trial};
+use super::{Advice, Baseline, Budget, CheckResult, Comparison, Evidence, Figures, Finding, LengthResult, Role};
 use super::{UNKNOWN_MACHINE_CHANGE, Verdict, budget, usage};
 use crate::metric::{Check, Metric, Unit};
 use crate::observations::{Observations, Subject};
@@ -21,11 +21,11 @@ pub const STARTS_TO_FAIL: usize = 3;
 /// One value for each traced start, by prompt length.
 type Values = BTreeMap<usize, Vec<f64>>;
 
-pub fn examine(trial: &Trial, subject: Subject, check: &Check) -> Case {
+pub fn examine(comparison: &Comparison, subject: Subject, check: &Check) -> CheckResult {
     let metric = check.name.metric;
-    let candidate = values([trial.candidate], subject.name, metric);
+    let candidate = values([comparison.candidate], subject.name, metric);
     let Some(starts) = candidate.values().map(Vec::len).min() else {
-        return Case::unmeasured(subject.name, check, untraced(Role::Candidate, trial.candidate, subject));
+        return CheckResult::unmeasured(subject.name, check, untraced(Role::Candidate, comparison.candidate, subject));
     };
     let margin = if metric == Metric::GpuTime { MARGIN } else { 0.0 };
     let heaviest = candidate.values().map(|values| range(values, margin)).reduce(larger).unwrap_or_default();
@@ -37,28 +37,28 @@ pub fn examine(trial: &Trial, subject: Subject, check: &Check) -> Case {
         ..Evidence::default()
     };
 
-    let mut case = Case::new(subject.name, check, evidence, Vec::new());
-    match (Reference::of(trial, subject, metric, &candidate), check.tolerance) {
-        (Ok(baseline), _) => compare(&mut case, metric, &baseline, &candidate),
+    let mut result = CheckResult::new(subject.name, check, evidence, Vec::new());
+    match (Reference::of(comparison, subject, metric, &candidate), check.tolerance) {
+        (Ok(baseline), _) => compare(&mut result, metric, &baseline, &candidate),
         (Err(Finding::NoBaseline), _) if check.budget.is_some() => {}
-        (Err(lack), Some(_)) => case.findings.push(lack),
+        (Err(lack), Some(_)) => result.findings.push(lack),
         (Err(_), None) => {}
     }
     if let Some(limit) = check.budget {
         let verdict = against(heaviest, limit, starts);
-        let held = Budget { limit_ms: limit, candidate_ms: heaviest, verdict, enforced: trial.enforce_budgets };
-        case.evidence.budget = Some(held);
+        let held = Budget { limit_ms: limit, candidate_ms: heaviest, verdict, enforced: comparison.enforce_budgets };
+        result.evidence.budget = Some(held);
         if verdict != Verdict::Pass && metric.unit() == Unit::Count {
-            case.evidence.figures.candidate_ms = Some(heaviest);
+            result.evidence.figures.candidate_ms = Some(heaviest);
         }
-        let is_compared = check.tolerance.is_some() && !case.evidence.no_baseline;
-        case.findings.extend(budget::finding(held, is_compared, || undecided(heaviest, limit, starts)));
+        let is_compared = check.tolerance.is_some() && !result.evidence.no_baseline;
+        result.findings.extend(budget::finding(held, is_compared, || undecided(heaviest, limit, starts)));
     }
     if metric.unit() == Unit::Count {
-        usage::show_in(Unit::Count, &mut case);
+        usage::show_in(Unit::Count, &mut result);
     }
-    give_up_on_failed_traces(&mut case, trial, subject);
-    case
+    give_up_on_failed_traces(&mut result, comparison, subject);
+    result
 }
 
 /// The baseline's values, and how far they can be trusted.
@@ -69,9 +69,9 @@ struct Reference {
 }
 
 impl Reference {
-    fn of(trial: &Trial, subject: Subject, metric: Metric, candidate: &Values) -> Result<Self, Finding> {
-        let pair = trial.pair_with(subject).ok_or(Finding::NoBaseline)?;
-        let found = match trial.baseline {
+    fn of(comparison: &Comparison, subject: Subject, metric: Metric, candidate: &Values) -> Result<Self, Finding> {
+        let pair = comparison.pair_with(subject).ok_or(Finding::NoBaseline)?;
+        let found = match comparison.baseline {
             Baseline::Unpaired { runs, machine_change } => Self {
                 values: values(runs.each(), subject.name, metric),
                 margin: STORED_MARGIN,
@@ -88,11 +88,11 @@ impl Reference {
     }
 }
 
-/// Gives the case its figures, and holds them to its tolerance if it has one.
-fn compare(case: &mut Case, metric: Metric, baseline: &Reference, candidate: &Values) {
+/// Gives the result its figures, and holds them to its tolerance if it has one.
+fn compare(result: &mut CheckResult, metric: Metric, baseline: &Reference, candidate: &Values) {
     let margin = if metric == Metric::GpuTime { baseline.margin } else { 0.0 };
     let starts = baseline.values.values().chain(candidate.values()).map(Vec::len).min().unwrap_or(0);
-    let tolerance = case.evidence.tolerance;
+    let tolerance = result.evidence.tolerance;
     // In order, since another tokenizer gives the same prompts other lengths.
     let compared = |(before, (&length, after)): (&Vec<f64>, (&usize, &Vec<f64>))| {
         let mut change = change(before, after, margin);
@@ -112,7 +112,7 @@ fn compare(case: &mut Case, metric: Metric, baseline: &Reference, candidate: &Va
     let Some(LengthResult { length, verdict, figures }) = worst.cloned() else { return };
 
     let (change, length) = (figures.change.unwrap_or_default(), (lengths.len() > 1).then_some(length));
-    case.findings.extend(tolerance.and_then(|tolerance| match verdict {
+    result.findings.extend(tolerance.and_then(|tolerance| match verdict {
         Verdict::Pass => None,
         Verdict::Inconclusive if baseline.is_of_another_gpu => {
             let advice = Advice::MeasureInTurns { would_pass: None, is_short: false };
@@ -124,7 +124,7 @@ fn compare(case: &mut Case, metric: Metric, baseline: &Reference, candidate: &Va
         }
     }));
 
-    let evidence = &mut case.evidence;
+    let evidence = &mut result.evidence;
     evidence.figures = figures;
     evidence.no_baseline = false;
     // A length is named only where it is to blame.
@@ -139,11 +139,11 @@ fn compare(case: &mut Case, metric: Metric, baseline: &Reference, candidate: &Va
 }
 
 /// A check that waits for further starts would wait for ever on a side whose traces fail.
-fn give_up_on_failed_traces(case: &mut Case, trial: &Trial, subject: Subject) {
-    let sides = [(Role::Baseline, trial.baseline_side()), (Role::Candidate, Some(trial.candidate))];
+fn give_up_on_failed_traces(result: &mut CheckResult, comparison: &Comparison, subject: Subject) {
+    let sides = [(Role::Baseline, comparison.baseline_side()), (Role::Candidate, Some(comparison.candidate))];
     let mut lacks = sides.into_iter().filter_map(|(role, side)| Some(untraced(role, side?, subject)));
     let Some(failure) = lacks.find(|lack| matches!(lack, Finding::GpuUntraced { cause: Some(_), .. })) else { return };
-    for finding in &mut case.findings {
+    for finding in &mut result.findings {
         if matches!(finding, Finding::Undecided { advice: Advice::StartsToFail { .. }, .. }) {
             *finding = failure.clone();
         }
@@ -241,7 +241,7 @@ mod tests {
         starts.iter().enumerate().map(record).collect()
     }
 
-    fn judged(name: &str, limits: [Option<f64>; 2], before: &[&[f64]], after: &[&[f64]]) -> Case {
+    fn judged(name: &str, limits: [Option<f64>; 2], before: &[&[f64]], after: &[&[f64]]) -> CheckResult {
         let [tolerance, budget] = limits;
         let checks = vec![Check { name: name.parse::<CheckName>().unwrap(), tolerance, budget, line: None }];
         let scenario = Scenario { name: "chat".into(), requests: None, checks, sla: None, capacity: None };
@@ -249,7 +249,7 @@ mod tests {
             (Plan { scenarios: vec![scenario], ..Plan::default() }, Looks::once(), BTreeMap::new());
         let (before, after) = (side(before), side(after));
         let [baseline, candidate] = [&before, &after].map(|records| Observations { records, graphs: &graphs });
-        Trial::new(&plan, Baseline::Paired(baseline), candidate, &looks, 0).judge_all().unwrap().remove(0)
+        Comparison::new(&plan, Baseline::Paired(baseline), candidate, &looks, 0).judge_all().unwrap().remove(0)
     }
 
     #[test]
@@ -275,31 +275,31 @@ mod tests {
 
     #[test]
     fn an_engine_that_differs_from_start_to_start_does_not_fail() {
-        let case = judged("gpu_kernels", [Some(0.0), None], &[&[580.0], &[590.0], &[580.0]], &[&[590.0][..]; 3]);
-        assert_eq!(case.verdict(), Verdict::Inconclusive);
+        let result = judged("gpu_kernels", [Some(0.0), None], &[&[580.0], &[590.0], &[580.0]], &[&[590.0][..]; 3]);
+        assert_eq!(result.verdict(), Verdict::Inconclusive);
     }
 
     #[test]
     fn one_prompt_length_fails_it_and_a_budget_holds_for_each() {
         let (before, after) = ([&[2.0, 3.87][..]; 3], [&[2.0, 6.92][..]; 3]);
-        let case = judged("gpu_time", [Some(0.05), None], &before, &after);
-        assert_eq!((case.verdict(), case.evidence.length.unwrap().max), (Verdict::Regression, 32));
+        let result = judged("gpu_time", [Some(0.05), None], &before, &after);
+        assert_eq!((result.verdict(), result.evidence.length.unwrap().max), (Verdict::Regression, 32));
         let under = |budget| judged("gpu_time", [None, Some(budget)], &before, &after).verdict();
         assert_eq!([under(5.0), under(7.0)], [Verdict::Regression, Verdict::Pass]);
     }
 
     #[test]
     fn a_later_trace_that_fails_ends_the_waiting_and_is_told() {
-        let case = judged("gpu_time", [Some(0.02), None], &[&[2.0], &[2.0]], &[&[2.2], &[]]);
-        assert_eq!(case.findings, [Finding::GpuUntraced { role: Role::Candidate, cause: Some("dropped".into()) }]);
+        let result = judged("gpu_time", [Some(0.02), None], &[&[2.0], &[2.0]], &[&[2.2], &[]]);
+        assert_eq!(result.findings, [Finding::GpuUntraced { role: Role::Candidate, cause: Some("dropped".into()) }]);
     }
 
     #[test]
     fn a_side_without_a_trace_does_not_pass_even_within_its_budget() {
         for (before, after, role) in [(&[][..], &[2.0][..], Role::Baseline), (&[2.0], &[], Role::Candidate)] {
-            let case = judged("gpu_time", [Some(0.05), Some(9.0)], &[before], &[after]);
-            assert_eq!(case.findings, [Finding::GpuUntraced { role, cause: None }]);
-            assert!(case.verdict() == Verdict::Inconclusive && !case.is_open());
+            let result = judged("gpu_time", [Some(0.05), Some(9.0)], &[before], &[after]);
+            assert_eq!(result.findings, [Finding::GpuUntraced { role, cause: None }]);
+            assert!(result.verdict() == Verdict::Inconclusive && !result.is_open());
         }
     }
 }

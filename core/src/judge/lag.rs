@@ -2,53 +2,58 @@
 //! slowdown, and the baseline's can hide one.
 
 use super::rates::Violations;
-use super::{Baseline, Case, Finding, Limit, Trial};
+use super::{Baseline, CheckResult, Comparison, Finding, Limit};
 use crate::metric::{CheckName, Unit};
 use crate::observations::{Observations, Runs, Subject, Way, load};
 use crate::record::Record;
 
 /// For each failure, how much of it the candidate's lateness explains.
-pub fn excuses(trial: &Trial, subject: Subject, check: CheckName, case: &Case) -> Vec<Finding> {
-    if case.breaches().next().is_none() || !was_late(trial.candidate, subject) {
+pub fn excuses(comparison: &Comparison, subject: Subject, check: CheckName, result: &CheckResult) -> Vec<Finding> {
+    if result.breaches().next().is_none() || !was_late(comparison.candidate, subject) {
         return Vec::new();
     }
     let excuse = |limit: Limit| {
         let up_to = match limit {
-            Limit::Budget => lag_factor(trial.candidate, subject, check)?,
+            Limit::Budget => lag_factor(comparison.candidate, subject, check)?,
             // Lag that the baseline had as well is no part of the change.
             Limit::Tolerance(length) => {
                 let part = subject.at(length);
-                lag_factor(trial.candidate, part, check)? / lag_factor(trial.baseline_side()?, part, check)?
+                lag_factor(comparison.candidate, part, check)? / lag_factor(comparison.baseline_side()?, part, check)?
             }
             Limit::Drift | Limit::NewBaseline | Limit::Leak => return None,
         };
         (up_to > 1.0).then_some(Finding::SendLag { limit, up_to })
     };
-    case.breaches().filter_map(|breach| excuse(breach.limit)).collect()
+    result.breaches().filter_map(|breach| excuse(breach.limit)).collect()
 }
 
 /// What `examine` finds with the lateness taken out of both sides; `None` unless the baseline's could hide anything.
-pub fn on_time(trial: &Trial, subject: Subject, check: CheckName, examine: impl Fn(&Trial) -> Case) -> Option<Case> {
-    if !check.metric.definition().includes_send_lag || !was_late(trial.baseline_side()?, subject) {
+pub fn on_time(
+    comparison: &Comparison,
+    subject: Subject,
+    check: CheckName,
+    examine: impl Fn(&Comparison) -> CheckResult,
+) -> Option<CheckResult> {
+    if !check.metric.definition().includes_send_lag || !was_late(comparison.baseline_side()?, subject) {
         return None;
     }
-    let earlier: Vec<Vec<Record>> = match trial.baseline {
+    let earlier: Vec<Vec<Record>> = match comparison.baseline {
         Baseline::None => return None,
         Baseline::Paired(side) => vec![without_lag(side)],
         Baseline::Unpaired { runs, .. } => runs.each().map(without_lag).collect(),
     };
-    let baseline = match trial.baseline {
+    let baseline = match comparison.baseline {
         Baseline::None => return None,
         Baseline::Paired(side) => Baseline::Paired(Observations { records: &earlier[0], ..side }),
         Baseline::Unpaired { runs, machine_change } => {
             Baseline::Unpaired { runs: Runs { records: &earlier, ..runs }, machine_change }
         }
     };
-    let records = without_lag(trial.candidate);
-    let candidate = Observations { records: &records, ..trial.candidate };
-    let mut case = examine(&Trial { baseline, candidate, ..*trial });
-    case.findings.push(Finding::SendLagTakenOut);
-    Some(case)
+    let records = without_lag(comparison.candidate);
+    let candidate = Observations { records: &records, ..comparison.candidate };
+    let mut result = examine(&Comparison { baseline, candidate, ..*comparison });
+    result.findings.push(Finding::SendLagTakenOut);
+    Some(result)
 }
 
 fn was_late(side: Observations, subject: Subject) -> bool {

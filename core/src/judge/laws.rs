@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::samples::{self, Pairing, judge, plan, rounds};
-use super::{Advice, Case, Effect, Finding, Limit, Verdict};
+use super::{Advice, CheckResult, Effect, Finding, Limit, Verdict};
 use crate::metric::{Check, CheckName, Metric, Sla, Statistic, Unit};
 use crate::plan::{Plan, Route};
 use crate::record::usage::{GpuToken, Usage};
@@ -125,13 +125,13 @@ impl Setting {
         let plan = self.plan_with(Some(0.0), None);
         let (records, graphs, looks) = (self.side(0, 1.0), plan.graphs(), crate::stats::looks::Looks::once());
         let side = crate::observations::Observations { records: &records, graphs: &graphs };
-        let trial = super::Trial::new(&plan, super::Baseline::None, side, &looks, 0);
+        let comparison = super::Comparison::new(&plan, super::Baseline::None, side, &looks, 0);
         let limit_ms =
-            room * side.best_guess(trial.subject(if self.on_route { "answer" } else { "chat" }), self.check)?;
+            room * side.best_guess(comparison.subject(if self.on_route { "answer" } else { "chat" }), self.check)?;
         Some(if self.check.metric.unit() == Unit::PerSecond { 1e3 / limit_ms } else { limit_ms })
     }
 
-    fn judge(&self, baseline: &[Record], candidate: &[Record]) -> Case {
+    fn judge(&self, baseline: &[Record], candidate: &[Record]) -> CheckResult {
         // A rate's tolerance is the share that may be lost.
         let tolerance = self
             .tolerance
@@ -222,7 +222,7 @@ proptest! {
         place: prop::sample::Index,
     ) {
         prop_assert!(matches!(doubt.effect(), Effect::Withholds(_)));
-        let before = samples::case(findings);
+        let before = samples::result(findings);
         let mut after = before.clone();
         after.findings.insert(place.index(before.findings.len() + 1), doubt);
         prop_assert_eq!(after.verdict(), before.verdict().max(Verdict::Inconclusive));

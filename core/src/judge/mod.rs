@@ -1,11 +1,11 @@
-//! The judge: observations and checks in, a [`Case`] for each check out. [`Case::verdict`] is the verdict.
+//! The judge: observations and checks in, a [`CheckResult`] for each check out. [`CheckResult::verdict`] is the verdict.
 
 mod allowance;
 mod budget;
-mod case;
 mod causes;
 pub mod change;
 mod clock;
+mod comparison;
 pub mod creep;
 pub mod cross_check;
 mod doubts;
@@ -14,26 +14,26 @@ mod evidence;
 mod finding;
 pub mod gpu;
 mod lag;
-pub mod long_life;
 mod rates;
 pub mod reason;
 mod refusal;
+mod result;
 #[cfg(test)]
 pub(crate) mod samples;
+pub mod soak;
 pub mod speed_up;
 mod tolerance;
-mod trial;
 mod untimed;
 mod usage;
 
 pub use allowance::{Allowance, Span};
-pub use case::{Case, Verdict};
 pub use clock::Clocks;
+pub use comparison::{Baseline, Comparison, UNKNOWN_MACHINE_CHANGE};
 pub use doubts::{MOST_MISSING, Miscounts, doubt_tolerances};
 pub use evidence::*;
 pub use finding::*;
 pub use refusal::{Refusal, require_budget, require_sound};
-pub use trial::{Baseline, Trial, UNKNOWN_MACHINE_CHANGE};
+pub use result::{CheckResult, Verdict};
 
 #[cfg(test)]
 mod laws;

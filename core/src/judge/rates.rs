@@ -2,7 +2,9 @@
 
 use super::change::Change;
 use super::evidence::is_thin;
-use super::{Advice, Budget, Case, Evidence, Figures, Finding, Rate, Trial, Verdict, against_limit, budget};
+use super::{
+    Advice, Budget, CheckResult, Comparison, Evidence, Figures, Finding, Rate, Verdict, against_limit, budget,
+};
 use crate::metric::{Check, Metric, Unit};
 use crate::observations::{Observations, Subject, Way};
 use crate::record::{self, Record};
@@ -39,29 +41,32 @@ fn outcomes(side: Observations, subject: Subject, metric: Metric) -> Vec<Option<
     side.attempts(subject.name, Way::Straight).map(violates).collect()
 }
 
-fn evidence(trial: &Trial, subject: Subject, check: &Check, rate: Rate) -> Evidence {
+fn evidence(comparison: &Comparison, subject: Subject, check: &Check, rate: Rate) -> Evidence {
     Evidence {
         tolerance: check.tolerance,
         rate: Some(rate),
         no_baseline: rate.baseline.is_none(),
-        rounds: rounds(trial, subject),
-        is_thin: is_thin(rounds(trial, subject), trial.candidate.attempts(subject.name, Way::Straight).count()),
+        rounds: rounds(comparison, subject),
+        is_thin: is_thin(
+            rounds(comparison, subject),
+            comparison.candidate.attempts(subject.name, Way::Straight).count(),
+        ),
         ..Evidence::default()
     }
 }
 
-fn rounds(trial: &Trial, subject: Subject) -> usize {
-    record::by_round(trial.candidate.all_of(subject.name)).len()
+fn rounds(comparison: &Comparison, subject: Subject) -> usize {
+    record::by_round(comparison.candidate.all_of(subject.name)).len()
 }
 
 /// A run is too short to bound a share of 1%, so what was seen is enough to pass. It never passes when over.
-pub fn examine_share(trial: &Trial, subject: Subject, check: &Check, risk: Risk) -> Case {
+pub fn examine_share(comparison: &Comparison, subject: Subject, check: &Check, risk: Risk) -> CheckResult {
     let violations = |side| Violations::of(side, subject, check.name.metric, risk);
-    let Violations { share, untold } = violations(trial.candidate);
+    let Violations { share, untold } = violations(comparison.candidate);
     let limit = check.budget.unwrap_or(1.0);
     let rate = Rate {
         unit: Unit::Share,
-        baseline: trial.pair_with(subject).map(|pair| violations(pair.baseline).share),
+        baseline: comparison.pair_with(subject).map(|pair| violations(pair.baseline).share),
         candidate: share,
         limit: Some(limit),
         broken: share.is_over(limit),
@@ -73,22 +78,22 @@ pub fn examine_share(trial: &Trial, subject: Subject, check: &Check, risk: Risk)
     } else if share.value.is_none_or(|value| value > limit) {
         findings.push(Finding::ShareLooksOver);
     }
-    if let (false, Some(first)) = (findings.is_empty(), trial.candidate.first_failure(subject.name)) {
+    if let (false, Some(first)) = (findings.is_empty(), comparison.candidate.first_failure(subject.name)) {
         findings.push(Finding::FirstFailure { line: None, fault: first.fault().to_owned() });
     }
     if untold > 0 {
         findings.push(Finding::SlaTimesMissing { requests: untold });
     }
-    Case::new(subject.name, check, evidence(trial, subject, check, rate), findings)
+    CheckResult::new(subject.name, check, evidence(comparison, subject, check, rate), findings)
 }
 
 /// Each round gives the time that it took a request, which is compared like any other and then turned over.
-pub fn examine_rate(trial: &Trial, subject: Subject, check: &Check, risk: Risk) -> Case {
+pub fn examine_rate(comparison: &Comparison, subject: Subject, check: &Check, risk: Risk) -> CheckResult {
     let time = |side: Observations| side.absolute(subject, check.name, risk);
     let per_second = |time: Estimate| time.inverse().map(|a_millisecond| a_millisecond * 1e3);
     let undecided = |looks_slower| Finding::Undecided { advice: Advice::MoreRequests, looks_slower };
-    let candidate_ms = time(trial.candidate);
-    let change = Change::of(trial, subject, check.name, risk);
+    let candidate_ms = time(comparison.candidate);
+    let change = Change::of(comparison, subject, check.name, risk);
 
     let mut findings = Vec::new();
     let compared = check.tolerance.zip(change);
@@ -102,8 +107,8 @@ pub fn examine_rate(trial: &Trial, subject: Subject, check: &Check, risk: Risk) 
     }
     let floor = check.budget.map(|floor| {
         let limit_ms = 1e3 / floor;
-        let verdict = against_limit(candidate_ms, limit_ms, rounds(trial, subject));
-        Budget { limit_ms, candidate_ms, verdict, enforced: trial.enforce_budgets }
+        let verdict = against_limit(candidate_ms, limit_ms, rounds(comparison, subject));
+        Budget { limit_ms, candidate_ms, verdict, enforced: comparison.enforce_budgets }
     });
     match floor {
         Some(floor) => {
@@ -116,12 +121,12 @@ pub fn examine_rate(trial: &Trial, subject: Subject, check: &Check, risk: Risk) 
 
     let rate = Rate {
         unit: Unit::PerSecond,
-        baseline: trial.pair_with(subject).map(|pair| per_second(time(pair.baseline))),
+        baseline: comparison.pair_with(subject).map(|pair| per_second(time(pair.baseline))),
         candidate: per_second(candidate_ms),
         limit: check.budget,
         broken: floor.is_some_and(|floor| floor.verdict == Verdict::Regression),
     };
     let loss = change.map(|change| change.estimate.map(|more| more / (1.0 + more)));
     let figures = Figures { change: loss, ..Figures::default() };
-    Case::new(subject.name, check, Evidence { figures, ..evidence(trial, subject, check, rate) }, findings)
+    CheckResult::new(subject.name, check, Evidence { figures, ..evidence(comparison, subject, check, rate) }, findings)
 }

@@ -1,12 +1,12 @@
 //! A slowdown that a pull request blessed on purpose.
 
-use super::{About, Case, Effect, Finding, Verdict};
+use super::{About, CheckResult, Effect, Finding, Verdict};
 
 /// Excuses the failures that a pull request blessed on purpose.
 ///
 /// `against_new` are the same checks against its new baseline, so what it added after `bless` still fails.
-pub fn accept(cases: &mut [Case], against_new: &[Case], reason: &str) {
-    for failed in cases.iter_mut().filter(|case| case.verdict() == Verdict::Regression || case.looks_slower()) {
+pub fn accept(results: &mut [CheckResult], against_new: &[CheckResult], reason: &str) {
+    for failed in results.iter_mut().filter(|result| result.verdict() == Verdict::Regression || result.looks_slower()) {
         let Some(again) = against_new.iter().find(|again| again.is_same_check(failed)) else { continue };
         // The new baseline's intervals take the place of the old one's.
         let is_undecided =
@@ -24,7 +24,7 @@ pub fn accept(cases: &mut [Case], against_new: &[Case], reason: &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::judge::samples::{case, doubt, over_tolerance, undecided};
+    use crate::judge::samples::{doubt, over_tolerance, result, undecided};
 
     #[test]
     fn a_reason_accepts_what_passes_against_the_new_baseline_and_leaves_doubts() {
@@ -34,9 +34,9 @@ mod tests {
             (vec![], vec![undecided(false)], Verdict::Inconclusive),
             (vec![], vec![over_tolerance(1.1)], Verdict::Regression),
         ] {
-            let mut cases = [case(own_findings.into_iter().chain([over_tolerance(2.0)]))];
-            accept(&mut cases, &[case(again)], "it is worth it");
-            assert_eq!(cases[0].verdict(), verdict, "{cases:?}");
+            let mut results = [result(own_findings.into_iter().chain([over_tolerance(2.0)]))];
+            accept(&mut results, &[result(again)], "it is worth it");
+            assert_eq!(results[0].verdict(), verdict, "{results:?}");
         }
     }
 }

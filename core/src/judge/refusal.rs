@@ -1,7 +1,7 @@
 //! Why there can be no verdict at all.
 
 use super::rates::Violations;
-use super::{Role, Trial};
+use super::{Comparison, Role};
 use crate::metric::{COMPARABLE_OUTPUT, Check, Metric, Unit};
 use crate::observations::{Observations, Subject, Way};
 use crate::plan::Plan;
@@ -89,23 +89,24 @@ pub enum Refusal {
 type Result = std::result::Result<(), Refusal>;
 
 /// Refuses a check that the candidate's records cannot answer.
-pub(super) fn require_measured(trial: &Trial, subject: Subject, check: &Check) -> Result {
+pub(super) fn require_measured(comparison: &Comparison, subject: Subject, check: &Check) -> Result {
     let metric = if subject.is_route { Metric::Total } else { check.name.metric };
     // A stored run may be from before the scenario had a load, and a budget does not need it.
     let needs_baseline = check.tolerance.is_some() || !metric.needs_load();
     let needs_baseline = needs_baseline && !metric.is_of_process();
-    for scenario in trial.candidate.scenarios_in(subject) {
-        require_answers(trial, scenario)?;
-        require_metric(trial.candidate, Role::Candidate, scenario, metric)?;
-        require_stated_length(trial.candidate, subject, scenario)?;
-        if let Some(baseline) = trial.baseline_side().filter(|side| needs_baseline && side.has_scenario(scenario)) {
+    for scenario in comparison.candidate.scenarios_in(subject) {
+        require_answers(comparison, scenario)?;
+        require_metric(comparison.candidate, Role::Candidate, scenario, metric)?;
+        require_stated_length(comparison.candidate, subject, scenario)?;
+        if let Some(baseline) = comparison.baseline_side().filter(|side| needs_baseline && side.has_scenario(scenario))
+        {
             require_metric(baseline, Role::Baseline, scenario, metric)?;
         }
-        require_pairs(trial, scenario)?;
+        require_pairs(comparison, scenario)?;
     }
-    match trial.pair_with(subject) {
+    match comparison.pair_with(subject) {
         Some(_) => Ok(()),
-        None => require_budget(trial.plan, subject.name),
+        None => require_budget(comparison.plan, subject.name),
     }
 }
 
@@ -136,17 +137,17 @@ pub(super) fn allowed_failures(plan: &Plan, scenario: &str) -> Option<f64> {
     plan.scenario(scenario)?.checks.iter().find(|check| !check.is_of_speed())?.budget
 }
 
-fn require_answers(trial: &Trial, scenario: &str) -> Result {
-    let candidate = trial.candidate;
+fn require_answers(comparison: &Comparison, scenario: &str) -> Result {
+    let candidate = comparison.candidate;
     if !candidate.has_scenario(scenario) {
         return Err(Refusal::NoRecords { scenario: scenario.into() });
     }
     let Some(first) = candidate.first_failure(scenario) else { return Ok(()) };
     let of = candidate.all_of(scenario).count();
     let failed = candidate.all_of(scenario).filter(|record| !record.succeeded()).count();
-    let as_baseline = trial.baseline_side().map_or(0.0, |side| side.failed_share(scenario));
+    let as_baseline = comparison.baseline_side().map_or(0.0, |side| side.failed_share(scenario));
     let is_allowed =
-        allowed_failures(trial.plan, scenario).is_some() || candidate.failed_share(scenario) <= as_baseline;
+        allowed_failures(comparison.plan, scenario).is_some() || candidate.failed_share(scenario) <= as_baseline;
     if failed < of && is_allowed {
         return Ok(());
     }
@@ -190,8 +191,8 @@ fn require_metric(side: Observations, role: Role, scenario: &str, metric: Metric
 }
 
 /// Paired records must match one to one, and requests that the candidate left out may be its slowest.
-fn require_pairs(trial: &Trial, scenario: &str) -> Result {
-    let Some(pair) = trial.pair_in_turns() else { return Ok(()) };
+fn require_pairs(comparison: &Comparison, scenario: &str) -> Result {
+    let Some(pair) = comparison.pair_in_turns() else { return Ok(()) };
     let keys = |side: Observations| {
         let mut keys: Vec<_> = side.all_of(scenario).map(|record| (record.round, record.request)).collect();
         keys.sort_unstable();

@@ -1,8 +1,8 @@
-//! Cases, plans and records for tests.
+//! Results, plans and records for tests.
 
 use std::collections::BTreeMap;
 
-use super::{Advice, Baseline, Case, Evidence, Figures, Finding, Trial};
+use super::{Advice, Baseline, CheckResult, Comparison, Evidence, Figures, Finding};
 use crate::metric::{Check, Metric};
 use crate::observations::{Observations, Runs};
 use crate::plan::{Plan, Scenario};
@@ -11,9 +11,9 @@ use crate::stats::Estimate;
 use crate::stats::looks::Looks;
 
 /// A TTFT that is unchanged at a tolerance of 5%, with these findings.
-pub fn case(findings: impl IntoIterator<Item = Finding>) -> Case {
+pub fn result(findings: impl IntoIterator<Item = Finding>) -> CheckResult {
     let figures = Figures { change: Some(Estimate::around(0.0, 0.01, 0.01)), ..Figures::default() };
-    Case {
+    CheckResult {
         subject: "chat".into(),
         check: "ttft.p50".into(),
         metric: Some(Metric::Ttft),
@@ -62,7 +62,7 @@ pub enum Pairing {
     Unpaired,
 }
 
-pub fn judge(plan: &Plan, baseline: &[Record], candidate: &[Record], pairing: Pairing) -> Vec<Case> {
+pub fn judge(plan: &Plan, baseline: &[Record], candidate: &[Record], pairing: Pairing) -> Vec<CheckResult> {
     let graphs: BTreeMap<_, _> = plan.graphs();
     let runs = [baseline.to_vec()];
     let baseline = match pairing {
@@ -70,5 +70,5 @@ pub fn judge(plan: &Plan, baseline: &[Record], candidate: &[Record], pairing: Pa
         Pairing::Unpaired => Baseline::Unpaired { runs: Runs { records: &runs, graphs: &graphs }, machine_change: 0.0 },
     };
     let candidate = Observations { records: candidate, graphs: &graphs };
-    Trial::new(plan, baseline, candidate, &Looks::up_to(40), 0).judge_all().unwrap()
+    Comparison::new(plan, baseline, candidate, &Looks::up_to(40), 0).judge_all().unwrap()
 }

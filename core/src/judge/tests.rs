@@ -9,7 +9,7 @@ fn steady(record: Record) -> Vec<Record> {
     rounds(10, |_, _| record.clone())
 }
 
-fn paired(check: Check, baseline: &[Record], candidate: &[Record]) -> Case {
+fn paired(check: Check, baseline: &[Record], candidate: &[Record]) -> CheckResult {
     judge(&plan([check]), baseline, candidate, Pairing::Paired).remove(0)
 }
 
@@ -50,10 +50,10 @@ fn a_check_with_too_few_samples_still_looks_slower() {
 #[test]
 fn too_few_stored_samples_are_not_waited_for() {
     let stored = steady(sample_record(10.0, &[1.0]));
-    let case = judge(&plan([tolerance("ttft.tail", 0.1)]), &stored, &stored, Pairing::Unpaired).remove(0);
+    let result = judge(&plan([tolerance("ttft.tail", 0.1)]), &stored, &stored, Pairing::Unpaired).remove(0);
     let advice = Advice::MoreStoredSamples { needed: 500, found: 40, is_short: false };
-    assert_eq!(case.findings, [Finding::Undecided { advice, looks_slower: false }]);
-    assert!(!case.is_open());
+    assert_eq!(result.findings, [Finding::Undecided { advice, looks_slower: false }]);
+    assert!(!result.is_open());
 }
 
 fn sent_late(ttft_ms: f64, gap_ms: f64, lag_ms: f64) -> Vec<Record> {
@@ -140,9 +140,9 @@ fn times_that_the_gates_clock_does_not_bear_out_never_pass() {
     ] {
         for name in ["ttft.p50", "tpot.p50", "total.mean"] {
             for pairing in [Pairing::Paired, Pairing::Unpaired] {
-                let case = judge(&plan([tolerance(name, 0.05)]), &baseline, &candidate, pairing).remove(0);
-                assert_eq!(case.verdict(), Verdict::Inconclusive, "{what}: {name}");
-                assert_eq!(case.findings.iter().map(Finding::kind).collect::<Vec<_>>(), [kind], "{what}: {name}");
+                let result = judge(&plan([tolerance(name, 0.05)]), &baseline, &candidate, pairing).remove(0);
+                assert_eq!(result.verdict(), Verdict::Inconclusive, "{what}: {name}");
+                assert_eq!(result.findings.iter().map(Finding::kind).collect::<Vec<_>>(), [kind], "{what}: {name}");
             }
         }
     }
@@ -212,8 +212,8 @@ fn untimed_work_on_one_prompt_length_is_seen() {
 
 #[test]
 fn a_budget_does_not_pass_on_a_request_that_ends_in_its_reset() {
-    let case = paired(budget("tpot.p50", 5.0), &[], &clocked(0.1, 36.3, Some(36.1)));
-    assert_eq!(case.findings, [Finding::ResetOutlastsRequest { reported_ms: 4.0, reset_ms: 36.1 }]);
+    let result = paired(budget("tpot.p50", 5.0), &[], &clocked(0.1, 36.3, Some(36.1)));
+    assert_eq!(result.findings, [Finding::ResetOutlastsRequest { reported_ms: 4.0, reset_ms: 36.1 }]);
 }
 
 #[test]
@@ -259,12 +259,12 @@ fn a_queue_that_builds_on_both_sides_does_not_hide_a_slowdown() {
 #[test]
 fn advice_names_no_tolerance_over_the_whole_and_no_sensitivity_from_two_rounds() {
     let side = |times: [f64; 2]| rounds(2, |round, _| sample_record(times[round], &[1.0]));
-    let case = paired(tolerance("ttft.p50", 0.05), &side([100.0, 100.0]), &side([90.0, 110.0]));
+    let result = paired(tolerance("ttft.p50", 0.05), &side([100.0, 100.0]), &side([90.0, 110.0]));
     let [Finding::Undecided { advice: Advice::MoreRounds { needed, found: 2, would_pass: None }, .. }] =
-        case.findings[..]
+        result.findings[..]
     else {
-        panic!("{case:?}")
+        panic!("{result:?}")
     };
     assert!((30..100).contains(&needed), "{needed}");
-    assert_eq!(case.evidence.detectable, None);
+    assert_eq!(result.evidence.detectable, None);
 }

@@ -1,7 +1,7 @@
 //! A time against its tolerance, for each prompt length.
 
 use super::change::{self, Change};
-use super::{Advice, Baseline, Case, Finding, LengthResult, Trial, Verdict, cross_check};
+use super::{Advice, Baseline, CheckResult, Comparison, Finding, LengthResult, Verdict, cross_check};
 use crate::metric::Statistic;
 use crate::observations::{Failures, Subject};
 use crate::record::Length;
@@ -14,14 +14,14 @@ const WIDEST_SUGGESTED: f64 = 1.0;
 /// More are hours of measuring.
 const MOST_ROUNDS_SUGGESTED: usize = 1_000;
 
-pub fn hold(case: &mut Case, trial: &Trial, subject: Subject, tolerance: f64, overall: Change) {
+pub fn hold(result: &mut CheckResult, comparison: &Comparison, subject: Subject, tolerance: f64, overall: Change) {
     // A slowdown of short prompts alone would drown among the long ones, so each length is a test.
     let mut tests: Vec<(Option<Length>, Change)> = Vec::new();
-    for length in trial.lengths(subject) {
+    for length in comparison.lengths(subject) {
         let part = subject.at(Some(length));
-        let Some(change) = overall.part(trial, part) else { continue };
-        let figures = trial.figures(part, overall.check, Some(change), overall.risk);
-        case.evidence.lengths.push(LengthResult { length, verdict: change.verdict(tolerance), figures });
+        let Some(change) = overall.part(comparison, part) else { continue };
+        let figures = comparison.figures(part, overall.check, Some(change), overall.risk);
+        result.evidence.lengths.push(LengthResult { length, verdict: change.verdict(tolerance), figures });
         tests.push((Some(length), change));
     }
     let any_fails = tests.iter().any(|(_, change)| change.verdict(tolerance) == Verdict::Regression);
@@ -32,34 +32,34 @@ pub fn hold(case: &mut Case, trial: &Trial, subject: Subject, tolerance: f64, ov
 
     let (length, deciding) = change::worst(&tests, Some(tolerance)).unwrap_or((None, overall));
     if deciding.verdict(tolerance) != overall.verdict(tolerance) {
-        show_length(case, length);
+        show_length(result, length);
     }
     let detectable = tests.iter().map(|(_, change)| change.detectable(tolerance));
-    case.evidence.detectable = detectable.reduce(|a, b| Some(a?.max(b?))).flatten();
+    result.evidence.detectable = detectable.reduce(|a, b| Some(a?.max(b?))).flatten();
 
     match deciding.verdict(tolerance) {
-        Verdict::Pass => case.findings.extend(beyond_the_interval(trial, subject, tolerance, overall)),
+        Verdict::Pass => result.findings.extend(beyond_the_interval(comparison, subject, tolerance, overall)),
         Verdict::Inconclusive => {
             let looks_slower = tests.iter().any(|(_, change)| change.looks_over(tolerance));
-            let advice = too_few_stored(trial, subject, deciding).unwrap_or_else(|| advice(deciding, tolerance));
-            case.findings.push(Finding::Undecided { advice, looks_slower });
+            let advice = too_few_stored(comparison, subject, deciding).unwrap_or_else(|| advice(deciding, tolerance));
+            result.findings.push(Finding::Undecided { advice, looks_slower });
             let is_far_slower = |change: Change| change.looks_over((1.0 + tolerance) * GROSS_FACTOR - 1.0);
             let lacks_samples = overall.paired && overall.check.statistic.is_far();
             if lacks_samples && tests.iter().any(|&(_, change)| is_far_slower(change)) {
-                case.findings.push(Finding::FarSlowerOnFewSamples);
+                result.findings.push(Finding::FarSlowerOnFewSamples);
             }
         }
         Verdict::Regression | Verdict::Error => {
             let failed = tests.into_iter().filter(|(_, change)| change.verdict(tolerance) == Verdict::Regression);
             let finding =
                 |(length, change): (_, Change)| Finding::OverTolerance { length, excess: change.excess(tolerance) };
-            case.findings.extend(failed.map(finding));
+            result.findings.extend(failed.map(finding));
         }
     }
 }
 
-fn show_length(case: &mut Case, length: Option<Length>) {
-    let evidence = &mut case.evidence;
+fn show_length(result: &mut CheckResult, length: Option<Length>) {
+    let evidence = &mut result.evidence;
     let Some(part) = evidence.lengths.iter().find(|part| Some(part.length) == length) else { return };
     evidence.overall_change = evidence.figures.change;
     evidence.figures = part.figures;
@@ -67,7 +67,7 @@ fn show_length(case: &mut Case, length: Option<Length>) {
 }
 
 /// What speaks against a pass that the interval would give.
-fn beyond_the_interval(trial: &Trial, subject: Subject, tolerance: f64, overall: Change) -> Option<Finding> {
+fn beyond_the_interval(comparison: &Comparison, subject: Subject, tolerance: f64, overall: Change) -> Option<Finding> {
     if let Some(change) = overall.pooled {
         if change > tolerance + 1e-9 {
             return Some(Finding::RareSlowRequests { change });
@@ -76,12 +76,13 @@ fn beyond_the_interval(trial: &Trial, subject: Subject, tolerance: f64, overall:
             return Some(Finding::TailUnseen);
         }
     }
-    cross_check::is_slower_straight(trial, subject, overall.check, tolerance).then_some(Finding::SlowerStraightThrough)
+    cross_check::is_slower_straight(comparison, subject, overall.check, tolerance)
+        .then_some(Finding::SlowerStraightThrough)
 }
 
 /// The candidate can be measured for longer, and stored numbers cannot.
-fn too_few_stored(trial: &Trial, subject: Subject, change: Change) -> Option<Advice> {
-    let Baseline::Unpaired { runs, .. } = trial.baseline else { return None };
+fn too_few_stored(comparison: &Comparison, subject: Subject, change: Change) -> Option<Advice> {
+    let Baseline::Unpaired { runs, .. } = comparison.baseline else { return None };
     let units = runs.each().flat_map(|run| run.units(subject, change.check.metric, Failures::LeftOut));
     let (needed, found) = (samples_needed(change.check.statistic), units.map(|unit| unit.len()).sum());
     (found < needed).then_some(Advice::MoreStoredSamples { needed, found, is_short: change.rounds < ROUNDS_TO_FAIL })

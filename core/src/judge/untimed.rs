@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Trial;
+use super::Comparison;
 use crate::metric::{Metric, Statistic};
 use crate::observations::pairs::Pair;
 use crate::observations::{Observations, Subject, Way};
@@ -49,14 +49,14 @@ pub struct Growth {
 }
 
 impl Growth {
-    pub fn of(trial: &Trial, part: Subject, span: Span, statistic: Statistic) -> Option<Self> {
+    pub fn of(comparison: &Comparison, part: Subject, span: Span, statistic: Statistic) -> Option<Self> {
         let figure = |side: Observations| {
             let requests = side.requests(part.name, Way::Straight).into_iter().filter(|record| part.holds(record));
             let times: Vec<f64> = requests.filter_map(|record| span.of(record)).collect();
             (!times.is_empty()).then(|| statistic_of(&times, statistic))
         };
-        let (baseline_ms, candidate_ms) = (figure(trial.baseline_side()?)?, figure(trial.candidate)?);
-        let is_beyond_noise = match trial.pair_in_turns() {
+        let (baseline_ms, candidate_ms) = (figure(comparison.baseline_side()?)?, figure(comparison.candidate)?);
+        let is_beyond_noise = match comparison.pair_in_turns() {
             Some(pair) => candidate_ms > LEAST_GROWTH_IN_TURNS * baseline_ms && grows_steadily(pair, part, span),
             None => candidate_ms > LEAST_GROWTH_BETWEEN_RUNS * baseline_ms,
         };

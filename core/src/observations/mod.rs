@@ -7,7 +7,7 @@ mod routes;
 use std::collections::BTreeMap;
 
 use crate::metric::{Check, CheckName, Metric, Sla, Unit};
-use crate::record::usage::LongLife;
+use crate::record::usage::Soak;
 use crate::record::{self, Length, Record};
 use crate::route::{self, Graph};
 use crate::stats::describe::{mean, median, statistic_of};
@@ -199,7 +199,7 @@ impl<'a> Observations<'a> {
         self.all_of(scenario).filter_map(value).collect()
     }
 
-    pub fn long_lives(self, scenario: &str) -> Vec<LongLife> {
+    pub fn long_lives(self, scenario: &str) -> Vec<Soak> {
         self.all_of(scenario).filter_map(|record| record.process_usage.as_ref()?.long_life).collect()
     }
 

@@ -26,7 +26,7 @@ pub struct Usage {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_memory_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub long_life: Option<LongLife>,
+    pub long_life: Option<Soak>,
     /// From further starts that were traced, one for each start and prompt.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gpu_tokens: Vec<GpuToken>,
@@ -73,7 +73,7 @@ impl Usage {
 /// Many equal short requests to one process.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct LongLife {
+pub struct Soak {
     pub requests: usize,
     #[serde(skip_serializing_if = "is_zero")]
     pub failures: usize,
@@ -126,7 +126,7 @@ pub struct Moment {
     pub gpu_bytes: Option<u64>,
 }
 
-impl LongLife {
+impl Soak {
     pub fn of(moments: &[Moment]) -> Self {
         let times: Vec<f64> = moments.iter().filter_map(|moment| moment.time_ms).collect();
         let steps: Vec<f64> = moments.iter().filter_map(|moment| moment.step_ms).collect();
@@ -172,8 +172,8 @@ fn thirds(values: &[f64]) -> Option<[f64; 3]> {
 mod tests {
     use super::*;
 
-    fn life(moment: impl Fn(u64) -> Moment) -> LongLife {
-        LongLife::of(&(0..60).map(moment).collect::<Vec<_>>())
+    fn life(moment: impl Fn(u64) -> Moment) -> Soak {
+        Soak::of(&(0..60).map(moment).collect::<Vec<_>>())
     }
 
     #[test]

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use latency_gate_core::audit::{Audit, Window};
 use latency_gate_core::describe::summary::{LengthSummary, Summary};
 use latency_gate_core::describe::{Sides, TargetFacts, WorkerFacts};
+use latency_gate_core::history::Point;
 use latency_gate_core::metric::Metric;
-use latency_gate_core::past::history::Point;
 
 use super::chart::{Chart, Scale, Series};
 use super::{graph, inline};
 use crate::report::findings;
 use crate::report::gauge::Gauge;
-use crate::report::model::{CheckResult, Curve, History, Report, Shown, Sweep};
+use crate::report::model::{Curve, History, Report, ReportedCheck, Shown, Sweep};
 use crate::text::{self, change, in_unit, moment, percent};
 
 /// Each check's interval against its limit.
@@ -23,7 +23,7 @@ pub fn checks(report: &Report) -> String {
     if rows.is_empty() { rows } else { format!("<div class=\"gauges\">\n{rows}</div>\n{legend}\n") }
 }
 
-fn gauge(check: &CheckResult) -> Option<String> {
+fn gauge(check: &ReportedCheck) -> Option<String> {
     let gauge = Gauge::of(check)?.fitted();
     let x = |position: f64| format!("{:.1}%", position.clamp(0.0, 1.0) * 100.0);
     let upright = |at: f64, style: &str| format!("<line x1=\"{0}\" x2=\"{0}\" y1=\"-3\" y2=\"27\" {style}/>", x(at));

@@ -1,6 +1,6 @@
 //! A judged check, as reports hold it and as rows show it.
 
-use latency_gate_core::judge::{Case, Evidence, Figures, Finding, Verdict};
+use latency_gate_core::judge::{CheckResult, Evidence, Figures, Finding, Verdict};
 use latency_gate_core::metric::Unit;
 use latency_gate_core::stats::Estimate;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::report::words;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct CheckResult {
+pub struct ReportedCheck {
     pub subject: String,
     pub check: String,
     pub verdict: Verdict,
@@ -28,26 +28,26 @@ pub struct CheckResult {
     pub line: Option<usize>,
 }
 
-impl From<&Case> for CheckResult {
-    fn from(case: &Case) -> Self {
-        let verdict = case.verdict();
-        let accepted = case.findings.iter().find_map(|finding| match finding {
+impl From<&CheckResult> for ReportedCheck {
+    fn from(result: &CheckResult) -> Self {
+        let verdict = result.verdict();
+        let accepted = result.findings.iter().find_map(|finding| match finding {
             Finding::Accepted { reason } | Finding::HeldToAcceptedBound { reason } if verdict == Verdict::Pass => {
                 Some(reason.clone())
             }
             _ => None,
         });
-        let mut findings: Vec<String> = case.findings.iter().map(|finding| finding.kind().into()).collect();
+        let mut findings: Vec<String> = result.findings.iter().map(|finding| finding.kind().into()).collect();
         findings.dedup();
         Self {
-            subject: case.subject.clone(),
-            check: case.check.clone(),
+            subject: result.subject.clone(),
+            check: result.check.clone(),
             verdict,
-            evidence: case.evidence.clone(),
+            evidence: result.evidence.clone(),
             findings,
-            reason: words::reason(case),
+            reason: words::reason(result),
             accepted,
-            line: case.line,
+            line: result.line,
         }
     }
 }
@@ -61,7 +61,7 @@ pub struct Shown {
     pub budget: Option<f64>,
 }
 
-impl CheckResult {
+impl ReportedCheck {
     /// The change of an undecided check that is surely slower, at its worst prompt length if need be.
     pub fn undecided_slowdown(&self) -> Option<Estimate> {
         self.evidence.changes().find(|change| change.is_over(0.0)).filter(|_| self.verdict == Verdict::Inconclusive)

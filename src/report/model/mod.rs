@@ -1,21 +1,21 @@
 //! What each command reports. The JSON form is a contract, so fields are only ever added, each with a default.
 
 mod check;
+mod commits;
 mod figures;
-mod past;
 
 use std::collections::BTreeMap;
 
-pub use check::{CheckResult, Shown, baseline_in_a_row, times_in_a_row};
+pub use check::{ReportedCheck, Shown, baseline_in_a_row, times_in_a_row};
+pub use commits::{BisectReport, BisectResult, Bisection, Commits, Curve, History, MeasuredStretch, Skipped, Slowdown};
 pub use figures::{Ability, Calibrated, Diagnosis, Overview};
 use latency_gate_core::audit::Audit;
 use latency_gate_core::describe::Details;
 use latency_gate_core::describe::migration::Migration;
-use latency_gate_core::judge::{Case, Verdict};
+use latency_gate_core::judge::{CheckResult, Verdict};
 use latency_gate_core::note::Note;
 use latency_gate_core::shard::Part;
 use latency_gate_core::sweep::{Achieved, Search, Step};
-pub use past::{BisectReport, BisectResult, Bisection, Commits, Curve, History, MeasuredStretch, Skipped, Slowdown};
 use serde::{Deserialize, Serialize};
 
 use super::words;
@@ -104,11 +104,11 @@ pub struct Outcome {
     pub version: u32,
     pub verdict: Verdict,
     #[serde(default)]
-    pub checks: Vec<CheckResult>,
+    pub checks: Vec<ReportedCheck>,
     #[serde(default)]
     pub notes: Vec<WordedNote>,
     #[serde(default)]
-    pub reference: Option<Comparison>,
+    pub reference: Option<ReferenceKind>,
     /// The config's path from the repository's root.
     #[serde(default)]
     pub config: Option<String>,
@@ -128,11 +128,11 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub fn new(cases: &[Case], notes: &[Note], details: Details) -> Self {
-        Self::of_results(cases.iter().map(CheckResult::from).collect(), WordedNote::all(notes), details)
+    pub fn new(results: &[CheckResult], notes: &[Note], details: Details) -> Self {
+        Self::of_results(results.iter().map(ReportedCheck::from).collect(), WordedNote::all(notes), details)
     }
 
-    pub fn of_results(checks: Vec<CheckResult>, notes: Vec<WordedNote>, details: Details) -> Self {
+    pub fn of_results(checks: Vec<ReportedCheck>, notes: Vec<WordedNote>, details: Details) -> Self {
         let verdict = Verdict::worst(checks.iter().map(|check| check.verdict));
         Self { version: VERSION, verdict, checks, notes, details, ..Self::default() }
     }
@@ -144,7 +144,7 @@ impl Outcome {
             || self.notes.iter().any(WordedNote::needs_attention)
     }
 
-    pub fn against(self, reference: Comparison) -> Self {
+    pub fn against(self, reference: ReferenceKind) -> Self {
         Self { reference: Some(reference), ..self }
     }
 }
@@ -152,7 +152,7 @@ impl Outcome {
 /// What the candidate was held against.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Comparison {
+pub enum ReferenceKind {
     Replay,
     Stored,
     Paired,

@@ -1,8 +1,8 @@
 //! Why a check has its verdict, and what would settle it.
 
 use latency_gate_core::judge::gpu::STARTS_TO_FAIL;
-use latency_gate_core::judge::long_life::Symptom;
-use latency_gate_core::judge::{About, Advice, Case, Effect, Finding, Limit, Shortfall, Verdict};
+use latency_gate_core::judge::soak::Symptom;
+use latency_gate_core::judge::{About, Advice, CheckResult, Effect, Finding, Limit, Shortfall, Verdict};
 use latency_gate_core::metric::Metric;
 use latency_gate_core::record::Tool;
 use latency_gate_core::record::answer::Miscount;
@@ -13,42 +13,46 @@ use crate::text::{self, milliseconds};
 const SENT_LATE: &str = "the gate could not send its requests on time; a lower load, or a free core, would settle it";
 
 /// What a report gives as the check's `reason`.
-pub fn reason(case: &Case) -> Option<String> {
-    let remarks = case.findings.iter().filter(|found| found.effect() == Effect::Informs && **found != Finding::Faster);
-    let chosen: Vec<&Finding> = match case.verdict() {
+pub fn reason(result: &CheckResult) -> Option<String> {
+    let remarks =
+        result.findings.iter().filter(|found| found.effect() == Effect::Informs && **found != Finding::Faster);
+    let chosen: Vec<&Finding> = match result.verdict() {
         Verdict::Pass => Vec::new(),
         Verdict::Inconclusive => {
             let first_failure = remarks.filter(|found| matches!(found, Finding::FirstFailure { .. }));
-            first_failure.chain(weightiest_obstacle(case)).collect()
+            first_failure.chain(main_doubt(result)).collect()
         }
         Verdict::Regression | Verdict::Error => {
-            failure_without_figures(case).into_iter().chain(remarks.take(1)).collect()
+            failure_without_figures(result).into_iter().chain(remarks.take(1)).collect()
         }
     };
     let clauses: Vec<String> = chosen.into_iter().map(finding).collect();
     (!clauses.is_empty()).then(|| clauses.join("; "))
 }
 
-/// An excused failure matters most. Then comes a doubt, since more rounds would not mend that.
-fn weightiest_obstacle(case: &Case) -> Option<&Finding> {
+/// An excused failure matters most. Then comes a doubt, since more rounds would not fix that.
+fn main_doubt(result: &CheckResult) -> Option<&Finding> {
     let rank = |found: &Finding| match found.effect() {
         Effect::Excuses(_) if matches!(found, Finding::Accepted { .. }) => None,
-        Effect::Excuses(excuse) => case.breaches().any(|breach| excuse.covers(breach, case.metric)).then_some(0),
+        Effect::Excuses(excuse) => result.breaches().any(|breach| excuse.covers(breach, result.metric)).then_some(0),
         Effect::Withholds(reservation) if reservation.about == About::Measurement => Some(1),
         Effect::Withholds(_) => Some(2),
         Effect::Fails(_) | Effect::Informs => None,
     };
-    let ranked = case.findings.iter().filter_map(|found| Some((rank(found)?, found)));
+    let ranked = result.findings.iter().filter_map(|found| Some((rank(found)?, found)));
     ranked.min_by_key(|(rank, _)| *rank).map(|(_, found)| found)
 }
 
 /// The check's own figures show a broken tolerance or budget, and no other failure.
-fn failure_without_figures(case: &Case) -> Option<&Finding> {
-    let mut standing = case.breaches().filter(|&breach| case.excuse_for(breach).is_none());
+fn failure_without_figures(result: &CheckResult) -> Option<&Finding> {
+    let mut standing = result.breaches().filter(|&breach| result.excuse_for(breach).is_none());
     if standing.any(|breach| matches!(breach.limit, Limit::Tolerance(_) | Limit::Budget)) {
         return None;
     }
-    case.findings.iter().rfind(|found| matches!(found, Finding::Drifted | Finding::OverNewBaseline | Finding::Leaks(_)))
+    result
+        .findings
+        .iter()
+        .rfind(|found| matches!(found, Finding::Drifted | Finding::OverNewBaseline | Finding::Leaks(_)))
 }
 
 /// As a clause that follows the check's name and a colon.
@@ -83,7 +87,7 @@ pub fn finding(finding: &Finding) -> String {
         ShareLooksOver => "more requests would settle it".into(),
         SlaTimesMissing { requests } => format!("{requests} requests lack a time that the SLA limits"),
         LogLacksTimes => "too many requests lack the time that it limits".into(),
-        UncheckedFailures => "over 1% of the requests failed; mend that, or allow it with an `error_rate` check".into(),
+        UncheckedFailures => "over 1% of the requests failed; fix that, or allow it with an `error_rate` check".into(),
         FailsMoreRequests => "the candidate fails more requests than the baseline, which leaves it less work; \
                               fewer failures would settle it"
             .into(),
@@ -145,7 +149,7 @@ pub fn finding(finding: &Finding) -> String {
             milliseconds(*reported_ms),
             milliseconds(*untimed_ms)
         ),
-        InLongLife { symptom: found, .. } => format!("{}; mend that, or `bless` if it is intended", symptom(*found)),
+        InLongLife { symptom: found, .. } => format!("{}; fix that, or `bless` if it is intended", symptom(*found)),
         Simulated => "the records are simulated, and those decide no verdict".into(),
         ComparedWithItself => {
             "the blessed sources are gone, and these were compared with themselves; `bless` would settle it".into()
@@ -179,7 +183,7 @@ pub fn finding(finding: &Finding) -> String {
         UndecidedAgainstNewBaseline => "it was blessed on purpose, and is undecided against that new baseline".into(),
         NoRateHolds(why) => shortfall(why),
 
-        Inherited { .. } => "the base branch already carries this slowdown; mend it there, or `bless` it there".into(),
+        Inherited { .. } => "the base branch already carries this slowdown; fix it there, or `bless` it there".into(),
         Accepted { reason } => format!("it was blessed on purpose: `{reason}`"),
 
         FirstFailure { line, fault } => first_failure(*line, fault),

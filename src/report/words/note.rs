@@ -1,7 +1,7 @@
 //! What is said about a whole run.
 
 use latency_gate_core::metric::Metric;
-use latency_gate_core::note::{Concern, Difference, Disturbance, Note, Obstacle, Oddity, Seen, Switch};
+use latency_gate_core::note::{Concern, Difference, Disturbance, InspectionError, Note, Oddity, Seen, Switch};
 use latency_gate_core::record::Tool;
 
 use super::{finding, loosening};
@@ -214,22 +214,24 @@ pub fn note(note: &Note) -> String {
         OldBaselineUnusable { cause } => format!(
             "The base's baseline could not be compared with, so this run is against the new one and shows no cost: {cause}."
         ),
-        Unexplained(what) => obstacle(what),
+        Unexplained(what) => inspection_error(what),
         BaseNotMeasured { cause } => {
             format!("The pull request's base could not be measured: {cause}.")
         }
     }
 }
 
-fn obstacle(obstacle: &Obstacle) -> String {
-    match obstacle {
-        Obstacle::Sampling { cause } => format!("No function can be named, since sampling failed: {cause}."),
-        Obstacle::Tracing { cause } => format!("No kernel can be named, since the GPU could not be traced: {cause}."),
-        Obstacle::Time { needed_s } => format!(
+fn inspection_error(inspection_error: &InspectionError) -> String {
+    match inspection_error {
+        InspectionError::Sampling { cause } => format!("No function can be named, since sampling failed: {cause}."),
+        InspectionError::Tracing { cause } => {
+            format!("No kernel can be named, since the GPU could not be traced: {cause}.")
+        }
+        InspectionError::Time { needed_s } => format!(
             "Looking for the cause needs another {} at least; raise `measure.explain` to allow for it.",
             text::seconds(needed_s.max(1.0))
         ),
-        Obstacle::Stripped { file } => format!(
+        InspectionError::Stripped { file } => format!(
             "No function can be named, since `{file}` is stripped; `strip = \"debuginfo\"` in its profile keeps their names."
         ),
     }
@@ -279,7 +281,7 @@ fn seen(seen: &Seen) -> String {
              lower the load, or free a core for it",
             milliseconds(*p99_ms)
         ),
-        Seen::LongLife(symptom) => finding::symptom(*symptom),
+        Seen::Soak(symptom) => finding::symptom(*symptom),
         Seen::UsageGrew { metric, figures } => {
             let ([before, after], name) = (figures.map(text::in_unit(metric.unit())), metric.name());
             format!(

@@ -15,12 +15,12 @@ impl From<Refusal> for Error {
             RequestsFailed { scenario, failed, of, first_fault } => Self::measure(format!(
                 "{failed} of the candidate's {of} requests in `{scenario}` failed; the first: {first_fault}"
             ))
-            .next("mend the failures and measure again, or allow a share of them with an `error_rate` check"),
+            .next("fix the failures and measure again, or allow a share of them with an `error_rate` check"),
             FailsTooOften { scenario, share, first_fault } => Self::measure(format!(
                 "{} of the requests in `{scenario}` failed; the first: {first_fault}",
                 text::share(share)
             ))
-            .next("mend the failures, or raise the budget of `error_rate`"),
+            .next("fix the failures, or raise the budget of `error_rate`"),
             NoBaselineOrBudget { subject } => {
                 Self::input(format!("`{subject}` has no baseline and no budget, so nothing can be checked"))
                     .next("make a baseline with `cargo latency-gate bless`, name a commit with `--base`, or give a check a `budget`")
@@ -84,7 +84,7 @@ impl From<Refusal> for Error {
                     .next("add a check such as `ttft.p95: { budget: 500ms }`")
             }
             NoAnswerToSweep { first_fault } => {
-                Self::measure(format!("no request succeeded: {first_fault}")).next("mend that, or lower `--from`")
+                Self::measure(format!("no request succeeded: {first_fault}")).next("fix that, or lower `--from`")
             }
 
             ShardMissing(shard) => {

@@ -20,7 +20,7 @@ use crate::target::{Launch, Running, Start, Target};
 use crate::workload::Request;
 
 /// How some sides' targets are started, on the terms that their timed rounds settled.
-pub struct Visit<'a> {
+pub struct Inspection<'a> {
     /// In the order of the sides that were asked for.
     pub launches: Vec<Launch>,
     pub(super) conditions: Conditions<'a>,
@@ -35,48 +35,48 @@ pub struct Visit<'a> {
 }
 
 /// A started target, and the windows of the requests that it has served.
-struct Guest {
+struct InspectedSide {
     running: Box<dyn Running>,
     /// Its prompt's length by the target's own count, and its windows.
     served: Vec<(usize, Vec<Window>)>,
 }
 
-impl Visit<'_> {
-    fn start(&self, launches: &[Launch], variables: &BTreeMap<String, String>) -> Result<Vec<Guest>> {
+impl Inspection<'_> {
+    fn start(&self, launches: &[Launch], variables: &BTreeMap<String, String>) -> Result<Vec<InspectedSide>> {
         let (cores, timeout) = (self.conditions.cores(), self.timeout);
         let start = Start { label: "the target", batching: None, cores: cores.as_ref(), timeout };
         let loading =
             launches.iter().map(|launch| launch.apart(variables)?.start(&start)).collect::<Result<Vec<_>>>()?;
-        let mut guests = Vec::new();
+        let mut started = Vec::new();
         for starting in loading {
             let running = starting.finish()?;
             self.cores.iter().for_each(|cores| Tree::of(&running.leaders()).confine(cores));
-            guests.push(Guest { running, served: Vec::new() });
+            started.push(InspectedSide { running, served: Vec::new() });
         }
-        Ok(guests)
+        Ok(started)
     }
 }
 
-/// One request on every guest, token by token where they all can, so that each token has its own window.
-fn serve(guests: &mut [&mut Guest], request: &Request, batch_size: usize) -> Result<()> {
-    let is_paced = guests.iter().all(|guest| guest.running.ready().can_pace);
-    let is_shared = guests.len() > 1;
-    let mut unfinished: Vec<_> = guests.iter_mut().map(|guest| (guest, Vec::new())).collect();
+/// One request on every side, token by token where they all can, so that each token has its own window.
+fn serve(started: &mut [&mut InspectedSide], request: &Request, batch_size: usize) -> Result<()> {
+    let is_paced = started.iter().all(|side| side.running.ready().can_pace);
+    let is_shared = started.len() > 1;
+    let mut unfinished: Vec<_> = started.iter_mut().map(|side| (side, Vec::new())).collect();
     while !unfinished.is_empty() {
-        for (guest, mut turns) in std::mem::take(&mut unfinished) {
+        for (side, mut turns) in std::mem::take(&mut unfinished) {
             let start = now_ns();
             let answer = if is_paced {
-                guest.running.take_turn(request, batch_size)?
+                side.running.take_turn(request, batch_size)?
             } else {
-                Some(guest.running.ask(request, batch_size)?)
+                Some(side.running.ask(request, batch_size)?)
             };
             let span = start..now_ns();
             turns.push(span.clone());
             if is_shared {
-                guest.running.pause();
+                side.running.pause();
             }
             let Some(record) = answer else {
-                unfinished.push((guest, turns));
+                unfinished.push((side, turns));
                 continue;
             };
             if !record.succeeded() {
@@ -87,7 +87,7 @@ fn serve(guests: &mut [&mut Guest], request: &Request, batch_size: usize) -> Res
                 true => Window::of_turns(&turns[1..]),
                 false => Window::of_request(span, record.value(Metric::Ttft).unwrap_or(f64::MAX), record.tokens()),
             };
-            guest.served.push((record.length().unwrap_or(0), windows));
+            side.served.push((record.length().unwrap_or(0), windows));
         }
     }
     Ok(())

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use latency_gate_core::explain::functions::Likeness;
 use latency_gate_core::explain::profile::{Frames, Profile};
 use latency_gate_core::explain::{Stage, Window, timeline};
-use latency_gate_core::note::Obstacle;
+use latency_gate_core::note::InspectionError;
 
-use super::{Guest, Visit, serve};
+use super::{InspectedSide, Inspection, serve};
 use crate::error::Result;
 use crate::inspect::{Ownership, Sampler};
 use crate::target::Launch;
@@ -67,18 +67,18 @@ impl Ask {
 /// What one side served: its processes' leaders, and each ask's windows.
 type Served = (Vec<u32>, Vec<Vec<Window>>);
 
-impl Visit<'_> {
+impl Inspection<'_> {
     /// `asks` are in the order of their importance, and `warm_up` is the cheapest request that there is.
-    pub fn sample(&self, asks: &[Ask], warm_up: &Ask, time: Duration) -> std::result::Result<Sampled, Obstacle> {
+    pub fn sample(&self, asks: &[Ask], warm_up: &Ask, time: Duration) -> std::result::Result<Sampled, InspectionError> {
         let group_size = if self.likeness == Likeness::OneAfterAnother { 1 } else { self.launches.len() };
         let groups = self.launches.chunks(group_size);
         let shortest = |ask: &Ask| ask.time(self.opening(&ask.request).output_tokens);
         let needed = self.start_time * groups.len() as u32 + shortest(warm_up) + shortest(&asks[0]);
         if needed > time {
-            return Err(Obstacle::Time { needed_s: needed.as_secs_f64() });
+            return Err(InspectionError::Time { needed_s: needed.as_secs_f64() });
         }
 
-        let sampler = Sampler::open().map_err(|cause| Obstacle::Sampling { cause })?;
+        let sampler = Sampler::open().map_err(|cause| InspectionError::Sampling { cause })?;
         // Sides that run one after another must be sent the same, so the requests are fitted beforehand.
         let spare = time - needed;
         let fitted = |(place, ask): (usize, &Ask)| {
@@ -90,19 +90,19 @@ impl Visit<'_> {
         let mut sides: Vec<Served> = Vec::new();
         for (number, group) in (1..).zip(groups) {
             let served = self.serve_group(group, &sampler, (asks, &requests), warm_up, started + time * number / count);
-            sides.extend(served.map_err(|error| Obstacle::Sampling { cause: error.first_line().into() })?);
+            sides.extend(served.map_err(|error| InspectionError::Sampling { cause: error.first_line().into() })?);
         }
 
         let (recording, ownership) = (sampler.finish(), Ownership::of(&self.launches));
         if let Some(file) = recording.stripped_program(&ownership) {
-            return Err(Obstacle::Stripped { file });
+            return Err(InspectionError::Stripped { file });
         }
         let mut frames = Frames::default();
         let events: Vec<_> =
             sides.iter().map(|(leaders, _)| recording.events(leaders, &ownership, &mut frames)).collect();
         // Against nothing, every function would have grown.
         if events.iter().any(Vec::is_empty) {
-            return Err(Obstacle::Sampling {
+            return Err(InspectionError::Sampling {
                 cause: "the kernel showed nothing of the target; it must not be setuid".into(),
             });
         }
@@ -127,32 +127,32 @@ impl Visit<'_> {
         warm_up: &Ask,
         deadline: Instant,
     ) -> Result<Vec<Served>> {
-        let mut guests = self.start(launches, &BTreeMap::new())?;
+        let mut started = self.start(launches, &BTreeMap::new())?;
         let _aside = self.cores.as_ref().map(|cores| self.conditions.host.step_aside(cores));
-        let mut order: Vec<&mut Guest> = guests.iter_mut().collect();
+        let mut order: Vec<&mut InspectedSide> = started.iter_mut().collect();
         serve(&mut order, &self.opening(&warm_up.request), warm_up.batch_size)?;
 
         sampler.record(true);
-        let mut sides: Vec<Served> = guests.iter().map(|guest| (guest.running.leaders(), Vec::new())).collect();
+        let mut sides: Vec<Served> = started.iter().map(|side| (side.running.leaders(), Vec::new())).collect();
         for (place, (ask, request)) in asks.iter().zip(requests).enumerate() {
-            guests.iter_mut().for_each(|guest| guest.served.clear());
+            started.iter_mut().for_each(|side| side.served.clear());
             if let Some(request) = request {
                 let share = deadline.saturating_duration_since(Instant::now()) / (asks.len() - place) as u32;
-                repeat(&mut guests, ask, request, Instant::now() + share)?;
+                repeat(&mut started, ask, request, Instant::now() + share)?;
             }
-            for ((_, by_ask), guest) in sides.iter_mut().zip(&guests) {
-                by_ask.push(guest.served.iter().flat_map(|(_, windows)| windows.clone()).collect());
+            for ((_, by_ask), side) in sides.iter_mut().zip(&started) {
+                by_ask.push(side.served.iter().flat_map(|(_, windows)| windows.clone()).collect());
             }
         }
         sampler.record(false);
-        guests.iter_mut().for_each(|guest| guest.running.dismiss());
+        started.iter_mut().for_each(|side| side.running.dismiss());
         Ok(sides)
     }
 }
 
 /// At least once, with the sides leading in turn.
-fn repeat(guests: &mut [Guest], ask: &Ask, request: &Request, deadline: Instant) -> Result<()> {
-    let mut order: Vec<&mut Guest> = guests.iter_mut().collect();
+fn repeat(started: &mut [InspectedSide], ask: &Ask, request: &Request, deadline: Instant) -> Result<()> {
+    let mut order: Vec<&mut InspectedSide> = started.iter_mut().collect();
     loop {
         let start = Instant::now();
         serve(&mut order, request, ask.batch_size)?;

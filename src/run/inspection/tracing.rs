@@ -6,7 +6,7 @@ use latency_gate_core::explain::Stage;
 use latency_gate_core::explain::gpu::GpuWork;
 use latency_gate_core::record::usage::GpuToken;
 
-use super::{Visit, serve};
+use super::{Inspection, serve};
 use crate::error::Error;
 use crate::inspect::{Tracer, now_ns};
 use crate::workload::Request;
@@ -30,20 +30,20 @@ impl Traced {
     }
 }
 
-impl Visit<'_> {
-    /// One for each request, which comes with its batch size, or why there are none. `side` is a place in the visit.
+impl Inspection<'_> {
+    /// One for each request, which comes with its batch size, or why there are none. `side` is a place in the inspection.
     pub fn trace(&self, side: usize, requests: &[(Request, usize)]) -> Result<Vec<Traced>, String> {
         if !self.is_on_gpu {
             return Err("the target does not run on a GPU".into());
         }
         let failed = |error: Error| format!("under the tracer, {}", error.first_line());
         let (tracer, launch) = (Tracer::new()?, &self.launches[side..=side]);
-        let mut guest = self.start(launch, &tracer.variables(&launch[0])).map_err(failed)?.remove(0);
+        let mut side = self.start(launch, &tracer.variables(&launch[0])).map_err(failed)?.remove(0);
         let started = SystemTime::now();
         for (request, batch_size) in requests {
             // A shape's first request may tune kernels or capture a graph.
-            guest.running.warm(request, *batch_size).map_err(failed)?;
-            serve(&mut [&mut guest], request, *batch_size).map_err(failed)?;
+            side.running.warm(request, *batch_size).map_err(failed)?;
+            serve(&mut [&mut side], request, *batch_size).map_err(failed)?;
         }
 
         let activities = tracer.collect(started, now_ns())?;
@@ -55,6 +55,6 @@ impl Visit<'_> {
             }
             Ok(Traced { prompt_tokens: *prompt_tokens, prefill, decoding })
         };
-        guest.served.iter().map(traced).collect()
+        side.served.iter().map(traced).collect()
     }
 }

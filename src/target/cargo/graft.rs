@@ -9,9 +9,9 @@ use cargo_metadata::Package;
 use latency_gate_core::plan::ProgramKind;
 use toml::{Table, Value};
 
+use crate::checkout::Checkout;
 use crate::error::{Error, Result};
 use crate::files;
-use crate::replay::Checkout;
 
 pub const HARNESS: &str = "latency-gate-harness";
 const DEPENDENCY_TABLES: [&str; 2] = ["dependencies", "dev-dependencies"];

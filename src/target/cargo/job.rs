@@ -61,7 +61,7 @@ impl Job<'_> {
 
         let failed = |cause: &dyn std::fmt::Display| {
             Error::measure(format!("`cargo build --locked` of {} failed ({cause})", self.package.name))
-                .next("mend the errors above; Cargo.lock must be committed and up to date")
+                .next("fix the errors above; Cargo.lock must be committed and up to date")
         };
         let mut group = Group::spawn(command.stdout(Stdio::piped())).map_err(|error| failed(&error))?;
         let pipe = group.leader.stdout.take();

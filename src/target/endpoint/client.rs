@@ -18,7 +18,7 @@ use super::connections::Pool;
 use super::reply::{self, Reply};
 use super::{Service, body};
 use crate::error::{Error, Result, root_cause};
-use crate::target::desk::{milliseconds, unix_ms};
+use crate::target::dispatcher::{milliseconds, unix_ms};
 use crate::text::shortened;
 use crate::workload::Request;
 

@@ -23,7 +23,7 @@ use server::Server;
 pub use service::Service;
 use tokio::runtime::Runtime;
 
-use super::desk::{Answer, Desk, Order, Ticket, milliseconds};
+use super::dispatcher::{Answer, Dispatcher, Order, Ticket, milliseconds};
 use super::{Launch, Prepared, Running, Site, Start, Starting, command};
 use crate::error::{Error, Result};
 use crate::process::{self, Group};
@@ -132,7 +132,11 @@ impl Running for Endpoint {
     }
 
     /// A request that finds no idle connection opens one at once, so nothing caps the load.
-    fn open_desk<'scope>(&'scope mut self, scope: &'scope Scope<'scope, '_>, answers: Sender<Answer>) -> Desk {
+    fn open_dispatcher<'scope>(
+        &'scope mut self,
+        scope: &'scope Scope<'scope, '_>,
+        answers: Sender<Answer>,
+    ) -> Dispatcher {
         self.group().into_iter().for_each(Group::resume);
         let (orders, mut inbox) = tokio::sync::mpsc::unbounded_channel();
         let (runtime, client) = (&self.runtime, &self.client);
@@ -158,6 +162,6 @@ impl Running for Endpoint {
             tokio::time::sleep(Duration::from_millis(1)).await;
         };
         scope.spawn(move || runtime.block_on(serve));
-        Desk(Box::new(move |order| drop(orders.send(order))))
+        Dispatcher(Box::new(move |order| drop(orders.send(order))))
     }
 }

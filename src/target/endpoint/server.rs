@@ -44,7 +44,7 @@ impl Server {
         std::thread::sleep(Duration::from_millis(100));
         let error = self.error(&format!("ended ({status}) {when}"));
         Err(crate::target::out_of_memory(&error, Some(status))
-            .unwrap_or(error.next("mend that; `start` must stay in the foreground")))
+            .unwrap_or(error.next("fix that; `start` must stay in the foreground")))
     }
 
     pub fn dismiss(&mut self) {

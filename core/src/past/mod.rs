@@ -1,4 +1,0 @@
-//! Questions about a range of commits.
-
-pub mod bisect;
-pub mod history;

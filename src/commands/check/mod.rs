@@ -1,0 +1,203 @@
+//! `check`: the working tree against its baseline, and a pull request against its base as well.
+
+mod accepted;
+mod baselines;
+mod built;
+mod comparisons;
+mod proposal;
+mod pull_request;
+mod reference;
+mod remarks;
+mod removed;
+mod subjects;
+
+use std::collections::BTreeMap;
+
+use baselines::{AfterAcceptance, Baselines, Second};
+use built::{BuiltSides, SideError};
+use comparisons::{Comparisons, Ruling};
+use latency_gate_core::judge::{self, Finding, speed_up};
+use latency_gate_core::note::Note;
+use latency_gate_core::shard::{Part, RouteComparison};
+pub use pull_request::PullRequest;
+use reference::{Origin, Reference};
+use remarks::CodeInUse;
+use subjects::Subjects;
+
+use super::{Gate, Measured, causes, gpus, measuring, sides};
+use crate::error::{Exit, Result};
+use crate::report::model::{Commits, Outcome, ReferenceKind, Report};
+use crate::report::words;
+use crate::run::Side;
+use crate::{baseline, console, files};
+
+pub struct Options {
+    /// Replayed in place of the blessed recipe.
+    pub base: Option<String>,
+    pub pull_request: Option<PullRequest>,
+    /// What a push is held against where there is nothing else.
+    pub before_push: Option<String>,
+    pub stored: bool,
+    pub strict: bool,
+    /// Drift is what this run is for, so having none to judge is an error.
+    pub require_drift: bool,
+}
+
+/// A baseline that cannot be read changes nothing here, and is reported where it is needed.
+pub fn connecting_as_blessed(gate: Gate, pull_request: Option<&PullRequest>) -> Gate {
+    if !gate.has_endpoints() {
+        return gate;
+    }
+    match Reference::in_force(&gate, pull_request) {
+        Ok(Some(blessed)) => gate.connecting_as(&blessed.recipe),
+        _ => gate,
+    }
+}
+
+pub fn check(gate: &Gate, options: &Options) -> Result<Measured> {
+    gpus::require_as_blessed(gate)?;
+    subjects::require_something_to_judge_by(gate, options)?;
+    let candidate = sides::working_tree(gate)?;
+    let mut baselines = Baselines::of(gate, options, &candidate, AfterAcceptance::ItsCommit)?;
+    let run_id = run_id(gate, &baselines);
+    loop {
+        let SideError { error, origin } = match check_under(&mut baselines, gate, options, &candidate, &run_id) {
+            Ok(measured) => return Ok(measured),
+            Err(error) => error,
+        };
+        // Otherwise no pull request could fix its base, or replace a baseline that has stopped working.
+        let can_go_on = match origin {
+            _ if error.exit != Exit::CouldNotMeasure => false,
+            Some(Origin::Accepted) => {
+                baselines = Baselines::of(gate, options, &candidate, AfterAcceptance::Baseline)?;
+                baselines.first.is_some()
+            }
+            Some(Origin::Base) if baselines.give_up_base(&error) => true,
+            _ => baselines.fall_back_on_own_baseline(&error),
+        };
+        if !can_go_on {
+            return Err(error);
+        }
+        console::warn(&error.cause);
+    }
+}
+
+fn check_under(
+    baselines: &mut Baselines,
+    gate: &Gate,
+    options: &Options,
+    candidate: &Side,
+    run_id: &str,
+) -> std::result::Result<Measured, SideError> {
+    let mut built = BuiltSides::replay(gate, baselines, candidate)?;
+    loop {
+        match measure(gate, options, baselines, &built, run_id) {
+            Ok(measured) => return Ok(measured),
+            Err(error) => built.fix(gate, baselines, error)?,
+        }
+    }
+}
+
+fn measure(
+    gate: &Gate,
+    options: &Options,
+    baselines: &Baselines,
+    built: &BuiltSides,
+    run_id: &str,
+) -> Result<Measured> {
+    let reference = baselines.first.as_ref().map(|first| &first.reference);
+    let (subjects, looks) = (Subjects::of(gate, options, baselines, built)?, comparisons::looks(baselines, built));
+    let comparisons = Comparisons::new(gate, baselines, built, &subjects, &looks);
+    let code_in_use = CodeInUse::watch(reference, built.first(), built.candidate);
+    let Ruling { mut results, mut run, notes: of_ruling, second_routes } = comparisons.decide()?;
+    if options.pull_request.as_ref().is_none_or(|pull_request| pull_request.reason.is_none()) {
+        gpus::require_used(gate, &run)?;
+    }
+    let doubts = subjects::doubts(gate, baselines, built, &run);
+    judge::doubt_tolerances(&mut results, &doubts);
+
+    let (mut details, of_run) = gate.describe(&run, &comparisons.first.comparison(&run));
+    let of_worst = causes::worst(&results).map_or(&comparisons.first, |result| comparisons.plan_of(result));
+    details.differences = causes::differences(of_worst, &run, reference.map(|found| &found.recipe), &details);
+    let of_explaining = causes::explain(&mut results, |result| comparisons.plan_of(result), &mut run, &mut details);
+    let comparison = comparisons.first.comparison(&run);
+    let mut notes = [baselines.all_notes(), of_ruling, of_explaining].concat();
+    notes.extend(baselines.all().filter_map(|baseline| remarks::on_machine(gate, &baseline.reference)));
+    if let (Some(reference), false) = (reference, baselines.replay) {
+        notes.extend(remarks::on_stored_numbers(gate, reference, &run)?);
+    }
+    notes.extend(code_in_use.remark());
+    notes.extend(remarks::on_toolchains(&details));
+    if options.pull_request.is_none()
+        && reference.is_some_and(|reference| matches!(reference.origin, Origin::Blessed | Origin::Accepted))
+    {
+        notes.extend(speed_up::worth_blessing(&results));
+    }
+    notes.extend(gate.shard.map(Note::Shard));
+    notes.extend(gate.note_of_choice());
+    notes.extend(of_run);
+
+    if gate.shard.is_none_or(|shard| shard.index == 1) {
+        results.extend(baselines.removed.iter().filter(|result| gate.is_chosen(&result.subject)).cloned());
+    }
+    results.extend(subjects.unjudged(&baselines.plan).into_iter().filter(|result| gate.reports(&result.subject)));
+    let is_of_commits = options.pull_request.is_none() && doubts.is_empty();
+    let commits = built.first().filter(|_| is_of_commits).and_then(|first| commits(gate, first, built.candidate));
+    let routes = comparisons.routes_for_merge(&comparison);
+    let part = gate.shard.zip(routes).map(|(shard, routes)| {
+        let (creep, acceptance) = second_for_merge(baselines, second_routes);
+        Part { shard, run: run_id.into(), routes, creep, acceptance, doubts: in_words(doubts) }
+    });
+    let kind = match (built.first(), comparisons.first.stored) {
+        (Some(_), _) => ReferenceKind::Replay,
+        (None, Some(_)) => ReferenceKind::Stored,
+        (None, None) => ReferenceKind::None,
+    };
+    let (config, partial) = (gate.config_in_repository(), gate.chosen.is_some());
+    let is_against_a_push =
+        reference.is_some_and(|found| found.origin == Origin::Base) && options.pull_request.is_none();
+    let base = options.base.clone().or(options.before_push.clone().filter(|_| is_against_a_push));
+    let pull_request_base = options.pull_request.as_ref().map(|pull_request| pull_request.base.clone());
+    let judged = Outcome::new(&results, &notes, details).against(kind);
+    let outcome = Outcome { config, partial, commits, base, pull_request_base, ..judged };
+    Ok(Measured { report: Report::of_check(outcome, part), records: measuring::records(&comparison) })
+}
+
+/// `None` unless the candidate is a commit, and not merely a working tree.
+fn commits(gate: &Gate, baseline: &Side, candidate: &Side) -> Option<Commits> {
+    let uncommitted = gate.repository.as_ref()?.uncommitted(&[baseline::folder(&gate.plan)], &candidate.by_products());
+    let replayed = baseline.checkout.as_ref().map(|checkout| &checkout.commit).or(baseline.recipe.commit.as_ref())?;
+    let commits =
+        Commits { baseline: replayed.clone(), candidate: gate.head()?, workloads: gate.workloads_by_subject() };
+    uncommitted.ok()?.is_empty().then_some(commits)
+}
+
+fn second_for_merge(
+    baselines: &Baselines,
+    routes: Option<RouteComparison>,
+) -> (Option<RouteComparison>, Option<(String, RouteComparison)>) {
+    match &baselines.second {
+        Some(Second::Reason { reason, .. }) => (None, routes.map(|routes| (reason.clone(), routes))),
+        Some(Second::Creep(_)) | None => (routes, None),
+    }
+}
+
+fn in_words(doubts: BTreeMap<String, Finding>) -> BTreeMap<String, String> {
+    doubts.into_iter().map(|(subject, doubt)| (subject, words::finding(&doubt))).collect()
+}
+
+/// What the shards of one run have in common.
+fn run_id(gate: &Gate, baselines: &Baselines) -> String {
+    let plan = &baselines.plan;
+    let workloads: Vec<String> = gate.workloads.values().map(|workload| workload.fingerprint()).collect();
+    let identity =
+        |Reference { recipe, .. }: &Reference| format!("{:?}", (&recipe.commit, &recipe.targets, &recipe.routes));
+    let references: Vec<String> = baselines.all().map(|baseline| identity(&baseline.reference)).collect();
+    // Stored numbers are of one testbed, while a replay is at home on any.
+    let testbed = (!baselines.replay || plan.fail_on_drift).then_some(&gate.testbed);
+    let subjects: Vec<_> = plan.subjects().collect();
+    files::hash_bytes(format!(
+        "{:?}",
+        (gate.head(), workloads, references, testbed, subjects, plan.graphs(), gate.seed)
+    ))
+}

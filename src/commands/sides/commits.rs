@@ -1,0 +1,165 @@
+//! Commits as sides, each built once, and whose fault it is when a run of them fails.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use latency_gate_core::judge::{Baseline, Comparison};
+use latency_gate_core::plan::Plan;
+use latency_gate_core::stats::looks::Looks;
+
+use crate::commands::Gate;
+use crate::commands::sides::{self, vetting};
+use crate::console;
+use crate::error::{Error, Exit, Result};
+use crate::run::{Run, Side};
+
+/// The fewest that the judge looks at.
+const ROUNDS_ALONE: usize = 2;
+
+pub struct CommitSides<'a> {
+    gate: &'a Gate,
+    /// It is never measured. It lends the commits its compiled dependencies and its weights.
+    working_tree: Side,
+    sides: BTreeMap<String, Side>,
+}
+
+/// What kept some commits from being measured together.
+pub enum CommitError {
+    CannotRun { commit: String, error: Error },
+    Failed(Error),
+}
+
+impl From<Error> for CommitError {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl CommitError {
+    fn of(commit: &str) -> impl FnOnce(Error) -> Self {
+        move |error| Self::CannotRun { commit: commit.into(), error }
+    }
+}
+
+impl<'a> CommitSides<'a> {
+    pub fn new(gate: &'a Gate) -> Result<Self> {
+        Ok(Self { gate, working_tree: sides::lender(gate)?, sides: BTreeMap::new() })
+    }
+
+    /// Opens a run of the commits, and gives it to `measure` with those of the plan's subjects that all of them have.
+    pub fn run<T>(
+        &mut self,
+        commits: &[&str],
+        plan: &Plan,
+        measure: impl Fn(&mut Run, &BTreeSet<&str>) -> Result<T>,
+    ) -> std::result::Result<T, CommitError> {
+        // The run watches its last side's files, so that one is built first, where the others could overwrite it.
+        for commit in commits.iter().rev() {
+            self.build(commit).map_err(CommitError::of(commit))?;
+        }
+        loop {
+            let subjects = self.common_subjects(commits, plan)?;
+            let attempt = || -> Result<T> {
+                let mut run = self.open(commits, plan, &subjects)?;
+                let result = measure(&mut run, &subjects)?;
+                require_separate_builds(&run)?;
+                Ok(result)
+            };
+            match attempt() {
+                Ok(result) => return Ok(result),
+                Err(error) => self.fix(commits, plan, &subjects, error)?,
+            }
+        }
+    }
+
+    /// Lets the cache evict it.
+    pub fn release(&mut self, commit: &str) {
+        self.sides.remove(commit);
+        self.gate.checkouts.borrow_mut().remove(commit);
+    }
+
+    fn build(&mut self, commit: &str) -> Result<()> {
+        if !self.sides.contains_key(commit) {
+            let recipe = sides::recipe_at(self.gate, commit)?;
+            let side = sides::replayed(self.gate, &recipe, &self.working_tree, || Ok(commit.to_owned()))?;
+            self.sides.insert(commit.to_owned(), side);
+        }
+        let Some(file) = self.sides[commit].trespasses.first() else { return Ok(()) };
+        Err(Error::measure(format!("it uses the working tree's {}", self.gate.shown_from_config(file))).next(
+            "have the target find its files by paths that are relative to the config, or name them in its `lend`",
+        ))
+    }
+
+    fn common_subjects<'p>(
+        &self,
+        commits: &[&str],
+        plan: &'p Plan,
+    ) -> std::result::Result<BTreeSet<&'p str>, CommitError> {
+        let mut subjects: BTreeSet<&str> = plan.checks().map(|(subject, _)| subject).collect();
+        for &commit in commits {
+            let side = &self.sides[commit];
+            subjects.retain(|&name| side.recipe.scenarios.contains_key(name) || side.recipe.routes.contains_key(name));
+            if subjects.is_empty() {
+                let why = side.why_it_gave_up().unwrap_or("it has none of the scenarios");
+                return Err(CommitError::of(commit)(Error::measure(why)));
+            }
+        }
+        Ok(subjects)
+    }
+
+    fn open<'r>(&'r self, commits: &[&str], plan: &Plan, subjects: &BTreeSet<&str>) -> Result<Run<'r>> {
+        let sides: Vec<&Side> = commits.iter().map(|&commit| &self.sides[commit]).collect();
+        let needed: BTreeSet<&str> = sides.iter().flat_map(|side| side.scenarios_in(subjects)).collect();
+        // A process's memory is that of all the scenarios which it serves.
+        let is_of_processes = plan.checks().any(|(_, check)| check.name.metric.is_of_process());
+        let is_common = |scenario: &str| sides.iter().all(|side| side.recipe.scenarios.contains_key(scenario));
+
+        let mut jobs = self.gate.jobs(&sides)?;
+        jobs.retain(|job| needed.contains(job.scenario.as_str()) || is_of_processes && is_common(&job.scenario));
+        for job in &mut jobs {
+            job.checks = plan.scenario(&job.scenario).map(|scenario| scenario.checks.clone()).unwrap_or_default();
+            job.all_straight = false;
+        }
+        Run::open(&sides, jobs, self.gate.conditions())
+    }
+
+    /// After a run has failed with `error`. It may be tried again if this succeeds.
+    fn fix(
+        &mut self,
+        commits: &[&str],
+        plan: &Plan,
+        subjects: &BTreeSet<&str>,
+        error: Error,
+    ) -> std::result::Result<(), CommitError> {
+        if error.exit != Exit::CouldNotMeasure {
+            return Err(error.into());
+        }
+        console::status("Trying", "each commit alone, since the run has failed");
+        let mut is_fixed = false;
+        for (commit, side) in self.sides.iter_mut().filter(|(commit, _)| commits.contains(&commit.as_str())) {
+            is_fixed |= vetting::fix(self.gate, side).map_err(CommitError::of(commit))?;
+        }
+        if is_fixed {
+            return Ok(());
+        }
+        for commit in commits {
+            self.run_alone(commit, plan, subjects).map_err(CommitError::of(commit))?;
+        }
+        Err(error.into())
+    }
+
+    /// Some faults take more than one request to show, and some only the judge sees.
+    fn run_alone(&self, commit: &str, plan: &Plan, subjects: &BTreeSet<&str>) -> Result<()> {
+        let mut run = self.open(&[commit], plan, subjects)?;
+        run.measure(ROUNDS_ALONE)?;
+        let (own, looks) = (run.candidate(), Looks::once());
+        Comparison::new(plan, Baseline::Paired(own), own, &looks, self.gate.seed)
+            .judge(|name| subjects.contains(name))?;
+        Ok(())
+    }
+}
+
+fn require_separate_builds(run: &Run) -> Result<()> {
+    let Some(file) = run.file_built_by_another_side() else { return Ok(()) };
+    Err(Error::input(format!("one commit runs {}, which another commit's `build` has written", file.display()))
+        .next("have the target's `build` write only inside the repository, so that each commit has its own"))
+}
