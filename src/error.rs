@@ -27,17 +27,36 @@ pub struct Error {
     pub next_step: Option<String>,
     /// Sharing a device with the other side may be all that is wrong.
     pub out_of_memory: bool,
+    /// A target ended, hung or gave up, which its code may be to blame for.
+    pub crashed: bool,
+    /// The place in its run of the side that it came from.
+    pub side: Option<usize>,
 }
 
 impl Error {
     /// The usage, the config or an input file is wrong.
     pub fn input(cause: impl Display) -> Self {
-        Self { exit: Exit::WrongInput, cause: cause.to_string(), next_step: None, out_of_memory: false }
+        Self {
+            exit: Exit::WrongInput,
+            cause: cause.to_string(),
+            next_step: None,
+            out_of_memory: false,
+            crashed: false,
+            side: None,
+        }
     }
 
     /// The input is fine, but the measurement could not be made.
     pub fn measure(cause: impl Display) -> Self {
         Self { exit: Exit::CouldNotMeasure, ..Self::input(cause) }
+    }
+
+    pub fn crash(cause: impl Display) -> Self {
+        Self { crashed: true, ..Self::measure(cause) }
+    }
+
+    pub fn on_side(side: usize) -> impl Fn(Self) -> Self {
+        move |error| Self { side: Some(side), ..error }
     }
 
     pub fn reading(path: &Path, cause: impl Display) -> Self {

@@ -9,7 +9,7 @@ targets:
   # torch: { command: [python3, worker.py] }
   # remote: { endpoint: { url: "https://llm.example.com/v1", api: openai-chat, model: my-model } }
 
-# A target under a fixed set of requests. A check fails when the whole interval of its change is over the tolerance.
+# A target under a fixed set of requests. A check fails when its change is over the tolerance, and surely over half of it.
 # Times are ttft, tpot, tbt and total, each with mean, tail or any percentile. `budget: 50ms` adds an absolute limit.
 scenarios:
 __SCENARIOS__
@@ -21,7 +21,5 @@ __SCENARIOS__
 #     checks: { total.p95: { tolerance: 10% } }
 
 measure:
-  # Holds both sides to the same core, which makes a CPU's timings far steadier.
-  __CORES__
   # The run stops as soon as every check is decided, and at the latest here.
   time_limit: 10m

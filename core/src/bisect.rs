@@ -189,7 +189,7 @@ mod tests {
             let least = search.least_change();
             let judged = |ends: &[usize]| {
                 let change = change(ends[0], ends[1]);
-                (change, crate::judge::against_limit(change, least, 10))
+                (change, crate::judge::against_tolerance(change, least, 1.0))
             };
             search.learn(&places, &places.windows(2).map(judged).collect::<Vec<_>>());
             measured.extend(places);

@@ -9,7 +9,6 @@
 pub mod audit;
 pub mod batching;
 pub mod bisect;
-pub mod demand;
 pub mod describe;
 pub mod explain;
 pub mod history;
@@ -22,8 +21,8 @@ pub mod policy;
 pub mod quantity;
 pub mod record;
 pub mod route;
+pub mod schedule;
 pub mod shard;
 pub mod sizing;
 pub mod stats;
-pub mod stopping;
 pub mod sweep;

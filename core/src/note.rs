@@ -145,6 +145,12 @@ pub enum Note {
         target: String,
         passes: usize,
     },
+    /// `measure.cores` holds it to fewer than it keeps busy.
+    TooFewCores {
+        target: String,
+        threads: usize,
+        cores: usize,
+    },
     OnlyWholeRequests {
         target: String,
         cause: String,
@@ -292,6 +298,7 @@ pub enum Seen {
         role: Role,
         p99_ms: f64,
     },
+    #[strum(serialize = "long_life")]
     Soak(Symptom),
     UsageGrew {
         metric: Metric,
@@ -348,11 +355,10 @@ pub enum Switch {
     DoNotFit,
     FailedBesideAnother { cause: String },
     GpuMemoryNotByProcess,
-    StallsNowAndThen,
     CannotPace,
     SteadyWithoutTurns,
-    TurnsSlowItDown { factor: f64 },
-    TurnsHideACost { scenario: String, found: Disagreement },
+    TurnsChangeItsSpeed { factor: f64 },
+    TurnsDisagree { scenario: String, found: Disagreement },
 }
 
 /// What kept an untimed pass from its work.

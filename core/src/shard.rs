@@ -5,10 +5,11 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::judge::{self, Allowance, Baseline, CheckResult, Comparison, Finding, Refusal, creep, reason};
+use crate::judge::pull_request::{self, Second};
+use crate::judge::{self, Allowance, Baseline, CheckResult, Comparison, Finding, Refusal};
 use crate::observations::{Observations, Runs};
 use crate::plan::{Plan, Route};
-use crate::record::Record;
+use crate::record::{Record, Records};
 use crate::route::Graph;
 use crate::stats::looks::Looks;
 
@@ -62,13 +63,15 @@ pub struct Part {
 pub struct RouteComparison {
     routes: Vec<Route>,
     baseline_graphs: BTreeMap<String, Graph>,
-    candidate: Vec<Record>,
-    replayed: Option<Vec<Record>>,
-    stored: Option<Vec<Vec<Record>>>,
+    candidate: Records,
+    replayed: Option<Records>,
+    stored: Option<Vec<Records>>,
     machine_change: f64,
     /// The tests of all shards' scenarios, with which the routes share the risk of a false failure.
     other_tests: usize,
     enforce_budgets: bool,
+    #[serde(default)]
+    is_against_base: bool,
     fail_on_drift: bool,
     seed: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -85,18 +88,18 @@ impl RouteComparison {
         let baseline_graphs = comparison.baseline_side().map(|side| side.graphs.clone()).unwrap_or_default();
         let graphs = comparison.candidate.graphs.values().chain(baseline_graphs.values());
         let scenarios: Vec<&str> = graphs.flat_map(|graph| graph.calls().into_keys()).collect();
-        let called = |records: &[Record], rounds: usize| -> Vec<Record> {
-            let is_called = |record: &&Record| record.round < rounds && scenarios.contains(&record.scenario.as_str());
-            records.iter().filter(is_called).cloned().collect()
+        let called = |side: Observations, rounds: usize| {
+            Records::from(side).only(|scenario, round| round < rounds && scenarios.contains(&scenario))
         };
         Self {
             routes: comparison.plan.routes.clone(),
-            candidate: called(comparison.candidate.records, rounds),
-            replayed: comparison.pair_in_turns().map(|pair| called(pair.baseline.records, rounds)),
-            stored: stored.map(|runs| runs.records.iter().map(|run| called(run, usize::MAX)).collect()),
+            candidate: called(comparison.candidate, rounds),
+            replayed: comparison.pair_in_turns().map(|pair| called(pair.baseline, rounds)),
+            stored: stored.map(|runs| runs.each().map(|run| called(run, usize::MAX)).collect()),
             machine_change,
             other_tests: comparison.tests(|name| comparison.plan.scenario(name).is_some()),
             enforce_budgets: comparison.enforce_budgets,
+            is_against_base: comparison.is_against_base,
             fail_on_drift: comparison.plan.fail_on_drift,
             seed: comparison.seed,
             allowance: comparison.allowance.cloned(),
@@ -108,8 +111,8 @@ impl RouteComparison {
         // Shards of different testbeds have no drift in common.
         self.stored = self.stored.filter(|stored| Some(stored) == other.stored.as_ref());
         self.baseline_graphs.retain(|route, _| other.baseline_graphs.contains_key(route));
-        self.candidate.extend(other.candidate);
-        self.replayed.iter_mut().zip(other.replayed).for_each(|(all, more)| all.extend(more));
+        self.candidate.append(other.candidate);
+        self.replayed.iter_mut().zip(other.replayed).for_each(|(all, more)| all.append(more));
         if other.machine_change.abs() > self.machine_change.abs() {
             self.machine_change = other.machine_change;
         }
@@ -125,36 +128,39 @@ impl RouteComparison {
             return Err(Refusal::ShardHasBadRoute);
         }
         let runs = [&self.candidate].into_iter().chain(&self.replayed).chain(self.stored.iter().flatten());
-        runs.flatten().find_map(Record::defect).map_or(Ok(()), |defect| Err(Refusal::ShardHasBadRecord(defect)))
+        runs.flat_map(|run| &run.requests)
+            .find_map(Record::defect)
+            .map_or(Ok(()), |defect| Err(Refusal::ShardHasBadRecord(defect)))
     }
 
     /// Gives the comparison to `then`.
     fn with_comparison<T>(
         &self,
-        terms: Terms,
+        rules: Rules,
         then: impl FnOnce(&Comparison) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
         self.require_sound()?;
         let plan = Plan { routes: self.routes.clone(), fail_on_drift: self.fail_on_drift, ..Plan::default() };
         let stored = self.stored.as_ref().map(|records| Runs { records, graphs: &self.baseline_graphs });
         let baseline = match (&self.replayed, stored) {
-            (Some(records), _) => Baseline::Paired(Observations { records, graphs: &self.baseline_graphs }),
+            (Some(records), _) => Baseline::Paired(records.observe(&self.baseline_graphs)),
             (None, Some(runs)) => Baseline::Unpaired { runs, machine_change: self.machine_change },
             (None, None) => Baseline::None,
         };
-        let (graphs, looks) = (plan.graphs(), Looks::once().beside(self.other_tests).for_each_of(terms.comparisons));
-        let candidate = Observations { records: &self.candidate, graphs: &graphs };
+        let (graphs, looks) = (plan.graphs(), Looks::once().beside(self.other_tests).for_each_of(rules.comparisons));
+        let candidate = self.candidate.observe(&graphs);
         then(&Comparison {
             stored,
+            is_against_base: self.is_against_base,
             allowance: self.allowance.as_ref(),
-            enforce_budgets: self.enforce_budgets || terms.strict,
-            ..Comparison::new(&plan, baseline, candidate, &looks, self.seed)
+            enforce_budgets: self.enforce_budgets || rules.strict,
+            ..Comparison::new(&plan, baseline, candidate, looks, self.seed)
         })
     }
 }
 
 #[derive(Clone, Copy)]
-struct Terms {
+struct Rules {
     strict: bool,
     comparisons: usize,
 }
@@ -187,19 +193,16 @@ pub fn judge_routes(parts: &[Part], strict: bool) -> Result<Vec<CheckResult>, Re
         // A shard that could not measure the base has only the blessed commit.
         None => joined(|part| part.creep.as_ref().or(Some(&part.routes))),
     };
-    let terms = Terms { strict, comparisons: 1 + usize::from(against_blessed.is_some()) };
-    let mut results = first.ok_or(Refusal::ShardMissing(None))?.with_comparison(terms, |comparison| {
-        let mut results = judge_compared(comparison)?;
-        if let Some(against_blessed) = &against_blessed {
-            results = creep::weigh(results, against_blessed.with_comparison(terms, judge_compared)?, comparison);
-        }
-        add_the_rest(results, comparison)
-    })?;
-
+    let rules = Rules { strict, comparisons: 1 + usize::from(against_blessed.is_some()) };
     let against_new = joined(|part| part.acceptance.as_ref().map(|(_, routes)| routes));
-    if let (Some(against_new), Some((reason, _))) = (against_new, &parts[0].acceptance) {
-        reason::accept(&mut results, &against_new.with_comparison(terms, judge_compared)?, reason);
-    }
+    let second = match (against_blessed, against_new.zip(parts[0].acceptance.as_ref())) {
+        (Some(blessed), _) => Some(Second::Blessed(blessed.with_comparison(rules, judge_compared)?)),
+        (_, Some((new, (reason, _)))) => Some(Second::NewBaseline(new.with_comparison(rules, judge_compared)?, reason)),
+        (None, None) => None,
+    };
+    let mut results = first.ok_or(Refusal::ShardMissing(None))?.with_comparison(rules, |comparison| {
+        add_the_rest(pull_request::fold(judge_compared(comparison)?, second), comparison)
+    })?;
     let doubts = parts.iter().flat_map(|part| part.doubts.clone());
     judge::doubt_tolerances(
         &mut results,

@@ -6,36 +6,35 @@ use crate::metric::{Check, Metric, Statistic};
 use crate::note::{Cap, Note};
 use crate::plan::Plan;
 use crate::stats::describe::samples_needed;
-use crate::stats::looks::{Looks, ROUNDS_TO_FAIL};
-use crate::stats::luck;
+use crate::stats::looks::{Looks, STARTS_TO_FAIL};
 
 /// About the fewest samples beyond a percentile, from both sides, with which counting can decide.
 const FEWEST_EXCEEDANCES: f64 = 7.0;
 /// With this many, it decides most runs.
 const AMPLE_EXCEEDANCES: f64 = 20.0;
 /// More would make a round so long that the time limit left too few of them.
-const MOST_BLOCKS: usize = 8;
+const MOST_REPEATS: usize = 8;
 
-/// What one block of a scenario holds.
+/// Of a scenario's `requests`.
 #[derive(Clone, Copy)]
-pub struct BlockSize {
+pub struct Size {
     pub requests: usize,
     pub lengths: usize,
     pub output_tokens: usize,
 }
 
-/// The blocks a round with which these checks have enough samples by the last round.
-pub fn blocks(checks: &[Check], size: BlockSize, max_rounds: usize) -> usize {
-    let needed = checks.iter().map(|check| blocks_needed(check, size, AMPLE_EXCEEDANCES, max_rounds)).max();
-    needed.unwrap_or(1).div_ceil(max_rounds).clamp(1, MOST_BLOCKS)
+/// How often a round repeats those, so that these checks have enough samples by the last round.
+pub fn repeats(checks: &[Check], size: Size, max_rounds: usize) -> usize {
+    let needed = checks.iter().map(|check| repeats_needed(check, size, AMPLE_EXCEEDANCES, max_rounds)).max();
+    needed.unwrap_or(1).div_ceil(max_rounds).clamp(1, MOST_REPEATS)
 }
 
 /// A note for each check that cannot be decided in the rounds or the time that the config allows.
 ///
-/// `round_of` gives a scenario's block and the blocks in a round. `round_time` is that of `check`, if it is known.
+/// `round_of` gives a scenario's size and its repeats. `round_time` is that of `check`, if it is known.
 pub fn undecidable(
     plan: &Plan,
-    round_of: impl Fn(&str) -> Option<(BlockSize, usize)>,
+    round_of: impl Fn(&str) -> Option<(Size, usize)>,
     round_time: Option<Duration>,
 ) -> Vec<Note> {
     let max_rounds = plan.measure.max_rounds;
@@ -45,9 +44,8 @@ pub fn undecidable(
     // The GPU's work is exact enough for any tolerance, and takes few rounds.
     for (name, check) in plan.checks().filter(|(_, check)| !check.name.metric.is_traced()) {
         let for_samples = round_of(name)
-            .map_or(0, |(size, blocks)| blocks_needed(check, size, FEWEST_EXCEEDANCES, max_rounds).div_ceil(blocks));
-        let may_be_early = plan.scenario(name).is_some() && check.budget.is_none() && !check.name.statistic.is_far();
-        let needed = for_samples.max(if may_be_early { luck::ROUNDS_TO_FAIL } else { ROUNDS_TO_FAIL });
+            .map_or(0, |(size, repeats)| repeats_needed(check, size, FEWEST_EXCEEDANCES, max_rounds).div_ceil(repeats));
+        let needed = for_samples.max(STARTS_TO_FAIL);
         let subject = name.to_owned();
         if check.tolerance == Some(0.0) {
             notes.push(Note::ZeroTolerance { subject, check: check.name });
@@ -58,7 +56,7 @@ pub fn undecidable(
     notes
 }
 
-fn blocks_needed(check: &Check, size: BlockSize, exceedances: f64, max_rounds: usize) -> usize {
+fn repeats_needed(check: &Check, size: Size, exceedances: f64, max_rounds: usize) -> usize {
     let mut samples = samples_needed(check.name.statistic) as f64;
     if let Statistic::Percentile(percent) = check.name.statistic {
         let share = percent / 100.0;
@@ -79,11 +77,11 @@ mod tests {
     use super::*;
     use crate::judge::samples::{budget, plan, tolerance};
 
-    const SIZE: BlockSize = BlockSize { requests: 4, lengths: 2, output_tokens: 16 };
+    const SIZE: Size = Size { requests: 4, lengths: 2, output_tokens: 16 };
 
     #[test]
-    fn only_a_far_percentile_gets_more_blocks() {
-        let of = |check| blocks(&[tolerance("tpot.p50", 0.05), check], SIZE, 40);
+    fn only_a_far_percentile_gets_more_repeats() {
+        let of = |check| repeats(&[tolerance("tpot.p50", 0.05), check], SIZE, 40);
         assert_eq!(
             ["tpot.mean", "tbt.p95", "ttft.p95", "ttft.tail", "ttft.p99.9"].map(|name| of(tolerance(name, 0.1))),
             [1, 1, 3, 4, 8]
@@ -92,7 +90,7 @@ mod tests {
     }
 
     #[test]
-    fn a_check_that_its_blocks_cannot_decide_is_named() {
+    fn a_check_that_its_repeats_cannot_decide_is_named() {
         let notes = |name| undecidable(&plan([tolerance(name, 0.1)]), |_| Some((SIZE, 8)), None);
         assert_eq!(notes("ttft.p99"), []);
         assert!(matches!(

@@ -84,6 +84,11 @@ impl Step {
             auditor.add(&scenario.name, record.request + 1, record)?;
         }
         let audited = auditor.finish(Shares::AsSeen)?;
+        for finding in audited.results.iter().flat_map(|result| &result.findings) {
+            if let Finding::Unmeasurable(refusal) = finding {
+                return Err(refusal.clone());
+            }
+        }
         let time = |result: &CheckResult| Some((result.check.clone(), result.evidence.budget?.candidate_ms.value?));
         achieved.times_ms = audited.results.iter().filter_map(time).collect();
         let shortfall = shortfall(&audited.results, records);

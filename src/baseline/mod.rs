@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use latency_gate_core::batching;
 use latency_gate_core::metric::Check;
 use latency_gate_core::plan::{EndpointTarget, Plan, Requests, Target, TargetKind};
-use latency_gate_core::record::Record;
+use latency_gate_core::record::{Record, Records};
 use latency_gate_core::route::Graph;
 use serde::{Deserialize, Serialize};
 
@@ -157,18 +157,20 @@ pub struct Run {
     pub probe: Option<Probe>,
     /// The device that each scenario ran on.
     pub devices: BTreeMap<String, String>,
-    pub records: Vec<Record>,
+    pub records: Records,
 }
 
 impl Run {
     /// The first release did not look at its targets' processes, and took the card in the first slot for theirs.
     pub fn knows_its_card(&self) -> bool {
-        self.records.iter().any(|record| record.process_usage.is_some())
+        !self.records.processes.is_empty()
     }
 
     pub fn held_gpu_memory(&self, scenario: &str) -> bool {
-        let records = self.records.iter().filter(|record| record.scenario == scenario);
-        records.filter_map(|record| record.process_usage.as_ref()).any(|usage| usage.gpu_memory_bytes.is_some())
+        self.records
+            .processes
+            .iter()
+            .any(|process| process.scenario == scenario && process.usage.gpu_memory_bytes.is_some())
     }
 }
 
@@ -268,7 +270,7 @@ impl BaselineFile {
         if let Some((name, _)) = self.recipe.batchers.iter().find(|(_, settings)| !settings.is_sound()) {
             return Some(format!("the batching of `{name}` is not possible"));
         }
-        self.runs.iter().flat_map(|run| &run.records).find_map(Record::defect).map(crate::text::defect)
+        self.runs.iter().flat_map(|run| &run.records.requests).find_map(Record::defect).map(crate::text::defect)
     }
 
     pub fn newest(&self) -> &Run {
@@ -281,8 +283,12 @@ impl BaselineFile {
     }
 }
 
-/// A record as it is stored: to a tenth of a microsecond, and without what only a replay uses.
-pub fn compact(record: &Record) -> Record {
+/// As they are stored: to a tenth of a microsecond, and without what only a replay uses.
+pub fn compact(records: Records) -> Records {
+    Records { requests: records.requests.iter().map(compact_request).collect(), ..records }
+}
+
+fn compact_request(record: &Record) -> Record {
     let rounded = |time: &f64| (time * 1e4).round() / 1e4;
     Record {
         ttft_ms: record.ttft_ms.as_ref().map(rounded),

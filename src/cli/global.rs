@@ -190,7 +190,10 @@ impl Judging {
         Ok(match report.outcome().verdict {
             Verdict::Pass => Exit::Pass,
             Verdict::Regression => Exit::Regression,
-            Verdict::Error => Exit::CouldNotMeasure,
+            Verdict::Error => {
+                report.outcome().error.iter().for_each(console::error);
+                Exit::CouldNotMeasure
+            }
             Verdict::Inconclusive if is_idle_shard => Exit::Pass,
             Verdict::Inconclusive if self.strict => Exit::Inconclusive,
             Verdict::Inconclusive => {

@@ -25,7 +25,7 @@ use crate::{console, files};
 const MOST_RUNS: usize = 10;
 const FILES_NAMED: usize = 5;
 
-/// A round of `check` has two sides, and in token turns repeats some requests straight through.
+/// A round of `check` has two sides, and now and then repeats some requests straight through.
 const CHECK_ROUND_FACTOR: f64 = 2.4;
 
 /// With `append`, the new run joins the earlier ones. Returns old against new, and the file written.
@@ -48,7 +48,7 @@ pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overv
         require_like(old.as_ref(), &recipe, &path)?;
     }
 
-    let mut run = gate.open(&[&candidate], Conditions { needs_probe: true, lives_long: true, ..gate.conditions() })?;
+    let mut run = gate.open(&[&candidate], Conditions { needs_probe: true, soaks: true, ..gate.conditions() })?;
     if append {
         // Another `bless` may have written while this one waited for the device.
         old = read_old()?;
@@ -70,7 +70,7 @@ pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overv
         machine: gate.machine.fingerprint(),
         probe: Probe::median(run.probes()),
         devices: run.devices(),
-        records: run.candidate().records.iter().map(baseline::compact).collect(),
+        records: baseline::compact(run.candidate().into()),
     });
     runs.drain(..runs.len().saturating_sub(MOST_RUNS));
     let reason = reason.or(old_reason);
@@ -109,7 +109,7 @@ fn require_like(old: Option<&BaselineFile>, recipe: &Recipe, path: &Path) -> Res
 /// The old figures against the new.
 fn overview(gate: &Gate, run: &Run, old: Option<&BaselineFile>) -> Overview {
     let looks = Looks::once();
-    let alone = gate.comparison(run, Baseline::None, &looks);
+    let alone = gate.comparison(run, Baseline::None, looks);
     let baseline = old.map_or(Baseline::None, |old| Baseline::Unpaired {
         runs: Runs { records: std::slice::from_ref(&old.newest().records), graphs: &old.recipe.routes },
         machine_change: 0.0,
@@ -127,7 +127,7 @@ fn overview(gate: &Gate, run: &Run, old: Option<&BaselineFile>) -> Overview {
 
 /// Warnings about checks that the config's limits leave no room to decide.
 pub fn undecidable(gate: &Gate, round_time: Option<Duration>) -> Vec<Note> {
-    let round_of = |name: &str| gate.workloads.get(name).map(|workload| (workload.block_size(), workload.blocks));
+    let round_of = |name: &str| gate.workloads.get(name).map(|workload| (workload.size(), workload.repeats));
     sizing::undecidable(&gate.plan, round_of, round_time)
 }
 

@@ -20,7 +20,7 @@ pub fn calibrate(gate: &Gate, rounds: usize) -> Result<Calibrated> {
     // The looks of a real check, so that the intervals are as wide as they will be there.
     let looks = Looks::up_to(gate.plan.measure.max_rounds);
     let comparison =
-        Comparison { enforce_budgets: false, ..gate.comparison(&run, Baseline::Paired(run.observations(0)), &looks) };
+        Comparison { enforce_budgets: false, ..gate.comparison(&run, Baseline::Paired(run.observations(0)), looks) };
     let details = gate.with_circumstances(Details::default(), &run);
     Ok(Calibrated::new(calibration::calibrate(&comparison)?, &gate.notes(&run), details))
 }

@@ -34,7 +34,7 @@ pub fn explain<'q>(
     let (tasks, slower): (Vec<_>, Vec<_>) =
         slower.into_iter().filter_map(|result| Some((task(result)?, result))).unzip();
 
-    if tasks.is_empty() {
+    if tasks.is_empty() || run.crash.is_some() {
         return Vec::new();
     }
 
@@ -62,7 +62,7 @@ pub fn worst(results: &[CheckResult]) -> Option<&CheckResult> {
     results.iter().filter(|result| needs_a_cause(result)).min_by_key(|result| Reverse(result.verdict()))
 }
 
-/// Between a planned's sides. Of stored numbers, only the `recipe` is known.
+/// Between a comparison's sides. Of stored numbers, only the `recipe` is known.
 pub fn differences(planned: &ComparisonPlan, run: &Run, recipe: Option<&Recipe>, details: &Details) -> Vec<Difference> {
     let (baseline, candidate) = (planned.baseline.map(|side| run.sides[side]), run.sides[planned.candidate]);
 

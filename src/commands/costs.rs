@@ -23,7 +23,7 @@ pub fn costs(gate: &Gate, sizes: &[usize]) -> Result<Costs> {
     let mut side = sides::working_tree(gate)?;
     let mut workload = gate.workloads[&scenario.name].clone();
     workload.load = None;
-    workload.blocks = 1;
+    workload.repeats = 1;
     workload.requests.truncate(workload.shapes);
 
     // Each size is measured as a scenario of its own, with no batcher.

@@ -19,7 +19,7 @@ pub fn execute(gate: &Gate, runs: usize) -> Result<Overview> {
     let executed = run.execute(rounds, runs.div_ceil(rounds), gate.seed)?;
 
     let looks = Looks::once();
-    let comparison = gate.comparison(&run, Baseline::None, &looks);
+    let comparison = gate.comparison(&run, Baseline::None, looks);
     let (mut details, mut notes) = gate.describe(&run, &comparison);
     notes.extend(routes::add_executed(&comparison, &executed, &mut details));
     Ok(Overview::new(describe::values(&comparison), &notes, details))

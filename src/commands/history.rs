@@ -195,8 +195,9 @@ impl Chronicle<'_> {
             let (mut entries, looks) = (Vec::new(), Looks::once());
             for (side, &commit) in commits.iter().enumerate().skip(1) {
                 let reference = Baseline::Paired(run.observations(0));
-                let comparison = Comparison::new(self.plan, reference, run.observations(side), &looks, gate.seed);
+                let comparison = Comparison::new(self.plan, reference, run.observations(side), looks, gate.seed);
                 let results = comparison.judge(|subject| subjects.contains(subject))?;
+                super::sides::commits::require_measured(&results)?;
                 let details = Details { testbed: Some(gate.testbed.clone()), ..Details::default() };
                 let pair = Commits {
                     baseline: commits[0].into(),

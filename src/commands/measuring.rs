@@ -3,7 +3,7 @@
 use latency_gate_core::describe::{self, Details, Sides};
 use latency_gate_core::judge::{Baseline, Comparison};
 use latency_gate_core::note::Note;
-use latency_gate_core::record::Record;
+use latency_gate_core::record::{Record, Records};
 use latency_gate_core::stats::looks::Looks;
 
 use super::Gate;
@@ -26,7 +26,7 @@ impl Gate {
     }
 
     /// A run's candidate under the gate's own rules.
-    pub(super) fn comparison<'a>(&'a self, run: &'a Run, baseline: Baseline<'a>, looks: &'a Looks) -> Comparison<'a> {
+    pub(super) fn comparison<'a>(&'a self, run: &'a Run, baseline: Baseline<'a>, looks: Looks) -> Comparison<'a> {
         Comparison::new(&self.plan, baseline, run.candidate(), looks, self.seed)
     }
 
@@ -67,6 +67,6 @@ impl Gate {
 
 /// Of the sides that were measured in this run.
 pub(super) fn records(comparison: &Comparison) -> Sides<Vec<Record>> {
-    let baseline = comparison.pair_in_turns().map(|pair| pair.baseline.records.to_vec());
-    Sides { baseline, candidate: Some(comparison.candidate.records.to_vec()) }
+    let baseline = comparison.pair_in_turns().map(|pair| Records::from(pair.baseline).into());
+    Sides { baseline, candidate: Some(Records::from(comparison.candidate).into()) }
 }

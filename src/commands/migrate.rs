@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use latency_gate_core::describe::migration::{self, Setting};
-use latency_gate_core::judge::Baseline;
+use latency_gate_core::judge::{Baseline, Comparison, ROUNDS_FOR_A_TAIL};
 use latency_gate_core::metric::{Check, Metric, Statistic};
 use latency_gate_core::plan::{Plan, Turns};
-use latency_gate_core::stats::looks::{Looks, ROUNDS_TO_FAIL};
+use latency_gate_core::stats::looks::Looks;
 
 use super::{Gate, Measured, measuring, sides};
 use crate::error::{Error, Result};
@@ -58,7 +58,7 @@ pub fn on_target(plan: &Plan, name: &str) -> Result<Plan> {
 
 /// The gate's plan must be [`on_target`] `to`. `lengths` are output lengths to evaluate besides the traffic's.
 pub fn migrate(mut gate: Gate, [from, to]: [&str; 2], lengths: &[usize]) -> Result<Measured> {
-    let rounds = gate.plan.measure.rounds.max(ROUNDS_TO_FAIL).next_multiple_of(2);
+    let rounds = gate.plan.measure.rounds.max(ROUNDS_FOR_A_TAIL).next_multiple_of(2);
     for (name, requests) in gate.plan.requests() {
         gate.workloads.insert(name, Workload::dealt(&requests, gate.plan.folder(), gate.seed, rounds)?);
     }
@@ -68,7 +68,10 @@ pub fn migrate(mut gate: Gate, [from, to]: [&str; 2], lengths: &[usize]) -> Resu
     run.measure(rounds)?;
 
     let looks = Looks::once();
-    let comparison = gate.comparison(&run, Baseline::Paired(run.observations(0)), &looks);
+    let comparison = Comparison {
+        sides_are_other_models: true,
+        ..gate.comparison(&run, Baseline::Paired(run.observations(0)), looks)
+    };
     let (details, notes) = gate.describe(&run, &comparison);
     let outcome = Outcome::new(&comparison.judge_all()?, &notes, details).against(ReferenceKind::Paired);
     let mut migrations = BTreeMap::new();

@@ -6,7 +6,7 @@ use latency_gate_core::describe::{self, Details};
 use latency_gate_core::explain::focus::Focus;
 use latency_gate_core::judge::Baseline;
 use latency_gate_core::note::Note;
-use latency_gate_core::record::Record;
+use latency_gate_core::record::{Record, Records};
 use latency_gate_core::stats::looks::Looks;
 
 use super::explain::{self, Task};
@@ -17,19 +17,19 @@ use crate::run::{Conditions, Run};
 
 pub fn profile(gate: &Gate, explains: bool) -> Result<(Overview, Vec<Record>)> {
     let side = sides::working_tree(gate)?;
-    let mut run = gate.open(&[&side], Conditions { lives_long: true, ..gate.conditions() })?;
+    let mut run = gate.open(&[&side], Conditions { soaks: true, ..gate.conditions() })?;
     run.measure(gate.plan.measure.rounds)?;
 
     let looks = Looks::once();
-    let comparison = gate.comparison(&run, Baseline::None, &looks);
+    let comparison = gate.comparison(&run, Baseline::None, looks);
     let (values, (mut details, mut notes)) = (describe::values(&comparison), gate.describe(&run, &comparison));
     if explains {
         notes.extend(explain_all(&mut run, &mut details));
     }
-    Ok((Overview::new(values, &notes, details), run.candidate().records.to_vec()))
+    Ok((Overview::new(values, &notes, details), Records::from(run.candidate()).into()))
 }
 
-/// It was asked for, so each scenario has its own time, in which even a dear start fits.
+/// It was asked for, so each scenario has its own time, in which even a slow start-up fits.
 fn explain_all(run: &mut Run, details: &mut Details) -> Vec<Note> {
     let set_time = run.conditions.settings.explain.filter(|time| !time.is_zero());
     let time = set_time.unwrap_or(explain::USUAL_TIME + 2 * run.time_for(1).unwrap_or(Duration::ZERO));

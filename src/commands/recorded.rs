@@ -5,11 +5,12 @@ use std::path::Path;
 
 use latency_gate_core::audit::{Audited, Auditor, Shares};
 use latency_gate_core::describe;
-use latency_gate_core::judge::{Baseline, CheckResult, Comparison, Finding, cross_check};
+use latency_gate_core::judge::{Baseline, CheckResult, Comparison, Finding};
+use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Note;
-use latency_gate_core::observations::{Observations, Runs};
+use latency_gate_core::observations::Runs;
 use latency_gate_core::plan::Plan;
-use latency_gate_core::record::{Record, Tool};
+use latency_gate_core::record::{Record, Records, Tool};
 use latency_gate_core::stats::looks::Looks;
 
 use crate::config::Select;
@@ -26,26 +27,25 @@ pub fn compare(mut plan: Plan, [baseline, candidate]: [&Path; 2], paired: bool, 
     let (baseline_tool, Imported { records: before, notes: of_baseline }) = read(baseline, &plan)?;
     let (candidate_tool, Imported { records: after, notes: of_candidate }) = read(candidate, &plan)?;
     let tools: Vec<Tool> = baseline_tool.into_iter().chain(candidate_tool).collect();
-    let beyond = set_aside(&mut plan, &tools)?;
+    // llama-bench gives either time only where it was asked to.
+    let is_absent = |metric: Metric| metric.is_time() && before.iter().chain(&after).all(|record| record.lacks(metric));
+    let beyond = set_aside(&mut plan, &tools, |tool, metric| tool == Tool::LlamaBench && is_absent(metric))?;
 
+    let [before, after] = [before, after].map(Records::from);
     let (graphs, looks) = (plan.graphs(), Looks::once());
     let (baseline, kind) = if paired {
-        (Baseline::Paired(Observations { records: &before, graphs: &graphs }), ReferenceKind::Paired)
+        (Baseline::Paired(before.observe(&graphs)), ReferenceKind::Paired)
     } else {
         let runs = Runs { records: std::slice::from_ref(&before), graphs: &graphs };
         (Baseline::Unpaired { runs, machine_change: 0.0 }, ReferenceKind::Unpaired)
     };
-    let comparison = Comparison::new(&plan, baseline, Observations { records: &after, graphs: &graphs }, &looks, seed);
+    let comparison = Comparison::new(&plan, baseline, after.observe(&graphs), looks, seed);
     let mut results = comparison.judge_all()?;
-    for result in &mut results {
-        // A live run would move to request turns here, and a file cannot.
-        let disagreement = comparison.pair_in_turns().and_then(|pair| cross_check::disagreement(pair, &result.subject));
-        result.findings.extend(disagreement.map(|_| Finding::TurnsDisagree));
-    }
     results.extend(beyond);
 
     let details = describe::details(&comparison);
-    let named: BTreeSet<&str> = before.iter().chain(&after).map(|record| record.scenario.as_str()).collect();
+    let named: BTreeSet<&str> =
+        before.requests.iter().chain(&after.requests).map(|record| record.scenario.as_str()).collect();
     let unknown = named.into_iter().filter(|name| plan.scenario(name).is_none());
     let mut notes: Vec<Note> = unknown.map(|name| Note::ScenarioUnknown { scenario: name.into() }).collect();
     notes.extend(describe::notes(&comparison, &details));
@@ -61,7 +61,7 @@ pub fn compare(mut plan: Plan, [baseline, candidate]: [&Path; 2], paired: bool, 
 pub fn audit(mut plan: Plan, file: &Path, mappings: &[Mapping], window_ms: Option<f64>) -> Result<Report> {
     let source = Source::open(file)?;
     let tool = if mappings.is_empty() { import::tool_of(&source) } else { None };
-    let beyond = set_aside(&mut plan, tool.as_slice())?;
+    let beyond = set_aside(&mut plan, tool.as_slice(), |_, _| false)?;
 
     let mut auditor = Auditor::new(&plan, window_ms)?;
     let mut add = |line: usize, record: Record| {
@@ -108,12 +108,14 @@ fn imported(tool: Tool, source: Source, plan: &Plan) -> Result<Imported> {
 }
 
 /// Takes the checks that the tools' files cannot support out of the plan, and gives them as undecided results.
-fn set_aside(plan: &mut Plan, tools: &[Tool]) -> Result<Vec<CheckResult>> {
+fn set_aside(plan: &mut Plan, tools: &[Tool], lacks: impl Fn(Tool, Metric) -> bool) -> Result<Vec<CheckResult>> {
     let mut beyond = Vec::new();
     for (subject, checks) in plan.subjects_mut() {
         checks.retain(|check| {
             let metric = check.name.metric;
-            let Some(&tool) = tools.iter().find(|tool| !tool.gives(metric)) else { return true };
+            let Some(&tool) = tools.iter().find(|&&tool| !tool.gives(metric) || lacks(tool, metric)) else {
+                return true;
+            };
             beyond.push(CheckResult::unmeasured(subject, check, Finding::BeyondTool { tool, metric }));
             false
         });

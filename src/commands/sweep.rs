@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use latency_gate_core::demand::Demand;
 use latency_gate_core::note::Note;
 use latency_gate_core::plan::{Arrivals, Load, MOST_REQUESTS, Requests};
+use latency_gate_core::schedule;
 use latency_gate_core::sweep::{self, Search, Step};
 
 use super::{Gate, sides};
@@ -39,7 +39,7 @@ pub fn sweep(gate: &Gate, options: &Options) -> Result<Report> {
         workload.load = Some(load);
         let job = Job::unchecked(&scenario.name, workload);
         let mut run = Run::open(&[&side], vec![job], gate.conditions())?;
-        run.add_round(&Demand::Everything).map(|()| run)
+        run.add_round(&|costs| schedule::usual_round(costs, 0)).map(|()| run)
     };
     let first = match options.from {
         Some(rate) => rate,

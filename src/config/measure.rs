@@ -1,7 +1,7 @@
 //! The `measure` section.
 
+use latency_gate_core::judge::ROUNDS_FOR_A_TAIL;
 use latency_gate_core::plan::{Measure, Turns};
-use latency_gate_core::stats::looks::ROUNDS_TO_FAIL;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_with::apply;
@@ -29,11 +29,11 @@ pub struct MeasureKeys {
     build_timeout: Option<Time>,
     /// Of profile, bless, migrate and execute
     rounds: Option<Count<2, MOST>>,
-    /// The last look of check
-    max_rounds: Option<Count<ROUNDS_TO_FAIL, MOST>>,
+    /// The most rounds of check
+    max_rounds: Option<Count<ROUNDS_FOR_A_TAIL, MOST>>,
     /// The most warm-up passes
     max_warm_up: Option<Count<1, MOST>>,
-    /// The short requests that one process of each side serves, to show stalls and leaks
+    /// The short requests of the soak, which shows stalls and leaks
     long_life: Option<Count<0, MOST>>,
     /// Whether stored comparisons time the machine
     probe: Option<Flag>,
@@ -42,7 +42,7 @@ pub struct MeasureKeys {
 }
 
 choice!(TurnsWord(Option<Turns>):
-    "auto" => None, "token" => Some(Turns::Token), "request" => Some(Turns::Request), "process" => Some(Turns::Process));
+    "auto" => None, "time" => Some(Turns::Time), "token" => Some(Turns::Token), "request" => Some(Turns::Request), "process" => Some(Turns::Process));
 
 pub fn measure(keys: &MeasureKeys) -> Measure {
     let usual = Measure::default();
@@ -57,7 +57,7 @@ pub fn measure(keys: &MeasureKeys) -> Measure {
         // Even, so that each side is loaded first equally often.
         max_rounds: plain(&keys.max_rounds).unwrap_or(usual.max_rounds).next_multiple_of(2),
         max_warm_up: plain(&keys.max_warm_up).unwrap_or(usual.max_warm_up),
-        long_life: plain(&keys.long_life),
+        soak: plain(&keys.long_life),
         probe: plain(&keys.probe).unwrap_or(usual.probe),
         explain: plain(&keys.explain),
     }

@@ -9,7 +9,7 @@ use sysinfo::System;
 
 use super::health::{self, Reading};
 use super::probe::Probe;
-use super::{Claim, Cores, Facts, Machine, Tree, Watch};
+use super::{Claim, Cores, Facts, Machine, Task, Tree, Watch, time_turns};
 use crate::error::Result;
 
 pub trait Host {
@@ -26,6 +26,9 @@ pub trait Host {
 
     /// Keeps the gate off those cores until the result is dropped.
     fn step_aside(&self, cores: &Cores) -> Box<dyn Any>;
+
+    /// Runs all the tasks to their ends, one at a time and for a few milliseconds each.
+    fn take_time_turns(&self, tasks: Vec<Task>);
 
     /// What new processes could use without swapping or meeting their container's limit.
     fn free_bytes(&self) -> u64;
@@ -69,6 +72,10 @@ impl Host for Machine {
 
     fn step_aside(&self, cores: &Cores) -> Box<dyn Any> {
         Box::new(cores.step_aside())
+    }
+
+    fn take_time_turns(&self, tasks: Vec<Task>) {
+        time_turns::take(tasks);
     }
 
     fn free_bytes(&self) -> u64 {

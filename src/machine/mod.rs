@@ -1,11 +1,15 @@
 //! The machine: what it is, what state it is in, and having it to ourselves.
 
+mod clock;
 mod cores;
 mod cuda;
 pub mod gpu;
 pub mod health;
 mod host;
+mod memory;
 pub mod probe;
+mod processes;
+mod time_turns;
 mod tree;
 mod watch;
 
@@ -14,13 +18,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::PathBuf;
 
+pub use clock::Clock;
 pub use cores::{Cores, Part};
 pub use cuda::View;
 pub use gpu::Gpu;
 pub use host::{Host, Whereabouts};
 use latency_gate_core::note::Difference;
+pub use memory::Memory;
+pub use processes::Processes;
 use sysinfo::{CpuRefreshKind, System};
-pub use tree::{EarlierPeaks, Tree};
+pub use time_turns::Task;
+pub use tree::{Threads, Tree};
 pub use watch::Watch;
 
 use crate::error::Result;

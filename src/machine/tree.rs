@@ -19,13 +19,27 @@ pub struct Tree(BTreeSet<u32>);
 #[derive(Default)]
 pub struct Usage {
     by_thread: BTreeMap<u32, Duration>,
+    /// What its threads have waited for a core.
+    queued: Duration,
     /// Threads and children that have ended too.
     total: Duration,
 }
 
-/// The peak resident memory that each process had when its count was restarted. `None` where the kernel refused that.
-#[derive(Default)]
-pub struct EarlierPeaks(BTreeMap<u32, Option<u64>>);
+/// How a tree has used the cores for a while.
+#[derive(Debug, Clone, Copy)]
+pub struct Threads {
+    /// Each needs a core.
+    pub busy: usize,
+    /// The mean number that ran or were ready to.
+    at_once: f64,
+}
+
+impl Threads {
+    /// Whether it keeps that many cores busy, so that it cannot matter which thread has which.
+    pub fn fill(self, cores: usize) -> bool {
+        self.at_once > 0.6 * cores as f64
+    }
+}
 
 impl Tree {
     /// The members of the `leaders`' process groups, and their descendants that have left those.
@@ -49,6 +63,23 @@ impl Tree {
         Self(members)
     }
 
+    /// The `leaders` and their descendants. It misses orphans, and is far quicker than [`Self::of`].
+    pub(super) fn below(leaders: &[u32]) -> Self {
+        let (mut members, mut unseen) = (BTreeSet::new(), leaders.to_vec());
+        while let Some(id) = unseen.pop() {
+            members.insert(id);
+            for thread in numbered_in(format!("/proc/{id}/task").into()) {
+                let children = read(format!("/proc/{id}/task/{thread}/children"));
+                unseen.extend(children.split_whitespace().filter_map(|child| child.parse::<u32>().ok()));
+            }
+        }
+        Self(members)
+    }
+
+    pub(super) fn shared_with(&self, other: &Self) -> Self {
+        Self(&self.0 & &other.0)
+    }
+
     pub fn holds(&self, id: u32) -> bool {
         self.0.contains(&id)
     }
@@ -58,26 +89,12 @@ impl Tree {
         self.memory(&["VmHWM:"])
     }
 
-    /// From now on [`Self::peak_bytes`] leaves out what came before.
-    pub fn restart_peaks(&self) -> EarlierPeaks {
+    /// From now on [`Self::peak_bytes`] leaves out what came before. Gives whether the kernel allowed that.
+    pub(super) fn restart_peaks(&self) -> bool {
         const RESET_PEAK: &str = "5";
-        let restart = |id: u32| {
-            let peak = Self([id].into()).peak_bytes();
-            peak.filter(|_| std::fs::write(format!("/proc/{id}/clear_refs"), RESET_PEAK).is_ok())
-        };
-        EarlierPeaks(self.0.iter().map(|&id| (id, restart(id))).collect())
-    }
-
-    /// The sum of each member's peak over its whole life.
-    pub fn lifelong_peak_bytes(&self, earlier: &EarlierPeaks) -> Option<u64> {
-        let peak = |&id: &u32| Self([id].into()).peak_bytes().max(earlier.0.get(&id).copied().flatten());
-        self.0.iter().filter_map(peak).reduce(u64::saturating_add)
-    }
-
-    /// The same since the restart. `None` if a member's peak could not be restarted.
-    pub fn later_peak_bytes(&self, earlier: &EarlierPeaks) -> Option<u64> {
-        let kept_its_peak = |&id: &u32| earlier.0.get(&id) == Some(&None) && Self([id].into()).peak_bytes().is_some();
-        self.peak_bytes().filter(|_| !self.0.iter().any(kept_its_peak))
+        let has_ended = |id: u32| Self([id].into()).peak_bytes().is_none();
+        let refusals = self.0.iter().filter(|id| std::fs::write(format!("/proc/{id}/clear_refs"), RESET_PEAK).is_err());
+        refusals.filter(|&&id| !has_ended(id)).count() == 0
     }
 
     /// What they hold now, apart from files such as weights, whose pages come in as they are first read.
@@ -110,19 +127,50 @@ impl Tree {
         files
     }
 
+    pub fn has_a_gpu_open(&self) -> bool {
+        let links = self.0.iter().flat_map(|id| PathBuf::from(format!("/proc/{id}/fd")).read_dir()).flatten().flatten();
+        let is_gpu = |file: PathBuf| {
+            ["/dev/nvidia", "/dev/kfd", "/dev/dri", "/dev/dxg"]
+                .iter()
+                .any(|gpu| file.to_string_lossy().starts_with(gpu))
+        };
+        links.filter_map(|link| link.path().read_link().ok()).any(is_gpu)
+    }
+
+    /// Whether a thread is on a core, or ready for one.
+    pub(super) fn is_running(&self) -> bool {
+        let runs = |stat: String| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('R'));
+        self.threads().any(|(id, thread)| runs(read(format!("/proc/{id}/task/{thread}/stat"))))
+    }
+
+    /// Of its living members. It is cheap enough for every turn.
+    pub(super) fn cpu_time(&self) -> Duration {
+        #[cfg(target_os = "linux")]
+        let of_process = |id: &u32| {
+            let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(id.cast_signed())).ok()?;
+            clock.now().ok().map(Duration::from)
+        };
+        #[cfg(not(target_os = "linux"))]
+        let of_process = |_: &u32| None::<Duration>;
+        self.0.iter().filter_map(of_process).sum()
+    }
+
     fn threads(&self) -> impl Iterator<Item = (u32, u32)> {
         let of_process = |&id: &u32| numbered_in(format!("/proc/{id}/task").into()).map(move |thread| (id, thread));
         self.0.iter().flat_map(of_process)
     }
 
     pub fn usage(&self) -> Usage {
-        let time = |(id, thread): (u32, u32)| {
-            let nanoseconds = read(format!("/proc/{id}/task/{thread}/schedstat")).split(' ').next()?.parse().ok()?;
-            Some((thread, Duration::from_nanos(nanoseconds)))
-        };
         // In user and system mode, its own and its ended children's.
         let ticks: u64 = self.0.iter().flat_map(|&id| stat(id).into_iter().skip(11).take(4)).sum();
-        Usage { by_thread: self.threads().filter_map(time).collect(), total: TICK.mul_f64(ticks as f64) }
+        let mut usage = Usage { total: TICK.mul_f64(ticks as f64), ..Usage::default() };
+        for (id, thread) in self.threads() {
+            let text = read(format!("/proc/{id}/task/{thread}/schedstat"));
+            let mut times = text.split(' ').filter_map(|time| time.parse().ok()).map(Duration::from_nanos);
+            usage.by_thread.extend(times.next().map(|time| (thread, time)));
+            usage.queued += times.next().unwrap_or_default();
+        }
+        usage
     }
 
     /// Threads that they start later inherit it.
@@ -133,9 +181,9 @@ impl Tree {
 }
 
 impl Usage {
-    /// A core for each thread that was busy in the `time` since `earlier`. `None` where threads that came and
+    /// In the `time` since `earlier`. `None` where threads that came and
     /// went did part of the work, since nothing says how many ran at once.
-    pub fn cores_needed(&self, earlier: &Self, time: Duration) -> Option<usize> {
+    pub fn threads_since(&self, earlier: &Self, time: Duration) -> Option<Threads> {
         let used = |(thread, now): (&u32, &Duration)| {
             now.saturating_sub(earlier.by_thread.get(thread).copied().unwrap_or_default())
         };
@@ -144,7 +192,9 @@ impl Usage {
         if by_thread.is_empty() || unseen > (3 * TICK).max(time / 10) {
             return None;
         }
-        Some(by_thread.iter().filter(|used| **used > time.mul_f64(BUSY_SHARE)).count().max(1))
+        let wanted = by_thread.iter().sum::<Duration>() + self.queued.saturating_sub(earlier.queued);
+        let busy = by_thread.iter().filter(|used| **used > time.mul_f64(BUSY_SHARE)).count().max(1);
+        Some(Threads { busy, at_once: wanted.div_duration_f64(time) })
     }
 }
 
@@ -172,8 +222,9 @@ mod tests {
     fn each_busy_thread_needs_a_core_and_work_that_no_thread_shows_is_not_guessed_at() {
         let needed = |threads_ms: &[u64], total_ms| {
             let by_thread = (0..).zip(threads_ms.iter().map(|&time| Duration::from_millis(time))).collect();
-            Usage { by_thread, total: Duration::from_millis(total_ms) }
-                .cores_needed(&Usage::default(), Duration::from_secs(1))
+            Usage { by_thread, total: Duration::from_millis(total_ms), ..Usage::default() }
+                .threads_since(&Usage::default(), Duration::from_secs(1))
+                .map(|threads| threads.busy)
         };
         assert_eq!(needed(&[990, 2, 0], 1000), Some(1));
         assert_eq!(needed(&[3], 0), Some(1));

@@ -1,11 +1,12 @@
 //! Finding and ending everything that some children started, wherever it has gone since.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, waitpid};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgrp};
 
 /// For what is killed to be gone, and for what it started meanwhile to be found.
 const TIME_TO_DIE: Duration = Duration::from_secs(1);
@@ -44,6 +45,7 @@ pub struct Family {
 
 struct Member {
     id: Pid,
+    group: Pid,
     has_left_its_group: bool,
 }
 
@@ -63,6 +65,12 @@ impl Family {
         self.signal(Signal::SIGCONT);
         self.wait(grace, || {});
         self.wait(TIME_TO_DIE, || self.signal(Signal::SIGKILL));
+    }
+
+    /// The process groups that members have moved to.
+    pub fn other_groups(&self) -> BTreeSet<Pid> {
+        let strays = self.members().filter(|member| member.has_left_its_group && member.group != getpgrp());
+        strays.map(|member| member.group).collect()
     }
 
     fn wait(&self, most: Duration, meanwhile: impl Fn()) {
@@ -105,9 +113,10 @@ impl Family {
         let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
         let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw);
         ids.filter(|&id| id != Pid::this()).filter_map(|id| {
-            let has_left_its_group = !self.groups.contains(&group_of_living(id)?);
+            let group = group_of_living(id)?;
+            let has_left_its_group = !self.groups.contains(&group);
             let belongs = !has_left_its_group || self.marks.contains(&Mark::of(id)?);
-            belongs.then_some(Member { id, has_left_its_group })
+            belongs.then_some(Member { id, group, has_left_its_group })
         })
     }
 }

@@ -1,8 +1,10 @@
 //! A child and everything that it starts.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, killpg};
@@ -15,8 +17,48 @@ use super::watchdog::register;
 /// Dropping it ends them all.
 pub struct Group {
     pub leader: Child,
-    mark: Mark,
+    pub signals: Signals,
     was_asked_to_end: bool,
+}
+
+/// Stops and continues a [`Group`] from any thread.
+#[derive(Clone)]
+pub struct Signals {
+    group: Pid,
+    mark: Mark,
+    /// The process groups that its descendants have made, as launchers do.
+    strays: Arc<Mutex<BTreeSet<Pid>>>,
+}
+
+impl Signals {
+    pub fn leader(&self) -> u32 {
+        self.group.as_raw().cast_unsigned()
+    }
+
+    fn family(&self) -> Family {
+        Family { groups: vec![self.group], marks: self.mark..=self.mark }
+    }
+
+    pub fn find_strays(&self) {
+        *self.strays.lock().unwrap_or_else(PoisonError::into_inner) = self.family().other_groups();
+    }
+
+    fn send(&self, signal: Signal) {
+        let _unless_interrupted = register();
+        let strays = self.strays.lock().unwrap_or_else(PoisonError::into_inner);
+        for &group in [&self.group].into_iter().chain(&*strays) {
+            // A group that is already gone shows when its output ends.
+            let _ = killpg(group, signal);
+        }
+    }
+
+    pub fn pause(&self) {
+        self.send(Signal::SIGSTOP);
+    }
+
+    pub fn resume(&self) {
+        self.send(Signal::SIGCONT);
+    }
 }
 
 impl Group {
@@ -30,34 +72,19 @@ impl Group {
                 Ok(())
             });
         }
-        let group = Self { leader: command.process_group(0).spawn()?, mark, was_asked_to_end: false };
-        register.add(group.id());
-        Ok(group)
-    }
-
-    fn id(&self) -> Pid {
-        Pid::from_raw(self.leader.id().cast_signed())
-    }
-
-    fn signal(&self, signal: Signal) {
-        let _unless_interrupted = register();
-        // A group that is already gone shows when its output ends.
-        let _ = killpg(self.id(), signal);
-    }
-
-    pub fn pause(&self) {
-        self.signal(Signal::SIGSTOP);
-    }
-
-    pub fn resume(&self) {
-        self.signal(Signal::SIGCONT);
+        let leader = command.process_group(0).spawn()?;
+        let signals = Signals { group: Pid::from_raw(leader.id().cast_signed()), mark, strays: Arc::default() };
+        register.add(signals.group);
+        Ok(Self { leader, signals, was_asked_to_end: false })
     }
 
     /// Sends SIGTERM, once: a second would make many servers skip their clean-up.
     pub fn ask_to_end(&mut self) {
         if !std::mem::replace(&mut self.was_asked_to_end, true) {
-            self.signal(Signal::SIGTERM);
-            self.resume();
+            let unless_interrupted = register();
+            let _ = killpg(self.signals.group, Signal::SIGTERM);
+            drop(unless_interrupted);
+            self.signals.resume();
         }
     }
 
@@ -76,10 +103,10 @@ impl Group {
 impl Drop for Group {
     fn drop(&mut self) {
         self.ask_to_end();
-        Family { groups: vec![self.id()], marks: self.mark..=self.mark }.end_the_rest(GRACE);
+        self.signals.family().end_the_rest(GRACE);
         let mut register = register();
         let _ = self.leader.kill();
         let _ = self.leader.wait();
-        register.remove(self.id());
+        register.remove(self.signals.group);
     }
 }

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-pub use group::Group;
+pub use group::{Group, Signals};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 /// From SIGTERM to SIGKILL, in which a wrapper such as `docker run` cleans up. GitHub gives a cancelled step 7.5 s.

@@ -56,7 +56,7 @@ pub fn usage(details: &Details) -> Block {
                 usage.load_time_ms.map(|time| milliseconds(time) + company).unwrap_or_default(),
                 size(usage.memory_bytes),
                 size(usage.gpu_memory_bytes),
-                usage.long_life_requests.map(|requests| count(requests, "request")).unwrap_or_default(),
+                usage.soak_requests.map(|requests| count(requests, "request")).unwrap_or_default(),
             ]);
         }
     }

@@ -1,6 +1,6 @@
 //! One check's result in words.
 
-use latency_gate_core::judge::{Against, Budget, Rate, Verdict};
+use latency_gate_core::judge::{Against, Budget, Rate, Verdict, is_over_tolerance};
 use latency_gate_core::metric::{Metric, Unit};
 
 use super::model::ReportedCheck;
@@ -54,6 +54,9 @@ pub fn finding(check: &ReportedCheck) -> Option<String> {
         return Some(sentence);
     }
     let name = name(check);
+    if let (Verdict::Error, Some(reason)) = (check.verdict, &check.reason) {
+        return Some(format!("{name} cannot be judged: {reason}."));
+    }
     let over = limits_passed(check).into_iter().reduce(|first, second| format!("{first}, and {second}"));
     Some(match (check.verdict, over, &check.reason) {
         (Verdict::Pass, None, _) => match (&check.accepted, check.shown_change()) {
@@ -93,7 +96,7 @@ pub fn over_its_tolerance(check: &ReportedCheck) -> Option<String> {
     let tolerance = evidence.tolerance?;
     let parts = contrasts::lengths(check);
     let (length, found, others) = match parts.split_first() {
-        Some((&(length, found), others)) if found.is_over(tolerance) => (Some(length), found, others),
+        Some((&(length, found), others)) if is_over_tolerance(found, tolerance) => (Some(length), found, others),
         _ => (evidence.length, evidence.figures.change?, &[][..]),
     };
     found.value?;

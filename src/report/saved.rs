@@ -27,11 +27,11 @@ fn of_its_command(mut json: Value) -> serde_json::Result<Report> {
     let Outcome { verdict, checks, .. } = Outcome::deserialize(&json)?;
     // The first line is all that many read, so it may not be greener than the rest.
     let worst = Verdict::worst(checks.iter().map(|check| check.verdict));
-    let verdict = if json["error"].is_null() { verdict.max(worst) } else { Verdict::Error };
+    let verdict = verdict.max(worst).max(if json["error"].is_null() { Verdict::Pass } else { Verdict::Error });
     json["verdict"] = verdict.name().into();
 
     let has = |key: &str| !json[key].is_null();
-    if has("error") {
+    if has("error") && worst < Verdict::Error {
         from_value(json).map(Report::Error)
     } else if has("sweeps") {
         from_value(json).map(Report::Sweep)

@@ -1,7 +1,7 @@
 //! How small a slowdown the run could see.
 
 use latency_gate_core::judge::Verdict;
-use latency_gate_core::stats::looks::FIRST_LOOK;
+use latency_gate_core::stats::looks::STARTS_TO_FAIL;
 
 use super::model::ReportedCheck;
 use crate::text::change;
@@ -25,7 +25,7 @@ pub fn sentences(checks: &[ReportedCheck]) -> String {
     }
 
     let undecided: Vec<&ReportedCheck> = with(Verdict::Inconclusive).filter(|check| straddles(check)).collect();
-    let long_enough = undecided.iter().filter(|check| check.evidence.rounds >= FIRST_LOOK);
+    let long_enough = undecided.iter().filter(|check| check.evidence.rounds >= STARTS_TO_FAIL);
     let sizes: Vec<_> = long_enough.filter_map(|&check| Some((check.evidence.detectable?, check))).collect();
     match listed(sizes.iter().copied().filter(|&(size, _)| size <= LARGEST_NAMED)) {
         Some(sizes) => sentences.push(format!("Smallest slowdown that this run would catch 9 times in 10: {sizes}.")),

@@ -79,7 +79,7 @@ pub fn of_verdict(report: &Report, audience: Audience) -> Vec<Block> {
 
 /// The headline's causes, what else the run shows about them, and then the other checks. Nothing is said twice.
 pub fn explanations(outcome: &Outcome, matter: &[&ReportedCheck]) -> Vec<String> {
-    let in_headline = matter.first().filter(|check| check.verdict == Verdict::Regression);
+    let in_headline = matter.first().filter(|check| check.verdict >= Verdict::Error);
     let mut lines = in_headline.map(|check| findings::causes(check)).unwrap_or_default();
     let mut traced = outcome.details.explanations.iter().filter(|found| found.gpu.candidate.is_some());
     let of_headline = traced.clone().find(|found| in_headline.is_some_and(|check| check.subject == found.scenario));
@@ -129,7 +129,9 @@ fn headline(report: &Report, worst: Option<&ReportedCheck>, changes_rules: bool)
     let accepted = checks.iter().filter(|check| check.accepted.is_some()).count();
     let all = count(checks.len(), "check");
     let (word, mut text) = match verdict {
-        Verdict::Error => ("Error", "latency could not be checked.".to_owned()),
+        Verdict::Error => {
+            ("Error", worst.and_then(findings::finding).unwrap_or("latency could not be checked.".into()))
+        }
         Verdict::Regression => {
             let first = worst.and_then(findings::finding).unwrap_or("a check failed.".into());
             let failed = with(Verdict::Regression);

@@ -30,7 +30,7 @@ impl super::Run<'_> {
         let (mut executed, mut random) = (Vec::new(), ChaCha8Rng::seed_from_u64(seed));
         for round in 0..rounds {
             let start = self.conditions.host.now();
-            self.records[0].extend(stage.send_singly(round)?);
+            self.records[0].requests.extend(stage.send_singly(round)?);
             for (name, graph) in &self.sides[0].recipe.routes {
                 let circuit = Circuit::new(graph);
                 for request in 0..runs {
@@ -52,9 +52,9 @@ impl super::Run<'_> {
         while stage.targets.len() < self.groups.len() {
             let place = stage.targets.len();
             let jobs = self.groups[place].jobs.clone();
-            match self.groups[place].start(&[0], 0, &jobs) {
-                Ok(processes) => stage.targets.extend(processes.into_iter().map(|process| process.running)),
-                Err(setback) => self.overcome(place, setback)?,
+            match self.groups[place].start(&[0], &jobs) {
+                Ok(started) => stage.targets.extend(started.processes.into_iter().map(|process| process.running)),
+                Err(error) => self.overcome(place, error)?,
             }
             stage.workloads.extend(jobs.into_iter().map(|job| (job.scenario, (job.workload, place))));
         }
@@ -69,7 +69,11 @@ impl Stage {
         for (scenario, (workload, place)) in &mut self.workloads {
             *workload = workload.for_round(round);
             workload.load = None;
-            for (request, record) in load::run(self.targets[*place].as_mut(), workload)?.into_iter().enumerate() {
+            for (request, record) in
+                load::run(self.targets[*place].as_mut(), workload, round * workload.requests.len())?
+                    .into_iter()
+                    .enumerate()
+            {
                 let scenario = scenario.clone();
                 let (process, block) = (Some(0), Some(round));
                 records.push(Record { scenario, round, request, process, block, send_lag_ms: None, ..record });
@@ -82,7 +86,10 @@ impl Stage {
         let (mut run, mut tickets) = (Run::new(circuit), BTreeMap::new());
         run.prepare(random, &mut |node, call, random| {
             let (ref workload, place) = self.workloads[call.scenario];
-            let mut request = workload.request(random.random_range(0..workload.requests.len())).clone();
+            let mut request = workload.request(
+                random.random_range(0..workload.requests.len())
+                    + workload.requests.len() * random.random_range(1 << 10..1 << 20),
+            );
             request.output_tokens = call.output_tokens.unwrap_or(request.output_tokens);
             let now = Instant::now();
             tickets.insert(
@@ -100,7 +107,13 @@ impl Stage {
             run.begin(&mut world);
             while run.total_ms().is_none() {
                 world.alarms.sort_by(|a, b| b.0.total_cmp(&a.0));
-                let answer = load::receive(&answers, world.alarms.last().map(|&(at, _)| after(world.start, at)))?;
+                let answer = load::receive(
+                    &answers,
+                    world
+                        .alarms
+                        .last()
+                        .map(|&(at, _)| after(world.start, at).saturating_duration_since(Instant::now())),
+                )?;
                 let now = milliseconds(world.start.elapsed());
                 if let Some((node, record)) = answer {
                     let Some((_, sent_ms)) = world.sent.remove(&node) else { continue };

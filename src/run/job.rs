@@ -1,6 +1,6 @@
-//! What each scenario sends in a round.
+//! What each scenario sends.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use latency_gate_core::metric::{Check, Metric};
 use latency_gate_core::plan::{Plan, Requests};
@@ -15,41 +15,12 @@ use crate::workload::Workload;
 pub struct Job {
     pub scenario: String,
     pub workload: Workload,
-    /// Token turns run every request straight through as well, and not just one of each shape.
-    pub all_straight: bool,
     pub checks: Vec<Check>,
-    pub portion: Portion,
-}
-
-/// How much of a job one round holds. The default is each block whole.
-#[derive(Clone, Default)]
-pub struct Portion {
-    /// `None` for all.
-    pub shapes: Option<BTreeSet<usize>>,
-    /// Only the first request of each shape.
-    pub is_one_pass: bool,
-    /// No request runs straight through beside the token turns.
-    pub is_paced_only: bool,
-    /// The warm-up's answers are whole, since a first token may pay for the answer before it.
-    pub follows_whole_answers: bool,
-    /// Passes over the shapes for one token each.
-    pub first_token_passes: usize,
 }
 
 impl Job {
     pub fn unchecked(scenario: &str, workload: Workload) -> Self {
-        Self {
-            scenario: scenario.into(),
-            workload,
-            all_straight: false,
-            checks: Vec::new(),
-            portion: Portion::default(),
-        }
-    }
-
-    /// Whether this round has the shape of the request with that number.
-    pub fn has_shape_of(&self, request: usize) -> bool {
-        self.portion.shapes.as_ref().is_none_or(|shapes| shapes.contains(&(request % self.workload.shapes)))
+        Self { scenario: scenario.into(), workload, checks: Vec::new() }
     }
 
     pub fn checks_gpu_work(&self) -> bool {
@@ -61,14 +32,14 @@ impl Job {
     }
 }
 
-/// Each scenario's workload, with as many blocks as its checks need.
+/// Each scenario's workload, repeated as often as its checks need.
 pub fn workloads(plan: &Plan, seed: u64) -> Result<BTreeMap<String, Workload>> {
     let mut workloads = BTreeMap::new();
     for scenario in &plan.scenarios {
         let Some(requests) = &scenario.requests else { continue };
         let mut workload = Workload::new(requests, plan.folder(), seed)?;
         if !has_stated_size(plan, requests) {
-            workload.blocks = sizing::blocks(&scenario.checks, workload.block_size(), plan.measure.max_rounds);
+            workload.repeats = sizing::repeats(&scenario.checks, workload.size(), plan.measure.max_rounds);
         }
         workloads.insert(scenario.name.clone(), workload);
     }
@@ -91,17 +62,8 @@ pub fn jobs(plan: &Plan, workloads: &BTreeMap<String, Workload>, sides: &[&Side]
                 None => Workload::new(requests, &side.folder, seed)?,
             };
             let checks = plan.scenario(scenario).map(|found| found.checks.clone()).unwrap_or_default();
-            let all_straight = checks.iter().any(needs_many_straight);
-            jobs.insert(
-                scenario,
-                Job { scenario: scenario.clone(), workload, all_straight, checks, portion: Portion::default() },
-            );
+            jobs.insert(scenario, Job { scenario: scenario.clone(), workload, checks });
         }
     }
     Ok(jobs.into_values().collect())
-}
-
-/// A budget is held against requests that ran straight through, and a far percentile needs many.
-fn needs_many_straight(check: &Check) -> bool {
-    check.name.metric == Metric::Sla || check.budget.is_some() && check.name.statistic.is_far()
 }

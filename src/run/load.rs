@@ -1,7 +1,7 @@
 //! Sending a round's requests on their schedule, whether or not the earlier ones have been answered.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use latency_gate_core::observations::load::end_ms;
 use latency_gate_core::plan::{Arrivals, Load};
@@ -17,16 +17,17 @@ pub const HEAD_START: Duration = Duration::from_millis(5);
 /// Between the first requests of a fixed concurrency, which the client could not all open at one instant.
 const STAGGER_MS: f64 = 0.5;
 
-/// The records in the order of the requests. Without a `load`, requests go one at a time.
-pub fn run(running: &mut dyn Running, workload: &Workload) -> Result<Vec<Record>> {
+/// The records in the order of the requests, which are numbered from `first`. Without a `load`, requests go one at a time.
+pub fn run(running: &mut dyn Running, workload: &Workload, first: usize) -> Result<Vec<Record>> {
     let load = workload.load.clone().unwrap_or(Load { arrivals: None, concurrency: Some(1) });
     let (count, slots) = (workload.requests.len(), load.concurrency.unwrap_or(usize::MAX));
     let staggered: Vec<f64> = (0..slots.min(count)).map(|slot| slot as f64 * STAGGER_MS).collect();
     let starts_ms = if load.arrivals.is_some() { &workload.starts_ms } else { &staggered };
+    let clock = running.processes().clock.clone();
     let records = std::thread::scope(|scope| {
         let (sender, answers) = mpsc::channel();
         let dispatcher = running.open_dispatcher(scope, sender);
-        let start = Instant::now() + HEAD_START;
+        let start = clock.now() + HEAD_START;
         let (mut records, mut sent, mut in_flight) = (vec![Record::default(); count], Vec::new(), 0);
         // When a slot last became free after all had been taken.
         let mut freed = start;
@@ -34,17 +35,17 @@ pub fn run(running: &mut dyn Running, workload: &Workload) -> Result<Vec<Record>
             let id = sent.len();
             let scheduled = match starts_ms.get(id) {
                 Some(&time) => after(start, time),
-                None => Instant::now(),
+                None => clock.now(),
             };
             let next = (id < count && in_flight < slots).then_some(scheduled);
-            if next.is_some_and(|next| next <= Instant::now()) {
-                let (request, due) = (workload.requests[id].clone(), scheduled.max(freed));
+            if next.is_some_and(|next| next <= clock.now()) {
+                let (request, due) = (workload.request(first + id), scheduled.max(freed));
                 dispatcher.take(Order::Send(Ticket { id, request, batch_size: workload.batch_size, scheduled, due }));
                 sent.push((scheduled, due));
                 in_flight += 1;
-            } else if let Some((id, record)) = receive(&answers, next)? {
+            } else if let Some((id, record)) = receive(&answers, next.map(|next| clock.until(next)))? {
                 if in_flight == slots {
-                    freed = Instant::now();
+                    freed = clock.now();
                 }
                 in_flight -= 1;
                 let (scheduled, due) = sent[id];
@@ -76,11 +77,9 @@ fn hold_back_early_answers(records: &mut [Record]) {
     }
 }
 
-/// The next answer, or `None` if `deadline` comes first.
-pub fn receive(answers: &Receiver<Answer>, deadline: Option<Instant>) -> Result<Option<(usize, Record)>> {
-    match answers
-        .recv_timeout(deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now())))
-    {
+/// The next answer, or `None` if that much time passes first.
+pub fn receive(answers: &Receiver<Answer>, time: Option<Duration>) -> Result<Option<(usize, Record)>> {
+    match answers.recv_timeout(time.unwrap_or(Duration::MAX)) {
         Ok(answer) => answer.map(Some),
         Err(RecvTimeoutError::Timeout) => Ok(None),
         Err(RecvTimeoutError::Disconnected) => Err(Error::measure("the target stopped answering")),

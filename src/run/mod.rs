@@ -15,38 +15,31 @@ mod soak;
 #[cfg(test)]
 mod tests;
 mod turns;
-mod visits;
 mod vitals;
-mod warm_up;
 
 use std::any::Any;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use group::devices_differ;
-use group::{Setback, WorkerGroup};
+use group::{RoundError, WorkerGroup};
 pub use job::Job;
-use latency_gate_core::demand::Demand;
 use latency_gate_core::describe::TargetFacts;
 use latency_gate_core::note::{Disturbance, Note, Switch};
 use latency_gate_core::observations::Observations;
 use latency_gate_core::plan::{Measure, Turns};
-use latency_gate_core::record::Record;
-use latency_gate_core::stats::looks::ROUNDS_TO_FAIL;
-use latency_gate_core::stopping::Room;
+use latency_gate_core::record::Records;
+use latency_gate_core::schedule::{self, Cost, Costs, RoundPlan, Spent};
 pub use rehearsal::rehearse;
 pub use side::Side;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::machine::probe::Probe;
 use crate::machine::{Cores, Facts, Host};
 
 /// A machine that is always disturbed must still reach a verdict.
 const MOST_REDONE: usize = 5;
-const CHEAP_ROUND: Duration = Duration::from_secs(5);
-
-type BySide = Vec<Vec<Record>>;
 
 /// What every round runs under.
 #[derive(Clone, Copy)]
@@ -61,7 +54,9 @@ pub struct Conditions<'a> {
     /// A side is held to its stored numbers, so it must be measured as `bless` measured it.
     pub as_blessed: bool,
     /// One process of each side goes on to serve many short requests.
-    pub lives_long: bool,
+    pub soaks: bool,
+    /// A crash of the candidate alone ends the run with a [`Crash`], and not with an error.
+    pub blames_crashes: bool,
     /// The side that leaves the run where the sides do not fit in memory.
     pub may_leave: Option<usize>,
 }
@@ -75,7 +70,8 @@ impl<'a> Conditions<'a> {
             needs_probe: false,
             allows_other_devices: false,
             as_blessed: false,
-            lives_long: false,
+            soaks: false,
+            blames_crashes: false,
             may_leave: None,
         }
     }
@@ -91,14 +87,16 @@ pub enum Progress<'a> {
     Redoing { round: usize, cause: Disturbance },
     Switching { turns: Turns, why: &'a Switch },
     Measured { round: usize, of: usize, left: Option<Duration> },
-    Undecided { round: usize, wait: Option<Wait> },
+    Undecided { round: usize, most: Option<Duration> },
+    TryingTheBaseline,
     Explaining,
     Ended,
 }
 
-pub struct Wait {
-    pub next_look: Duration,
-    pub most: Duration,
+/// The candidate ended or hung while it served these scenarios, and the other sides did not.
+pub struct Crash {
+    pub scenarios: Vec<String>,
+    pub error: Error,
 }
 
 /// The rounds measured so far. It keeps other gates off the device while it lives.
@@ -107,11 +105,13 @@ pub struct Run<'a> {
     pub sides: Vec<&'a Side>,
     pub conditions: Conditions<'a>,
     pub rounds: usize,
+    whole_rounds: usize,
+    pub crash: Option<Crash>,
     /// The host's state at the start.
     pub health: Facts,
     /// The side that did not fit.
     pub has_left: Option<usize>,
-    records: BySide,
+    records: Vec<Records>,
     groups: Vec<WorkerGroup<'a>>,
     notes: Vec<Note>,
     probes: Vec<Probe>,
@@ -132,9 +132,11 @@ impl<'a> Run<'a> {
             sides: sides.to_vec(),
             conditions,
             rounds: 0,
+            whole_rounds: 0,
+            crash: None,
             health: host.state(),
             has_left: None,
-            records: vec![Vec::new(); sides.len()],
+            records: vec![Records::default(); sides.len()],
             groups: WorkerGroup::all(sides, jobs, conditions),
             notes: host.concerns().into_iter().map(Note::Machine).collect(),
             probes: Vec::new(),
@@ -150,45 +152,63 @@ impl<'a> Run<'a> {
     pub fn measure(&mut self, rounds: usize) -> Result<()> {
         self.groups.iter().try_for_each(|group| group.require_requests_for(rounds))?;
         while self.rounds < rounds {
-            self.add_round(&Demand::Everything)?;
+            let so_far = self.rounds;
+            self.add_round(&|costs| schedule::usual_round(costs, so_far))?;
             let left = self.time_for(rounds - self.rounds);
             (self.conditions.show)(Progress::Measured { round: self.rounds, of: rounds, left });
         }
         Ok(())
     }
 
-    /// Only these sides take part in the next rounds, and the candidate.
-    pub fn call_up(&mut self, sides: &BTreeSet<usize>) {
-        let is_excused = |side| Some(side) == self.has_left || !sides.contains(&side) && side + 1 < self.sides.len();
-        for group in &mut self.groups {
-            group.recall_all();
-            group.excuse(is_excused);
+    /// What each scenario has taken, on all sides together.
+    pub fn costs(&self) -> Costs {
+        let routes = |scenario: &str| {
+            let all = self.sides.iter().flat_map(|side| &side.recipe.routes);
+            all.filter(|(_, graph)| graph.calls().contains_key(scenario)).map(|(name, _)| name.clone()).collect()
+        };
+        let mut costs = Costs::new();
+        for (group, workers) in self.groups.iter().enumerate() {
+            let placed = |(name, cost): (String, Cost)| (name.clone(), Cost { group, routes: routes(&name), ..cost });
+            costs.extend(workers.costs().into_iter().map(placed));
+        }
+        costs
+    }
+
+    pub fn spent(&self) -> Spent {
+        Spent {
+            rounds: self.rounds,
+            whole_rounds: self.whole_rounds,
+            time: self.elapsed() - self.tracing,
+            all_requests: self.groups.iter().any(WorkerGroup::lacks_requests),
         }
     }
 
-    pub fn add_round(&mut self, demand: &Demand) -> Result<()> {
+    /// Carries out the plan that `plan_for` makes of the costs.
+    pub fn add_round(&mut self, plan_for: &dyn Fn(&Costs) -> RoundPlan) -> Result<()> {
         let Conditions { host, show, needs_probe, .. } = self.conditions;
         if self.rounds == 0 {
             show(Progress::WarmingUp);
         }
-        loop {
-            let (start, before) = (host.now(), host.reading()?);
-            let Some((mut records, during)) = self.attempt(demand)? else { continue };
+        while self.crash.is_none() {
+            let (start, before, plan) = (host.now(), host.reading()?, plan_for(&self.costs()));
+            let Some((mut records, during)) = self.attempt(&plan, plan_for)? else { continue };
             if self.must_redo(during.or(before.disturbance_until(&host.reading()?))) {
                 continue;
             }
             let timed = host.now();
-            self.groups.iter_mut().for_each(|group| group.trace_gpu_work(demand, &mut records));
+            self.groups.iter_mut().for_each(|group| group.keep_round(&plan, &mut records));
             let tracing = host.now() - timed;
             self.tracing += tracing;
-            self.groups.iter_mut().for_each(|group| group.keep_round(&records));
-            self.records.iter_mut().zip(records).for_each(|(all, new)| all.extend(new));
+            let is_confirming = records.iter().flat_map(|side| &side.requests).any(|record| record.partial);
+            self.whole_rounds += usize::from(!is_confirming);
+            self.records.iter_mut().zip(records).for_each(|(all, new)| all.append(new));
             if needs_probe {
                 self.take_probe();
             }
             self.count_round(start + tracing);
-            return Ok(());
+            break;
         }
+        Ok(())
     }
 
     pub fn take_probe(&mut self) {
@@ -218,30 +238,45 @@ impl<'a> Run<'a> {
     }
 
     /// The records by side, and what disturbed them. `None` if the round is to be tried in another way.
-    fn attempt(&mut self, demand: &Demand) -> Result<Option<(BySide, Option<Disturbance>)>> {
-        let (mut records, mut disturbance) = (vec![Vec::new(); self.sides.len()], None);
+    fn attempt(
+        &mut self,
+        plan: &RoundPlan,
+        plan_for: &dyn Fn(&Costs) -> RoundPlan,
+    ) -> Result<Option<(Vec<Records>, Option<Disturbance>)>> {
+        let (mut records, mut disturbance) = (vec![Records::default(); self.sides.len()], None);
         for place in 0..self.groups.len() {
-            match self.groups[place].round(self.rounds, demand, &self.records[self.sides.len() - 1], &mut records) {
+            let known = self.costs();
+            let replan = |own: Costs| {
+                let newer = |(name, cost): (String, Cost)| {
+                    let Cost { group, routes, .. } = known[&name].clone();
+                    (name, Cost { group, routes, ..cost })
+                };
+                plan_for(&known.clone().into_iter().chain(own.into_iter().map(newer)).collect())
+            };
+            match self.groups[place].round(self.rounds, plan, &replan, &mut records) {
                 Ok(found) => disturbance = disturbance.or(found),
-                Err(setback) => return self.overcome(place, setback).map(|()| None),
+                Err(error) => return self.overcome(place, error).map(|()| None),
             }
         }
         Ok(Some((records, disturbance)))
     }
 
-    fn overcome(&mut self, group: usize, setback: Setback) -> Result<()> {
+    fn overcome(&mut self, group: usize, error: RoundError) -> Result<()> {
         let host = self.conditions.host;
         let may_leave = self.conditions.may_leave.filter(|&side| self.groups[group].has_side(side));
-        match setback {
-            Setback::Failed(error) => return Err(error),
-            Setback::Crowded(Switch::DoNotFit | Switch::OutOfMemory) if may_leave.is_some() => {
+        match error {
+            RoundError::Failed(error) => return Err(error),
+            RoundError::Crowded(Switch::DoNotFit | Switch::OutOfMemory) if may_leave.is_some() => {
                 self.has_left = may_leave;
-                self.groups.iter_mut().for_each(|group| group.excuse(|side| Some(side) == may_leave));
+                self.groups.iter_mut().for_each(|group| may_leave.into_iter().for_each(|side| group.leave_out(side)));
                 self.notes.push(Note::BaseCameFirst);
             }
-            Setback::Crowded(why) => self.groups[group].switch(Turns::Process, why),
-            Setback::TooShort => {}
-            Setback::OtherGpu => {
+            RoundError::Crowded(why) => self.groups[group].switch(Turns::Process, why),
+            RoundError::Crashed(error) => {
+                let scenarios = self.groups[group].jobs.iter().map(|job| job.scenario.clone()).collect();
+                self.crash = Some(Crash { scenarios, error });
+            }
+            RoundError::OtherGpu => {
                 // Another gate may be waiting for this one's card while it holds the other.
                 self.release();
                 self.reserve()?;
@@ -277,43 +312,6 @@ impl<'a> Run<'a> {
         self.groups.iter().all(WorkerGroup::is_remote)
     }
 
-    /// Moves to request turns wherever `objection` has one to a scenario's token turns. Gives whether it moved any.
-    ///
-    /// The rounds so far then count by their requests that ran straight through.
-    pub fn review_token_turns(&mut self, objection: impl Fn(&Self, &str) -> Option<Switch>) -> bool {
-        let of_lineup = |(place, group): (usize, &WorkerGroup)| match group.turns {
-            Some(Turns::Token) => Some((place, group.jobs.iter().find_map(|job| objection(self, &job.scenario))?)),
-            _ => None,
-        };
-        let objections: Vec<(usize, Switch)> = self.groups.iter().enumerate().filter_map(of_lineup).collect();
-        let has_moved = !objections.is_empty();
-        for (place, why) in objections {
-            self.groups[place].switch(Turns::Request, why);
-        }
-        has_moved
-    }
-
-    pub fn room(&self) -> Room {
-        if self.groups.iter().any(|group| group.lacks_requests_for(2, self.rounds)) {
-            Room::OutOfRequests
-        } else if self.elapsed() - self.tracing + self.time_for(2).unwrap_or_default()
-            > self.conditions.settings.time_limit
-        {
-            Room::OutOfTime
-        } else if self.usual_round.is_some_and(|time| time < CHEAP_ROUND) {
-            Room::Ample
-        } else {
-            Room::Enough
-        }
-    }
-
-    /// Whether a round for one scenario saves time, and leaves the others enough of it.
-    pub fn may_narrow(&self) -> bool {
-        let Measure { time_limit, max_rounds, .. } = *self.conditions.settings;
-        let is_early = self.rounds < ROUNDS_TO_FAIL.min(max_rounds / 4) && self.elapsed() < time_limit / 2;
-        is_early && self.room() == Room::Enough && !self.groups.iter().any(WorkerGroup::has_dear_starts)
-    }
-
     pub fn elapsed(&self) -> Duration {
         self.conditions.host.now() - self.started
     }
@@ -325,7 +323,7 @@ impl<'a> Run<'a> {
 
     /// `side` is its place in the list.
     pub fn observations(&self, side: usize) -> Observations<'_> {
-        Observations { records: &self.records[side], graphs: &self.sides[side].recipe.routes }
+        self.records[side].observe(&self.sides[side].recipe.routes)
     }
 
     pub fn candidate(&self) -> Observations<'_> {
@@ -357,7 +355,7 @@ impl<'a> Run<'a> {
     }
 
     pub fn targets(&self) -> BTreeMap<String, TargetFacts> {
-        // Lineups with a baseline sort last, and so replace a one-sided run of the same target.
+        // Groups with a baseline sort last, and so replace a one-sided run of the same target.
         self.groups.iter().map(|group| (group.name(), group.facts())).collect()
     }
 

@@ -20,7 +20,7 @@ pub fn rehearse(side: &Side, jobs: &[Job], conditions: Conditions) -> Result<()>
         let mut running = side.targets[name].start(&start)?.finish()?;
         for Job { workload, .. } in jobs {
             for shape in 0..workload.shapes {
-                let record = running.warm(workload.request(shape), workload.batch_size)?;
+                let record = running.warm(&workload.request(shape), workload.batch_size)?;
                 if !record.succeeded() {
                     return Err(Error::measure(format!("{label} failed a request: {}", record.fault())));
                 }

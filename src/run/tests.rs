@@ -1,23 +1,24 @@
-use std::rc::Rc;
 use std::time::Duration;
 
 use latency_gate_core::note::{Disturbance, Note};
 use latency_gate_core::plan::Plan;
 
 use super::MOST_REDONE;
-use super::scripted::{ScriptedHost, plan};
+use super::scripted::{Cue, ScriptedHost, plan};
 
 fn chat(keys: &str) -> Plan {
-    plan(&format!("scenarios: {{ chat: {{ target: engine, prompts: {{ tokens: [8] }}, output_tokens: 2, {keys} }} }}"))
+    plan(&format!(
+        "measure: {{ turns: request, long_life: 0 }}\nscenarios: {{ chat: {{ target: engine, prompts: {{ tokens: [8] }}, output_tokens: 2, {keys} }} }}"
+    ))
 }
 
 #[test]
 fn of_three_sides_any_two_lead_and_load_first_equally_often() {
     let (plan, host) = (chat("requests: 2"), ScriptedHost::new());
-    let sides = ['a', 'b', 'c'].map(|name| host.side(name, &plan, |cue| cue.answer(10.0, 1.0)));
+    let sides = ['a', 'b', 'c'].map(|name| host.side(name, &plan, |cue: Cue| cue.answer(10.0, 1.0)));
     let mut run = host.open(&plan, &sides.each_ref());
     run.measure(2).unwrap();
-    assert_eq!(*host.world.log.borrow(), "abccbacbaabc");
+    assert_eq!(host.world().log, "abccbacbaabc");
     let loaded_first =
         |side| run.observations(side).records.iter().map(|record| record.loaded_first.unwrap()).collect::<Vec<_>>();
     assert_eq!(
@@ -31,7 +32,7 @@ fn a_far_percentile_gets_more_blocks_unless_the_config_states_the_requests() {
     let places = |keys: &str| {
         let (plan, host) =
             (chat(&format!("checks: {{ ttft.p95: {{ tolerance: 10% }} }}, {keys}")), ScriptedHost::new());
-        let side = host.side('a', &plan, |cue| cue.answer(10.0, 1.0));
+        let side = host.side('a', &plan, |cue: Cue| cue.answer(10.0, 1.0));
         let mut run = host.open(&plan, &[&side]);
         run.measure(2).unwrap();
         let second_round = run.candidate().records.iter().filter(|record| record.round == 1);
@@ -44,9 +45,9 @@ fn a_far_percentile_gets_more_blocks_unless_the_config_states_the_requests() {
 /// Gives each kept round's TTFT, which is the number of its attempt, and the run's notes.
 fn with_heat_in(is_hot: fn(usize) -> bool) -> (Vec<f64>, Vec<Note>) {
     let (plan, host) = (chat("requests: 1"), ScriptedHost::new());
-    let world = Rc::clone(&host.world);
-    let side = host.side('a', &plan, move |cue| {
-        world.thermal_events.set(world.thermal_events.get() + u64::from(is_hot(cue.life)));
+    let heated = host.clone();
+    let side = host.side('a', &plan, move |cue: Cue| {
+        heated.world().thermal_events += u64::from(is_hot(cue.life));
         cue.answer(cue.life as f64, 1.0)
     });
     let mut run = host.open(&plan, &[&side]);
@@ -71,10 +72,10 @@ fn a_machine_that_is_always_disturbed_still_finishes_and_says_so_once() {
 #[test]
 fn a_cold_machines_first_round_is_no_estimate_of_the_others() {
     let (plan, host) = (chat("requests: 1"), ScriptedHost::new());
-    let side = host.side('a', &plan, |cue| cue.answer(if cue.life == 0 { 17_000.0 } else { 500.0 }, 500.0));
+    let side = host.side('a', &plan, |cue: Cue| cue.answer(if cue.life == 0 { 17_000.0 } else { 500.0 }, 500.0));
     let mut run = host.open(&plan, &[&side]);
     run.measure(1).unwrap();
     assert_eq!(run.time_for(3), None);
     run.measure(2).unwrap();
-    assert_eq!(run.time_for(3), Some(Duration::from_secs(3)));
+    assert_eq!(run.time_for(3), Some(3 * Duration::from_millis(2001)));
 }

@@ -1,12 +1,10 @@
 //! How started targets alternate. Whoever does not have the turn is stopped.
 
-use latency_gate_core::metric::Metric;
-use latency_gate_core::record::{Record, SharedCores};
+use latency_gate_core::plan::Turns;
+use latency_gate_core::record::Record;
 
-use super::job::Portion;
-use super::{Job, load};
-use crate::error::Result;
-use crate::machine::{EarlierPeaks, Tree};
+use crate::error::{Error, Result};
+use crate::machine::{Host, Task, Tree};
 use crate::target::Running;
 use crate::workload::Request;
 
@@ -14,157 +12,82 @@ use crate::workload::Request;
 pub struct Process {
     pub running: Box<dyn Running>,
     pub tree: Tree,
-    /// Of its load and warm-up.
-    pub earlier_peaks: EarlierPeaks,
-    /// Its place in its group.
-    pub member: usize,
+    /// In its group.
+    pub place: usize,
+    /// In the run.
     pub side: usize,
-    pub round: usize,
-    /// `None` for a service that the gate does not start.
-    pub number: Option<usize>,
-    pub loaded_first: Option<bool>,
-    /// `None` where it runs alone.
-    pub cores: Option<SharedCores>,
-}
-
-/// How long a turn is.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Pace {
-    Token,
-    Request,
-    /// Requests under load overlap, so a turn is a whole block.
-    Load,
-}
-
-/// A request's place in its round.
-#[derive(Clone, Copy)]
-struct Place {
-    block: usize,
-    request: usize,
+    /// Whether other sides' processes are there too.
+    pub has_company: bool,
 }
 
 impl Process {
+    /// Gives it a turn for as long as `work` takes.
+    pub fn alone<T>(&mut self, work: impl FnOnce(&mut dyn Running) -> Result<T>) -> Result<T> {
+        self.running.processes().resume();
+        let result = work(self.running.as_mut());
+        if self.has_company {
+            self.running.processes().pause();
+        }
+        result.map_err(Error::on_side(self.side))
+    }
+
     /// A request that is not measured.
     pub fn serve_aside(&mut self, request: &Request, batch_size: usize) -> Result<Record> {
-        let record = self.running.warm(request, batch_size)?;
-        if self.cores.is_some() {
-            self.running.pause();
-        }
-        Ok(record)
+        self.alone(|running| running.warm(request, batch_size))
     }
 
-    fn keep(&self, job: &Job, place: Place, record: Record, records: &mut [Vec<Record>]) {
-        records[self.side].push(Record {
-            scenario: job.scenario.clone(),
-            round: self.round,
-            request: place.request,
-            process: self.number,
-            block: Some(place.block),
-            loaded_first: self.loaded_first,
-            partial: job.portion.shapes.is_some(),
-            ..record
-        });
+    /// An engine may start its helpers at any time.
+    pub fn find_its_tree(&mut self) {
+        self.running.processes().find_strays();
+        self.tree = self.running.processes().tree();
     }
 }
 
-/// Runs one round of a job on every process, and adds to each side's `records`.
-pub fn take(processes: &mut [Process], job: &Job, pace: Pace, records: &mut [Vec<Record>]) -> Result<()> {
-    let count = job.workload.requests.len();
-    // Beside token turns, some requests run straight through, for the absolute figures and the cross-check.
-    let (paced, straight) = match pace {
-        Pace::Token if job.all_straight => (count, count),
-        Pace::Token => (count, job.workload.shapes),
-        Pace::Request | Pace::Load => (0, count),
-    };
-    for block in 0..job.workload.blocks {
-        let place = |index: usize| Place { block, request: block * (paced + straight) + index };
-        if pace == Pace::Load {
-            by_load(processes, job, place, records)?;
-            continue;
-        }
-        let end = match job.portion {
-            Portion { is_one_pass: true, .. } => job.workload.shapes,
-            Portion { is_paced_only: true, .. } if paced > 0 => paced,
-            _ => paced + straight,
-        };
-        for index in (0..end).filter(|&index| job.has_shape_of(index)) {
-            alternate(processes, job, place(index), index < paced, records)?;
-        }
+/// Has every process do `work`, in turns by time or else one after another. The results are in their order.
+pub fn each<T: Send>(
+    processes: &mut [&mut Process],
+    turns: Turns,
+    host: &dyn Host,
+    work: impl Fn(&mut dyn Running) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    if turns != Turns::Time {
+        return processes.iter_mut().map(|process| process.alone(&work)).collect();
     }
-    Ok(())
-}
-
-/// Adds each time to the record of the round's first request of that shape.
-pub fn time_first_tokens(processes: &mut [Process], job: &Job, records: &mut [Vec<Record>]) -> Result<()> {
-    let (is_shared, shapes) = (processes.len() > 1, job.workload.shapes);
-    for index in (0..job.portion.first_token_passes * shapes).filter(|&index| job.has_shape_of(index)) {
-        let request = job.workload.request(index).cut_to(1);
-        for process in in_turn(processes, job, index) {
-            let ttft_ms = process.running.ask(&request, job.workload.batch_size)?.value(Metric::Ttft);
-            if is_shared {
-                process.running.pause();
-            }
-            let is_first = |record: &&mut Record| record.scenario == job.scenario && record.request == index % shapes;
-            if let Some(first) = records[process.side].iter_mut().find(is_first) {
-                first.first_tokens_ms.extend(ttft_ms);
-            }
-        }
-    }
-    Ok(())
-}
-
-fn in_turn<'a>(processes: &'a mut [Process], job: &Job, request: usize) -> Vec<&'a mut Process> {
-    let mut order: Vec<&mut Process> = processes.iter_mut().collect();
-    if job.workload.last_side_leads(request) {
-        order.reverse();
-    }
-    order
-}
-
-fn by_load(
-    processes: &mut [Process],
-    job: &Job,
-    place: impl Fn(usize) -> Place,
-    records: &mut [Vec<Record>],
-) -> Result<()> {
-    let is_shared = processes.len() > 1;
-    for process in processes {
-        for (index, record) in load::run(process.running.as_mut(), &job.workload)?.into_iter().enumerate() {
-            process.keep(job, place(index), record, records);
-        }
-        if is_shared {
-            process.running.pause();
-        }
-    }
-    Ok(())
+    let mut results: Vec<Option<Result<T>>> = processes.iter().map(|_| None).collect();
+    let tasks = processes.iter_mut().zip(&mut results).map(|(process, result)| {
+        let (Process { running, tree, side, .. }, work) = (&mut **process, &work);
+        let processes = running.processes().clone();
+        let work = move || *result = Some(work(running.as_mut()).map_err(Error::on_side(*side)));
+        Task { processes, tree, work: Box::new(work) }
+    });
+    host.take_time_turns(tasks.collect());
+    results.into_iter().flatten().collect()
 }
 
 /// One request on every process.
-fn alternate(
-    processes: &mut [Process],
-    job: &Job,
-    place: Place,
-    paced: bool,
-    records: &mut [Vec<Record>],
-) -> Result<()> {
-    let is_shared = processes.len() > 1;
-    let (request, batch_size) = (job.workload.request(place.request), job.workload.batch_size);
-    let mut unfinished = in_turn(processes, job, place.request);
-    while !unfinished.is_empty() {
-        for process in std::mem::take(&mut unfinished) {
-            let answer = if paced {
-                process.running.take_turn(request, batch_size)?
-            } else {
-                Some(process.running.ask(request, batch_size)?)
-            };
-            if is_shared {
-                process.running.pause();
-            }
-            match answer {
-                Some(record) => process.keep(job, place, Record { paced, cores: process.cores, ..record }, records),
-                None => unfinished.push(process),
-            }
+pub fn ask(
+    processes: &mut [&mut Process],
+    turns: Turns,
+    host: &dyn Host,
+    (request, batch_size): (&Request, usize),
+) -> Result<Vec<Record>> {
+    if turns != Turns::Token {
+        return each(processes, turns, host, |running| running.ask(request, batch_size));
+    }
+    let mut answers: Vec<Option<Record>> = vec![None; processes.len()];
+    while answers.contains(&None) {
+        for (process, answer) in processes.iter_mut().zip(&mut answers).filter(|(_, answer)| answer.is_none()) {
+            *answer = process.alone(|running| running.take_turn(request, batch_size))?;
         }
     }
-    Ok(())
+    Ok(answers.into_iter().flatten().collect())
+}
+
+/// In the order in which they are to take their turns.
+pub fn in_order(processes: &mut [Process], last_leads: bool) -> Vec<&mut Process> {
+    let mut order: Vec<&mut Process> = processes.iter_mut().collect();
+    if last_leads {
+        order.reverse();
+    }
+    order
 }

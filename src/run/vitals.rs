@@ -93,7 +93,7 @@ impl Vitals {
         if changed.is_empty() {
             return None;
         }
-        let trees: Vec<Tree> = processes.iter().map(|process| Tree::of(&process.running.leaders())).collect();
+        let trees: Vec<Tree> = processes.iter().map(|process| process.running.processes().tree()).collect();
         let is_ours = |&id: &u32| trees.iter().any(|tree| tree.holds(id));
         (!changed.iter().all(is_ours)).then_some(Disturbance::GpuShared)
     }

@@ -35,13 +35,10 @@ pub fn text(measured: Measured, checks: &[String], folder: &Path) -> String {
         Measured::Stock { model } => ("model", fill(STOCK_TARGET, &[("MODEL", &scalar(model))])),
         Measured::Engine(engine) => ("engine", engine.target(folder, has_a_gpu)),
     };
-    // On a GPU, the gate gives an engine the cores that it is seen to need.
-    let cores = if has_a_gpu { "# cores: 1" } else { "cores: 1" };
     let values = [
         ("SCENARIOS", scenarios.trim_end()),
         ("NAME", name),
         ("CHECKS", &checks.join("\n      ")),
-        ("CORES", cores),
         ("TARGET", &target),
     ];
     fill(include_str!("../../templates/thresholds.yaml"), &values)

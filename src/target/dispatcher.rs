@@ -11,7 +11,7 @@ pub struct Ticket {
     pub id: usize,
     pub request: Request,
     pub batch_size: usize,
-    /// What its latency counts from.
+    /// What its latency counts from, by its side's clock.
     pub scheduled: Instant,
     /// When it could be sent. That is later than `scheduled` if it had to wait for a free slot.
     pub due: Instant,

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::Scope;
-use std::time::Instant;
 
 use latency_gate_core::batching::{self, Batcher, Outcome, Settings};
 use latency_gate_core::record::Record;
@@ -13,32 +12,37 @@ use super::dispatcher::{Answer, Dispatcher, Order, Ticket, after, milliseconds};
 use super::worker::{Loading, Worker};
 use super::{Launch, Running, Start, Starting};
 use crate::error::Result;
-use crate::process::Group;
+use crate::machine::{Clock, Processes};
 use crate::workload::Request;
 
 pub struct LoadingInstances {
     workers: Vec<Loading>,
+    processes: Processes,
     settings: Settings,
 }
 
 impl LoadingInstances {
     pub fn start(launch: &Launch, start: &Start) -> Result<Self> {
         let settings = start.batching.cloned().unwrap_or_default();
-        let workers = (0..settings.instances).map(|_| Loading::start(launch, start)).collect::<Result<_>>()?;
-        Ok(Self { workers, settings })
+        let clock = Clock::default();
+        let workers: Vec<Loading> =
+            (0..settings.instances).map(|_| Loading::start(launch, start, clock.clone())).collect::<Result<_>>()?;
+        let processes = Processes::of(workers.iter().map(Loading::signals).collect(), clock);
+        Ok(Self { workers, processes, settings })
     }
 }
 
 impl Starting for LoadingInstances {
     fn finish(self: Box<Self>) -> Result<Box<dyn Running>> {
         let workers = self.workers.into_iter().map(Loading::finish).collect::<Result<_>>()?;
-        Ok(Box::new(Instances { workers, settings: self.settings }))
+        Ok(Box::new(Instances { workers, processes: self.processes, settings: self.settings }))
     }
 }
 
 struct Instances {
     /// Never empty.
     workers: Vec<Worker>,
+    processes: Processes,
     settings: Settings,
 }
 
@@ -64,16 +68,12 @@ impl Running for Instances {
         Ok(record.map(|record| with_a_length(record, request)))
     }
 
-    fn pause(&self) {
-        self.workers.iter().map(Worker::group).for_each(Group::pause);
+    fn processes(&self) -> &Processes {
+        &self.processes
     }
 
     fn dismiss(&mut self) {
         self.workers.iter_mut().for_each(Worker::dismiss);
-    }
-
-    fn leaders(&self) -> Vec<u32> {
-        self.workers.iter().map(|worker| worker.group().leader.id()).collect()
     }
 
     fn load_ms(&self) -> f64 {
@@ -104,14 +104,14 @@ impl Running for Instances {
         scope: &'scope Scope<'scope, '_>,
         answers: Sender<Answer>,
     ) -> Dispatcher {
-        let (events, inbox) = mpsc::channel();
+        let ((events, inbox), clock) = (mpsc::channel(), &self.processes.clock);
         let start_instance = |(instance, worker): (usize, &'scope mut Worker)| {
             let (sender, batches) = mpsc::channel::<Vec<Waiting>>();
             let (events, answers) = (events.clone(), answers.clone());
             scope.spawn(move || {
                 for batch in batches {
                     // Whoever has stopped listening needs no answer.
-                    match execute(worker, batch) {
+                    match execute(worker, batch, clock) {
                         Ok(records) => records.into_iter().for_each(|record| drop(answers.send(Ok(record)))),
                         Err(error) => return drop(answers.send(Err(error))),
                     }
@@ -122,7 +122,7 @@ impl Running for Instances {
         };
         let instances: Vec<_> = self.workers.iter_mut().enumerate().map(start_instance).collect();
         let settings = &self.settings;
-        scope.spawn(move || dispatch(settings, &inbox, &instances, &answers));
+        scope.spawn(move || dispatch(settings, clock, &inbox, &instances, &answers));
         Dispatcher(Box::new(move |order| drop(events.send(Event::Order(order)))))
     }
 }
@@ -135,22 +135,23 @@ fn with_a_length(record: Record, request: &Request) -> Record {
 
 fn dispatch(
     settings: &Settings,
+    clock: &Clock,
     inbox: &Receiver<Event>,
     instances: &[Sender<Vec<Waiting>>],
     answers: &Sender<Answer>,
 ) {
-    let (mut batcher, mut waiting, start) = (Batcher::new(settings), BTreeMap::new(), Instant::now());
+    let (mut batcher, mut waiting, start) = (Batcher::new(settings), BTreeMap::new(), clock.now());
     loop {
         let event = match batcher.next_alarm_ms() {
-            Some(alarm) => inbox.recv_timeout(after(start, alarm).saturating_duration_since(Instant::now())),
+            Some(alarm) => inbox.recv_timeout(clock.until(after(start, alarm))),
             None => inbox.recv().map_err(RecvTimeoutError::from),
         };
-        let now = milliseconds(start.elapsed());
+        let now = milliseconds(clock.since(start));
         match event {
             Ok(Event::Order(Order::Send(ticket))) => {
                 let Ticket { id, batch_size: size, due, .. } = ticket;
                 batcher.arrive(batching::Request { id, arrival_ms: now, size, shape: ticket.request.size() });
-                waiting.insert(id, (ticket, milliseconds(due.elapsed())));
+                waiting.insert(id, (ticket, milliseconds(clock.since(due))));
             }
             Ok(Event::Order(Order::Cancel(id))) => drop(waiting.remove(&id)),
             Ok(Event::Idle(instance)) => batcher.release(instance),
@@ -176,13 +177,13 @@ fn dispatch(
 }
 
 /// Decodes a batch together, padded to its longest prompt and its longest output.
-fn execute(worker: &mut Worker, batch: Vec<Waiting>) -> Result<Vec<(usize, Record)>> {
+fn execute(worker: &mut Worker, batch: Vec<Waiting>, clock: &Clock) -> Result<Vec<(usize, Record)>> {
     let requests = || batch.iter().map(|(ticket, _)| &ticket.request);
     let Some(longest) = requests().max_by_key(|request| request.size()) else { return Ok(Vec::new()) };
     let items = batch.iter().map(|(ticket, _)| ticket.batch_size).sum();
     let mut run = longest.run(items, false);
     run.output_tokens = requests().map(|request| request.output_tokens).max().unwrap_or(1);
-    let started = Instant::now();
+    let started = clock.now();
     let whole = worker.run(&run)?;
     let own = |(ticket, lag): &Waiting| {
         let queue_ms = milliseconds(started.saturating_duration_since(ticket.scheduled));

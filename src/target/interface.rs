@@ -12,7 +12,7 @@ use latency_gate_harness::protocol::Ready;
 use super::Launch;
 use super::dispatcher::{Answer, Dispatcher};
 use crate::error::Result;
-use crate::machine::{Cores, View};
+use crate::machine::{Cores, Memory, Processes, Tree, View};
 use crate::workload::Request;
 
 /// Downloaded and built, so that starting it does nothing else.
@@ -67,7 +67,8 @@ pub trait Starting {
     fn finish(self: Box<Self>) -> Result<Box<dyn Running>>;
 }
 
-pub trait Running {
+/// Its processes must have been resumed before it is asked anything.
+pub trait Running: Send {
     fn ready(&self) -> &Ready;
 
     /// One request, with nothing else in flight.
@@ -96,14 +97,19 @@ pub trait Running {
         Ok(())
     }
 
-    /// Stops it until its next request, so that none of its threads takes another side's time.
-    fn pause(&self);
+    fn processes(&self) -> &Processes;
+
+    fn memory(&self) -> Memory {
+        self.processes().memory()
+    }
+
+    /// Now, apart from files. The `tree` is its own.
+    fn held_bytes(&self, tree: &Tree) -> Option<u64> {
+        tree.held_bytes()
+    }
 
     /// Tells it to end and does not wait, so that several can end at once.
     fn dismiss(&mut self) {}
-
-    /// The ids of its process groups.
-    fn leaders(&self) -> Vec<u32>;
 
     /// From its start until it was ready, by the gate's clock.
     fn load_ms(&self) -> f64;

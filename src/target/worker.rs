@@ -13,7 +13,8 @@ use super::log::Log;
 use super::{Launch, Start, out_of_memory};
 use crate::error::{Error, Result};
 use crate::files;
-use crate::process::Group;
+use crate::machine::Clock;
+use crate::process::{Group, Signals};
 
 const TIME_TO_EXIT: Duration = Duration::from_secs(2);
 /// How often a silent worker is checked for having died while a child of its own holds its pipes open.
@@ -40,8 +41,12 @@ struct Paced {
 pub struct Loading(Link);
 
 impl Loading {
-    pub fn start(launch: &Launch, start: &Start) -> Result<Self> {
-        Link::open(launch, start).map(Self)
+    pub fn start(launch: &Launch, start: &Start, clock: Clock) -> Result<Self> {
+        Link::open(launch, start, clock).map(Self)
+    }
+
+    pub fn signals(&self) -> Signals {
+        self.0.group.signals.clone()
     }
 
     pub fn finish(self) -> Result<Worker> {
@@ -60,16 +65,23 @@ impl Loading {
 }
 
 impl Worker {
-    /// A request straight through, which the gate times as well.
+    /// A whole request, which the gate times as well. The times are without those in which the worker was stopped.
     pub fn run(&mut self, run: &Run) -> Result<Record> {
         self.require_able(run)?;
         let message = ToWorker::Run(run.clone());
         let sent = Instant::now();
-        let FromWorker::Done(timings) = self.link.exchange(&message)? else { return Err(self.not_done()) };
-        let seen_ms = milliseconds(sent.elapsed());
+        let FromWorker::Done(mut timings) = self.link.exchange(&message)? else { return Err(self.not_done()) };
         self.require_possible(&timings, run.output_tokens)?;
-        let reported_ms = timings.ttft_ms + timings.gaps_ms.iter().sum::<f64>();
-        Ok(Record { untimed_ms: Some(seen_ms - reported_ms), reset_ms: timings.reset_ms, ..record(timings) })
+        let (stops, seen_ms) = (
+            self.link.clock.stops_in(sent..self.link.last_heard),
+            milliseconds(self.link.last_heard.saturating_duration_since(sent)),
+        );
+        let mut spans_ms = [&[timings.ttft_ms], &timings.gaps_ms[..], timings.reset_ms.as_slice()].concat();
+        stops.take_out_of(&mut spans_ms, seen_ms);
+        let reset_ms = timings.reset_ms.and_then(|_| spans_ms.pop());
+        shorten(&mut timings, &spans_ms);
+        let untimed_ms = Some(stops.own_ms(seen_ms) - spans_ms.iter().sum::<f64>());
+        Ok(Record { untimed_ms, reset_ms, ..record(timings) })
     }
 
     /// Goes on with the paced request in progress, or else begins `run`.
@@ -130,10 +142,17 @@ impl Worker {
     pub fn dismiss(&mut self) {
         self.link.dismiss();
     }
+}
 
-    pub fn group(&self) -> &Group {
-        &self.link.group
+/// To these times of its tokens. A phase is taken to have had its share of the stops.
+fn shorten(timings: &mut Timings, times_ms: &[f64]) {
+    let share = |own: &[f64], whole: &[f64]| own.iter().sum::<f64>() / whole.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+    let (of_prefill, of_decoding) =
+        (share(&times_ms[..1], &[timings.ttft_ms]), share(&times_ms[1..], &timings.gaps_ms));
+    for phase in timings.phases.values_mut() {
+        (phase.ttft_ms, phase.gaps_ms) = (phase.ttft_ms * of_prefill, phase.gaps_ms * of_decoding);
     }
+    (timings.ttft_ms, timings.gaps_ms) = (times_ms[0], times_ms[1..].to_vec());
 }
 
 fn record(timings: Timings) -> Record {
@@ -156,6 +175,7 @@ struct Link {
     label: String,
     is_built_in: bool,
     group: Group,
+    clock: Clock,
     timeout: Duration,
     /// `None` once the worker has been told to leave.
     outbox: Option<Sender<String>>,
@@ -166,7 +186,7 @@ struct Link {
 }
 
 impl Link {
-    fn open(launch: &Launch, start: &Start) -> Result<Self> {
+    fn open(launch: &Launch, start: &Start, clock: Clock) -> Result<Self> {
         let Start { label, cores, timeout, .. } = *start;
         let started = Instant::now();
         let mut group = launch.spawn(label, cores, |command| {
@@ -185,6 +205,7 @@ impl Link {
             label: label.into(),
             is_built_in: launch.is_built_in,
             group,
+            clock,
             timeout,
             outbox: Some(outbox),
             inbox,
@@ -199,12 +220,11 @@ impl Link {
             // A worker that is gone shows in the answer.
             let _ = outbox.send(json + "\n");
         }
-        self.group.resume();
         self.receive("decoding")
     }
 
     fn receive(&mut self, activity: &str) -> Result<FromWorker> {
-        let start = Instant::now();
+        let start = self.clock.now();
         let line = loop {
             match self.inbox.recv_timeout(PULSE.min(self.timeout)) {
                 Ok((line, heard)) => {
@@ -214,7 +234,7 @@ impl Link {
                 Err(RecvTimeoutError::Timeout) if self.group.exit_within(Duration::ZERO).is_none() => {}
                 Err(_) => return Err(self.died(activity)),
             }
-            if start.elapsed() >= self.timeout {
+            if self.clock.since(start) >= self.timeout {
                 self.group.ask_to_end();
                 let cause = format!("gave no answer for {} while {activity}", humantime::format_duration(self.timeout));
                 return Err(self
@@ -234,7 +254,7 @@ impl Link {
     /// Closing stdin lets a wrapper such as `docker run` clean up before the group is ended.
     fn dismiss(&mut self) {
         self.outbox = None;
-        self.group.resume();
+        self.group.signals.resume();
     }
 
     fn died(&mut self, activity: &str) -> Error {
@@ -252,7 +272,7 @@ impl Link {
     }
 
     fn reported(&self, activity: &str, message: &str) -> Error {
-        let error = self.error(format!("failed while {activity}: {message}"));
+        let error = Error::crash(format!("{} failed while {activity}: {message}", self.label));
         match out_of_memory(&error, None) {
             Some(error) => error,
             None if message.contains("\nhelp: ") => error,
@@ -270,7 +290,7 @@ impl Link {
     }
 
     fn error_with_log(&self, what: &str) -> Error {
-        self.error(self.log.after(what))
+        Error::crash(format!("{} {}", self.label, self.log.after(what)))
     }
 }
 

@@ -10,10 +10,10 @@ pub mod trace;
 
 use std::ops::Range;
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use latency_gate_core::plan::{Arrivals, Load, MOST_REQUESTS, MOST_TOKENS_A_ROUND, Prompts, Requests, Sampling};
-use latency_gate_core::sizing::BlockSize;
+use latency_gate_core::sizing::Size;
 use latency_gate_harness::protocol::Prompt;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
@@ -39,8 +39,8 @@ pub struct Workload {
     pub shapes: usize,
     /// The number of prompts that the shapes were chosen from.
     pub offered: usize,
-    /// The passes over `requests` in one round.
-    pub blocks: usize,
+    /// How often a round of the usual size holds `requests`.
+    pub repeats: usize,
     pub output_tokens: usize,
     pub batch_size: usize,
     pub load: Option<Load>,
@@ -50,19 +50,21 @@ pub struct Workload {
     hands: Option<usize>,
     /// For each request of a dealt round, whether the last side leads.
     coins: Vec<bool>,
-    trace: Rc<[trace::Arrival]>,
+    trace: Arc<[trace::Arrival]>,
     lengths_from_trace: bool,
     sampling: Option<Sampling>,
+    /// Set where no prompt may be sent twice: its place among the workloads with the same prompts, and their number.
+    twins: Option<(usize, usize)>,
     seed: u64,
 }
 
 impl Workload {
     pub fn new(requests: &Requests, folder: &Path, seed: u64) -> Result<Self> {
-        let trace: Rc<[_]> = match requests.load.as_ref().and_then(|load| load.arrivals.as_ref()) {
+        let trace: Arc<[_]> = match requests.load.as_ref().and_then(|load| load.arrivals.as_ref()) {
             Some(Arrivals::Trace { file, columns, .. }) => {
                 trace::read(&folder.join(file), Mappings::under_key("load", columns))?.into()
             }
-            _ => Rc::default(),
+            _ => Arc::default(),
         };
         let wanted = requests.count.or(requests.load.as_ref().map(arrivals::usual_count));
         let count = |shapes| wanted.unwrap_or(DEFAULT_REQUESTS).next_multiple_of(shapes);
@@ -97,7 +99,7 @@ impl Workload {
             requests: sampled(chosen, requests.sampling, &mut random),
             shapes,
             offered,
-            blocks: 1,
+            repeats: 1,
             output_tokens: requests.output_tokens,
             batch_size: requests.batch_size,
             load: requests.load.clone(),
@@ -106,6 +108,7 @@ impl Workload {
             coins: Vec::new(),
             lengths_from_trace: requests.prompts == Prompts::FromTrace,
             sampling: requests.sampling,
+            twins: None,
             trace,
             seed,
         })
@@ -154,8 +157,8 @@ impl Workload {
     }
 
     /// By its prompt.
-    pub fn shortest(&self) -> Option<&Request> {
-        self.requests.iter().min_by_key(|request| request.size())
+    pub fn shortest(&self) -> &Request {
+        self.requests.iter().min_by_key(|request| request.size()).unwrap_or(&self.requests[0])
     }
 
     /// Whether each request is to be sent only once.
@@ -164,7 +167,7 @@ impl Workload {
     }
 
     pub fn count_in(&self, round: usize) -> usize {
-        self.hands.map_or(self.requests.len() * self.blocks, |hands| {
+        self.hands.map_or(self.requests.len() * self.repeats, |hands| {
             self.requests.iter().skip(round % hands).step_by(hands).len()
         })
     }
@@ -173,8 +176,8 @@ impl Workload {
         Self { batch_size, ..self.clone() }
     }
 
-    pub fn block_size(&self) -> BlockSize {
-        BlockSize { requests: self.requests.len(), lengths: self.shapes, output_tokens: self.output_tokens }
+    pub fn size(&self) -> Size {
+        Size { requests: self.requests.len(), lengths: self.shapes, output_tokens: self.output_tokens }
     }
 
     /// The number of arrivals in its trace, if it has one.
@@ -182,8 +185,32 @@ impl Workload {
         self.trace.len()
     }
 
-    pub fn request(&self, index: usize) -> &Request {
-        &self.requests[index % self.requests.len()]
+    /// The one that is timed as that number of a round.
+    pub fn request(&self, number: usize) -> Request {
+        let request = &self.requests[number % self.requests.len()];
+        // A file's prompts come round with every pass, and synthetic ones only with every repeat.
+        let period = if matches!(request.prompt, Prompt::Text(_)) && !self.is_dealt() {
+            self.shapes
+        } else {
+            self.requests.len()
+        };
+        self.varied(request, 3 * (number / period))
+    }
+
+    /// One for the warm-up, which goes through the shapes likewise.
+    pub fn aside(&self, number: usize) -> Request {
+        self.varied(&self.requests[number % self.shapes], 3 * (number / self.shapes) + 1)
+    }
+
+    /// One for any other purpose, from the shortest prompt or from at most that many of its tokens.
+    pub fn spare(&self, number: usize, tokens: usize) -> Request {
+        let shortest = self.shortest();
+        let is_cut = tokens < shortest.planned_tokens();
+        self.varied(&if is_cut { shortest.with_prompt_cut_to(tokens) } else { shortest.clone() }, 3 * number + 2)
+    }
+
+    fn varied(&self, request: &Request, serial: usize) -> Request {
+        request.varied(self.twins.map_or(0, |(place, of)| serial * of + place))
     }
 
     /// The lead changes with each pass over the shapes, so that no shape is always led by one side.
@@ -205,6 +232,19 @@ impl Workload {
         }
         text.extend(self.sampling.map(|sampling| serde_json::json!(sampling).to_string()));
         files::hash_bytes(text)
+    }
+}
+
+/// For the workloads of one process. An engine may keep what it has made of a prompt, and every user's is new.
+pub fn never_repeat(mut workloads: Vec<&mut Workload>) {
+    let shapes = |workload: &Workload| {
+        Vec::from_iter(workload.requests[..workload.shapes].iter().map(|request| request.prompt.clone()))
+    };
+    let prompts: Vec<Vec<Prompt>> = workloads.iter().map(|workload| shapes(workload)).collect();
+    for (place, workload) in workloads.iter_mut().enumerate() {
+        let is_twin = |other: &&Vec<Prompt>| other.iter().any(|prompt| prompts[place].contains(prompt));
+        workload.twins =
+            Some((prompts[..place].iter().filter(is_twin).count(), prompts.iter().filter(is_twin).count()));
     }
 }
 
@@ -302,6 +342,23 @@ mod tests {
             let many = Requests { prompts, count: Some(MOST_REQUESTS), load: load.clone(), ..requests(&[]) };
             assert!(Workload::new(&many, folder.path(), 0).unwrap_err().cause.contains("limit of 100 million"));
             assert!(Workload::new(&Requests { count: Some(4), ..many }, folder.path(), 0).is_ok());
+        }
+    }
+
+    #[test]
+    fn no_process_meets_a_prompt_twice_and_the_first_timed_ones_are_as_written() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("prompts"), "why is the sky blue\nhello\n").unwrap();
+        for prompts in [Prompts::File("prompts".into()), Prompts::Tokens(vec![4, 16])] {
+            let one = Workload::new(&Requests { prompts, ..requests(&[]) }, folder.path(), 0).unwrap();
+            let mut twins = [one.clone(), one.clone()];
+            never_repeat(twins.iter_mut().collect());
+            assert_eq!([0, 1].map(|number| twins[0].request(number)), one.requests[..2]);
+            let of_number =
+                |twin: &Workload, number| [twin.request(number), twin.aside(number), twin.spare(number, 16)];
+            let all = twins.iter().flat_map(|twin| (0..40).flat_map(move |number| of_number(twin, number)));
+            let met: std::collections::BTreeSet<String> = all.map(|request| format!("{:?}", request.prompt)).collect();
+            assert_eq!(met.len(), 2 * 3 * 40);
         }
     }
 

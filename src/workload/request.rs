@@ -2,7 +2,11 @@
 
 use latency_gate_harness::Sampling;
 use latency_gate_harness::protocol::{Prompt, Run, in_words};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
+
+use super::SYNTHETIC_IDS;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Message {
@@ -45,6 +49,27 @@ impl Request {
             Prompt::Text(text) => Prompt::Text(text.split_whitespace().take(tokens).collect::<Vec<_>>().join(" ")),
         };
         Self { sampling: self.sampling, ..Self::new(prompt, self.output_tokens) }
+    }
+
+    /// With another prompt of the same size for each `serial` but 0.
+    ///
+    /// A text starts at another of its words, and gets a number in front once those have run out.
+    pub fn varied(&self, serial: usize) -> Self {
+        let prompt = match &self.prompt {
+            _ if serial == 0 => return self.clone(),
+            Prompt::Tokens(ids) => {
+                let mut random = ChaCha8Rng::seed_from_u64(ids.iter().fold(0, |seed, &id| seed << 8 ^ u64::from(id)));
+                random.set_stream(serial as u64);
+                Prompt::Tokens(ids.iter().map(|_| random.random_range(SYNTHETIC_IDS)).collect())
+            }
+            Prompt::Text(text) => {
+                let mut words: Vec<&str> = text.split(' ').collect();
+                let (turns, first) = (serial / words.len(), serial % words.len());
+                words.rotate_left(first);
+                Prompt::Text(if turns == 0 { words.join(" ") } else { format!("{turns} {}", words.join(" ")) })
+            }
+        };
+        Self { prompt, ..self.clone() }
     }
 
     /// In tokens or in bytes, whichever the prompt is made of.

@@ -16,7 +16,7 @@
     output_tokens: 20
     requests: 2
     checks:
-      ttft.p50: { tolerance: 25% }  # a round has time for few such prompts; tighten it on a quiet machine
+      ttft.p50: { tolerance: 25% }
       tpot.p50: { tolerance: 5% }
   # For the sampler, which greedy decoding leaves out.
   sampled:

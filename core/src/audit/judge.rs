@@ -3,16 +3,17 @@
 use super::Shares;
 use super::tally::Tally;
 use crate::judge::{
-    Advice, Budget, CheckResult, Evidence, Figures, Finding, MOST_MISSING, Rate, Refusal, Role, Verdict, against_limit,
+    Advice, Budget, CheckResult, Evidence, Figures, Finding, MOST_MISSING, Rate, Refusal, Role, Verdict, against_budget,
 };
 use crate::metric::{Check, Metric, Unit};
 use crate::stats::Risk;
-use crate::stats::looks::ROUNDS_TO_FAIL;
 use crate::stats::share::share;
 
 impl Tally<'_> {
-    pub fn examine(&self, check: &Check, shares: Shares, risk: Risk) -> Result<CheckResult, Refusal> {
-        self.require_times(check.name.metric)?;
+    pub fn examine(&self, check: &Check, shares: Shares, risk: Risk) -> CheckResult {
+        if let Err(refusal) = self.require_times(check.name.metric) {
+            return CheckResult::unmeasured(&self.scenario.name, check, Finding::Unmeasurable(refusal));
+        }
         let (evidence, mut findings) =
             if check.name.metric.is_time() { self.of_time(check, risk) } else { self.of_share(check, shares, risk) };
         let fails_often = self.failed as f64 > Check::USUAL_ERROR_RATE * self.requests as f64;
@@ -24,9 +25,9 @@ impl Tally<'_> {
             findings.extend(self.miscounts.doubt(Role::Candidate));
         }
         if self.simulated {
-            findings = vec![Finding::Simulated];
+            findings.insert(0, Finding::Simulated);
         }
-        Ok(CheckResult::new(&self.scenario.name, check, Evidence { no_baseline: true, ..evidence }, findings))
+        CheckResult::new(&self.scenario.name, check, Evidence { no_baseline: true, ..evidence }, findings)
     }
 
     fn times_limited_by(&self, metric: Metric) -> Vec<Metric> {
@@ -57,7 +58,7 @@ impl Tally<'_> {
         let Some((pool, timed)) = self.pool(metric) else { return (Evidence::default(), vec![Finding::LogLacksTimes]) };
         let failures = if metric.ranks_failures() { self.failed } else { 0 };
         let candidate_ms = pool.estimate(check.name.statistic, *timed, failures, risk);
-        let verdict = against_limit(candidate_ms, limit_ms, ROUNDS_TO_FAIL);
+        let verdict = against_budget(candidate_ms, limit_ms, 1.0);
 
         let mut findings = Vec::new();
         let best_guess = candidate_ms.value.or(candidate_ms.low).unwrap_or(0.0);

@@ -115,9 +115,7 @@ impl<'a> Auditor<'a> {
                 results.extend(checks.map(|check| CheckResult::unmeasured(name, check, Finding::NotInLog)));
                 continue;
             }
-            for check in checks {
-                results.push(tally.examine(check, shares, risk)?);
-            }
+            results.extend(checks.map(|check| tally.examine(check, shares, risk)));
             details.scenarios.insert(name.into(), Sides { baseline: None, candidate: Some(tally.summary()) });
             audits.insert(name.into(), tally.into_audit());
         }

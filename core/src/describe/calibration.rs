@@ -84,12 +84,12 @@ fn noise(pair: Pair, subject: Subject, check: &Check) -> Option<f64> {
 }
 
 fn holds_tolerance(comparison: &Comparison, subject: Subject, check: &Check) -> Option<f64> {
-    let overall = Change::of(comparison, subject, check.name, comparison.risk())?;
+    let overall = Change::of(comparison, subject, check.name, None, comparison.risk())?;
     let reach = |change: Change| Some(change.estimate.high? - change.estimate.value?);
     let lengths = if check.name.metric.is_time() { comparison.lengths(subject) } else { Vec::new() };
     let mut widest = if lengths.is_empty() { reach(overall)? } else { 0.0 };
     for length in lengths {
-        widest = reach(overall.part(comparison, subject.at(Some(length)))?)?.max(widest);
+        widest = reach(overall.part(comparison, subject.at(Some(length)), None)?)?.max(widest);
     }
     // Half as much again leaves room for where the next run's estimate happens to fall.
     TOLERANCES.into_iter().find(|&tolerance| tolerance >= 1.5 * widest)

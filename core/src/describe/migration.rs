@@ -96,7 +96,10 @@ pub fn of(comparison: &Comparison, scenario: &str, setting: &Setting) -> Option<
         ([comparison.baseline_side()?, comparison.candidate], comparison.subject(scenario), comparison.risk());
     let figures = |metric: Metric| {
         let name = metric.at(Statistic::MEDIAN);
-        (metric.name().to_owned(), comparison.figures(subject, name, Change::of(comparison, subject, name, risk), risk))
+        (
+            metric.name().to_owned(),
+            comparison.figures(subject, name, Change::of(comparison, subject, name, None, risk), risk),
+        )
     };
     let medians: BTreeMap<String, Figures> = [Metric::Ttft, Metric::Tpot, Metric::Total].map(figures).into();
     let line = |pick: fn(&Figures) -> Option<Estimate>| {

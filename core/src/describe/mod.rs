@@ -15,7 +15,7 @@ use inventory::Difference;
 use positions::Split;
 use routes::RouteFacts;
 use serde::{Deserialize, Serialize};
-use summary::Summary;
+use summary::{Summary, UsageSummary};
 
 use crate::explain::Explanation;
 use crate::judge::change::Change;
@@ -66,8 +66,13 @@ pub fn details(comparison: &Comparison) -> Details {
     let mut details = Details::default();
     for scenario in &comparison.plan.scenarios {
         let batch_size = scenario.requests.as_ref().map_or(1, |requests| requests.batch_size);
-        let summary =
-            |side: Observations| summary::summarize(side.all_of(&scenario.name), batch_size, scenario.sla.as_ref());
+        let summary = |side: Observations| {
+            let usage = UsageSummary::of(side, &scenario.name);
+            Some(Summary {
+                usage,
+                ..summary::summarize(side.all_of(&scenario.name), batch_size, scenario.sla.as_ref())?
+            })
+        };
         let sides =
             Sides { baseline: comparison.baseline_side().and_then(summary), candidate: summary(comparison.candidate) };
         if sides.candidate.is_some() {
@@ -104,7 +109,8 @@ pub fn values(comparison: &Comparison) -> Vec<CheckedValue> {
     let risk = comparison.risk();
     let value = |(name, check): (&str, &Check)| {
         let subject = comparison.subject(name);
-        let figures = comparison.figures(subject, check.name, Change::of(comparison, subject, check.name, risk), risk);
+        let figures =
+            comparison.figures(subject, check.name, Change::of(comparison, subject, check.name, None, risk), risk);
         CheckedValue { subject: name.into(), check: check.name.to_string(), budget_ms: check.budget, figures }
     };
     comparison.plan.checks().filter(|(_, check)| check.name.metric.is_time()).map(value).collect()

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::metric::{Metric, Sla, Statistic};
+use crate::observations::Observations;
 use crate::observations::load::{self, LoadSummary};
 use crate::record::{self, Length, Record};
 use crate::stats::describe::{median, samples_needed};
@@ -49,12 +50,13 @@ pub struct UsageSummary {
     pub serving_memory_bytes: Option<f64>,
     pub gpu_memory_bytes: Option<f64>,
     /// The most short requests that one process served after the scenario's own.
-    pub long_life_requests: Option<usize>,
+    #[serde(rename = "long_life_requests")]
+    pub soak_requests: Option<usize>,
 }
 
 impl UsageSummary {
-    fn of(records: &[&Record]) -> Self {
-        let usages = || records.iter().filter_map(|record| record.process_usage.as_deref());
+    pub fn of(side: Observations, scenario: &str) -> Self {
+        let usages = || side.processes_of(scenario).filter(|process| !process.partial).map(|process| &process.usage);
         let typical = |metric| {
             let values: Vec<f64> = usages().filter_map(|usage| usage.value(metric)).collect();
             (!values.is_empty()).then(|| median(&values))
@@ -66,7 +68,7 @@ impl UsageSummary {
             memory_bytes: typical(Metric::Memory),
             serving_memory_bytes: typical(Metric::ServingMemory),
             gpu_memory_bytes: typical(Metric::GpuMemory),
-            long_life_requests: usages().filter_map(|usage| Some(usage.long_life?.requests)).max(),
+            soak_requests: usages().filter_map(|usage| Some(usage.soak?.requests)).max(),
         }
     }
 
@@ -135,7 +137,6 @@ pub fn summarize<'a>(
     sla: Option<&Sla>,
 ) -> Option<Summary> {
     let records: Vec<&Record> = records.into_iter().collect();
-    let usage = UsageSummary::of(&records);
     let rounds = record::by_round(records.iter().copied().filter(|record| record.succeeded())).len();
     let (good, failed): (Vec<&Record>, Vec<&Record>) =
         records.into_iter().filter(|record| !record.paced && !record.partial).partition(|record| record.succeeded());
@@ -165,7 +166,7 @@ pub fn summarize<'a>(
         worst_stalls: stalls.into_iter().take(STALLS_LISTED).collect(),
         gaps_by_position: gaps_by_position(&good),
         load: load::summarize(&[good, failed].concat(), sla),
-        usage,
+        usage: UsageSummary::default(),
     })
 }
 

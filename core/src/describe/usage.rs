@@ -1,4 +1,4 @@
-//! What the processes' memory, load times and long lives give cause to say, whether or not they are checked.
+//! What the processes' memory, load times and soaks give cause to say, whether or not they are checked.
 
 use super::Details;
 use crate::judge::{Comparison, soak};
@@ -18,7 +18,7 @@ pub fn notes(comparison: &Comparison, details: &Details) -> Vec<Note> {
     let mut notes = Vec::new();
     for scenario in &comparison.plan.scenarios {
         let symptoms = soak::symptoms(comparison, &scenario.name).into_iter();
-        let mut seen: Vec<Seen> = symptoms.map(|(symptom, _)| Seen::Soak(symptom)).collect();
+        let mut seen: Vec<Seen> = symptoms.map(Seen::Soak).collect();
         for (metric, share, amount) in NOTABLE {
             let Some([before, after]) = figures(details, &scenario.name, metric) else { continue };
             if !is_checked(comparison.plan, scenario, metric) && after - before > f64::max(share * before, amount) {

@@ -1,6 +1,6 @@
 //! The candidate's own figure against its budget.
 
-use super::{Advice, Budget, CheckResult, Comparison, Finding, Verdict, against_limit};
+use super::{Advice, Budget, CheckResult, Comparison, Finding, Verdict, against_budget};
 use crate::metric::CheckName;
 use crate::observations::Subject;
 use crate::stats::{Estimate, Risk};
@@ -19,7 +19,7 @@ pub fn hold(
     let candidate_ms = comparison.candidate.absolute(subject, check, risk);
     let failures = comparison.candidate.own_failures(subject, check.metric);
     let units = comparison.candidate.units(subject, check.metric, failures).len();
-    let verdict = against_limit(candidate_ms, limit_ms, units);
+    let verdict = against_budget(candidate_ms, limit_ms, comparison.looks.least_excess(units));
     let budget = Budget { limit_ms, candidate_ms, verdict, enforced: comparison.enforce_budgets };
     result.evidence.budget = Some(budget);
 

@@ -1,15 +1,16 @@
 //! The change of one subject against whatever kind of baseline there is.
 
-use super::{Baseline, Comparison, UNKNOWN_MACHINE_CHANGE, Verdict, against_limit};
+use super::{Baseline, Comparison, UNKNOWN_MACHINE_CHANGE, Verdict, against_tolerance, excess};
 use crate::metric::{CheckName, Metric, Statistic, Unit};
 use crate::observations::pairs::Pair;
 use crate::observations::{Failures, Observations, Runs, Subject, Way};
 use crate::record::SharedCores;
 use crate::stats::describe::{samples_needed, student};
-use crate::stats::looks::{FIRST_LOOK, ROUNDS_TO_FAIL};
-use crate::stats::luck::{self, Noise};
-use crate::stats::unpaired::Course;
-use crate::stats::{Estimate, GROSS_FACTOR, Risk, exceedance, paired, unpaired};
+use crate::stats::looks::{Looks, STARTS_TO_FAIL, STARTS_TO_PASS};
+use crate::stats::paired::{self, Round};
+use crate::stats::unpaired::{self, Course};
+use crate::stats::variance::{self, Variance};
+use crate::stats::{Estimate, GROSS_FACTOR, Risk, exceedance};
 
 /// The probe is not the model, so it may understate what a slower machine does to the model.
 pub(super) const PROBE_MARGIN: f64 = 1.5;
@@ -23,8 +24,11 @@ pub struct Change {
     pub best_guess: Option<f64>,
     /// From the rounds' own spread alone, which tells what further rounds would give.
     by_spread: Estimate,
-    /// Its low end leaves room for any luck that a side may have had with its processes.
-    allows_for_luck: bool,
+    /// From [`Looks::least_excess`].
+    least_excess: f64,
+    /// It looks over the tolerance, and no round of its scenario alone has spoken against that.
+    pub is_suspect: bool,
+    pub variance: Option<Variance>,
     pub rounds: usize,
     /// Of all prompt lengths together.
     pub samples: usize,
@@ -37,57 +41,105 @@ pub struct Change {
 }
 
 impl Change {
-    /// `None` where there is no baseline for this subject.
-    pub fn of(comparison: &Comparison, subject: Subject, check: CheckName, risk: Risk) -> Option<Self> {
-        Self::against_baseline(comparison, subject, check, None, risk)
+    /// `None` where there is no baseline for this subject. The `tolerance` tells whether confirming rounds count.
+    pub fn of(
+        comparison: &Comparison,
+        subject: Subject,
+        check: CheckName,
+        tolerance: Option<f64>,
+        risk: Risk,
+    ) -> Option<Self> {
+        Self::against_baseline(comparison, subject, (check, tolerance), None, risk)
     }
 
     /// The same for one of its prompt lengths.
-    pub fn part(self, comparison: &Comparison, part: Subject) -> Option<Self> {
-        Self::against_baseline(comparison, part, self.check, Some(self.samples), self.risk)
+    pub fn part(self, comparison: &Comparison, part: Subject, tolerance: Option<f64>) -> Option<Self> {
+        Self::against_baseline(comparison, part, (self.check, tolerance), Some(self.samples), self.risk)
     }
 
     fn against_baseline(
         comparison: &Comparison,
         subject: Subject,
-        check: CheckName,
+        (check, tolerance): (CheckName, Option<f64>),
         samples: Option<usize>,
         risk: Risk,
     ) -> Option<Self> {
-        let Baseline::Unpaired { runs, machine_change } = comparison.baseline else {
-            return Some(Self::paired(comparison.pair_with(subject)?, subject, check, samples, risk));
+        if let Baseline::Unpaired { runs, machine_change } = comparison.baseline {
+            let change = Self::unpaired(runs, comparison.candidate, subject, check, samples, risk)?;
+            let estimate = allow_for_machine(change.estimate, machine_change);
+            return Some(Self { estimate, by_spread: estimate, ..change });
+        }
+        let pair = comparison.pair_with(subject)?;
+        let all: Vec<Round> = pair.rounds(subject, check.metric, Way::Matched).into_values().collect();
+        let (confirming, whole): (Vec<Round>, Vec<Round>) = all.iter().cloned().partition(|round| round.is_confirming);
+        let of = |rounds: &[Round], variance| {
+            Self::paired(rounds, subject, check, variance, samples, (comparison.looks, risk))
         };
-        let change = Self::unpaired(runs, comparison.candidate, subject, check, samples, risk)?;
-        let estimate = allow_for_machine(change.estimate, machine_change);
-        Some(Self { estimate, by_spread: estimate, ..change })
+        let of_whole = of(&whole, known_variance(pair, subject, check, &all));
+        let tolerance = tolerance.unwrap_or(f64::INFINITY);
+        if confirming.is_empty() || of_whole.verdict(tolerance) == Verdict::Regression {
+            return Some(Self { is_suspect: of_whole.looks_over(tolerance), ..of_whole });
+        }
+        let of_all = of(&all, of_whole.variance);
+        if of_whole.looks_over(tolerance) && of(&confirming, None).looks_over(tolerance) {
+            // Whole rounds must get their turn, or a suspect that stays undecided would hide the other checks.
+            let is_suspect = confirming.len() < STARTS_TO_FAIL * whole.len();
+            let high = of_all.estimate.high.filter(|&high| high > tolerance);
+            return Some(Self { estimate: Estimate { high, ..of_all.estimate }, is_suspect, ..of_all });
+        }
+        // Whether it is slower at all is known best from all starts.
+        let low = match of_all.estimate.low {
+            Some(low) if whole.len() < STARTS_TO_FAIL => of_whole.best_guess.map(|guess| guess.min(low)),
+            _ => of_whole.estimate.low,
+        };
+        Some(Self { estimate: Estimate { low, ..of_whole.estimate }, ..of_whole })
     }
 
-    fn paired(pair: Pair, subject: Subject, check: CheckName, samples: Option<usize>, risk: Risk) -> Self {
-        let rounds: Vec<paired::Round> = pair.rounds(subject, check.metric, Way::Matched).into_values().collect();
-        let mut estimate = if subject.is_route {
+    fn paired(
+        rounds: &[Round],
+        subject: Subject,
+        check: CheckName,
+        variance: Option<Variance>,
+        samples: Option<usize>,
+        (looks, risk): (Looks, Risk),
+    ) -> Self {
+        let by_spread = if subject.is_route {
             // Simulated runs are not samples to be counted.
-            paired::change_by_round(&rounds, |round| round.log_ratio(check.statistic), risk)
+            paired::change_by_round(rounds, |round| round.log_ratio(check.statistic), risk)
         } else {
-            paired::change(&rounds, check.statistic, risk)
+            paired::change(rounds, check.statistic, risk)
         };
         let samples = samples.unwrap_or_else(|| rounds.iter().map(|round| round.candidate.len()).sum());
         let pooled = match check.statistic {
             Statistic::Percentile(percent) if subject.is_route && samples > 0 => {
-                Some(exceedance::pooled_change(&rounds, percent / 100.0))
+                Some(exceedance::pooled_change(rounds, percent / 100.0))
             }
             _ => None,
         };
-        let (best_guess, by_spread) = (estimate.value, estimate);
-        let with_luck = with_luck(pair, subject, check, &rounds, risk);
-        if let Some(with_luck) = with_luck {
-            estimate = narrower(estimate, with_luck, rounds.len());
+        let mut estimate = by_spread;
+        if let Some(variance) = variance.filter(|_| !rounds.is_empty()) {
+            // A request's gaps share its noise, and a process has one figure.
+            let samples_of = |round: &Round| if check.metric.is_of_process() { 1 } else { round.requests };
+            let changes = Vec::from_iter(rounds.iter().map(|round| (round.change(check.statistic), samples_of(round))));
+            estimate = lean_on(variance.change(&changes, risk), by_spread, rounds.len());
         } else if samples < samples_needed(check.statistic) {
             // Pairing can still prove a slowdown from a few.
             estimate = Estimate { value: too_few_to_bound(estimate, check), low: estimate.low, high: None };
         }
-        let rounds = rounds.len();
-        let allows_for_luck = rounds >= ROUNDS_TO_FAIL || with_luck.is_some() && rounds >= luck::ROUNDS_TO_FAIL;
-        Self { check, estimate, best_guess, by_spread, allows_for_luck, rounds, samples, paired: true, pooled, risk }
+        Self {
+            check,
+            estimate,
+            best_guess: estimate.value.or(by_spread.value),
+            by_spread,
+            least_excess: looks.least_excess(rounds.len()),
+            is_suspect: false,
+            variance,
+            rounds: rounds.len(),
+            samples,
+            paired: true,
+            pooled,
+            risk,
+        }
     }
 
     /// `samples` are those of all prompt lengths, where `subject` is one of them.
@@ -123,7 +175,9 @@ impl Change {
             estimate,
             best_guess,
             by_spread: estimate,
-            allows_for_luck: true,
+            least_excess: 1.0,
+            is_suspect: false,
+            variance: None,
             rounds: after.len(),
             samples,
             paired: false,
@@ -134,13 +188,11 @@ impl Change {
 
     /// What the interval alone says.
     pub fn verdict(self, tolerance: f64) -> Verdict {
-        let rounds = if self.allows_for_luck { ROUNDS_TO_FAIL } else { self.rounds };
-        against_limit(self.estimate.map(|change| 1.0 + change), 1.0 + tolerance, rounds)
+        against_tolerance(self.estimate, tolerance, self.least_excess)
     }
 
-    /// The factor by which the interval's low end is past the tolerance.
     pub fn excess(self, tolerance: f64) -> f64 {
-        (1.0 + self.estimate.low.unwrap_or(-1.0)) / (1.0 + tolerance)
+        excess(self.estimate, tolerance)
     }
 
     pub fn is_gross(self, tolerance: f64) -> bool {
@@ -148,75 +200,75 @@ impl Change {
     }
 
     pub fn looks_over(self, tolerance: f64) -> bool {
-        self.best_guess.is_some_and(|guess| guess > tolerance)
+        self.best_guess.is_some_and(|guess| guess > tolerance + 1e-9)
     }
 
-    /// The smallest slowdown that would fail nine times in ten, had the run gone on to where it can fail.
-    /// A few rounds say too little about their own noise for that.
+    /// The smallest slowdown that would fail nine times in ten. A few rounds say too little about their noise for that.
     pub fn detectable(self, tolerance: f64) -> Option<f64> {
-        if self.rounds < FIRST_LOOK || self.estimate.value.is_none() {
+        if self.rounds < STARTS_TO_FAIL || self.estimate.value.is_none() {
             return None;
         }
         let logs = self.by_spread.map(f64::ln_1p);
         let error = (logs.value? - logs.low?) / critical(self.risk.false_failure, self.rounds);
-        let rounds = if self.paired { self.rounds.max(ROUNDS_TO_FAIL) } else { self.rounds };
-        let reach = critical(self.risk.false_failure, rounds) + critical(0.1, rounds);
-        Some((tolerance.ln_1p() + reach * error * (self.rounds as f64 / rounds as f64).sqrt()).exp_m1())
+        let least = tolerance.ln_1p().max((tolerance / 2.0).ln_1p() + logs.value? - logs.low?);
+        Some((least + critical(0.1, self.rounds) * error).exp_m1())
     }
 
-    /// About how many rounds would put the whole interval on the side where its value lies.
+    /// About how many rounds would decide it on the side where its value lies.
     pub fn rounds_to_settle(self, tolerance: f64) -> Option<usize> {
         const MOST: usize = 1_000;
         let logs = self.by_spread.map(f64::ln_1p);
         let (value, limit) = (logs.value?, tolerance.ln_1p());
-        let (bound, risk, fewest) = if value > limit {
-            (logs.low?, self.risk.false_failure, ROUNDS_TO_FAIL)
+        let (bound, risk, margin) = if value > limit {
+            (logs.low?, self.risk.false_failure, value - (tolerance / 2.0).ln_1p())
         } else {
-            (logs.high?, self.risk.false_pass, FIRST_LOOK)
+            (logs.high?, self.risk.false_pass, f64::max(limit - value, limit / 4.0))
         };
         let error = (bound - value).abs() / critical(risk, self.rounds);
-        let settles = |&rounds: &usize| {
-            critical(risk, rounds) * error * (self.rounds as f64 / rounds as f64).sqrt() < (value - limit).abs()
-        };
-        let first = (self.rounds + 2).max(fewest).next_multiple_of(2);
+        let settles =
+            |&rounds: &usize| critical(risk, rounds) * error * (self.rounds as f64 / rounds as f64).sqrt() < margin;
+        let first = (self.rounds + 2).max(STARTS_TO_FAIL).next_multiple_of(2);
         let mut tried =
             std::iter::successors(Some(first), |rounds| Some((rounds + 2).max(rounds * 6 / 5).next_multiple_of(2)));
         tried.find(|rounds| *rounds >= MOST || settles(rounds))
     }
 }
 
-/// `None` where the sides' luck has no known bound, or the rounds show it to be larger.
-fn with_luck(pair: Pair, subject: Subject, check: CheckName, rounds: &[paired::Round], risk: Risk) -> Option<Estimate> {
+/// `None` where the variance between the sides' processes has no known bound.
+fn known_variance(pair: Pair, subject: Subject, check: CheckName, rounds: &[Round]) -> Option<Variance> {
     let CheckName { metric, statistic } = check;
-    if metric.unit() == Unit::Bytes {
-        return luck::change(rounds, statistic, luck::OF_MEMORY, Noise::NONE, risk);
+    if metric.is_of_process() {
+        let between = if metric.unit() == Unit::Bytes { variance::OF_MEMORY } else { variance::OF_A_LOAD_TIME };
+        return Some(Variance::assumed(between, 0.0));
     }
     if subject.is_route || !metric.is_time() || statistic.is_far() {
         return None;
     }
-    let cores: Option<Vec<SharedCores>> = pair.candidate.all_of(subject.name).map(|record| record.cores).collect();
-    let had_the_same_core = cores?.iter().all(|&cores| cores == SharedCores::Same);
-    let luck = if had_the_same_core { luck::ON_THE_SAME_CORE } else { luck::ON_FREE_CORES };
-    let noise = match metric {
-        // A request's gaps share its noise, so they are taken together.
+    let requests = pair.requests(subject, Way::Matched);
+    let cores: Vec<SharedCores> = requests.iter().map(|(_, after)| after.cores).collect::<Option<_>>()?;
+    let had_the_same = cores.iter().all(|&cores| cores == SharedCores::Same);
+    let between = if had_the_same { variance::ON_THE_SAME_CORES } else { variance::ON_FREE_CORES };
+    let mut known = Variance::assumed(between, variance::OF_A_REQUEST);
+    // Only in turns does the machine's drift leave a request's tokens independent of each other.
+    if metric.needs_two_tokens() && pair.candidate.has_paced(subject.name) {
+        let own = requests.iter().filter_map(|(before, after)| variance::among_tokens(&before.gaps_ms, &after.gaps_ms));
+        known = known.shown_by_tokens(&own.collect::<Vec<_>>());
+    }
+    Some(match metric {
         Metric::Tbt => {
-            Noise::of(&Vec::from_iter(pair.rounds(subject, Metric::Tpot, Way::Matched).into_values()), statistic)
+            known.updated(&Vec::from_iter(pair.rounds(subject, Metric::Tpot, Way::Matched).into_values()), statistic)
         }
-        _ => Noise::of(rounds, statistic),
-    };
-    luck::change(rounds, statistic, luck, noise?, risk)
+        _ => known.updated(rounds, statistic),
+    })
 }
 
-/// Each end by the rounds' own spread too, once there are enough of them for that end.
-fn narrower(by_spread: Estimate, with_luck: Estimate, rounds: usize) -> Estimate {
-    let mut estimate = with_luck;
-    if rounds >= FIRST_LOOK {
-        estimate.high = with_luck.high.into_iter().chain(by_spread.high).reduce(f64::min);
+/// A pass may lean on the known variance. A failure rests on the rounds' own spread, once there are enough of them.
+fn lean_on(known: Estimate, by_spread: Estimate, rounds: usize) -> Estimate {
+    if rounds < STARTS_TO_FAIL {
+        return Estimate { high: known.high.filter(|_| rounds >= STARTS_TO_PASS), ..known };
     }
-    if rounds >= ROUNDS_TO_FAIL {
-        estimate.low = with_luck.low.into_iter().chain(by_spread.low).reduce(f64::max);
-    }
-    estimate
+    let highs = known.high.filter(|&high| Some(high) >= by_spread.value).into_iter().chain(by_spread.high);
+    Estimate { high: highs.reduce(f64::min), ..by_spread }
 }
 
 /// The middle of a few samples is still worth showing, and their slowest is no far percentile.

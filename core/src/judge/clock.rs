@@ -1,13 +1,14 @@
 //! A worker's own times against the gate's clock.
 //!
 //! A worker times itself, so work that it moves out of the timed part, or that it leaves to a GPU without
-//! waiting for the result, makes it look faster. The gate also times each straight request from outside.
+//! waiting for the result, makes it look faster. The gate also times each request from outside.
 
-use super::untimed::{Growth, Span};
+use super::untimed::{self, Growth, Span, Test};
 use super::{Comparison, Evidence, Finding, Role};
-use crate::metric::{Check, Metric, Statistic};
-use crate::observations::{Observations, Subject, Way};
+use crate::metric::{Check, Metric};
+use crate::observations::{Observations, Subject};
 use crate::record::Record;
+use crate::stats::Risk;
 use crate::stats::describe::median;
 
 /// A pipe and a wake-up never take this long for the typical request.
@@ -16,8 +17,6 @@ const MOST_OVERHEAD_MS: f64 = 5.0;
 const OVERHEAD_NOISE_MS: f64 = 0.3;
 /// Units are a thousand apart. Two clocks that differ by about a third of that do not count in the same one.
 const WRONG_UNIT_FACTOR: f64 = 300.0;
-/// A stand-in that answers at once can be held up this long by a busy machine.
-const LONGEST_HOLD_UP_MS: f64 = 20.0;
 /// For a check that has only a budget.
 const USUAL_TOLERANCE: f64 = 0.1;
 /// No model makes a token in a microsecond.
@@ -36,8 +35,8 @@ pub struct Clocks {
 
 impl Clocks {
     pub fn of(side: Observations, scenario: Subject) -> Option<Self> {
-        let mut requests = side.requests(scenario.name, Way::Straight);
-        requests.retain(|record| record.untimed_ms.is_some() && scenario.holds(record));
+        let is_timed = |record: &&Record| record.succeeded() && record.untimed_ms.is_some() && scenario.holds(record);
+        let requests: Vec<&Record> = side.all_of(scenario.name).filter(is_timed).collect();
         let median_of = |time: &dyn Fn(&Record) -> Option<f64>| {
             let times: Vec<f64> = requests.iter().filter_map(|record| time(record)).collect();
             (!times.is_empty()).then(|| median(&times))
@@ -45,7 +44,7 @@ impl Clocks {
         Some(Self {
             ttft_ms: median_of(&|record| record.reported(Metric::Ttft))?,
             reported_ms: median_of(&|record| record.reported(Metric::Total))?,
-            seen_ms: median_of(&|record| Span::Whole.of(record))?,
+            seen_ms: median_of(&|record| Some(record.reported(Metric::Total)? + record.untimed_ms?))?,
             untimed_ms: median_of(&|record| record.untimed_ms)?,
             reset_ms: median_of(&|record| record.reset_ms),
         })
@@ -56,7 +55,7 @@ impl Clocks {
         self.reported_ms > 2.0 * self.seen_ms + MOST_OVERHEAD_MS
     }
 
-    /// A stand-in that answers at once with made-up times has no unit to be wrong about.
+    /// A request that is all overhead says nothing about its unit.
     fn has_wrong_unit(self) -> bool {
         let worked_ms = self.seen_ms - self.reset_ms.unwrap_or(0.0);
         let factor = f64::max(self.reported_ms / worked_ms, worked_ms / self.reported_ms);
@@ -77,88 +76,75 @@ impl Clocks {
     }
 }
 
-/// How much of a check's time may go untimed before the check would be over its limit.
-#[derive(Clone, Copy)]
-struct Allowance {
-    metric: Metric,
-    statistic: Statistic,
-    tolerance: f64,
-    /// What the timed slowdown has left of the tolerance.
-    room: f64,
-}
-
-pub fn doubts(comparison: &Comparison, subject: Subject, check: &Check, evidence: &Evidence) -> Vec<Finding> {
+pub fn doubts(
+    comparison: &Comparison,
+    subject: Subject,
+    check: &Check,
+    evidence: &Evidence,
+    risk: Risk,
+) -> Vec<Finding> {
     let metric = check.name.metric;
     let mut doubts = Vec::new();
-    let shown_ms = evidence.figures.candidate_ms.and_then(|time| time.value);
-    let time_ms = || shown_ms.or_else(|| comparison.candidate.best_guess(subject, check.name));
+    let is_zero = |side: Observations| side.best_guess(subject, check.name).is_some_and(|time| time < SHORTEST_TIME_MS);
     // A queue may well be empty.
-    if metric.is_time() && !metric.needs_load() && time_ms().is_some_and(|time| time < SHORTEST_TIME_MS) {
-        doubts.push(Finding::TimeIsZero { metric });
+    if metric.is_time() && !metric.needs_load() && !subject.is_route && is_zero(comparison.candidate) {
+        let finding = Finding::TimeIsZero { metric };
+        doubts.push(if comparison.baseline_side().is_some_and(is_zero) { finding } else { finding.confirmed_if(true) });
     }
 
+    // What the timed slowdown has left of the tolerance may go untimed.
     let slowdown = evidence.figures.change.and_then(|change| change.value).unwrap_or(0.0).max(0.0);
-    let allowance = Allowance {
-        metric: if subject.is_route { Metric::Total } else { metric },
+    let room = check.tolerance.map_or(USUAL_TOLERANCE, |tolerance| (tolerance - slowdown).max(0.0));
+    let test = |before: Clocks| Test {
         statistic: check.name.statistic,
-        tolerance: check.tolerance.unwrap_or(USUAL_TOLERANCE),
-        room: check.tolerance.map_or(USUAL_TOLERANCE, |tolerance| (tolerance - slowdown).max(0.0)),
+        scale: (before.seen_ms / before.reported_ms).min(1.0),
+        allowed_ms: OVERHEAD_NOISE_MS.max(room * before.span_ms(if subject.is_route { Metric::Total } else { metric })),
+        risk,
     };
+    let is_confirmed = comparison.looks.confirms(evidence.rounds);
     for scenario in comparison.candidate.scenarios_in(subject).into_iter().map(Subject::scenario) {
         let lengths = comparison.lengths(scenario).into_iter().map(Some);
         let mut parts = [None].into_iter().chain(lengths).map(|length| scenario.at(length));
-        doubts.extend(parts.find_map(|part| of_part(comparison, part, allowance)));
+        doubts.extend(parts.find_map(|part| of_part(comparison, part, test, is_confirmed)));
     }
     doubts
 }
 
-fn of_part(comparison: &Comparison, part: Subject, allowance: Allowance) -> Option<Finding> {
+fn of_part(
+    comparison: &Comparison,
+    part: Subject,
+    test: impl Fn(Clocks) -> Test,
+    is_confirmed: bool,
+) -> Option<Finding> {
     let now = Clocks::of(comparison.candidate, part)?;
-    let Some(before) = comparison.baseline_side().and_then(|side| Clocks::of(side, part)) else { return alone(now) };
-    let sides = [(Role::Candidate, now, before), (Role::Baseline, before, now)];
-    if let Some((role, side, _)) = sides.into_iter().find(|(_, side, _)| side.has_wrong_unit()) {
-        return Some(side.disagreement(role));
+    let Some(before) = comparison.baseline_side().and_then(|side| Clocks::of(side, part)) else {
+        return alone(now, is_confirmed);
+    };
+    let disagrees = |side: Clocks, other: Clocks| side.has_wrong_unit() || side.overstates() && other.untimed_ms >= 0.0;
+    // The baseline's fault is not the candidate's to answer for.
+    if disagrees(before, now) {
+        return Some(before.disagreement(Role::Baseline));
     }
-    if let Some(growth) = untimed_growth(comparison, part, allowance, before) {
-        return Some(growth);
+    if disagrees(now, before) {
+        return Some(now.disagreement(Role::Candidate).confirmed_if(is_confirmed));
     }
-    for (role, side, other) in sides {
-        if side.overstates() && other.untimed_ms >= 0.0 {
-            return Some(side.disagreement(role));
-        }
-    }
-    if !now.overstates() && !before.overstates() {
-        return None;
-    }
-    // Both sides make their times up, and the ratio stands for as long as the real time bears it out.
-    let allowed_ms = LONGEST_HOLD_UP_MS.max(allowance.tolerance * before.seen_ms);
-    let growth = Growth::of(comparison, part, Span::Whole, Statistic::MEDIAN)?;
-    growth.exceeds(allowed_ms).then(|| now.disagreement(Role::Candidate))
-}
-
-fn untimed_growth(comparison: &Comparison, part: Subject, allowance: Allowance, before: Clocks) -> Option<Finding> {
-    let allowed_ms = OVERHEAD_NOISE_MS.max(allowance.room * before.span_ms(allowance.metric));
     // Each on its own, so that the noise of a long reset does not hide what grew beside it.
-    for span in [Span::Reset, Span::BesideReset, Span::Untimed] {
-        let Some(growth) = Growth::of(comparison, part, span, allowance.statistic) else { continue };
-        if !growth.exceeds(allowed_ms) {
-            continue;
-        }
-        let Growth { baseline_ms, candidate_ms, .. } = growth;
-        return Some(match span {
+    [Span::Reset, Span::BesideReset, Span::Untimed].into_iter().find_map(|span| {
+        let Growth { baseline_ms, candidate_ms, is_confirmed } = untimed::growth(comparison, part, span, test(before))?;
+        let finding = match span {
             Span::Reset => Finding::ResetGrew { baseline_ms, candidate_ms },
-            _ => Finding::UntimedWorkGrew { baseline_ms, candidate_ms },
-        });
-    }
-    None
+            Span::BesideReset | Span::Untimed => Finding::UntimedWorkGrew { baseline_ms, candidate_ms },
+        };
+        Some(finding.confirmed_if(is_confirmed))
+    })
 }
 
 /// With no baseline to show that it was always so, a long untimed part may be the request's own work.
-fn alone(now: Clocks) -> Option<Finding> {
+fn alone(now: Clocks, is_confirmed: bool) -> Option<Finding> {
     let Clocks { reported_ms, untimed_ms, .. } = now;
     let longest_ms = reported_ms.max(MOST_OVERHEAD_MS);
     if now.has_wrong_unit() {
-        return Some(now.disagreement(Role::Candidate));
+        return Some(now.disagreement(Role::Candidate).confirmed_if(is_confirmed));
     }
     match now.reset_ms {
         Some(reset_ms) if reset_ms > longest_ms => Some(Finding::ResetOutlastsRequest { reported_ms, reset_ms }),

@@ -3,8 +3,8 @@
 use super::change::Change;
 use super::evidence::is_thin;
 use super::{
-    Allowance, CheckResult, Evidence, Figures, Finding, Refusal, budget, causes, clock, doubts, drift, gpu, lag, rates,
-    refusal, soak, speed_up, tolerance, usage,
+    Allowance, CheckResult, Evidence, Figures, Finding, Refusal, budget, causes, clock, cross_check, doubts, drift,
+    gpu, lag, pull_request, rates, refusal, soak, speed_up, tolerance, usage,
 };
 use crate::metric::{Check, CheckName, Statistic, Unit};
 use crate::observations::pairs::Pair;
@@ -25,8 +25,14 @@ pub struct Comparison<'a> {
     /// The stored numbers that a replayed baseline's drift is taken from.
     pub stored: Option<Runs<'a>>,
     pub allowance: Option<&'a Allowance>,
-    pub looks: &'a Looks,
+    pub looks: Looks,
     pub enforce_budgets: bool,
+    /// The baseline is a pull request's base, which answers for the budgets that it breaks itself.
+    pub is_against_base: bool,
+    /// Their answers may differ in length without either being cut.
+    pub sides_are_other_models: bool,
+    /// Set where only one prompt length is of interest.
+    pub length: Option<Length>,
     pub seed: u64,
 }
 
@@ -43,14 +49,20 @@ pub enum Baseline<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    pub fn new(
-        plan: &'a Plan,
-        baseline: Baseline<'a>,
-        candidate: Observations<'a>,
-        looks: &'a Looks,
-        seed: u64,
-    ) -> Self {
-        Self { plan, baseline, candidate, stored: None, allowance: None, looks, enforce_budgets: true, seed }
+    pub fn new(plan: &'a Plan, baseline: Baseline<'a>, candidate: Observations<'a>, looks: Looks, seed: u64) -> Self {
+        Self {
+            plan,
+            baseline,
+            candidate,
+            stored: None,
+            allowance: None,
+            looks,
+            enforce_budgets: true,
+            is_against_base: false,
+            sides_are_other_models: false,
+            length: None,
+            seed,
+        }
     }
 
     pub fn judge_all(&self) -> Result<Vec<CheckResult>, Refusal> {
@@ -65,11 +77,21 @@ impl<'a> Comparison<'a> {
     }
 
     fn examine(&self, subject: Subject, check: &Check, risk: Risk) -> Result<CheckResult, Refusal> {
-        refusal::require_measured(self, subject, check)?;
+        refusal::require_valid(self, subject)?;
+        if let Err(refusal) = refusal::require_measured(self, subject, check) {
+            return Ok(CheckResult::unmeasured(subject.name, check, self.finding_of(refusal)));
+        }
         let widened = self.allowance.map_or(*check, |allowance| allowance.widen(check));
         let mut result = self.hold_to_limits(subject, &widened, risk);
-        if result.findings.contains(&Finding::Simulated) {
-            return Ok(result);
+        if self.sides().flat_map(|side| side.records).any(|record| record.simulated) {
+            result.findings.insert(0, Finding::Simulated);
+        }
+        if check.is_of_speed() {
+            result.findings.extend(soak::findings(self, subject, check, risk));
+        }
+        if let (true, Some(pair)) = (self.is_against_base && result.breaks_budget(), self.pair_with(subject)) {
+            let base_alone = Self { baseline: Baseline::None, candidate: pair.baseline, ..*self };
+            result.findings.push(pull_request::of_budget(&result, &base_alone.hold_to_limits(subject, &widened, risk)));
         }
         if check.name.metric.is_time() {
             drift::hold(&mut result, self, subject, check, risk);
@@ -77,6 +99,20 @@ impl<'a> Comparison<'a> {
         result.findings.extend(self.allowance.and_then(|allowance| allowance.finding(&result, check)));
         result.findings.extend(speed_up::finding(&result));
         Ok(result)
+    }
+
+    /// Requests that fail are a regression where the baseline answers them.
+    fn finding_of(&self, refusal: Refusal) -> Finding {
+        let baseline_answers = |scenario: &str| {
+            let baseline = self.baseline_side().filter(|side| side.has_scenario(scenario));
+            baseline.is_some_and(|side| side.first_failure(scenario).is_none())
+        };
+        match refusal {
+            Refusal::RequestsFailed { scenario, failed, of, first_fault } if baseline_answers(&scenario) => {
+                Finding::RequestsFailed { failed, of, first_fault }
+            }
+            other => Finding::Unmeasurable(other),
+        }
     }
 
     fn hold_to_limits(&self, subject: Subject, check: &Check, risk: Risk) -> CheckResult {
@@ -89,9 +125,6 @@ impl<'a> Comparison<'a> {
             Unit::PerSecond => rates::examine_rate(comparison, subject, check, risk),
         };
         let mut result = against_limits(self);
-        if self.sides().flat_map(|side| side.records).any(|record| record.simulated) {
-            return CheckResult { findings: vec![Finding::Simulated], ..result };
-        }
         if !check.is_of_speed() {
             return result;
         }
@@ -100,16 +133,17 @@ impl<'a> Comparison<'a> {
             Some(on_time) if on_time.verdict() > result.verdict() => result = on_time,
             _ => {}
         }
-        result.findings.extend(doubts::of(self, subject, check));
+        result.findings.extend(doubts::of(self, subject, check, risk));
         if !metric.is_of_process() {
-            result.findings.extend(clock::doubts(self, subject, check, &result.evidence));
+            result.findings.extend(cross_check::findings(self, subject, check.name, &result));
+            result.findings.extend(clock::doubts(self, subject, check, &result.evidence, risk));
         }
-        result.findings.extend(soak::findings(self, subject, metric));
+
         result
     }
 
     fn examine_time(&self, subject: Subject, check: &Check, risk: Risk) -> CheckResult {
-        let change = Change::of(self, subject, check.name, risk);
+        let change = Change::of(self, subject, check.name, check.tolerance, risk);
         let rounds = match change {
             Some(change) => change.rounds,
             None => self.candidate.units(subject, check.name.metric, Failures::LeftOut).len(),
@@ -188,7 +222,7 @@ impl<'a> Comparison<'a> {
     pub fn subject(&self, name: &'a str) -> Subject<'a> {
         let scenario = self.plan.scenario(name);
         let sla = scenario.and_then(|found| found.sla.as_ref());
-        Subject { name, is_route: scenario.is_none(), length: None, sla, seed: self.seed }
+        Subject { name, is_route: scenario.is_none(), length: self.length, sla, seed: self.seed }
     }
 
     /// The prompt lengths to test one by one; none where there is only the whole.
@@ -202,7 +236,7 @@ impl<'a> Comparison<'a> {
             }
             _ => true,
         };
-        if comparable && lengths.len() > 1 { lengths } else { Vec::new() }
+        if comparable && lengths.len() > 1 && subject.length.is_none() { lengths } else { Vec::new() }
     }
 
     /// Shares the risk of a false failure among everything that can fail.

@@ -1,138 +1,193 @@
-//! Token turns against requests run straight through.
+//! Turns that interrupt a request, against requests that ran straight through.
 //!
-//! Turns stop the clock between tokens, so they can hide a cost that lives there: a background
-//! thread, overlapped GPU work, a sleep to a deadline.
+//! A timer, a GPU or another machine goes on while a side is stopped, and token turns stop the clock between tokens.
+//! Either can hide a cost or make one up. The straight requests are few and noisy, but they are what users meet.
 
+use std::collections::BTreeMap;
 use std::f64::consts::SQRT_2;
 
-use super::Comparison;
+use super::{CheckResult, Comparison, Finding, Limit};
 use crate::metric::{CheckName, Metric, Statistic};
 use crate::note::Switch;
 use crate::observations::pairs::Pair;
-use crate::observations::{Subject, Way};
+use crate::observations::{Observations, Subject, Way};
 use crate::record::Record;
-use crate::stats::describe::{interquartile_mean, log_ms, mean, median, quantile};
-use crate::stats::luck::Noise;
-use crate::stats::paired::{self, Round};
-use crate::stats::{GROSS_FACTOR, Risk};
+use crate::stats::GROSS_FACTOR;
+use crate::stats::describe::{deviation, log_ms, mean, median, quantile, student};
+use crate::stats::paired::Round;
 
-/// At each look. A needless move to request turns costs time, and may leave a small slowdown undecided.
-const RISK: Risk = Risk { false_failure: 0.0025, false_pass: 0.0025 };
-
-/// A steady difference under this is no reason to give up the sharper method.
-const NEGLIGIBLE: f64 = 0.005;
+/// Of moving to request turns for nothing, at each look. That costs time, and may leave a small slowdown undecided.
+const RISK: f64 = 0.001;
 
 /// The middle half of a request's gaps spans 2% of their median in a CUDA graph, and 19% where the host is the limit.
 const STEADY_SPREAD: f64 = 0.04;
 const FEWEST_GAPS: usize = 8;
 
-/// The change of a scenario's TPOT, as each way of measuring sees it.
+/// A change, as each way of measuring sees it.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Disagreement {
+    pub metric: Metric,
     pub paced: f64,
     pub straight: f64,
 }
 
-/// `Some` when the interval of the difference between the two ways excludes zero.
-pub fn disagreement(pair: Pair, scenario: &str) -> Option<Disagreement> {
-    if !pair.candidate.has_paced(scenario) {
+/// In logs.
+struct BothWays {
+    paced: f64,
+    straight: f64,
+    /// Of the difference between them.
+    error: f64,
+    freedom: usize,
+}
+
+/// What the straight requests have to say against a result that has a tolerance.
+pub(super) fn findings(
+    comparison: &Comparison,
+    subject: Subject,
+    check: CheckName,
+    result: &CheckResult,
+) -> Vec<Finding> {
+    let (Some(pair), Some(tolerance)) = (comparison.pair_in_turns(), result.evidence.tolerance) else {
+        return Vec::new();
+    };
+    let is_own_time = check.metric.is_time() && !subject.is_route;
+    let (metric, statistic) =
+        if is_own_time { (check.metric, check.statistic) } else { (Metric::Total, Statistic::Mean) };
+    let limit = tolerance.ln_1p();
+    let mut findings = Vec::new();
+    for scenario in pair.candidate.scenarios_in(subject).into_iter().map(Subject::scenario) {
+        let Some(BothWays { paced, straight, error, freedom }) = both_ways(pair, scenario, metric, statistic) else {
+            continue;
+        };
+        let difference = (straight - paced).abs();
+        if !statistic.is_far() && difference > (limit / 2.0).max(student(RISK, freedom) * error) + 1e-9 {
+            let found = Disagreement { metric, paced: paced.exp_m1(), straight: straight.exp_m1() };
+            findings.push(Finding::TurnsDisagree(found));
+        }
+        if paced <= limit && straight > limit + error.min(limit) + 1e-9 {
+            findings.push(Finding::SlowerStraightThrough);
+        }
+        if is_own_time && !statistic.is_far() && straight < limit && paced - straight > 3.0 * error + limit / 2.0 {
+            let limits = result.breaches().map(|breach| breach.limit);
+            let of_tolerance = limits.filter(|limit| matches!(limit, Limit::Tolerance(_)));
+            findings.extend(of_tolerance.map(|limit| Finding::NotSlowerStraightThrough { limit }));
+        }
+    }
+    findings
+}
+
+fn both_ways(pair: Pair, scenario: Subject, metric: Metric, statistic: Statistic) -> Option<BothWays> {
+    if !pair.candidate.has_paced(scenario.name) {
         return None;
     }
-    let rounds = |way| pair.rounds(Subject::scenario(scenario), Metric::Tpot, way);
-    let (paced, straight) = (rounds(Way::Matched), rounds(Way::Straight));
-    let ratio = |round: &Round| round.log_ratio(Statistic::Mean);
-    let both: Vec<(&Round, &Round)> =
-        paced.iter().filter_map(|(number, round)| Some((round, straight.get(number)?))).collect();
-    let differences: Vec<f64> = both.iter().map(|(paced, straight)| ratio(straight) - ratio(paced)).collect();
-    // Both ways share a round's processes, so load order has already cancelled.
-    let mut difference = paired::Mean::of(&differences, &[], 0.0)?;
-    // Few rounds can agree by chance. Each of the two ways is at least as noisy as the paced requests are.
-    if let Some(noise) = Noise::of(&Vec::from_iter(paced.values().cloned()), Statistic::Mean) {
-        difference.error = difference.error.max(SQRT_2 * noise.error(differences.len()));
+    let ratios = |way| -> BTreeMap<usize, f64> {
+        let whole = pair.rounds(scenario, metric, way).into_iter().filter(|(_, round)| !round.is_confirming);
+        whole.map(|(number, round): (_, Round)| (number, round.change(statistic))).collect()
+    };
+    let (paced, straight) = (ratios(Way::Matched), ratios(Way::Straight));
+    // Both ways share a round's processes, so the variance between processes cancels.
+    let differences: Vec<f64> = straight.iter().filter_map(|(round, ratio)| Some(ratio - paced.get(round)?)).collect();
+    let count = differences.len();
+    if count == 0 {
+        return None;
     }
-    let interval = difference.interval(RISK);
-    (interval.is_over(NEGLIGIBLE) || interval.is_under(-NEGLIGIBLE)).then(|| {
-        let paced = mean(&both.iter().map(|(paced, _)| ratio(paced)).collect::<Vec<_>>());
-        Disagreement { paced: paced.exp_m1(), straight: (paced + mean(&differences)).exp_m1() }
-    })
+    // A side that the turns distort would take that for drift.
+    let [before, after] = [pair.baseline, pair.candidate].map(|side| levels(side, scenario.name, metric));
+    let drift = SQRT_2 * deviation(&before).min(deviation(&after));
+    let (spread, freedom) = match count {
+        ..3 => (drift, before.len() - 1),
+        _ => (deviation(&differences), count - 1),
+    };
+    let paced = mean(&Vec::from_iter(paced.into_values()));
+    Some(BothWays { paced, straight: paced + mean(&differences), error: spread / (count as f64).sqrt(), freedom })
 }
 
-/// Why one round's requests, of all sides, show token turns to be of no use on a GPU.
-pub fn against_token_turns(requests: &[&Record]) -> Option<Switch> {
-    let scenario = &requests.iter().find(|record| record.paced && record.gaps_ms.len() >= FEWEST_GAPS)?.scenario;
-    let long_enough = requests.iter().filter(|record| record.gaps_ms.len() >= FEWEST_GAPS);
+/// A side's mean log time in each round and way. They show how far the machine moves between two straight requests.
+fn levels(side: Observations, scenario: &str, metric: Metric) -> Vec<f64> {
+    let mut logs = BTreeMap::<_, Vec<f64>>::new();
+    for record in side.all_of(scenario) {
+        for time in record.samples(metric) {
+            logs.entry((record.round, record.paced)).or_default().push(log_ms(time));
+        }
+    }
+    logs.values().map(|logs| mean(logs)).collect()
+}
+
+/// Why one round's requests, a list for each side, show that its turns are of no use.
+pub fn against_paced_turns(sides: &[Vec<Record>], is_on_gpu: bool) -> Option<Switch> {
+    let long_enough = sides.iter().flatten().filter(|record| record.gaps_ms.len() >= FEWEST_GAPS);
     let spread = |gaps: &[f64]| (quantile(gaps, 0.75) - quantile(gaps, 0.25)) / median(gaps);
     let spreads: Vec<f64> = long_enough.map(|record| spread(&record.gaps_ms)).collect();
-    if median(&spreads) <= STEADY_SPREAD {
+    if is_on_gpu && !spreads.is_empty() && median(&spreads) <= STEADY_SPREAD {
         return Some(Switch::SteadyWithoutTurns);
     }
-    let gaps = |paced: bool| {
-        let of_way = requests.iter().filter(move |record| record.scenario == *scenario && record.paced == paced);
-        of_way.filter(|record| !record.gaps_ms.is_empty()).map(|record| median(&record.gaps_ms))
-    };
-    let factor = gaps(true).reduce(f64::min)? / gaps(false).reduce(f64::max)?;
-    (factor > GROSS_FACTOR).then_some(Switch::TurnsSlowItDown { factor })
+    sides.iter().find_map(|side| distortion(side)).map(|factor| Switch::TurnsChangeItsSpeed { factor })
 }
 
-/// Whether the requests run straight through, though too noisy to judge by, look over the tolerance.
-/// Without this, an early pass could come before a disagreement had the rounds to show.
-pub(super) fn is_slower_straight(comparison: &Comparison, subject: Subject, check: CheckName, tolerance: f64) -> bool {
-    let CheckName { metric, statistic } = check;
-    let Some(pair) = comparison.pair_in_turns() else { return false };
-    let is_paced = pair.candidate.scenarios_in(subject).iter().any(|scenario| pair.candidate.has_paced(scenario));
-    // The first token is one turn, with nothing between.
-    let is_one_turn = metric == Metric::Ttft && !subject.is_route;
-    if is_one_turn || !is_paced {
-        return false;
+/// The least factor between a side's paced and straight requests of one shape, where that is gross for all of them.
+fn distortion(side: &[Record]) -> Option<f64> {
+    let mut logs = Vec::new();
+    for straight in side.iter().filter(|record| !record.paced) {
+        let is_alike = |other: &&Record| other.scenario == straight.scenario && other.length() == straight.length();
+        let paced = side.iter().filter(|record| record.paced).filter(is_alike);
+        let ratio = |paced: &Record| Some(log_ms(paced.value(Metric::Total)?) - log_ms(straight.value(Metric::Total)?));
+        logs.extend(paced.filter_map(ratio));
     }
-    let rounds = pair.rounds(subject, metric, Way::Straight);
-    let of_rounds = |statistic| rounds.values().map(|round| round.log_ratio(statistic)).collect::<Vec<f64>>();
-    let change = match statistic {
-        _ if rounds.is_empty() => return false,
-        _ if subject.is_route => interquartile_mean(&of_rounds(Statistic::Mean)),
-        // Few rounds hold a stall, so the middle of the rounds would not show what a tail is about.
-        far if far.is_far() => mean(&of_rounds(far)),
-        // By request, so that a round with many outweighs one with few.
-        _ => {
-            let of_requests = if metric == Metric::Tbt { Metric::Tpot } else { metric };
-            let rounds = pair.rounds(subject, of_requests, Way::Straight).into_values();
-            let times = rounds.flat_map(|round| round.baseline.into_iter().zip(round.candidate));
-            interquartile_mean(&times.map(|(before, after)| log_ms(after) - log_ms(before)).collect::<Vec<_>>())
-        }
-    };
-    change > tolerance.ln_1p() + 1e-9
+    let least = logs.iter().copied().min_by(|a, b| a.abs().total_cmp(&b.abs()))?;
+    (least.abs() > GROSS_FACTOR.ln() && logs.iter().all(|log| log * least > 0.0)).then(|| least.exp())
 }
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use super::*;
-    use crate::judge::samples::rounds;
-    use crate::observations::Observations;
+    use crate::judge::Verdict;
+    use crate::judge::samples::{Pairing, judge, plan, rounds, tolerance};
     use crate::record::sample_record;
 
-    /// Three rounds, each with the candidate's gaps in three paced requests and a straight one. The baseline's are 10 ms.
-    fn found(gaps_ms: [f64; 4]) -> Option<Disagreement> {
-        let side = |gaps_ms: [f64; 4]| {
-            rounds(3, |_, request| Record { paced: request < 3, ..sample_record(50.0, &[gaps_ms[request]; 8]) })
+    /// Each round has three paced requests and a straight one. The machine's speed swings by `drift`.
+    fn judged(count: usize, [paced_ms, straight_ms]: [f64; 2], drift: f64) -> CheckResult {
+        let side = |paced_ms: f64, straight_ms: f64| {
+            rounds(count, |round, request| {
+                let gap_ms = if request < 3 { paced_ms } else { straight_ms } * (1.0 + drift * (round % 2) as f64);
+                Record { paced: request < 3, ..sample_record(50.0, &[gap_ms; 8]) }
+            })
         };
-        let (baseline, candidate, graphs) = (side([10.0; 4]), side(gaps_ms), BTreeMap::new());
-        let observe = |records| Observations { records, graphs: &graphs };
-        disagreement(Pair { baseline: observe(&baseline), candidate: observe(&candidate) }, "chat")
+        let plan = plan([tolerance("tpot.p50", 0.05)]);
+        judge(&plan, &side(10.0, 10.0), &side(paced_ms, straight_ms), Pairing::Paired).remove(0)
+    }
+
+    fn disagrees(result: &CheckResult) -> bool {
+        result.findings.iter().any(|finding| matches!(finding, Finding::TurnsDisagree(_)))
     }
 
     #[test]
-    fn rounds_that_agree_by_chance_show_no_hidden_cost_within_the_noise_of_their_requests() {
-        assert_eq!(found([9.8, 10.0, 10.2, 10.5]), None);
-        assert_eq!(found([9.8, 10.0, 10.2, 9.5]), None);
+    fn a_difference_within_the_machines_drift_shows_no_hidden_cost() {
+        let result = judged(2, [10.0, 10.7], 0.1);
+        assert_eq!(result.verdict(), Verdict::Pass, "{result:?}");
     }
 
     #[test]
-    fn a_cost_beyond_that_noise_shows() {
-        for (gaps_ms, straight) in [([10.0, 10.0, 10.0, 10.5], 0.05), ([9.8, 10.0, 10.2, 13.0], 0.3)] {
-            let found = found(gaps_ms).unwrap();
-            assert!(found.paced.abs() < 1e-9 && (found.straight - straight).abs() < 1e-9, "{found:?}");
+    fn straight_requests_that_look_slower_keep_it_open_however_the_machine_drifts() {
+        for (straight_ms, drift) in [(10.7, 0.0), (11.2, 0.5)] {
+            let result = judged(2, [10.0, straight_ms], drift);
+            assert!(result.verdict() == Verdict::Inconclusive && result.is_open(), "{result:?}");
+            assert_eq!(disagrees(&result), drift == 0.0);
         }
+    }
+
+    #[test]
+    fn a_slowdown_that_only_the_turns_show_does_not_fail() {
+        let result = judged(8, [30.0, 10.2], 0.02);
+        assert!(result.verdict() == Verdict::Inconclusive && disagrees(&result), "{result:?}");
+        assert_eq!(judged(8, [12.0, 12.0], 0.02).verdict(), Verdict::Regression);
+    }
+
+    #[test]
+    fn turns_that_change_a_sides_speed_either_way_are_of_no_use() {
+        let found = |paced_ms: f64| {
+            let side = vec![Record { paced: true, ..sample_record(paced_ms, &[]) }, sample_record(100.0, &[])];
+            against_paced_turns(&[side], false).is_some()
+        };
+        assert_eq!([50.0, 80.0, 130.0, 200.0].map(found), [true, false, false, true]);
     }
 }

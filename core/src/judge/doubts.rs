@@ -8,7 +8,9 @@ use crate::metric::{Check, Metric};
 use crate::observations::pairs::Pair;
 use crate::observations::{Observations, Subject, Way, load};
 use crate::record::answer::Miscount;
-use crate::record::{Length, Record};
+use crate::record::{self, Length, Record};
+use crate::stats::Risk;
+use crate::stats::share::is_surely_more;
 
 /// A check does not pass when more of the requests than this lack its time.
 pub const MOST_MISSING: f64 = 0.01;
@@ -16,38 +18,54 @@ pub const MOST_MISSING: f64 = 0.01;
 const MOST_MISCOUNTED: f64 = 0.05;
 
 /// Why a check of speed may not pass, although its timings would.
-pub fn of(comparison: &Comparison, subject: Subject, check: &Check) -> Vec<Finding> {
+///
+/// What the baseline has too only withholds the pass. What is the candidate's alone is an error, or for failed
+/// requests a failure, once it is confirmed.
+pub fn of(comparison: &Comparison, subject: Subject, check: &Check, risk: Risk) -> Vec<Finding> {
     // A route is made of whole answers, whichever of its times is checked.
     let metric = if subject.is_route { Metric::Total } else { check.name.metric };
     let mut doubts = Vec::new();
     for scenario in comparison.candidate.scenarios_in(subject) {
-        let fails_often = comparison.candidate.failed_share(scenario) > Check::USUAL_ERROR_RATE;
+        let (candidate, baseline) = (comparison.candidate, comparison.baseline_side());
+        let baseline = baseline.filter(|side| side.has_scenario(scenario));
+        let fails_often = candidate.failed_share(scenario) > Check::USUAL_ERROR_RATE;
         if fails_often && !subject.is_route && allowed_failures(comparison.plan, scenario).is_none() {
             doubts.push(Finding::UncheckedFailures);
         }
         if comparison.sides().any(|side| was_sent_late(side, scenario)) {
             doubts.push(Finding::ClientLagged);
         }
-        doubts.extend(missing_times(comparison.candidate, scenario, metric));
-        if metric == Metric::Tpot {
-            doubts.extend(miscounts(comparison.candidate, scenario).doubt(Role::Candidate));
+        let weighed = |finding: Finding, counts: &dyn Fn(Observations) -> [usize; 2]| match baseline.map(counts) {
+            before @ Some(_) if is_surely_more(counts(candidate), before, risk) => finding.confirmed_if(true),
+            Some([0, _]) => finding.confirmed_if(false),
+            _ => finding,
+        };
+        let missing = |side: Observations| missing_times(side, scenario, metric);
+        if let [lacking, of] = missing(candidate)
+            && lacking as f64 > MOST_MISSING * of as f64
+        {
+            doubts.push(weighed(Finding::TimeMissing { metric, lacking, of }, &missing));
+        }
+        if let (Metric::Tpot, Some(doubt)) = (metric, miscounts(candidate, scenario).doubt(Role::Candidate)) {
+            doubts.push(weighed(doubt, &|side| miscounts(side, scenario).counts()));
         }
 
-        let Some(baseline) = comparison.baseline_side() else { continue };
+        let Some(baseline) = baseline else { continue };
         if metric == Metric::Tpot && check.tolerance.is_some() {
             doubts.extend(miscounts(baseline, scenario).doubt(Role::Baseline));
         }
-        let pair = Pair { baseline, candidate: comparison.candidate };
-        if check.tolerance.is_some() && pair.candidate.fails_more_than(baseline, scenario) {
-            doubts.push(Finding::FailsMoreRequests);
+        let pair = Pair { baseline, candidate };
+        if check.tolerance.is_some() && candidate.fails_more_than(baseline, scenario) {
+            doubts.push(weighed(Finding::FailsMoreRequests, &|side| side.failure_counts(scenario)));
         }
         if metric.needs_two_tokens() && looks_buffered(pair, scenario) {
-            doubts.push(Finding::LooksBuffered);
+            let rounds = record::by_round(candidate.all_of(scenario)).len();
+            doubts.push(Finding::LooksBuffered.confirmed_if(comparison.looks.confirms(rounds)));
         }
         if matches!(comparison.baseline, Baseline::Unpaired { .. }) {
-            doubts.extend(missing_length(pair, scenario));
+            doubts.extend(missing_length(pair, scenario).map(|finding| finding.confirmed_if(true)));
         }
-        doubts.extend(shorter_output(pair, scenario, metric));
+        doubts.extend(shorter_output(comparison, pair, scenario, metric, risk));
     }
     doubts
 }
@@ -60,14 +78,13 @@ pub fn doubt_tolerances(results: &mut [CheckResult], doubts: &BTreeMap<String, F
 }
 
 fn was_sent_late(side: Observations, scenario: &str) -> bool {
-    load::client_lag(side.requests(scenario, Way::Straight).into_iter()).is_some_and(|lag| lag.matters)
+    load::client_lag(side.all_of(scenario).filter(|record| record.succeeded())).is_some_and(|lag| lag.matters)
 }
 
-fn missing_times(candidate: Observations, scenario: &str, metric: Metric) -> Option<Finding> {
-    let answered = candidate.requests(scenario, Way::Matched);
-    let lacking = answered.iter().filter(|record| record.lacks(metric)).count();
-    let too_many = lacking as f64 > MOST_MISSING * answered.len() as f64;
-    too_many.then_some(Finding::TimeMissing { metric, lacking, of: answered.len() })
+/// The answers that lack the time, and all of them.
+fn missing_times(side: Observations, scenario: &str, metric: Metric) -> [usize; 2] {
+    let answered = side.requests(scenario, Way::Matched);
+    [answered.iter().filter(|record| record.lacks(metric)).count(), answered.len()]
 }
 
 /// How many answers' TPOT is divided by a count that is in doubt.
@@ -83,6 +100,10 @@ impl Miscounts {
         self.first = self.first.or(record.miscount);
         self.answers += usize::from(record.miscount.is_some());
         self.of += usize::from(record.succeeded());
+    }
+
+    fn counts(&self) -> [usize; 2] {
+        [self.answers, self.of]
     }
 
     pub fn doubt(&self, role: Role) -> Option<Finding> {
@@ -122,10 +143,19 @@ fn missing_length(pair: Pair, scenario: &str) -> Option<Finding> {
     classes.find(|class| class.max > 0 && !is_matched(class)).map(|length| Finding::LengthMissing { length })
 }
 
-fn shorter_output(pair: Pair, scenario: &str, metric: Metric) -> Option<Finding> {
+/// Answers vary in length where a server ends them itself, so it takes rounds to tell that they were cut.
+fn shorter_output(comparison: &Comparison, pair: Pair, scenario: &str, metric: Metric, risk: Risk) -> Option<Finding> {
     let least_share = metric.definition().least_output?;
     let tokens = |side: Observations| side.mean_of(scenario, |record| record.tokens() as f64);
     let (baseline_tokens, candidate_tokens) = (tokens(pair.baseline)?, tokens(pair.candidate)?);
-    let is_shorter = candidate_tokens < baseline_tokens * least_share;
-    is_shorter.then_some(Finding::ShorterOutput { baseline_tokens, candidate_tokens })
+    if candidate_tokens >= baseline_tokens * least_share {
+        return None;
+    }
+    let finding = Finding::ShorterOutput { baseline_tokens, candidate_tokens };
+    if comparison.sides_are_other_models {
+        return Some(finding);
+    }
+    let lack = |share: f64| move |record: &Record| record.succeeded().then(|| -share * record.tokens() as f64);
+    let lost = comparison.difference_of(Subject::scenario(scenario), &lack(least_share), &lack(1.0))?;
+    Some(finding.confirmed_if(comparison.looks.confirms(lost.rounds) && lost.by_round.is_over(risk.false_failure)))
 }

@@ -6,7 +6,7 @@ use crate::metric::Check;
 use crate::note::Note;
 use crate::observations::{Subject, Way};
 use crate::record::Length;
-use crate::stats::looks::ROUNDS_TO_FAIL;
+use crate::stats::looks::STARTS_TO_FAIL;
 use crate::stats::{Estimate, GROSS_FACTOR, Risk};
 
 /// A quiet machine's own drift, which the probe need not see.
@@ -44,7 +44,6 @@ pub fn doubt(results: &mut [CheckResult], circumstances: Circumstances) -> Optio
         let is_gross = !is_unsettled && low.is_some_and(|low| 1.0 + low > gross * explained);
         let is_calm = probe_change.is_some_and(|change| 1.0 + change < USUAL_DRIFT);
         if is_the_baselines_alone && 1.0 + drift > USUAL_DRIFT * explained || is_gross && is_calm {
-            result.findings.retain(|finding| *finding != Finding::Faster);
             result.findings.push(Finding::UnexplainedDrift { drift });
         } else if is_gross && probe_change.is_none() {
             note = Some(Note::DriftUnprobed);
@@ -62,7 +61,7 @@ pub(super) fn hold(result: &mut CheckResult, comparison: &Comparison, subject: S
     match check.tolerance.map(|tolerance| drift.verdict(tolerance)) {
         Some(Verdict::Regression) => result.findings.push(Finding::Drifted),
         Some(Verdict::Inconclusive) => {
-            let more_rounds_help = drift.rounds < ROUNDS_TO_FAIL || drift.estimate.value.is_none();
+            let more_rounds_help = drift.rounds < STARTS_TO_FAIL || drift.estimate.value.is_none();
             result.findings.push(Finding::DriftUndecided { more_rounds_help });
         }
         _ => {}

@@ -6,8 +6,9 @@ use super::Verdict;
 use crate::explain::Cause;
 use crate::metric::Unit;
 use crate::record::Length;
-use crate::stats::looks::{FIRST_LOOK, ROUNDS_TO_FAIL};
-use crate::stats::{Estimate, GROSS_FACTOR};
+use crate::stats::Estimate;
+use crate::stats::looks::STARTS_TO_FAIL;
+use crate::stats::variance::Variance;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -33,6 +34,12 @@ pub struct Evidence {
     /// Rare requests could move it, and there have been few.
     #[serde(skip)]
     pub is_thin: bool,
+    /// It looks over its tolerance, and rounds of its scenario alone could confirm that.
+    #[serde(skip)]
+    pub is_suspect: bool,
+    /// Of the prompt length that decides it, where its interval rests on that.
+    #[serde(skip)]
+    pub variance: Option<Variance>,
     pub phase: Option<PhaseGrowth>,
     /// Of a check that is slower, largest growth first.
     pub causes: Vec<Cause>,
@@ -69,7 +76,7 @@ impl Evidence {
     }
 
     pub fn is_over_tolerance(&self) -> bool {
-        self.tolerance.zip(self.figures.change).is_some_and(|(tolerance, change)| change.is_over(tolerance))
+        self.tolerance.zip(self.figures.change).is_some_and(|(tolerance, change)| is_over_tolerance(change, tolerance))
     }
 
     pub fn breaks_budget(&self) -> bool {
@@ -81,20 +88,41 @@ impl Evidence {
 /// Whether a run is too short to have met a slow or failed request that comes now and then.
 pub(super) fn is_thin(rounds: usize, requests: usize) -> bool {
     const FEWEST_REQUESTS: usize = 24;
-    rounds < FIRST_LOOK && requests < FEWEST_REQUESTS
+    rounds < STARTS_TO_FAIL && requests < FEWEST_REQUESTS
 }
 
-/// What an interval alone says: wholly over the limit fails, wholly under it passes.
-pub fn against_limit(estimate: Estimate, limit: f64, rounds: usize) -> Verdict {
-    // With too few rounds to fail, a side must be over its limit by more than a slow core could explain.
-    let limit_to_fail = if rounds < ROUNDS_TO_FAIL { limit * GROSS_FACTOR } else { limit };
-    if estimate.is_over(limit_to_fail) {
+/// What an interval says of a budget. `least_excess` is from [`Looks`](crate::stats::looks::Looks).
+pub fn against_budget(estimate: Estimate, limit: f64, least_excess: f64) -> Verdict {
+    if estimate.is_over(limit * least_excess) {
         Verdict::Regression
     } else if estimate.is_under(limit) {
         Verdict::Pass
     } else {
         Verdict::Inconclusive
     }
+}
+
+/// What an interval says of a tolerance. A change that lies near it is decided by its value, once that is precise.
+pub fn against_tolerance(change: Estimate, tolerance: f64, least_excess: f64) -> Verdict {
+    let margin = change.high.zip(change.value).map(|(high, value)| high - value);
+    let is_narrow = least_excess == 1.0 && margin.is_some_and(|margin| margin <= tolerance / 4.0);
+    if excess(change, tolerance) > least_excess + 1e-9 {
+        Verdict::Regression
+    } else if change.is_under(tolerance) || is_narrow && change.value <= Some(tolerance) {
+        Verdict::Pass
+    } else {
+        Verdict::Inconclusive
+    }
+}
+
+/// The factor by which a change is over its tolerance, and its whole interval over half of that.
+pub fn excess(change: Estimate, tolerance: f64) -> f64 {
+    let low = 1.0 + change.low.unwrap_or(-1.0);
+    f64::min(change.value.map_or(low, |value| 1.0 + value) / (1.0 + tolerance), low / (1.0 + tolerance / 2.0))
+}
+
+pub fn is_over_tolerance(change: Estimate, tolerance: f64) -> bool {
+    against_tolerance(change, tolerance, 1.0) == Verdict::Regression
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

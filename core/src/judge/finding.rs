@@ -1,6 +1,8 @@
 //! What the judge can find about a check, and the one effect that each finding has.
 
-use super::soak::{Standing, Symptom};
+use super::Refusal;
+use super::cross_check::Disagreement;
+use super::soak::Symptom;
 use crate::metric::Metric;
 use crate::record::answer::Miscount;
 use crate::record::{Length, Tool};
@@ -20,14 +22,28 @@ pub enum Finding {
     Drifted,
     /// It also fails against the baseline that the pull request blessed on purpose.
     OverNewBaseline,
-    Leaks(Symptom),
+    /// The candidate ended or hung, where the baseline served the same round.
+    Crashed {
+        cause: String,
+    },
+    /// The baseline answered them all.
+    RequestsFailed {
+        failed: usize,
+        of: usize,
+        first_fault: String,
+    },
+    Unmeasurable(Refusal),
+    /// A doubt that is the candidate's alone, and is beyond chance. It has the doubt's kind.
+    Confirmed(Box<Finding>),
+    /// One that further rounds will confirm or clear. Likewise.
+    Unconfirmed(Box<Finding>),
 
     /// A limit lies inside the interval.
     Undecided {
         advice: Advice,
         looks_slower: bool,
     },
-    /// A far percentile looks grossly slower, and lacks the samples to fail.
+    /// It looks grossly slower, and lacks the samples to fail.
     FarSlowerOnFewSamples,
     DriftUndecided {
         more_rounds_help: bool,
@@ -74,7 +90,7 @@ pub enum Finding {
         baseline_tokens: f64,
         candidate_tokens: f64,
     },
-    TurnsDisagree,
+    TurnsDisagree(Disagreement),
     /// A side's typical request, by its own clock and by the gate's.
     ClockDisagrees {
         role: Role,
@@ -97,10 +113,8 @@ pub enum Finding {
         reported_ms: f64,
         untimed_ms: f64,
     },
-    InLongLife {
-        symptom: Symptom,
-        standing: Standing,
-    },
+    #[strum(serialize = "in_long_life")]
+    InSoak(Symptom),
     Simulated,
     ComparedWithItself,
     BaselineNoLongerApplies,
@@ -131,7 +145,9 @@ pub enum Finding {
         tool: Tool,
         metric: Metric,
     },
-    UndecidedAgainstNewBaseline,
+    UndecidedAgainstNewBaseline {
+        more_rounds_help: bool,
+    },
     /// Even a sweep's lowest rate was too high.
     NoRateHolds(Shortfall),
 
@@ -140,10 +156,16 @@ pub enum Finding {
         limit: Limit,
         up_to: f64,
     },
+    /// Only turns that interrupt its requests show it to be slower.
+    NotSlowerStraightThrough {
+        limit: Limit,
+    },
     /// The pull request's base is already slower, by the factor `up_to` at most.
     Inherited {
         limit: Limit,
         up_to: f64,
+        /// The base looks within the limit, so further rounds may show that this change crosses it.
+        is_open: bool,
     },
     Accepted {
         reason: String,
@@ -154,7 +176,6 @@ pub enum Finding {
         fault: String,
     },
     CrossesLimit,
-    BaseDoesNotExplain,
     /// The tolerance is the one that `accept` has widened.
     HeldToAcceptedBound {
         reason: String,
@@ -215,7 +236,10 @@ pub enum Limit {
     Budget,
     Drift,
     NewBaseline,
-    Leak,
+    /// It crashes, fails requests, leaks or slows down as it lives.
+    Fault,
+    /// The sides did not do the same work, or the times are not of that work. This one is an error.
+    SameWork,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -252,25 +276,20 @@ pub enum About {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Excuse {
     /// Covers one limit up to a factor, and leaves the check inconclusive.
-    Explains { limit: Limit, metrics: Metrics, up_to: f64 },
+    Explains { limit: Limit, up_to: f64, more_rounds_help: bool },
+    /// Covers everything, and lets nothing pass.
+    Void,
     /// Covers the old baseline's limits, and lets the check pass.
     Intended,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Metrics {
-    All,
-    IncludingSendLag,
-}
-
 impl Excuse {
-    pub fn covers(self, breach: Breach, metric: Option<Metric>) -> bool {
-        let Self::Explains { limit, metrics, up_to } = self else { return breach.limit != Limit::NewBaseline };
-        let covers_metric = match metrics {
-            Metrics::All => true,
-            Metrics::IncludingSendLag => metric.is_some_and(|metric| metric.definition().includes_send_lag),
-        };
-        covers_metric && breach.limit == limit && breach.excess <= up_to
+    pub fn covers(self, breach: Breach) -> bool {
+        match self {
+            Self::Explains { limit, up_to, .. } => breach.limit == limit && breach.excess <= up_to,
+            Self::Void => true,
+            Self::Intended => breach.limit != Limit::NewBaseline,
+        }
     }
 }
 
@@ -289,7 +308,16 @@ impl Advice {
 impl Finding {
     /// A stable name for scripts.
     pub fn kind(&self) -> &'static str {
-        self.into()
+        match self {
+            Self::Confirmed(found) if matches!(**found, Self::InSoak(Symptom::Leak { .. })) => "leaks",
+            Self::Confirmed(found) | Self::Unconfirmed(found) => found.kind(),
+            _ => self.into(),
+        }
+    }
+
+    /// For a doubt that is the candidate's alone.
+    pub fn confirmed_if(self, is_beyond_chance: bool) -> Self {
+        if is_beyond_chance { Self::Confirmed(self.into()) } else { Self::Unconfirmed(self.into()) }
     }
 
     pub fn effect(&self) -> Effect {
@@ -299,12 +327,20 @@ impl Finding {
         const DOUBT: Reservation =
             Reservation { about: About::Measurement, more_rounds_help: false, outlook: Outlook::WithinLimits };
         const PASSING_DOUBT: Reservation = Reservation { more_rounds_help: true, ..DOUBT };
+        let outright = |limit| Fails(Breach { limit, excess: f64::INFINITY });
         match *self {
             Self::OverTolerance { length, excess } => Fails(Breach { limit: Limit::Tolerance(length), excess }),
             Self::OverBudget { excess } => Fails(Breach { limit: Limit::Budget, excess }),
-            Self::Drifted => Fails(Breach { limit: Limit::Drift, excess: f64::INFINITY }),
-            Self::OverNewBaseline => Fails(Breach { limit: Limit::NewBaseline, excess: f64::INFINITY }),
-            Self::Leaks(_) => Fails(Breach { limit: Limit::Leak, excess: f64::INFINITY }),
+            Self::Drifted => outright(Limit::Drift),
+            Self::OverNewBaseline => outright(Limit::NewBaseline),
+            Self::Crashed { .. } | Self::RequestsFailed { .. } => outright(Limit::Fault),
+            Self::Confirmed(ref found) if matches!(**found, Self::InSoak(_) | Self::FailsMoreRequests) => {
+                outright(Limit::Fault)
+            }
+            Self::Confirmed(_)
+            | Self::Unmeasurable(_)
+            | Self::UsesWorkingTree { .. }
+            | Self::UsesBaselinesBuild { .. } => outright(Limit::SameWork),
 
             Self::Undecided { advice, looks_slower } => {
                 let outlook = if looks_slower { Outlook::Slower } else { Outlook::WithinLimits };
@@ -317,13 +353,11 @@ impl Finding {
                 Withholds(Reservation { outlook: Outlook::Slower, ..UNDECIDED })
             }
 
-            Self::ShareLooksOver | Self::InLongLife { standing: Standing::Suspected | Standing::Repeated, .. } => {
+            Self::ShareLooksOver | Self::Unconfirmed(_) => {
                 Withholds(Reservation { outlook: Outlook::Slower, ..PASSING_DOUBT })
             }
             Self::UncheckedFailures => Withholds(Reservation { outlook: Outlook::Slower, ..DOUBT }),
-            Self::SlaTimesMissing { .. } | Self::UntimedWorkGrew { .. } | Self::ResetGrew { .. } => {
-                Withholds(PASSING_DOUBT)
-            }
+            Self::SlaTimesMissing { .. } | Self::TurnsDisagree(_) => Withholds(PASSING_DOUBT),
             Self::NoBaseline
             | Self::OverAnotherTestbedsBudget
             | Self::LogLacksTimes
@@ -335,16 +369,14 @@ impl Finding {
             | Self::TokensMiscounted { .. }
             | Self::LengthMissing { .. }
             | Self::ShorterOutput { .. }
-            | Self::TurnsDisagree
+            | Self::UntimedWorkGrew { .. }
+            | Self::ResetGrew { .. }
             | Self::ClockDisagrees { .. }
             | Self::ResetOutlastsRequest { .. }
             | Self::MostlyUntimed { .. }
-            | Self::InLongLife { .. }
-            | Self::Simulated
+            | Self::InSoak(_)
             | Self::ComparedWithItself
             | Self::BaselineNoLongerApplies
-            | Self::UsesWorkingTree { .. }
-            | Self::UsesBaselinesBuild { .. }
             | Self::UnexplainedDrift { .. }
             | Self::BaseNotMeasured
             | Self::DoubtOfAShard(_)
@@ -353,18 +385,21 @@ impl Finding {
             | Self::Removed
             | Self::NotInLog
             | Self::BeyondTool { .. }
-            | Self::UndecidedAgainstNewBaseline
+            | Self::UndecidedAgainstNewBaseline { .. }
             | Self::NoRateHolds(_) => Withholds(DOUBT),
 
-            Self::SendLag { limit, up_to } => {
-                Excuses(Excuse::Explains { limit, metrics: Metrics::IncludingSendLag, up_to })
+            Self::SendLag { limit, up_to } => Excuses(Excuse::Explains { limit, up_to, more_rounds_help: true }),
+            Self::NotSlowerStraightThrough { limit } => {
+                Excuses(Excuse::Explains { limit, up_to: f64::INFINITY, more_rounds_help: true })
             }
-            Self::Inherited { limit, up_to } => Excuses(Excuse::Explains { limit, metrics: Metrics::All, up_to }),
+            Self::Inherited { limit, up_to, is_open } => {
+                Excuses(Excuse::Explains { limit, up_to, more_rounds_help: is_open })
+            }
+            Self::Simulated => Excuses(Excuse::Void),
             Self::Accepted { .. } => Excuses(Excuse::Intended),
 
             Self::FirstFailure { .. }
             | Self::CrossesLimit
-            | Self::BaseDoesNotExplain
             | Self::HeldToAcceptedBound { .. }
             | Self::Faster
             | Self::SendLagTakenOut => Informs,

@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 
 use super::{Advice, Baseline, Budget, CheckResult, Comparison, Evidence, Figures, Finding, LengthResult, Role};
-use super::{UNKNOWN_MACHINE_CHANGE, Verdict, budget, usage};
+use super::{
+    UNKNOWN_MACHINE_CHANGE, Verdict, against_budget, against_tolerance, budget, excess, is_over_tolerance, usage,
+};
 use crate::metric::{Check, Metric, Unit};
 use crate::observations::{Observations, Subject};
 use crate::record::Length;
@@ -16,7 +18,7 @@ const MARGIN: f64 = 0.005;
 /// Stored numbers may be of another card of the same model.
 const STORED_MARGIN: f64 = 0.01;
 /// An engine that tunes itself may choose other kernels at each start.
-pub const STARTS_TO_FAIL: usize = 3;
+pub const TRACES_TO_FAIL: usize = 3;
 
 /// One value for each traced start, by prompt length.
 type Values = BTreeMap<usize, Vec<f64>>;
@@ -37,27 +39,29 @@ pub fn examine(comparison: &Comparison, subject: Subject, check: &Check) -> Chec
         ..Evidence::default()
     };
 
+    let failure = failed_trace(comparison, subject);
     let mut result = CheckResult::new(subject.name, check, evidence, Vec::new());
     match (Reference::of(comparison, subject, metric, &candidate), check.tolerance) {
-        (Ok(baseline), _) => compare(&mut result, metric, &baseline, &candidate),
+        (Ok(baseline), _) => compare(&mut result, metric, &baseline, &candidate, &failure),
         (Err(Finding::NoBaseline), _) if check.budget.is_some() => {}
         (Err(lack), Some(_)) => result.findings.push(lack),
         (Err(_), None) => {}
     }
     if let Some(limit) = check.budget {
-        let verdict = against(heaviest, limit, starts);
+        let verdict = against_budget(heaviest, limit, least_excess(starts));
         let held = Budget { limit_ms: limit, candidate_ms: heaviest, verdict, enforced: comparison.enforce_budgets };
         result.evidence.budget = Some(held);
         if verdict != Verdict::Pass && metric.unit() == Unit::Count {
             result.evidence.figures.candidate_ms = Some(heaviest);
         }
         let is_compared = check.tolerance.is_some() && !result.evidence.no_baseline;
-        result.findings.extend(budget::finding(held, is_compared, || undecided(heaviest, limit, starts)));
+        result.findings.extend(budget::finding(held, is_compared, || {
+            undecided(heaviest.is_over(limit), heaviest.value > Some(limit), starts, &failure)
+        }));
     }
     if metric.unit() == Unit::Count {
         usage::show_in(Unit::Count, &mut result);
     }
-    give_up_on_failed_traces(&mut result, comparison, subject);
     result
 }
 
@@ -89,7 +93,13 @@ impl Reference {
 }
 
 /// Gives the result its figures, and holds them to its tolerance if it has one.
-fn compare(result: &mut CheckResult, metric: Metric, baseline: &Reference, candidate: &Values) {
+fn compare(
+    result: &mut CheckResult,
+    metric: Metric,
+    baseline: &Reference,
+    candidate: &Values,
+    failure: &Option<Finding>,
+) {
     let margin = if metric == Metric::GpuTime { baseline.margin } else { 0.0 };
     let starts = baseline.values.values().chain(candidate.values()).map(Vec::len).min().unwrap_or(0);
     let tolerance = result.evidence.tolerance;
@@ -102,7 +112,8 @@ fn compare(result: &mut CheckResult, metric: Metric, baseline: &Reference, candi
         let [baseline_ms, candidate_ms] = [before, after].map(|values| Some(range(values, 0.0)));
         LengthResult {
             length: Length { min: length, max: length },
-            verdict: tolerance.map_or(Verdict::Pass, |tolerance| against(change, tolerance, starts)),
+            verdict: tolerance
+                .map_or(Verdict::Pass, |tolerance| against_tolerance(change, tolerance, least_excess(starts))),
             figures: Figures { baseline_ms, candidate_ms, change: Some(change) },
         }
     };
@@ -118,9 +129,11 @@ fn compare(result: &mut CheckResult, metric: Metric, baseline: &Reference, candi
             let advice = Advice::MeasureInTurns { would_pass: None, is_short: false };
             Some(Finding::Undecided { advice, looks_slower: change.value > Some(tolerance) })
         }
-        Verdict::Inconclusive => Some(undecided(change, tolerance, starts)),
+        Verdict::Inconclusive => {
+            Some(undecided(is_over_tolerance(change, tolerance), change.value > Some(tolerance), starts, failure))
+        }
         Verdict::Regression | Verdict::Error => {
-            Some(Finding::OverTolerance { length, excess: (1.0 + change.low.unwrap_or(0.0)) / (1.0 + tolerance) })
+            Some(Finding::OverTolerance { length, excess: excess(change, tolerance) })
         }
     }));
 
@@ -138,24 +151,18 @@ fn compare(result: &mut CheckResult, metric: Metric, baseline: &Reference, candi
     }
 }
 
-/// A check that waits for further starts would wait for ever on a side whose traces fail.
-fn give_up_on_failed_traces(result: &mut CheckResult, comparison: &Comparison, subject: Subject) {
+fn failed_trace(comparison: &Comparison, subject: Subject) -> Option<Finding> {
     let sides = [(Role::Baseline, comparison.baseline_side()), (Role::Candidate, Some(comparison.candidate))];
     let mut lacks = sides.into_iter().filter_map(|(role, side)| Some(untraced(role, side?, subject)));
-    let Some(failure) = lacks.find(|lack| matches!(lack, Finding::GpuUntraced { cause: Some(_), .. })) else { return };
-    for finding in &mut result.findings {
-        if matches!(finding, Finding::Undecided { advice: Advice::StartsToFail { .. }, .. }) {
-            *finding = failure.clone();
-        }
-    }
+    lacks.find(|lack| matches!(lack, Finding::GpuUntraced { cause: Some(_), .. }))
 }
 
 fn values<'a>(runs: impl IntoIterator<Item = Observations<'a>>, scenario: &str, metric: Metric) -> Values {
     let mut values = Values::new();
-    for record in runs.into_iter().flat_map(|run| run.all_of(scenario)) {
+    for process in runs.into_iter().flat_map(|run| run.processes_of(scenario)) {
         // One start's prompts of one length are one value.
         let mut of_round = BTreeMap::<_, Vec<f64>>::new();
-        for token in record.process_usage.iter().flat_map(|usage| &usage.gpu_tokens) {
+        for token in &process.usage.gpu_tokens {
             of_round.entry((token.prompt_tokens, token.start)).or_default().extend(token.value(metric));
         }
         for ((length, _), prompts) in of_round {
@@ -166,7 +173,7 @@ fn values<'a>(runs: impl IntoIterator<Item = Observations<'a>>, scenario: &str, 
 }
 
 fn untraced(role: Role, side: Observations, scenario: Subject) -> Finding {
-    let cause = side.all_of(scenario.name).find_map(|record| record.process_usage.as_ref()?.untraced.clone());
+    let cause = side.processes_of(scenario.name).find_map(|process| process.usage.untraced.clone());
     Finding::GpuUntraced { role, cause }
 }
 
@@ -197,21 +204,14 @@ fn change(before: &[f64], after: &[f64], margin: f64) -> Estimate {
     }
 }
 
-fn against(estimate: Estimate, limit: f64, starts: usize) -> Verdict {
-    if estimate.is_over(limit) && starts >= STARTS_TO_FAIL {
-        Verdict::Regression
-    } else if estimate.is_under(limit) {
-        Verdict::Pass
-    } else {
-        Verdict::Inconclusive
-    }
+fn least_excess(starts: usize) -> f64 {
+    if starts >= TRACES_TO_FAIL { 1.0 } else { f64::INFINITY }
 }
 
-/// A range never narrows, so only what is wholly over its limit gains by further starts.
-fn undecided(estimate: Estimate, limit: f64, starts: usize) -> Finding {
-    let advice =
-        if estimate.is_over(limit) { Advice::StartsToFail { found: starts } } else { Advice::LimitInsideRange };
-    Finding::Undecided { advice, looks_slower: estimate.value > Some(limit) }
+/// A range never narrows, so only what would fail gains by further starts, and nothing on a side whose traces fail.
+fn undecided(would_fail: bool, looks_slower: bool, starts: usize, failure: &Option<Finding>) -> Finding {
+    let advice = if would_fail { Advice::StartsToFail { found: starts } } else { Advice::LimitInsideRange };
+    failure.clone().filter(|_| would_fail).unwrap_or(Finding::Undecided { advice, looks_slower })
 }
 
 #[cfg(test)]
@@ -247,9 +247,9 @@ mod tests {
         let scenario = Scenario { name: "chat".into(), requests: None, checks, sla: None, capacity: None };
         let (plan, looks, graphs) =
             (Plan { scenarios: vec![scenario], ..Plan::default() }, Looks::once(), BTreeMap::new());
-        let (before, after) = (side(before), side(after));
-        let [baseline, candidate] = [&before, &after].map(|records| Observations { records, graphs: &graphs });
-        Comparison::new(&plan, Baseline::Paired(baseline), candidate, &looks, 0).judge_all().unwrap().remove(0)
+        let [before, after] = [before, after].map(|starts| crate::record::Records::from(side(starts)));
+        let [baseline, candidate] = [&before, &after].map(|records| records.observe(&graphs));
+        Comparison::new(&plan, Baseline::Paired(baseline), candidate, looks, 0).judge_all().unwrap().remove(0)
     }
 
     #[test]
@@ -260,7 +260,8 @@ mod tests {
         assert_eq!(after(1, 2.008).verdict(), Verdict::Pass);
         assert!(after(2, 2.155).is_open() && after(2, 2.155).looks_slower());
         assert_eq!(after(3, 2.155).verdict(), Verdict::Regression);
-        assert!(after(1, 2.052).verdict() == Verdict::Inconclusive && !after(1, 2.052).is_open());
+        assert!(after(1, 2.045).verdict() == Verdict::Inconclusive && !after(1, 2.045).is_open());
+        assert_eq!(after(3, 2.052).verdict(), Verdict::Regression);
     }
 
     #[test]

@@ -12,7 +12,7 @@ use super::{Advice, CheckResult, Effect, Finding, Limit, Verdict};
 use crate::metric::{Check, CheckName, Metric, Sla, Statistic, Unit};
 use crate::plan::{Plan, Route};
 use crate::record::usage::{GpuToken, Usage};
-use crate::record::{Length, Record, sample_record};
+use crate::record::{Length, Record, Records, sample_record};
 
 fn settings() -> ProptestConfig {
     ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
@@ -73,9 +73,10 @@ impl Setting {
     fn side(&self, stream: u64, factor: f64) -> Vec<Record> {
         let mut random = ChaCha8Rng::seed_from_u64(self.seed);
         random.set_stream(stream);
-        let luck: Vec<f64> = (0..self.rounds).map(|_| random.random_range(-1.0..=1.0)).collect();
+        let of_process: Vec<f64> = (0..self.rounds).map(|_| random.random_range(-1.0..=1.0)).collect();
         rounds(self.rounds, |round, request| {
-            let mut time = |ms: f64| ms * factor * (self.noise * (luck[round] + random.random_range(-1.0..=1.0))).exp();
+            let mut time =
+                |ms: f64| ms * factor * (self.noise * (of_process[round] + random.random_range(-1.0..=1.0))).exp();
             let length = 16 * (1 + request % self.lengths);
             let (load_ms, bytes) = (Some(time(500.0)), Some(time(1e9) as u64));
             let exact = GPU_WORK * factor;
@@ -124,8 +125,9 @@ impl Setting {
         }
         let plan = self.plan_with(Some(0.0), None);
         let (records, graphs, looks) = (self.side(0, 1.0), plan.graphs(), crate::stats::looks::Looks::once());
-        let side = crate::observations::Observations { records: &records, graphs: &graphs };
-        let comparison = super::Comparison::new(&plan, super::Baseline::None, side, &looks, 0);
+        let records = Records::from(records);
+        let side = records.observe(&graphs);
+        let comparison = super::Comparison::new(&plan, super::Baseline::None, side, looks, 0);
         let limit_ms =
             room * side.best_guess(comparison.subject(if self.on_route { "answer" } else { "chat" }), self.check)?;
         Some(if self.check.metric.unit() == Unit::PerSecond { 1e3 / limit_ms } else { limit_ms })
@@ -151,7 +153,7 @@ fn findings() -> impl Strategy<Value = Finding> {
         (1.0..2.0).prop_map(samples::over_tolerance),
         (1.0..2.0).prop_map(|excess| Finding::OverBudget { excess }),
         excuse().prop_map(|(limit, up_to)| Finding::SendLag { limit, up_to }),
-        excuse().prop_map(|(limit, up_to)| Finding::Inherited { limit, up_to }),
+        excuse().prop_map(|(limit, up_to)| Finding::Inherited { limit, up_to, is_open: false }),
         prop::sample::select(vec![
             Finding::Drifted,
             Finding::OverNewBaseline,

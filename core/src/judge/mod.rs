@@ -6,16 +6,16 @@ mod causes;
 pub mod change;
 mod clock;
 mod comparison;
-pub mod creep;
 pub mod cross_check;
+mod difference;
 mod doubts;
 pub mod drift;
 mod evidence;
 mod finding;
 pub mod gpu;
 mod lag;
+pub mod pull_request;
 mod rates;
-pub mod reason;
 mod refusal;
 mod result;
 #[cfg(test)]
@@ -34,6 +34,7 @@ pub use evidence::*;
 pub use finding::*;
 pub use refusal::{Refusal, require_budget, require_sound};
 pub use result::{CheckResult, Verdict};
+pub use tolerance::ROUNDS_FOR_A_TAIL;
 
 #[cfg(test)]
 mod laws;

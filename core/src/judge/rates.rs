@@ -3,7 +3,7 @@
 use super::change::Change;
 use super::evidence::is_thin;
 use super::{
-    Advice, Budget, CheckResult, Comparison, Evidence, Figures, Finding, Rate, Verdict, against_limit, budget,
+    Advice, Budget, CheckResult, Comparison, Evidence, Figures, Finding, Rate, Verdict, against_budget, budget,
 };
 use crate::metric::{Check, Metric, Unit};
 use crate::observations::{Observations, Subject, Way};
@@ -38,19 +38,24 @@ fn outcomes(side: Observations, subject: Subject, metric: Metric) -> Vec<Option<
         Some(sla) if metric == Metric::Sla => record.breaks(sla),
         _ => Some(!record.succeeded()),
     };
-    side.attempts(subject.name, Way::Straight).map(violates).collect()
+    // Turns change a request's times, and not whether it fails.
+    match metric {
+        Metric::Sla => side.attempts(subject.name, Way::Straight).map(violates).collect(),
+        _ => side.all_of(subject.name).map(violates).collect(),
+    }
 }
 
 fn evidence(comparison: &Comparison, subject: Subject, check: &Check, rate: Rate) -> Evidence {
+    let metric = check.name.metric;
+    let soaks = comparison.candidate.processes_of(subject.name).filter_map(|process| process.usage.soak);
+    let in_soaks = if metric == Metric::ErrorRate { soaks.map(|soak| soak.requests).sum() } else { 0 };
+    let requests = outcomes(comparison.candidate, subject, metric).len() + in_soaks;
     Evidence {
         tolerance: check.tolerance,
         rate: Some(rate),
         no_baseline: rate.baseline.is_none(),
         rounds: rounds(comparison, subject),
-        is_thin: is_thin(
-            rounds(comparison, subject),
-            comparison.candidate.attempts(subject.name, Way::Straight).count(),
-        ),
+        is_thin: is_thin(rounds(comparison, subject), requests),
         ..Evidence::default()
     }
 }
@@ -93,12 +98,13 @@ pub fn examine_rate(comparison: &Comparison, subject: Subject, check: &Check, ri
     let per_second = |time: Estimate| time.inverse().map(|a_millisecond| a_millisecond * 1e3);
     let undecided = |looks_slower| Finding::Undecided { advice: Advice::MoreRequests, looks_slower };
     let candidate_ms = time(comparison.candidate);
-    let change = Change::of(comparison, subject, check.name, risk);
+    let straight_rounds = record::by_round(comparison.candidate.attempts(subject.name, Way::Straight)).len();
+    let more_time = check.tolerance.map(|loss| loss / (1.0 - loss).max(1e-9));
+    let change = Change::of(comparison, subject, check.name, more_time, risk);
 
     let mut findings = Vec::new();
-    let compared = check.tolerance.zip(change);
-    if let Some((loss, change)) = compared {
-        let more_time = loss / (1.0 - loss).max(1e-9);
+    let compared = more_time.zip(change);
+    if let Some((more_time, change)) = compared {
         match change.verdict(more_time) {
             Verdict::Pass => {}
             Verdict::Inconclusive => findings.push(undecided(change.looks_over(more_time))),
@@ -107,7 +113,7 @@ pub fn examine_rate(comparison: &Comparison, subject: Subject, check: &Check, ri
     }
     let floor = check.budget.map(|floor| {
         let limit_ms = 1e3 / floor;
-        let verdict = against_limit(candidate_ms, limit_ms, rounds(comparison, subject));
+        let verdict = against_budget(candidate_ms, limit_ms, comparison.looks.least_excess(straight_rounds));
         Budget { limit_ms, candidate_ms, verdict, enforced: comparison.enforce_budgets }
     });
     match floor {

@@ -1,11 +1,11 @@
-//! Why there can be no verdict at all.
+//! Why a check, or a whole input, cannot be judged.
 
 use super::rates::Violations;
 use super::{Comparison, Role};
 use crate::metric::{COMPARABLE_OUTPUT, Check, Metric, Unit};
 use crate::observations::{Observations, Subject, Way};
 use crate::plan::Plan;
-use crate::record::{Defect, Record};
+use crate::record::Defect;
 use crate::shard::Shard;
 use crate::stats::looks::Looks;
 
@@ -88,7 +88,7 @@ pub enum Refusal {
 
 type Result = std::result::Result<(), Refusal>;
 
-/// Refuses a check that the candidate's records cannot answer.
+/// Refuses a check that the records cannot answer.
 pub(super) fn require_measured(comparison: &Comparison, subject: Subject, check: &Check) -> Result {
     let metric = if subject.is_route { Metric::Total } else { check.name.metric };
     // A stored run may be from before the scenario had a load, and a budget does not need it.
@@ -102,11 +102,25 @@ pub(super) fn require_measured(comparison: &Comparison, subject: Subject, check:
         {
             require_metric(baseline, Role::Baseline, scenario, metric)?;
         }
-        require_pairs(comparison, scenario)?;
+        require_every_pair(comparison, scenario)?;
+    }
+    Ok(())
+}
+
+/// Refuses what is wrong with the input itself.
+pub(super) fn require_valid(comparison: &Comparison, subject: Subject) -> Result {
+    for (side, scenario) in
+        comparison.sides().flat_map(|side| side.scenarios_in(subject).into_iter().map(move |name| (side, name)))
+    {
+        if comparison.pair_in_turns().is_some()
+            && let Some(&[(round, request), _]) = keys(side, scenario).windows(2).find(|pair| pair[0] == pair[1])
+        {
+            return Err(Refusal::RequestTwice { scenario: scenario.into(), round, request });
+        }
     }
     match comparison.pair_with(subject) {
-        Some(_) => Ok(()),
-        None => require_budget(comparison.plan, subject.name),
+        None if comparison.candidate.has(subject) => require_budget(comparison.plan, subject.name),
+        _ => Ok(()),
     }
 }
 
@@ -143,8 +157,7 @@ fn require_answers(comparison: &Comparison, scenario: &str) -> Result {
         return Err(Refusal::NoRecords { scenario: scenario.into() });
     }
     let Some(first) = candidate.first_failure(scenario) else { return Ok(()) };
-    let of = candidate.all_of(scenario).count();
-    let failed = candidate.all_of(scenario).filter(|record| !record.succeeded()).count();
+    let [failed, of] = candidate.failure_counts(scenario);
     let as_baseline = comparison.baseline_side().map_or(0.0, |side| side.failed_share(scenario));
     let is_allowed =
         allowed_failures(comparison.plan, scenario).is_some() || candidate.failed_share(scenario) <= as_baseline;
@@ -174,34 +187,28 @@ fn require_stated_length(side: Observations, subject: Subject, scenario: &str) -
 }
 
 fn require_metric(side: Observations, role: Role, scenario: &str, metric: Metric) -> Result {
-    let has_it = |record: &Record| match metric.unit() {
-        // A failure of tracing must leave the other checks their verdicts.
+    let mut records = side.all_of(scenario);
+    let has_it = match metric.unit() {
+        // A machine that cannot trace is no fault of the code.
         _ if metric.is_traced() => true,
-        Unit::Milliseconds if metric.is_time() => record.samples(metric).next().is_some(),
-        Unit::Milliseconds | Unit::Bytes | Unit::Count => {
-            record.process_usage.as_ref().is_some_and(|usage| usage.value(metric).is_some())
-        }
-        Unit::PerSecond => record.start_ms.is_some() && record.value(Metric::Total).is_some(),
+        _ if metric.is_of_process() => !side.usage_rounds(scenario, metric, Way::Matched).is_empty(),
+        Unit::PerSecond => records.any(|record| record.start_ms.is_some() && record.value(Metric::Total).is_some()),
         Unit::Share => true,
+        _ => records.any(|record| record.samples(metric).next().is_some()),
     };
-    if side.all_of(scenario).any(has_it) {
-        return Ok(());
-    }
-    Err(Refusal::MetricMissing { role, scenario: scenario.into(), metric })
+    if has_it { Ok(()) } else { Err(Refusal::MetricMissing { role, scenario: scenario.into(), metric }) }
 }
 
-/// Paired records must match one to one, and requests that the candidate left out may be its slowest.
-fn require_pairs(comparison: &Comparison, scenario: &str) -> Result {
+fn keys(side: Observations, scenario: &str) -> Vec<(usize, usize)> {
+    let mut keys: Vec<_> = side.all_of(scenario).map(|record| (record.round, record.request)).collect();
+    keys.sort_unstable();
+    keys
+}
+
+/// Requests that the candidate left out may be its slowest.
+fn require_every_pair(comparison: &Comparison, scenario: &str) -> Result {
     let Some(pair) = comparison.pair_in_turns() else { return Ok(()) };
-    let keys = |side: Observations| {
-        let mut keys: Vec<_> = side.all_of(scenario).map(|record| (record.round, record.request)).collect();
-        keys.sort_unstable();
-        match keys.windows(2).find(|pair| pair[0] == pair[1]) {
-            Some(&[(round, request), _]) => Err(Refusal::RequestTwice { scenario: scenario.into(), round, request }),
-            _ => Ok(keys),
-        }
-    };
-    let (before, after) = (keys(pair.baseline)?, keys(pair.candidate)?);
+    let (before, after) = (keys(pair.baseline, scenario), keys(pair.candidate, scenario));
     match before.into_iter().find(|key| after.binary_search(key).is_err()) {
         Some((round, request)) => Err(Refusal::RequestMissing { scenario: scenario.into(), round, request }),
         None => Ok(()),

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::evidence::Evidence;
-use super::finding::{Breach, Effect, Excuse, Finding, Outlook, Reservation};
+use super::finding::{About, Breach, Effect, Excuse, Finding, Limit, Outlook, Reservation};
 use crate::metric::{Check, Metric};
 
-/// Ordered from best to worst.
+/// Ordered from best to worst. A check that cannot be judged never hides another's failure.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -14,8 +14,8 @@ pub enum Verdict {
     Pass,
     #[default]
     Inconclusive,
-    Regression,
     Error,
+    Regression,
 }
 
 impl Verdict {
@@ -59,31 +59,41 @@ impl CheckResult {
     }
 
     pub fn verdict(&self) -> Verdict {
-        let mut is_intended = false;
-        let mut is_withheld = false;
-        for finding in &self.findings {
-            match finding.effect() {
-                Effect::Fails(breach) => match self.excuse_for(breach) {
-                    None => return Verdict::Regression,
-                    Some(Excuse::Explains { .. }) => is_withheld = true,
-                    Some(Excuse::Intended) => {}
-                },
-                Effect::Withholds(_) => is_withheld = true,
-                Effect::Excuses(Excuse::Intended) => is_intended = true,
-                Effect::Excuses(Excuse::Explains { .. }) | Effect::Informs => {}
+        let is_intended = self.excuses().any(|excuse| excuse == Excuse::Intended);
+        let of_finding = |finding: &Finding| match finding.effect() {
+            Effect::Fails(breach) => match self.excuse_for(breach) {
+                None if breach.limit == Limit::SameWork => Verdict::Error,
+                None => Verdict::Regression,
+                Some(Excuse::Intended) => Verdict::Pass,
+                Some(_) => Verdict::Inconclusive,
+            },
+            // The new baseline's intervals take the place of the old one's.
+            Effect::Withholds(why) if is_intended && (why.about == About::Interval || why.more_rounds_help) => {
+                Verdict::Pass
             }
-        }
+            Effect::Withholds(_) | Effect::Excuses(Excuse::Void) => Verdict::Inconclusive,
+            Effect::Excuses(_) | Effect::Informs => Verdict::Pass,
+        };
         let has_grounds = is_intended || self.evidence.is_held_to_a_limit();
-        if has_grounds && !is_withheld { Verdict::Pass } else { Verdict::Inconclusive }
+        let least = if has_grounds { Verdict::Pass } else { Verdict::Inconclusive };
+        self.findings.iter().map(of_finding).fold(least, Verdict::max)
+    }
+
+    fn excuses(&self) -> impl Iterator<Item = Excuse> {
+        self.findings.iter().filter_map(|finding| match finding.effect() {
+            Effect::Excuses(excuse) => Some(excuse),
+            _ => None,
+        })
     }
 
     /// The excuse that covers a breach, and of several the one that lets it pass.
     pub fn excuse_for(&self, breach: Breach) -> Option<Excuse> {
-        let excuses = self.findings.iter().filter_map(|finding| match finding.effect() {
-            Effect::Excuses(excuse) => Some(excuse),
-            _ => None,
-        });
-        excuses.filter(|excuse| excuse.covers(breach, self.metric)).max_by_key(|&excuse| excuse == Excuse::Intended)
+        self.excuses().filter(|excuse| excuse.covers(breach)).max_by_key(|&excuse| excuse == Excuse::Intended)
+    }
+
+    /// Excused or not.
+    pub fn breaks_budget(&self) -> bool {
+        self.breaches().any(|breach| breach.limit == Limit::Budget)
     }
 
     /// Excused or not.
@@ -103,22 +113,26 @@ impl CheckResult {
 
     /// Whether more rounds could still decide it. They may take an excused breach past its excuse.
     pub fn is_open(&self) -> bool {
-        let may_change = self.breaches().next().is_some() || self.reservations().any(|found| found.more_rounds_help);
+        let may_outgrow =
+            |breach| matches!(self.excuse_for(breach), Some(Excuse::Explains { more_rounds_help: true, .. }));
+        let may_change = self.breaches().any(may_outgrow)
+            || self.reservations().any(|found| found.more_rounds_help)
+            || self.findings.contains(&Finding::UndecidedAgainstNewBaseline { more_rounds_help: true });
         match self.verdict() {
             Verdict::Pass => self.evidence.is_thin,
-            Verdict::Inconclusive => may_change,
-            Verdict::Regression | Verdict::Error => false,
+            // An error can still turn out to be a failure as well.
+            Verdict::Inconclusive | Verdict::Error => may_change,
+            Verdict::Regression => false,
         }
-    }
-
-    /// Whether a limit lies inside its interval.
-    pub fn is_undecided(&self) -> bool {
-        self.findings.iter().any(|finding| matches!(finding, Finding::Undecided { .. }))
     }
 
     /// By the best guess, whatever the interval.
     pub fn outlook(&self) -> Outlook {
-        let by_breaches = if self.breaches().next().is_some() { Outlook::Slower } else { Outlook::WithinLimits };
+        let by_breaches = if self.breaches().any(|breach| breach.limit != Limit::SameWork) {
+            Outlook::Slower
+        } else {
+            Outlook::WithinLimits
+        };
         self.reservations().map(|found| found.outlook).fold(by_breaches, Outlook::max)
     }
 
@@ -128,7 +142,9 @@ impl CheckResult {
 
     /// Whether it is surely slower than its baseline, and does not pass.
     pub fn is_slower(&self) -> bool {
-        self.verdict() != Verdict::Pass && self.evidence.changes().any(|change| change.is_over(0.0))
+        self.verdict() != Verdict::Pass
+            && self.evidence.rounds > 1
+            && self.evidence.changes().any(|change| change.is_over(0.0))
     }
 
     pub fn is_same_check(&self, other: &Self) -> bool {
@@ -181,7 +197,7 @@ mod tests {
 
     #[test]
     fn an_inherited_slowdown_does_not_excuse_another_breach() {
-        let inherited = Finding::Inherited { limit: Limit::Tolerance(None), up_to: 2.0 };
+        let inherited = Finding::Inherited { limit: Limit::Tolerance(None), up_to: 2.0, is_open: false };
         assert_eq!(result([over_tolerance(1.5), inherited.clone()]).verdict(), Verdict::Inconclusive);
         assert_eq!(result([over_tolerance(1.5), inherited, Finding::Drifted]).verdict(), Verdict::Regression);
     }
@@ -217,7 +233,7 @@ mod tests {
         for (finding, is_open, looks_slower) in [
             (Finding::DriftUndecided { more_rounds_help: false }, false, false),
             (Finding::DriftUndecided { more_rounds_help: true }, true, false),
-            (Finding::UntimedWorkGrew { baseline_ms: 0.0, candidate_ms: 9.0 }, true, false),
+            (Finding::UntimedWorkGrew { baseline_ms: 0.0, candidate_ms: 9.0 }.confirmed_if(false), true, true),
             (Finding::SlowerStraightThrough, true, true),
             (Finding::ShareLooksOver, true, true),
             (Finding::UncheckedFailures, false, true),

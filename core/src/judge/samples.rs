@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::{Advice, Baseline, CheckResult, Comparison, Evidence, Figures, Finding};
 use crate::metric::{Check, Metric};
-use crate::observations::{Observations, Runs};
+use crate::observations::Runs;
 use crate::plan::{Plan, Scenario};
-use crate::record::Record;
+use crate::record::{Record, Records};
 use crate::stats::Estimate;
 use crate::stats::looks::Looks;
 
@@ -64,11 +64,10 @@ pub enum Pairing {
 
 pub fn judge(plan: &Plan, baseline: &[Record], candidate: &[Record], pairing: Pairing) -> Vec<CheckResult> {
     let graphs: BTreeMap<_, _> = plan.graphs();
-    let runs = [baseline.to_vec()];
+    let (runs, candidate) = ([Records::from(baseline.to_vec())], Records::from(candidate.to_vec()));
     let baseline = match pairing {
-        Pairing::Paired => Baseline::Paired(Observations { records: baseline, graphs: &graphs }),
+        Pairing::Paired => Baseline::Paired(runs[0].observe(&graphs)),
         Pairing::Unpaired => Baseline::Unpaired { runs: Runs { records: &runs, graphs: &graphs }, machine_change: 0.0 },
     };
-    let candidate = Observations { records: candidate, graphs: &graphs };
-    Comparison::new(plan, baseline, candidate, &Looks::up_to(40), 0).judge_all().unwrap()
+    Comparison::new(plan, baseline, candidate.observe(&graphs), Looks::up_to(40), 0).judge_all().unwrap()
 }

@@ -1,14 +1,17 @@
 //! A candidate that is surely faster.
 
-use super::{CheckResult, Finding, Verdict};
+use super::{CheckResult, Evidence, Finding, Verdict};
 use crate::note::Note;
 
 /// Two builds of the same source differ by this much.
 pub(crate) const LEAST: f64 = 0.02;
 
+pub fn is_sure(evidence: &Evidence) -> bool {
+    evidence.change_at(None).is_some_and(|change| change.is_under(-LEAST))
+}
+
 pub(super) fn finding(result: &CheckResult) -> Option<Finding> {
-    let is_faster = result.evidence.change_at(None)?.is_under(-LEAST);
-    (is_faster && result.verdict() == Verdict::Pass).then_some(Finding::Faster)
+    (is_sure(&result.evidence) && result.verdict() == Verdict::Pass).then_some(Finding::Faster)
 }
 
 /// For a comparison with the baseline: the gain that, given back, would be a regression which it lets through.

@@ -1,26 +1,22 @@
 //! Whether the time that only the gate's clock sees has grown from the baseline to the candidate.
 
-use std::collections::BTreeMap;
-
 use super::Comparison;
 use crate::metric::{Metric, Statistic};
-use crate::observations::pairs::Pair;
-use crate::observations::{Observations, Subject, Way};
+use crate::observations::{Observations, Subject};
 use crate::record::Record;
-use crate::stats::describe::{deviation, mean, statistic_of, student};
-use crate::stats::looks::FIRST_LOOK;
+use crate::stats::Risk;
+use crate::stats::describe::statistic_of;
 
 /// Two builds of the same source differ by this factor.
 const LEAST_GROWTH_IN_TURNS: f64 = 1.02;
 /// Between two runs, untimed work drifts with the machine like any other.
 const LEAST_GROWTH_BETWEEN_RUNS: f64 = 1.25;
-/// A doubt fails nothing, and the next look can take it back, so it needs less proof than a failure.
-const RISK: f64 = 0.05;
+/// A suspicion fails nothing, and the next look can take it back, so it needs less proof than an error.
+const RISK_OF_SUSPECTING: f64 = 0.05;
 
 /// A part of a request by the gate's clock.
 #[derive(Clone, Copy)]
 pub enum Span {
-    Whole,
     /// All that the worker did not report as the request's time.
     Untimed,
     Reset,
@@ -28,10 +24,10 @@ pub enum Span {
 }
 
 impl Span {
-    pub fn of(self, record: &Record) -> Option<f64> {
-        let untimed_ms = record.untimed_ms?;
+    /// `scale` is the real time that a reported millisecond stands for.
+    fn of(self, record: &Record, scale: f64) -> Option<f64> {
+        let untimed_ms = record.untimed_ms? + (1.0 - scale) * record.reported(Metric::Total)?;
         let time_ms = match self {
-            Self::Whole => record.reported(Metric::Total)? + untimed_ms,
             Self::Untimed => untimed_ms,
             Self::Reset => record.reset_ms?,
             Self::BesideReset => untimed_ms - record.reset_ms?,
@@ -45,40 +41,33 @@ impl Span {
 pub struct Growth {
     pub baseline_ms: f64,
     pub candidate_ms: f64,
-    is_beyond_noise: bool,
+    pub is_confirmed: bool,
 }
 
-impl Growth {
-    pub fn of(comparison: &Comparison, part: Subject, span: Span, statistic: Statistic) -> Option<Self> {
-        let figure = |side: Observations| {
-            let requests = side.requests(part.name, Way::Straight).into_iter().filter(|record| part.holds(record));
-            let times: Vec<f64> = requests.filter_map(|record| span.of(record)).collect();
-            (!times.is_empty()).then(|| statistic_of(&times, statistic))
-        };
-        let (baseline_ms, candidate_ms) = (figure(comparison.baseline_side()?)?, figure(comparison.candidate)?);
-        let is_beyond_noise = match comparison.pair_in_turns() {
-            Some(pair) => candidate_ms > LEAST_GROWTH_IN_TURNS * baseline_ms && grows_steadily(pair, part, span),
-            None => candidate_ms > LEAST_GROWTH_BETWEEN_RUNS * baseline_ms,
-        };
-        Some(Self { baseline_ms, candidate_ms, is_beyond_noise })
-    }
-
-    pub fn exceeds(self, allowed_ms: f64) -> bool {
-        self.is_beyond_noise && self.candidate_ms - self.baseline_ms > allowed_ms
-    }
+/// What is compared, and by how much it may grow.
+#[derive(Clone, Copy)]
+pub struct Test {
+    pub statistic: Statistic,
+    pub scale: f64,
+    pub allowed_ms: f64,
+    pub risk: Risk,
 }
 
-/// Whether the rounds agree that it grew. A few rounds cannot speak against it.
-fn grows_steadily(pair: Pair, part: Subject, span: Span) -> bool {
-    let mut differences = BTreeMap::<usize, Vec<f64>>::new();
-    for (before, after) in pair.requests(part, Way::Straight) {
-        let Some((earlier, later)) = span.of(before).zip(span.of(after)) else { continue };
-        differences.entry(after.round).or_default().push(later - earlier);
+/// `None` unless it grew by more than is allowed, and than noise explains.
+pub fn growth(comparison: &Comparison, part: Subject, span: Span, test: Test) -> Option<Growth> {
+    let time = |record: &Record| span.of(record, test.scale).filter(|_| record.succeeded());
+    let figure = |side: Observations| {
+        let times: Vec<f64> = side.all_of(part.name).filter(|record| part.holds(record)).filter_map(time).collect();
+        (!times.is_empty()).then(|| statistic_of(&times, test.statistic))
+    };
+    let (baseline_ms, candidate_ms) = (figure(comparison.baseline_side()?)?, figure(comparison.candidate)?);
+    let least = if comparison.pair_in_turns().is_some() { LEAST_GROWTH_IN_TURNS } else { LEAST_GROWTH_BETWEEN_RUNS };
+    if candidate_ms <= (baseline_ms + test.allowed_ms).max(least * baseline_ms) {
+        return None;
     }
-    let by_round: Vec<f64> = differences.values().map(|round| mean(round)).collect();
-    if by_round.len() < FIRST_LOOK {
-        return true;
-    }
-    let error = deviation(&by_round) / (by_round.len() as f64).sqrt();
-    mean(&by_round) > student(RISK, by_round.len() - 1) * error
+    let difference = comparison.difference(part, time)?;
+    let is_confirmed =
+        comparison.looks.confirms(difference.rounds) && difference.by_round.is_over(test.risk.false_failure);
+    let is_suspected = difference.by_request.freedom == 0 || difference.by_request.is_over(RISK_OF_SUSPECTING);
+    (is_confirmed || is_suspected).then_some(Growth { baseline_ms, candidate_ms, is_confirmed })
 }

@@ -2,15 +2,22 @@
 
 use super::change::Change;
 use super::{Advice, CheckResult, Comparison, Evidence, Figures, Finding, Rate, Verdict, budget, tolerance};
-use crate::metric::{Check, Unit};
-use crate::observations::{Failures, Subject};
+use crate::metric::{Check, Metric, Unit};
+use crate::observations::{Failures, Observations, Subject, Way};
 use crate::stats::Risk;
 
 pub fn examine(comparison: &Comparison, subject: Subject, check: &Check, risk: Risk) -> CheckResult {
     let metric = check.name.metric;
-    // Numbers that were stored before these checks existed lack them.
-    let baseline = comparison.baseline_side().filter(|side| !side.usage_rounds(subject.name, metric).is_empty());
-    let change = baseline.and_then(|_| Change::of(comparison, subject, check.name, risk));
+    // Stored numbers may lack the figure, or of a load time the part that its first request took.
+    let counts_first_request =
+        |side: Observations| side.processes_of(subject.name).any(|process| process.usage.first_request_ms.is_some());
+    let is_comparable = |side: &Observations| {
+        let is_alike =
+            metric != Metric::LoadTime || counts_first_request(*side) == counts_first_request(comparison.candidate);
+        is_alike && !side.usage_rounds(subject.name, metric, Way::Matched).is_empty()
+    };
+    let baseline = comparison.baseline_side().filter(is_comparable);
+    let change = baseline.and_then(|_| Change::of(comparison, subject, check.name, check.tolerance, risk));
     let figures = Figures {
         baseline_ms: baseline.map(|side| side.absolute(subject, check.name, risk)),
         candidate_ms: Some(comparison.candidate.absolute(subject, check.name, risk)),
@@ -19,7 +26,11 @@ pub fn examine(comparison: &Comparison, subject: Subject, check: &Check, risk: R
     let evidence = Evidence {
         figures,
         tolerance: check.tolerance,
-        rounds: comparison.candidate.units(subject, metric, Failures::LeftOut).len(),
+        rounds: change.map_or_else(
+            || comparison.candidate.units(subject, metric, Failures::LeftOut).len(),
+            |change| change.rounds,
+        ),
+        is_suspect: change.is_some_and(|change| change.is_suspect),
         no_baseline: change.is_none(),
         ..Evidence::default()
     };

@@ -7,8 +7,8 @@ mod routes;
 use std::collections::BTreeMap;
 
 use crate::metric::{Check, CheckName, Metric, Sla, Unit};
-use crate::record::usage::Soak;
-use crate::record::{self, Length, Record};
+use crate::record::usage::ProcessRecord;
+use crate::record::{self, Length, Record, Records};
 use crate::route::{self, Graph};
 use crate::stats::describe::{mean, median, statistic_of};
 use crate::stats::unpaired::Run;
@@ -18,19 +18,20 @@ use crate::stats::{Estimate, Risk, absolute, share};
 #[derive(Clone, Copy)]
 pub struct Observations<'a> {
     pub records: &'a [Record],
+    pub processes: &'a [ProcessRecord],
     pub graphs: &'a BTreeMap<String, Graph>,
 }
 
 /// Runs of one recipe from different times, oldest first.
 #[derive(Clone, Copy)]
 pub struct Runs<'a> {
-    pub records: &'a [Vec<Record>],
+    pub records: &'a [Records],
     pub graphs: &'a BTreeMap<String, Graph>,
 }
 
 impl<'a> Runs<'a> {
     pub fn each(self) -> impl Iterator<Item = Observations<'a>> {
-        self.records.iter().map(move |records| Observations { records, graphs: self.graphs })
+        self.records.iter().map(move |records| records.observe(self.graphs))
     }
 
     pub fn newest(self) -> Option<Observations<'a>> {
@@ -41,7 +42,7 @@ impl<'a> Runs<'a> {
 /// Which of a scenario's requests are meant.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Way {
-    /// Those that ran straight through, as users meet them.
+    /// Those of whole rounds that ran straight through, as users meet them.
     Straight,
     /// The most closely matched ones: paced if there are any.
     Matched,
@@ -89,7 +90,7 @@ impl<'a> Subject<'a> {
 }
 
 impl<'a> Observations<'a> {
-    pub fn all_of(self, scenario: &str) -> impl Iterator<Item = &'a Record> {
+    pub fn all_of(self, scenario: &str) -> impl Iterator<Item = &'a Record> + Clone {
         self.records.iter().filter(move |record| record.scenario == scenario)
     }
 
@@ -134,16 +135,21 @@ impl<'a> Observations<'a> {
         self.all_of(scenario).find(|record| !record.succeeded())
     }
 
+    /// The requests that failed, and all of them.
+    pub fn failure_counts(self, scenario: &str) -> [usize; 2] {
+        [self.all_of(scenario).filter(|record| !record.succeeded()).count(), self.all_of(scenario).count()]
+    }
+
     pub fn failed_share(self, scenario: &str) -> f64 {
-        let failed = self.all_of(scenario).filter(|record| !record.succeeded()).count();
-        failed as f64 / self.all_of(scenario).count().max(1) as f64
+        let [failed, of] = self.failure_counts(scenario);
+        failed as f64 / of.max(1) as f64
     }
 
     pub fn fails_more_than(self, baseline: Self, scenario: &str) -> bool {
         const RISK: Risk = Risk { false_failure: 0.05, false_pass: 0.05 };
-        let failed = self.all_of(scenario).filter(|record| !record.succeeded()).count();
+        let [failed, of] = self.failure_counts(scenario);
         let allowed = baseline.failed_share(scenario) + Check::USUAL_ERROR_RATE;
-        failed > 0 && share::share(failed, self.all_of(scenario).count(), RISK).is_over(allowed)
+        failed > 0 && share::share(failed, of, RISK).is_over(allowed)
     }
 
     /// The mean of a count over the matched requests.
@@ -177,10 +183,10 @@ impl<'a> Observations<'a> {
             return self.route_rounds(subject, metric, Way::Straight).into_values().collect();
         }
         if metric.unit() == Unit::PerSecond {
-            return self.rate_rounds(subject, metric).into_values().collect();
+            return self.rate_rounds(subject, metric, Way::Straight).into_values().collect();
         }
         if metric.is_of_process() {
-            return self.usage_rounds(subject.name, metric).into_values().collect();
+            return self.usage_rounds(subject.name, metric, Way::Straight).into_values().collect();
         }
         let held = self.attempts(subject.name, Way::Straight).filter(|record| subject.holds(record));
         let mut units: Vec<Vec<&Record>> = record::by_round(held).into_values().collect();
@@ -193,20 +199,20 @@ impl<'a> Observations<'a> {
         units.into_iter().map(samples).filter(|samples| !samples.is_empty()).collect()
     }
 
-    /// The one value of each round that has it.
-    pub fn usage_rounds(self, scenario: &str, metric: Metric) -> BTreeMap<usize, Vec<f64>> {
-        let value = |record: &Record| Some((record.round, vec![record.process_usage.as_ref()?.value(metric)?]));
-        self.all_of(scenario).filter_map(value).collect()
+    pub fn processes_of(self, scenario: &str) -> impl Iterator<Item = &'a ProcessRecord> {
+        self.processes.iter().filter(move |process| process.scenario == scenario)
     }
 
-    pub fn long_lives(self, scenario: &str) -> Vec<Soak> {
-        self.all_of(scenario).filter_map(|record| record.process_usage.as_ref()?.long_life).collect()
+    /// The one value of each round that has it.
+    pub fn usage_rounds(self, scenario: &str, metric: Metric, way: Way) -> BTreeMap<usize, Vec<f64>> {
+        let processes = self.processes_of(scenario).filter(|process| way == Way::Matched || !process.partial);
+        processes.filter_map(|process| Some((process.round, vec![process.usage.value(metric)?]))).collect()
     }
 
     /// The one time a request of each round.
-    fn rate_rounds(self, subject: Subject, metric: Metric) -> BTreeMap<usize, Vec<f64>> {
+    fn rate_rounds(self, subject: Subject, metric: Metric, way: Way) -> BTreeMap<usize, Vec<f64>> {
         let sla = if metric == Metric::Goodput { subject.sla } else { None };
-        let rounds = record::by_round(self.attempts(subject.name, Way::Straight)).into_iter();
+        let rounds = record::by_round(self.attempts(subject.name, way)).into_iter();
         rounds.filter_map(|(number, round)| Some((number, vec![load::time_a_request_ms(&round, sla)?]))).collect()
     }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{Failures, Observations, Subject, Way};
 use crate::metric::{Metric, Unit};
-use crate::record::Record;
-use crate::stats::describe::{deviation, interquartile_mean, log_ms, sorted};
+use crate::record::{self, Record};
+use crate::stats::describe::sorted;
 use crate::stats::paired::Round;
 
 #[derive(Clone, Copy)]
@@ -44,89 +44,57 @@ impl<'a> Pair<'a> {
     /// Both sides' samples by round.
     pub fn rounds(self, subject: Subject, metric: Metric, way: Way) -> BTreeMap<usize, Round> {
         if subject.is_route {
-            return self.whole_rounds(subject, |side| side.route_rounds(subject, metric, way));
+            return self.of_rounds(subject, |side| side.route_rounds(subject, metric, way));
         }
         if metric.unit() == Unit::PerSecond {
-            return self.whole_rounds(subject, |side| side.rate_rounds(subject, metric));
+            return self.of_rounds(subject, |side| side.rate_rounds(subject, metric, way));
         }
         if metric.is_of_process() {
-            return self.whole_rounds(subject, |side| side.usage_rounds(subject.name, metric));
+            return self.of_rounds(subject, |side| side.usage_rounds(subject.name, metric, way));
         }
         let failures = self.failures(subject, metric);
         let mut rounds = BTreeMap::<usize, Round>::new();
-        let mut requests = self.requests(subject, way);
-        let is_first_token = metric == Metric::Ttft && way == Way::Matched;
-        // The first token is one turn, paced or not.
-        if is_first_token && self.candidate.has_paced(subject.name) {
-            requests.extend(self.requests(subject, Way::Straight));
-        }
-        for &(before, after) in &requests {
+        for (before, after) in self.requests(subject, way) {
             // Later tokens are slower, so rates are compared over the tokens that both sides produced.
             let is_cut = metric.needs_two_tokens() && before.succeeded() && after.succeeded();
             let tokens = if is_cut { before.tokens().min(after.tokens()) } else { usize::MAX };
             let (before, after) = (before.cut_to(tokens), after.cut_to(tokens));
-            for (earlier, later) in
-                matched(before.samples(metric).collect(), failures.samples(&after, metric).collect())
-            {
-                let round = rounds.entry(after.round).or_default();
-                round.baseline.push(earlier);
-                round.candidate.push(later);
-                round.candidate_first = after.loaded_first;
+            let (earlier, later): (Vec<f64>, Vec<f64>) =
+                matched(before.samples(metric).collect(), failures.samples(&after, metric).collect()).unzip();
+            if later.is_empty() {
+                continue;
             }
-        }
-        if is_first_token {
-            add_first_tokens(&mut rounds, &requests);
+            let round = rounds.entry(after.round).or_default();
+            round.baseline.extend(earlier);
+            round.candidate.extend(later);
+            round.requests += 1;
+            (round.candidate_first, round.is_confirming) = (after.loaded_first, after.partial);
         }
         rounds
     }
 
     /// For samples that belong to a round and not to one of its requests.
-    fn whole_rounds(
+    fn of_rounds(
         self,
         subject: Subject,
         samples: impl Fn(Observations) -> BTreeMap<usize, Vec<f64>>,
     ) -> BTreeMap<usize, Round> {
         let scenarios = self.candidate.scenarios_in(subject);
         let called = scenarios.iter().flat_map(|scenario| self.candidate.all_of(scenario));
-        let order: BTreeMap<usize, bool> =
-            called.filter_map(|record| Some((record.round, record.loaded_first?))).collect();
+        let called = record::by_round(called);
         let mut before = samples(self.baseline);
         let mut rounds = BTreeMap::new();
         for (number, candidate) in samples(self.candidate) {
             let Some(baseline) = before.remove(&number) else { continue };
-            rounds.insert(number, Round { baseline, candidate, candidate_first: order.get(&number).copied() });
+            let requests = called.get(&number).map_or(&[][..], Vec::as_slice);
+            let candidate_first = requests.iter().find_map(|record| record.loaded_first);
+            let is_confirming = requests.iter().any(|record| record.partial);
+            rounds.insert(
+                number,
+                Round { baseline, candidate, requests: requests.len(), candidate_first, is_confirming },
+            );
         }
         rounds
-    }
-}
-
-/// Adds the requests of one token, unless they tell another story than the whole ones: a cost that follows a
-/// long answer, or that a cache spares a repeated prompt, must not drown among them.
-fn add_first_tokens(rounds: &mut BTreeMap<usize, Round>, requests: &[(&Record, &Record)]) {
-    const LEAST_DISAGREEMENT: f64 = 0.02;
-    const STANDARD_ERRORS: f64 = 2.0;
-    let mut samples = Vec::new();
-    for (before, after) in requests {
-        samples.extend(
-            matched(before.first_tokens_ms.clone(), after.first_tokens_ms.clone()).map(|times| (after.round, times)),
-        );
-    }
-    let log_ratio = |(before, after): (f64, f64)| log_ms(after) - log_ms(before);
-    let short: Vec<f64> = samples.iter().map(|&(_, times)| log_ratio(times)).collect();
-    let whole = rounds.values().flat_map(|round| round.baseline.iter().copied().zip(round.candidate.iter().copied()));
-    let whole: Vec<f64> = whole.map(log_ratio).collect();
-    if short.len() < 2 || whole.is_empty() {
-        return;
-    }
-    let error = deviation(&short) * (1.0 / whole.len() as f64 + 1.0 / short.len() as f64).sqrt();
-    if (interquartile_mean(&whole) - interquartile_mean(&short)).abs() > LEAST_DISAGREEMENT.max(STANDARD_ERRORS * error)
-    {
-        return;
-    }
-    for (number, (before, after)) in samples {
-        let Some(round) = rounds.get_mut(&number) else { continue };
-        round.baseline.push(before);
-        round.candidate.push(after);
     }
 }
 

@@ -8,7 +8,7 @@ use crate::record::{self, Length};
 use crate::route::{self, Anatomy, Calls, Graph};
 use crate::stats::describe::statistic_of;
 
-/// For a route's own value. The luck of the draw is then a quarter of the luck of the requests.
+/// For a route's own value. The draws then add a quarter as much noise as the requests have.
 const DRAWS_A_REQUEST: usize = 16;
 const DRAWS_FOR_VALUE: std::ops::RangeInclusive<usize> = 2_048..=65_536;
 /// A large graph averages over its own calls, and needs fewer draws.

@@ -95,8 +95,8 @@ pub struct Measure {
     pub rounds: usize,
     pub max_rounds: usize,
     pub max_warm_up: usize,
-    /// The requests of a long life. `None` leaves the number to the gate.
-    pub long_life: Option<usize>,
+    /// The requests of a soak. `None` leaves the number to the gate.
+    pub soak: Option<usize>,
     pub probe: bool,
     /// For the untimed pass that explains a slowdown. `None` leaves it to the gate.
     pub explain: Option<Duration>,
@@ -114,7 +114,7 @@ impl Default for Measure {
             rounds: 10,
             max_rounds: 40,
             max_warm_up: 6,
-            long_life: None,
+            soak: None,
             probe: true,
             explain: None,
         }
@@ -126,9 +126,18 @@ impl Default for Measure {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Turns {
+    /// After a few milliseconds of work, wherever in a request that is.
+    Time,
     Token,
     Request,
     Process,
+}
+
+impl Turns {
+    /// Whether a request is interrupted.
+    pub fn are_paced(self) -> bool {
+        matches!(self, Self::Time | Self::Token)
+    }
 }
 
 #[derive(Debug, Clone)]

@@ -30,7 +30,6 @@ impl Length {
 
     /// Like [`Self::classes`], but one that is too rare ever to be decided joins its neighbour.
     pub fn testable_classes(records: &[&Record]) -> Vec<Self> {
-        let records: Vec<&Record> = records.iter().copied().filter(|record| !record.partial).collect();
         let rounds = |class: Self| {
             records
                 .iter()

@@ -3,6 +3,8 @@
 pub mod answer;
 pub mod counts;
 mod length;
+mod records;
+pub mod soak;
 pub mod stream;
 mod tool;
 pub mod usage;
@@ -13,6 +15,7 @@ use answer::Miscount;
 use counts::{optional_whole, or_default, whole};
 use latency_gate_harness::protocol::PhaseTime;
 pub use length::Length;
+pub use records::Records;
 use serde::{Deserialize, Serialize};
 pub use tool::Tool;
 use usage::Usage;
@@ -68,13 +71,10 @@ pub struct Record {
     /// Set where the sides ran beside each other and took turns, one request at a time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cores: Option<SharedCores>,
-    /// The TTFT of further requests of this prompt for one token, which are for comparing only.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub first_tokens_ms: Vec<f64>,
-    /// Its round had only some of the prompt lengths, so it is fit for comparing but not for absolute figures.
+    /// Its process served only some of its scenarios, so it counts only towards a failure.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,
-    /// Measured in token turns, so fit for comparing but not for absolute figures.
+    /// Measured in turns that interrupt a request, so fit for comparing but not for absolute figures.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub paced: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -83,7 +83,7 @@ pub struct Record {
     pub output_hash: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub phases: BTreeMap<String, PhaseTime>,
-    /// Of the process that served it, on a scenario's first request of each round.
+    /// Only in files. [`Records`] takes it out and puts it back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process_usage: Option<Box<Usage>>,
 
@@ -138,7 +138,7 @@ pub struct Record {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SharedCores {
-    /// All sides were held to one and the same.
+    /// All sides were held to the same ones, or each kept all of the machine's busy.
     Same,
     Free,
 }
@@ -275,8 +275,7 @@ impl Record {
         let gaps_ms = self.gaps_ms.iter().map(|gap| gap * factor).collect();
         // Time that was claimed and never passed grows with the claim, and real untimed work does not.
         let untimed_ms = self.untimed_ms.map(|time| if time < 0.0 { time * factor } else { time });
-        let first_tokens_ms = self.first_tokens_ms.iter().map(|time| time * factor).collect();
-        Self { ttft_ms, tpot_ms, total_ms, queue_ms, gaps_ms, untimed_ms, first_tokens_ms, ..self.clone() }
+        Self { ttft_ms, tpot_ms, total_ms, queue_ms, gaps_ms, untimed_ms, ..self.clone() }
     }
 
     /// This request as if the gate had sent it on time.
@@ -290,7 +289,7 @@ impl Record {
         let times = [self.ttft_ms, self.tpot_ms, self.total_ms];
         let mut judged: Vec<&f64> = self.queue_ms.iter().chain(&self.send_lag_ms).collect();
         if self.succeeded() {
-            judged.extend(times.iter().flatten().chain(&self.gaps_ms).chain(&self.first_tokens_ms));
+            judged.extend(times.iter().flatten().chain(&self.gaps_ms));
         }
         // The upper end, some eleven days, keeps sums and histograms far from overflow.
         let impossible = judged.into_iter().find(|time| !(0.0..=1e9).contains(*time));

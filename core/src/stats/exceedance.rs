@@ -46,7 +46,7 @@ fn centre(round: &Round, speed: fn(f64, f64) -> f64) -> Round {
     let (baseline, candidate) = (logs(&round.baseline), logs(&round.candidate));
     let speed = speed(interquartile_mean(&baseline), interquartile_mean(&candidate));
     let centred = |logs: Vec<f64>| logs.into_iter().map(|log| log - speed).collect();
-    Round { baseline: centred(baseline), candidate: centred(candidate), candidate_first: round.candidate_first }
+    Round { baseline: centred(baseline), candidate: centred(candidate), ..*round }
 }
 
 /// A t score, with its degrees of freedom, for "the candidate is slower by more than `shift`".

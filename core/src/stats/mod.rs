@@ -5,10 +5,10 @@ pub mod describe;
 pub mod exceedance;
 pub mod histogram;
 pub mod looks;
-pub mod luck;
 pub mod paired;
 pub mod share;
 pub mod unpaired;
+pub mod variance;
 
 use serde::{Deserialize, Serialize};
 

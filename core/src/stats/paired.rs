@@ -12,14 +12,26 @@ const LARGEST_ORDER_EFFECT: f64 = 0.05;
 pub struct Round {
     pub baseline: Vec<f64>,
     pub candidate: Vec<f64>,
+    /// Those that the times are of.
+    pub requests: usize,
     pub candidate_first: Option<bool>,
+    /// It served only a suspect, and so counts only towards a failure.
+    pub is_confirming: bool,
 }
 
 impl Round {
+    pub fn log_ratios(&self) -> Vec<f64> {
+        self.baseline.iter().zip(&self.candidate).map(|(&a, &b)| log_ms(b) - log_ms(a)).collect()
+    }
+
     /// The typical log ratio of matched samples.
     pub fn shift(&self) -> f64 {
-        let ratios = self.baseline.iter().zip(&self.candidate).map(|(&a, &b)| log_ms(b) - log_ms(a));
-        interquartile_mean(&ratios.collect::<Vec<_>>())
+        interquartile_mean(&self.log_ratios())
+    }
+
+    /// The one number that it gives a check of that statistic.
+    pub fn change(&self, statistic: Statistic) -> f64 {
+        if statistic == Statistic::MEDIAN { self.shift() } else { self.log_ratio(statistic) }
     }
 
     pub fn log_ratio(&self, statistic: Statistic) -> f64 {
@@ -39,7 +51,7 @@ impl Mean {
     /// Takes out the effect of load order where both orders were run at least twice. Needs two rounds.
     ///
     /// What the orders differ by beyond `order_effect` each way counts as noise. Rare stalls can
-    /// all fall into one order's rounds by luck, and would otherwise look like a steady slowdown.
+    /// all fall into one order's rounds by chance, and would otherwise look like a steady slowdown.
     pub fn of(values: &[f64], rounds: &[Round], order_effect: f64) -> Option<Self> {
         let in_order = |order| -> Vec<f64> {
             let matching = values.iter().zip(rounds).filter(|(_, round)| round.candidate_first == Some(order));
@@ -102,7 +114,7 @@ mod tests {
     const RISK: Risk = Risk { false_failure: 0.001, false_pass: 0.01 };
 
     fn round(ratio: f64, candidate_first: Option<bool>) -> Round {
-        Round { baseline: vec![10.0; 40], candidate: vec![10.0 * ratio; 40], candidate_first }
+        Round { baseline: vec![10.0; 40], candidate: vec![10.0 * ratio; 40], candidate_first, ..Round::default() }
     }
 
     #[test]
@@ -141,7 +153,7 @@ mod tests {
     fn a_percentile_that_no_sample_reaches_fails_only_when_everything_is_slower() {
         let with = |candidate: [f64; 4]| {
             let round =
-                Round { baseline: vec![10.0, 10.0, 10.0, 30.0], candidate: candidate.into(), candidate_first: None };
+                Round { baseline: vec![10.0, 10.0, 10.0, 30.0], candidate: candidate.into(), ..Round::default() };
             change(&vec![round; 10], Statistic::Percentile(99.9), RISK)
         };
         assert!(with([12.0, 12.0, 12.0, 36.0]).is_over(0.19));

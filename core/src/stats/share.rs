@@ -35,6 +35,12 @@ pub fn share(count: usize, of: usize, risk: Risk) -> Estimate {
     }
 }
 
+/// Whether `count` in `of` is surely a larger share than `other`, or without one than none at all.
+pub fn is_surely_more([count, of]: [usize; 2], other: Option<[usize; 2]>, risk: Risk) -> bool {
+    let most = other.map_or(Some(0.0), |[count, of]| share(count, of, risk).high);
+    most.is_some_and(|most| share(count, of, risk).is_over(most))
+}
+
 /// The ranks, from 0, of the order statistics that a binomial test would accept as the quantile `share`.
 pub fn rank_bounds(count: usize, share: f64, risk: Risk) -> (Option<usize>, Option<usize>) {
     let first_rank_past = |chance: f64| {

@@ -44,13 +44,9 @@ impl Followed {
         plan
     }
 
-    /// From a run under [`Self::plan`], which has one result for each comparison.
+    /// From a run under [`Self::plan`] and of its length, which has one result for each comparison.
     pub fn changes(&self, comparisons: &[Vec<CheckResult>]) -> Vec<(Estimate, Verdict)> {
-        let change = |result: &CheckResult| {
-            let part = result.evidence.lengths.iter().find(|part| Some(part.length) == self.length);
-            let verdict = part.map_or(result.verdict(), |part| part.verdict.min(result.verdict()));
-            (result.evidence.change_at(self.length).unwrap_or_default(), verdict)
-        };
+        let change = |result: &CheckResult| (result.evidence.figures.change.unwrap_or_default(), result.verdict());
         comparisons.iter().map(|results| results.first().map(change).unwrap_or_default()).collect()
     }
 }

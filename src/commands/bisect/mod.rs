@@ -12,13 +12,12 @@ use latency_gate_core::bisect::{Answer, Next, Search, Stretch};
 use latency_gate_core::judge::{CheckResult, Verdict};
 use latency_gate_core::metric::CheckName;
 use latency_gate_core::plan::Plan;
-use latency_gate_core::stats::looks::Looks;
-use latency_gate_core::stopping::AtFailure;
+use latency_gate_core::record::Length;
 use progress::{Progress, ProgressFile};
 
-use super::sides::commits::{CommitError, CommitSides};
+use super::sides::commits::{self, CommitError, CommitSides};
 use crate::checkout::{Commit, Range};
-use crate::commands::decide::{self, ComparisonPlan, Minimum};
+use crate::commands::decide::{self, ComparisonPlan};
 use crate::commands::{Gate, causes};
 use crate::console;
 use crate::error::{Error, Result};
@@ -66,36 +65,27 @@ pub fn bisect(gate: &Gate, options: &Options) -> Result<Report> {
     }
 }
 
-/// Each side's planned is its change from the side before it.
-fn planned<'a>(
+/// Each side against the side before it, at one prompt length or at all.
+fn comparisons<'a>(
     run: &Run,
     plan: &'a Plan,
     subjects: &BTreeSet<&'a str>,
-    looks: &'a Looks,
+    length: Option<Length>,
     seed: u64,
 ) -> Vec<ComparisonPlan<'a>> {
-    let planned = |candidate: usize| ComparisonPlan {
-        plan,
-        baseline: Some(candidate - 1),
-        candidate,
-        stored: None,
-        allowance: None,
+    let of_side = |side: usize| ComparisonPlan {
         subjects: subjects.clone(),
-        looks,
         enforce_budgets: false,
-        at_failure: AtFailure::Stop,
-        seed,
+        length,
+        ..ComparisonPlan::between([side - 1, side], plan, seed)
     };
-    (1..run.sides.len()).map(planned).collect()
+    (1..run.sides.len()).map(of_side).collect()
 }
 
 fn answer(run: &mut Run, planned: &[ComparisonPlan]) -> Result<Vec<Vec<CheckResult>>> {
-    let answers = decide::decide(run, &Vec::from_iter(planned), &Minimum::default())?;
-    Ok(answers.into_iter().map(Option::unwrap_or_default).collect())
-}
-
-fn looks(plan: &Plan) -> Looks {
-    Looks::up_to(plan.measure.max_rounds).early()
+    let judge = |run: &Run| planned.iter().map(|planned| planned.judge(run)).collect::<Result<Vec<_>>>();
+    commits::require_measured(&decide::decide(run, planned[0].plan, 0, |run| Ok(judge(run)?.concat()))?)?;
+    judge(run)
 }
 
 struct Bisect<'a> {
@@ -126,7 +116,7 @@ impl Bisect<'_> {
     fn compare_ends(&mut self, plan: &Plan) -> Result<(Outcome, Option<(Followed, Search)>)> {
         let last = self.line.len() - 1;
         console::status("Comparing", format!("the two ends of {}", count(last, "commit")));
-        let step = self.measure(&[0, last], plan, Causes::Unwanted).map_err(|error| match error {
+        let step = self.measure(&[0, last], plan, None, Causes::Unwanted).map_err(|error| match error {
             CommitError::Failed(error) => error,
             CommitError::CannotRun { commit, error } => unusable_end(&commit, error),
         })?;
@@ -147,7 +137,7 @@ impl Bisect<'_> {
             }
         }
 
-        match self.measure(places, &followed.plan(plan, search.least_change()), causes) {
+        match self.measure(places, &followed.plan(plan, search.least_change()), followed.length, causes) {
             Ok(step) => {
                 search.learn(places, &followed.changes(&step.results));
                 confirmed.extend((causes == Causes::Wanted).then_some((to, step.outcome)));
@@ -165,11 +155,17 @@ impl Bisect<'_> {
         }
     }
 
-    fn measure(&mut self, places: &[usize], plan: &Plan, causes: Causes) -> std::result::Result<Step, CommitError> {
-        let (gate, looks) = (self.gate, looks(plan));
+    fn measure(
+        &mut self,
+        places: &[usize],
+        plan: &Plan,
+        length: Option<Length>,
+        causes: Causes,
+    ) -> std::result::Result<Step, CommitError> {
+        let gate = self.gate;
         let commits: Vec<&str> = places.iter().map(|&place| self.line[place].id.as_str()).collect();
         self.builds.run(&commits, plan, |run, subjects| {
-            let planned = planned(run, plan, subjects, &looks, gate.seed);
+            let planned = comparisons(run, plan, subjects, length, gate.seed);
             let results = answer(run, &planned)?;
 
             let (planned, mut last) = (&planned[planned.len() - 1], results[results.len() - 1].clone());

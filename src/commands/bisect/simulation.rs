@@ -3,15 +3,14 @@
 //! `SIMULATED_SEARCHES=1000` gives the figures in `docs/looking-back.md`.
 
 use std::cell::RefCell;
-use std::rc::Rc;
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::*;
-use crate::commands::decide::simulation::normal;
+use crate::commands::decide::noise::normal;
 use crate::run::Side;
-use crate::run::scripted::{self, Cue, ScriptedHost};
+use crate::run::scripted::{self, Cue, ScriptedHost, seed_of};
 
 const COMMITS: usize = 50;
 
@@ -32,7 +31,7 @@ struct Repository {
     gaps_ms: Vec<f64>,
     broken: [usize; 2],
     noise: Noise,
-    random: Rc<RefCell<ChaCha8Rng>>,
+    random: RefCell<ChaCha8Rng>,
 }
 
 impl Repository {
@@ -41,22 +40,22 @@ impl Repository {
         let gaps_ms = (0..=COMMITS).map(gap_ms).collect();
         let first = random.random_range(1..COMMITS - 1);
         let broken = [first, random.random_range(first + 1..COMMITS)];
-        Self { gaps_ms, broken, noise, random: Rc::new(RefCell::new(random)) }
+        Self { gaps_ms, broken, noise, random: RefCell::new(random) }
     }
 
     fn measure(&self, places: &[usize], plan: &Plan) -> Vec<Vec<CheckResult>> {
         let host = ScriptedHost::new();
         let side = |&place: &usize| {
-            let (gap_ms, noise, random) = (self.gaps_ms[place], self.noise, Rc::clone(&self.random));
-            let seed: u64 = random.borrow_mut().random();
+            let (gap_ms, noise, seed) = (self.gaps_ms[place], self.noise, self.random.borrow_mut().random::<u64>());
             host.side('c', plan, move |cue: Cue| {
-                let luck = noise.process * normal(&mut ChaCha8Rng::seed_from_u64(seed.wrapping_add(cue.life as u64)));
-                cue.answer(100.0, gap_ms * (luck + noise.request * normal(&mut random.borrow_mut())).exp())
+                let draw =
+                    |request: Option<usize>| normal(&mut ChaCha8Rng::seed_from_u64(seed_of((seed, cue.life, request))));
+                cue.answer(100.0, gap_ms * (noise.process * draw(None) + noise.request * draw(Some(cue.number))).exp())
             })
         };
         let sides: Vec<Side> = places.iter().map(side).collect();
-        let (mut run, looks) = (host.open(plan, &Vec::from_iter(&sides)), looks(plan));
-        let planned = planned(&run, plan, &BTreeSet::from(["chat"]), &looks, 0);
+        let mut run = host.open(plan, &Vec::from_iter(&sides));
+        let planned = comparisons(&run, plan, &BTreeSet::from(["chat"]), None, 0);
         answer(&mut run, &planned).unwrap()
     }
 
@@ -82,7 +81,7 @@ impl Repository {
 
 fn plan(measure: &str) -> Plan {
     let chat = "target: engine, prompts: { tokens: [16] }, output_tokens: 9, checks: { tpot.p50: { tolerance: 5% } }";
-    scripted::plan(&format!("measure: {{ {measure} }}\nscenarios: {{ chat: {{ {chat} }} }}"))
+    scripted::plan(&format!("measure: {{ long_life: 0, {measure} }}\nscenarios: {{ chat: {{ {chat} }} }}"))
 }
 
 fn seeds() -> impl ExactSizeIterator<Item = ChaCha8Rng> {

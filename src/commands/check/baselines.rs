@@ -1,4 +1,4 @@
-//! The baselines of a check: what the candidate is held against, and with what allowance.
+//! What the candidate is held against, and with what allowance.
 
 use latency_gate_core::judge::{Allowance, CheckResult, Span};
 use latency_gate_core::note::Note;
@@ -47,6 +47,10 @@ pub struct Baselines {
     pub notes: Vec<Note>,
     /// The pull request's base could not be measured.
     pub lacks_base: bool,
+    /// And that was because it crashed.
+    pub base_crashes: bool,
+    /// The first is the pull request's base, or runs the same.
+    pub first_is_the_base: bool,
     /// What takes the base's place if that happens.
     spare: Option<Baseline>,
     after_acceptance: AfterAcceptance,
@@ -77,6 +81,8 @@ impl Baselines {
             removed: Vec::new(),
             notes: pull_request.map(PullRequest::notes).unwrap_or_default(),
             lacks_base: false,
+            base_crashes: false,
+            first_is_the_base: false,
             spare: None,
             after_acceptance,
         };
@@ -132,8 +138,7 @@ impl Baselines {
             let plan = Box::new(policy::with_budgets_of(&pull_request.own_plan, &gate.plan));
             self.second = Some(Second::Reason { baseline, reason: reason.clone(), plan });
         }
-        let is_compared = self.first.is_some() || gate.plan.checks().any(|(_, check)| check.tolerance.is_some());
-        if self.replay && is_compared {
+        if self.replay {
             self.put_base_first(gate, pull_request, &accepted, candidate)?;
         }
         Ok(())
@@ -176,6 +181,7 @@ impl Baselines {
                 return Ok(());
             }
         };
+        self.first_is_the_base = true;
         if self.first.as_ref().is_some_and(|latest| latest.reference.runs_the_same_as(&base, candidate)) {
             return Ok(());
         }
@@ -192,7 +198,7 @@ impl Baselines {
 
     fn note_missing_base(&mut self, error: &Error) {
         self.notes.push(Note::BaseNotMeasured { cause: error.first_line().into() });
-        self.lacks_base = true;
+        (self.lacks_base, self.base_crashes, self.first_is_the_base) = (true, error.crashed, false);
     }
 
     /// Goes on with the blessed commit or the budgets alone, if there are any.
@@ -214,6 +220,7 @@ impl Baselines {
         self.notes.retain(|note| !matches!(note, Note::BaseNotMeasured { .. }));
         self.notes.push(Note::OldBaselineUnusable { cause: error.first_line().into() });
         (self.plan, self.first, self.spare, self.lacks_base) = (*plan, Some(baseline), None, false);
+        (self.base_crashes, self.first_is_the_base) = (false, false);
         true
     }
 

@@ -1,24 +1,21 @@
-//! The candidate against its all, in one run.
+//! The candidate against its baselines, in one run.
 
 use std::collections::BTreeSet;
 
-use latency_gate_core::judge::{Against, CheckResult, Comparison, creep, drift, reason};
+use latency_gate_core::judge::pull_request::{self, Second as SecondResults};
+use latency_gate_core::judge::{Against, CheckResult, Comparison, Finding, Limit, Verdict, drift};
 use latency_gate_core::note::Note;
 use latency_gate_core::shard::RouteComparison;
-use latency_gate_core::stats::looks::{Looks, ROUNDS_TO_FAIL};
-use latency_gate_core::stopping::AtFailure;
+use latency_gate_core::stats::looks::{Looks, STARTS_TO_FAIL};
 
 use super::baselines::{Baseline, Baselines, Second};
 use super::built::BuiltSides;
 use super::remarks;
 use super::subjects::Subjects;
 use crate::commands::Gate;
-use crate::commands::decide::{self, ComparisonPlan, Minimum};
+use crate::commands::decide::{self, ComparisonPlan};
 use crate::error::Result;
-use crate::run::{Conditions, Run, Side};
-
-/// A scenario that nothing can be compared with still has to work.
-const ROUNDS_FOR_NEW_SUBJECTS: usize = 2;
+use crate::run::{Conditions, Crash, Run, Side};
 
 pub struct Comparisons<'a> {
     gate: &'a Gate,
@@ -27,96 +24,123 @@ pub struct Comparisons<'a> {
     sides: Vec<&'a Side>,
     pub first: ComparisonPlan<'a>,
     pub second: Option<ComparisonPlan<'a>>,
-    new_subjects: &'a BTreeSet<&'a str>,
 }
 
-pub struct Ruling<'a> {
+pub struct Decided<'a> {
     pub results: Vec<CheckResult>,
-    /// The one that answered the first planned.
+    /// The one of the first comparison.
     pub run: Run<'a>,
     pub notes: Vec<Note>,
     /// On a shard, the routes against the second baseline.
     pub second_routes: Option<RouteComparison>,
 }
 
-pub fn looks(baselines: &Baselines, built: &BuiltSides) -> Looks {
-    let looks = Looks::up_to(baselines.plan.measure.max_rounds);
-    // Stored numbers are of whole runs, and a few rounds are not comparable with those.
-    let looks = if built.first().is_some() && !baselines.plan.fail_on_drift { looks.early() } else { looks };
-    if matches!(baselines.second, Some(Second::Creep(_))) { looks.for_each_of(2) } else { looks }
-}
-
 impl<'a> Comparisons<'a> {
-    pub fn new(
-        gate: &'a Gate,
-        baselines: &'a Baselines,
-        built: &'a BuiltSides,
-        subjects: &'a Subjects,
-        looks: &'a Looks,
-    ) -> Self {
+    pub fn new(gate: &'a Gate, baselines: &'a Baselines, built: &'a BuiltSides, subjects: &'a Subjects) -> Self {
         let sides: Vec<&Side> = built.replayed().chain([built.candidate]).collect();
-        let planned =
+        let count = if matches!(baselines.second, Some(Second::Creep(_))) { 2 } else { 1 };
+        let against =
             |baseline: Option<&'a Baseline>, side: Option<&Side>, subjects: &BTreeSet<&'a str>| ComparisonPlan {
-                plan: &baselines.plan,
                 baseline: side.and_then(|side| sides.iter().position(|known| std::ptr::eq(*known, side))),
-                candidate: sides.len() - 1,
                 stored: baseline.and_then(|baseline| baseline.reference.stored(gate)),
                 allowance: baseline.and_then(|baseline| baseline.allowance.as_ref()),
                 subjects: subjects.iter().copied().filter(|subject| gate.reports(subject)).collect(),
-                looks,
+                looks: Looks::up_to(baselines.plan.measure.max_rounds).for_each_of(count),
                 enforce_budgets: baselines.enforce_budgets,
-                at_failure: AtFailure::GoOn,
-                seed: gate.seed,
+                ..ComparisonPlan::between([0, sides.len() - 1], &baselines.plan, gate.seed)
             };
-        let at_failure = match baselines.second {
-            None => AtFailure::Stop,
-            Some(Second::Creep(_)) => AtFailure::StopUnlessOfBudget,
-            Some(Second::Reason { .. }) => AtFailure::GoOn,
+        let first = ComparisonPlan {
+            is_against_base: baselines.first_is_the_base,
+            ..against(baselines.first.as_ref(), built.first(), &subjects.of_first)
         };
-        let first =
-            ComparisonPlan { at_failure, ..planned(baselines.first.as_ref(), built.first(), &subjects.of_first) };
         let second = baselines.second.as_ref().map(|second| {
-            let planned = planned(Some(second.baseline()), built.second(), &subjects.of_second);
+            let planned = against(Some(second.baseline()), built.second(), &subjects.of_second);
             match second {
                 Second::Creep(_) => planned,
                 Second::Reason { plan, .. } => ComparisonPlan { plan, ..planned },
             }
         });
-        Self { gate, baselines, sides, first, second, new_subjects: &subjects.new }
+        Self { gate, baselines, sides, first, second }
     }
 
-    pub fn decide(&self) -> Result<Ruling<'a>> {
+    pub fn decide(&self) -> Result<Decided<'a>> {
         let mut run = self.open(&self.sides, (self.sides.len() > 2).then_some(1))?;
-        let planned: Vec<&ComparisonPlan> = [&self.first].into_iter().chain(&self.second).collect();
-        let mut answers = decide::decide(&mut run, &planned, &self.minimum())?.into_iter();
-        let mut notes = Vec::new();
-        let mut results = answers.next().flatten().unwrap_or_default();
-        notes.extend(doubt_drift(&mut results, &self.first, &run));
-        let (Some(planned), Some(second)) = (&self.second, &self.baselines.second) else {
-            return Ok(Ruling { results, run, notes, second_routes: None });
+        let judge = |run: &Run| {
+            let second = self.second.as_ref().filter(|_| run.has_left.is_none());
+            Ok(self.fold(judged(&self.first, run)?.0, second.map(|second| judged(second, run)).transpose()?))
         };
-
-        let (against_second, second_routes) = match answers.next().flatten() {
-            Some(mut answer) => {
-                notes.extend(doubt_drift(&mut answer, planned, &run));
-                (answer, self.routes_for_merge(&planned.comparison(&run)))
-            }
-            None if self.gate.shard.is_none() && self.first.at_failure.ends_the_run(&results) => (Vec::new(), None),
-            None => {
-                run.release();
-                let answer = self.decide_apart(planned, &mut notes)?;
-                run.reserve()?;
-                answer
-            }
-        };
-        match second {
-            Second::Creep(_) => results = creep::weigh(results, against_second, &self.first.comparison(&run)),
-            Second::Reason { reason, .. } => reason::accept(&mut results, &against_second, reason),
+        let results = decide::decide(&mut run, &self.baselines.plan, self.owed_rounds(), judge)?;
+        if let Some(crash) = &run.crash {
+            return Ok(Decided {
+                results: self.after(crash, &run, results),
+                run,
+                notes: Vec::new(),
+                second_routes: None,
+            });
         }
-        Ok(Ruling { results, run, notes, second_routes })
+        let (own, note) = judged(&self.first, &run)?;
+        let mut decided = Decided { results, run, notes: note.into_iter().collect(), second_routes: None };
+        let Some(second) = &self.second else { return Ok(decided) };
+        if decided.run.has_left.is_none() {
+            decided.notes.extend(judged(second, &decided.run)?.1);
+            decided.second_routes = self.routes_for_merge(&second.comparison(&decided.run));
+            return Ok(decided);
+        }
+        let has_failed = own.iter().any(|result| result.verdict() == Verdict::Regression);
+        if !has_failed || self.gate.shard.is_some() || matches!(self.baselines.second, Some(Second::Reason { .. })) {
+            decided.run.release();
+            self.decide_apart(second, own, &mut decided)?;
+            decided.run.reserve()?;
+        }
+        Ok(decided)
     }
 
-    /// The one that a result's figures answer.
+    fn fold(&self, own: Vec<CheckResult>, second: Option<(Vec<CheckResult>, Option<Note>)>) -> Vec<CheckResult> {
+        let second = self.baselines.second.as_ref().zip(second).map(|(baseline, (results, _))| match baseline {
+            Second::Creep(_) => SecondResults::Blessed(results),
+            Second::Reason { reason, .. } => SecondResults::NewBaseline(results, reason),
+        });
+        pull_request::fold(own, second)
+    }
+
+    /// The second comparison, where its side did not fit beside the other two.
+    fn decide_apart(&self, second: &ComparisonPlan, own: Vec<CheckResult>, decided: &mut Decided) -> Result<()> {
+        let second = ComparisonPlan { baseline: Some(0), candidate: 1, ..second.clone() };
+        let mut run = self.open(&self.sides[1..], None)?;
+        // What the first run left open, this one cannot decide.
+        let judge = |run: &Run| Ok(judged(&second, run)?.0);
+        decide::decide(&mut run, &self.baselines.plan, self.owed_rounds(), judge)?;
+        if let Some(Crash { error, .. }) = run.crash.take() {
+            return Err(error);
+        }
+        let against_second = judged(&second, &run)?;
+        decided.notes.extend(against_second.1.clone());
+        decided.results = self.fold(own, Some(against_second));
+        decided.second_routes = self.routes_for_merge(&second.comparison(&run));
+        Ok(())
+    }
+
+    /// Every check that rests on what the candidate crashed in fails, unless the pull request's base crashes too.
+    fn after(&self, crash: &Crash, run: &Run, mut results: Vec<CheckResult>) -> Vec<CheckResult> {
+        let costs = run.costs();
+        let is_hit = |subject: &str| {
+            crash.scenarios.iter().any(|scenario| scenario == subject || costs[scenario].routes.contains(subject))
+        };
+        for (subject, check) in self.baselines.plan.checks().filter(|(subject, _)| is_hit(subject)) {
+            let mut failed =
+                CheckResult::unmeasured(subject, check, Finding::Crashed { cause: crash.error.first_line().into() });
+            if self.baselines.base_crashes {
+                failed.findings.push(Finding::Inherited { limit: Limit::Fault, up_to: f64::INFINITY, is_open: false });
+            }
+            match results.iter_mut().find(|result| result.is_same_check(&failed)) {
+                Some(result) => result.findings.extend(failed.findings),
+                None => results.push(failed),
+            }
+        }
+        results
+    }
+
+    /// The one that a result's figures are of.
     pub fn plan_of(&self, result: &CheckResult) -> &ComparisonPlan<'a> {
         match (&self.second, result.evidence.against) {
             (Some(second), Some(Against::Blessed)) => second,
@@ -124,24 +148,13 @@ impl<'a> Comparisons<'a> {
         }
     }
 
-    /// The second planned, where its side did not fit beside the other two.
-    fn decide_apart(
-        &self,
-        planned: &ComparisonPlan,
-        notes: &mut Vec<Note>,
-    ) -> Result<(Vec<CheckResult>, Option<RouteComparison>)> {
-        let planned = ComparisonPlan { baseline: Some(0), candidate: 1, ..planned.clone() };
-        let mut run = self.open(&self.sides[1..], None)?;
-        let mut results = decide::decide(&mut run, &[&planned], &self.minimum())?.pop().flatten().unwrap_or_default();
-        notes.extend(doubt_drift(&mut results, &planned, &run));
-        Ok((results, self.routes_for_merge(&planned.comparison(&run))))
-    }
-
     fn open(&self, sides: &[&'a Side], may_leave: Option<usize>) -> Result<Run<'a>> {
         let conditions = Conditions {
             needs_probe: self.first.baseline.is_none()
                 && self.baselines.all().any(|found| found.reference.has_numbers()),
-            lives_long: true,
+            soaks: true,
+            // A crash that was blessed on purpose is held against the new baseline, like any other error.
+            blames_crashes: !matches!(self.baselines.second, Some(Second::Reason { .. })),
             as_blessed: self.baselines.plan.fail_on_drift,
             may_leave,
             ..self.gate.conditions()
@@ -149,21 +162,19 @@ impl<'a> Comparisons<'a> {
         self.gate.open(sides, conditions)
     }
 
-    /// No shard can tell when a route is decided, so the scenarios of routes run for a fixed number of rounds.
-    fn minimum(&self) -> Minimum<'a> {
-        let mut subjects = self.new_subjects.clone();
-        let mut rounds = ROUNDS_FOR_NEW_SUBJECTS;
-        if self.gate.shard.is_some() {
-            let checked = self.baselines.plan.routes.iter().filter(|route| !route.checks.is_empty());
-            subjects.extend(checked.map(|route| route.name.as_str()));
-            rounds = self.rounds_for_merge();
+    fn owed_rounds(&self) -> usize {
+        let has_routes = self.baselines.plan.routes.iter().any(|route| !route.checks.is_empty());
+        match self.first.baseline {
+            // No shard can tell when a route is decided.
+            _ if self.gate.shard.is_some() && has_routes => self.rounds_for_merge(),
+            // Stored numbers and budgets are of whole runs, and a few rounds are not comparable with those.
+            Some(_) if !self.baselines.plan.fail_on_drift => 0,
+            _ => STARTS_TO_FAIL,
         }
-        let scenarios = self.sides.iter().flat_map(|side| side.scenarios_in(&subjects));
-        Minimum { scenarios: scenarios.filter(|scenario| self.gate.runs(scenario)).collect(), rounds }
     }
 
     fn rounds_for_merge(&self) -> usize {
-        self.baselines.plan.measure.rounds.max(ROUNDS_TO_FAIL).next_multiple_of(2)
+        self.baselines.plan.measure.rounds.max(latency_gate_core::judge::ROUNDS_FOR_A_TAIL).next_multiple_of(2)
     }
 
     /// `None` unless this is a shard.
@@ -172,6 +183,9 @@ impl<'a> Comparisons<'a> {
     }
 }
 
-fn doubt_drift(results: &mut [CheckResult], planned: &ComparisonPlan, run: &Run) -> Option<Note> {
-    drift::doubt(results, remarks::circumstances(planned.stored?, run))
+/// With the doubts that its baseline's drift raises, and what is to be said of that.
+fn judged(planned: &ComparisonPlan, run: &Run) -> Result<(Vec<CheckResult>, Option<Note>)> {
+    let mut results = planned.judge(run)?;
+    let note = planned.stored.and_then(|stored| drift::doubt(&mut results, remarks::circumstances(stored, run)));
+    Ok((results, note))
 }

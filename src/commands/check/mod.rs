@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 
 use baselines::{AfterAcceptance, Baselines, Second};
 use built::{BuiltSides, SideError};
-use comparisons::{Comparisons, Ruling};
+use comparisons::{Comparisons, Decided};
 use latency_gate_core::judge::{self, Finding, speed_up};
 use latency_gate_core::note::Note;
 use latency_gate_core::shard::{Part, RouteComparison};
@@ -106,11 +106,13 @@ fn measure(
     run_id: &str,
 ) -> Result<Measured> {
     let reference = baselines.first.as_ref().map(|first| &first.reference);
-    let (subjects, looks) = (Subjects::of(gate, options, baselines, built)?, comparisons::looks(baselines, built));
-    let comparisons = Comparisons::new(gate, baselines, built, &subjects, &looks);
+    let subjects = Subjects::of(gate, options, baselines, built)?;
+    let comparisons = Comparisons::new(gate, baselines, built, &subjects);
     let code_in_use = CodeInUse::watch(reference, built.first(), built.candidate);
-    let Ruling { mut results, mut run, notes: of_ruling, second_routes } = comparisons.decide()?;
-    if options.pull_request.as_ref().is_none_or(|pull_request| pull_request.reason.is_none()) {
+    let Decided { mut results, mut run, notes: of_deciding, second_routes } = comparisons.decide()?;
+    if let Some(crash) = &run.crash {
+        console::error(&crash.error);
+    } else if options.pull_request.as_ref().is_none_or(|pull_request| pull_request.reason.is_none()) {
         gpus::require_used(gate, &run)?;
     }
     let doubts = subjects::doubts(gate, baselines, built, &run);
@@ -121,7 +123,7 @@ fn measure(
     details.differences = causes::differences(of_worst, &run, reference.map(|found| &found.recipe), &details);
     let of_explaining = causes::explain(&mut results, |result| comparisons.plan_of(result), &mut run, &mut details);
     let comparison = comparisons.first.comparison(&run);
-    let mut notes = [baselines.all_notes(), of_ruling, of_explaining].concat();
+    let mut notes = [baselines.all_notes(), of_deciding, of_explaining].concat();
     notes.extend(baselines.all().filter_map(|baseline| remarks::on_machine(gate, &baseline.reference)));
     if let (Some(reference), false) = (reference, baselines.replay) {
         notes.extend(remarks::on_stored_numbers(gate, reference, &run)?);

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use latency_gate_core::note::Note;
 use latency_gate_core::observations::Runs;
-use latency_gate_core::record::Record;
+use latency_gate_core::record::Records;
 
 use super::pull_request::PullRequest;
 use crate::baseline::{self, BaselineFile, Found, Recipe};
@@ -41,7 +41,7 @@ pub struct Reference {
     /// The commit itself, or the one whose history brought the baseline file in.
     tip: String,
     /// Of this testbed, and only of scenarios that still do the blessed work.
-    stored_records: Vec<Vec<Record>>,
+    stored_records: Vec<Records>,
 }
 
 impl Reference {
@@ -98,7 +98,7 @@ impl Reference {
         let mut stored_records = Vec::new();
         if found.own {
             let unchanged = |run: &baseline::Run| {
-                run.records.iter().filter(|record| !changed.contains(&record.scenario)).cloned().collect()
+                run.records.clone().only(|scenario, _| changed.iter().all(|name| *name != scenario))
             };
             stored_records = found.file.runs.iter().map(unchanged).collect();
         } else {
@@ -148,7 +148,8 @@ impl Reference {
     }
 
     pub fn has_numbers_for(&self, gate: &Gate, subject: &str) -> bool {
-        let has_scenario = |name: &str| self.stored_records.iter().flatten().any(|record| record.scenario == name);
+        let has_scenario =
+            |name: &str| self.stored_records.iter().flat_map(|run| &run.requests).any(|record| record.scenario == name);
         match gate.plan.scenario(subject) {
             Some(_) => has_scenario(subject),
             None => self.recipe.routes.get(subject).is_some_and(|graph| graph.calls().into_keys().all(has_scenario)),

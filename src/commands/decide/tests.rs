@@ -1,226 +1,198 @@
 use std::time::Duration;
 
-use latency_gate_core::judge::Verdict;
-use latency_gate_core::metric::Metric;
-use latency_gate_core::record::Record;
-use proptest::prelude::*;
-use proptest::sample::select;
-use proptest::test_runner::{Config, RngSeed};
-use rand::{RngExt, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use latency_gate_core::judge::pull_request::{Second, fold};
+use latency_gate_core::judge::{Finding, Span, Verdict};
+use latency_gate_core::plan::Turns;
+use latency_gate_core::record::{Record, Records};
 
+use super::noise::{Engine, IN_TIME_TURNS, Noise};
 use super::*;
-use crate::machine::Host;
 use crate::run::scripted::{Cue, ScriptedHost, plan};
 
-fn planned<'a>(plan: &'a Plan, looks: &'a Looks, [baseline, candidate]: [usize; 2]) -> ComparisonPlan<'a> {
-    ComparisonPlan {
-        plan,
-        baseline: Some(baseline),
-        candidate,
-        stored: None,
-        allowance: None,
-        subjects: plan.checks().map(|(subject, _)| subject).collect(),
-        looks,
-        enforce_budgets: true,
-        at_failure: AtFailure::Stop,
-        seed: 0,
+pub struct Checked {
+    pub results: Vec<CheckResult>,
+    /// The candidate's.
+    pub records: Records,
+    pub rounds: usize,
+    pub time: Duration,
+}
+
+impl Checked {
+    fn of(results: Vec<CheckResult>, run: &Run) -> Self {
+        Self { results, records: run.candidate().into(), rounds: run.rounds, time: run.elapsed() }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        Verdict::worst(self.results.iter().map(CheckResult::verdict))
+    }
+
+    fn kinds(&self) -> BTreeSet<&str> {
+        self.results.iter().flat_map(|result| &result.findings).map(Finding::kind).collect()
     }
 }
 
 /// What `check` finds between two scripted sides.
-pub fn check(
-    plan: &Plan,
-    baseline: impl Fn(Cue) -> Record + 'static,
-    candidate: impl Fn(Cue) -> Record + 'static,
-) -> Vec<CheckResult> {
-    check_on(&ScriptedHost::new(), plan, baseline, candidate).0
+pub fn check(plan: &Plan, baseline: Engine, candidate: Engine) -> Checked {
+    let host = ScriptedHost::new();
+    let sides = [baseline, candidate].map(|engine| host.side('a', plan, engine));
+    let (mut run, comparison) = (host.open(plan, &sides.each_ref()), ComparisonPlan::between([0, 1], plan, 0));
+    Checked::of(decide(&mut run, plan, 0, |run| comparison.judge(run)).unwrap(), &run)
 }
 
-/// The results, and the candidate's records.
-pub fn check_on(
-    host: &ScriptedHost,
-    plan: &Plan,
-    baseline: impl Fn(Cue) -> Record + 'static,
-    candidate: impl Fn(Cue) -> Record + 'static,
-) -> (Vec<CheckResult>, Vec<Record>) {
-    let looks = Looks::up_to(plan.measure.max_rounds).early();
-    let sides = [host.side('a', plan, baseline), host.side('b', plan, candidate)];
+/// The same for a base, a blessed commit and a candidate.
+pub fn pull_request(plan: &Plan, engines: [Engine; 3], accepted: Option<Allowance>) -> Checked {
+    let host = ScriptedHost::new();
+    let sides = engines.map(|engine| host.side('a', plan, engine));
+    let (looks, on_top) = (
+        Looks::up_to(plan.measure.max_rounds).for_each_of(2),
+        accepted.clone().map(|own| own.over(Span::OtherChangesToo)),
+    );
+    let against = |side| ComparisonPlan { looks, ..ComparisonPlan::between([side, 2], plan, 0) };
+    let own = ComparisonPlan { is_against_base: true, allowance: accepted.as_ref(), ..against(0) };
+    let creep = ComparisonPlan { allowance: on_top.as_ref(), ..against(1) };
     let mut run = host.open(plan, &sides.each_ref());
-    let results = decide(&mut run, &[&planned(plan, &looks, [0, 1])], &Minimum::default()).unwrap().remove(0).unwrap();
-    (results, run.candidate().records.to_vec())
+    let judge = |run: &Run| Ok(fold(own.judge(run)?, Some(Second::Blessed(creep.judge(run)?))));
+    Checked::of(decide(&mut run, plan, 0, judge).unwrap(), &run)
 }
 
-/// About 20 ms a prompt token and 30 ms an output token, times `factor`, with 10% of noise.
-fn engine(factor: f64, seed: u64) -> impl Fn(Cue) -> Record {
-    move |cue| {
-        let mut random = ChaCha8Rng::seed_from_u64(seed ^ (cue.life * 10_000 + cue.number) as u64);
-        let mut record = cue.answer(20.0 * cue.request.size() as f64, 30.0);
-        for time in record.gaps_ms.iter_mut().chain(&mut record.ttft_ms) {
-            *time *= factor * random.random_range(1.0..1.1);
-        }
-        record
-    }
+/// The scenarios that `init` writes for a CPU.
+pub fn init_config(measure: &str) -> Plan {
+    let scenarios = include_str!("../../../templates/scenarios/cpu.yaml").replace("__NAME__", "engine");
+    plan(&format!("measure: {{ {measure} }}\nscenarios:\n{scenarios}"))
 }
 
-const CHAT: &str = "target: engine, prompts: { tokens: [16] }, output_tokens: 4";
+fn engine(side: usize) -> Engine {
+    Noise::recorded(&IN_TIME_TURNS).engine(1, side)
+}
 
-proptest! {
-    #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(12), failure_persistence: None, ..Config::default() })]
+fn with_init_config(candidate: Engine) -> Checked {
+    check(&init_config("cores: 1"), engine(1), candidate)
+}
 
-    #[test]
-    fn a_candidate_three_times_as_slow_fails_within_the_runs_own_limits(
-        metric in select(Metric::times().filter(|metric| !metric.needs_load()).collect::<Vec<_>>()),
-        statistic in select(&["mean", "p1", "p50", "p90", "p95", "p99", "p99.9", "tail"][..]),
-        tolerance in 0..=60,
-        is_of_route: bool,
-        lengths in select(&["16", "16, 64", "8, 16, 32, 64, 128"][..]),
-        requests in select(&["", "requests: 1", "requests: 7"][..]),
-        measure in select(&["", "max_rounds: 10", "time_limit: 1s", "time_limit: 1m", "turns: process"][..]),
-        seed: u64,
-    ) {
-        let checks = format!("checks: {{ {}.{statistic}: {{ tolerance: {tolerance}% }} }}", metric.name());
-        let chat = format!("target: engine, prompts: {{ tokens: [{lengths}] }}, output_tokens: 4");
-        let subjects = if is_of_route && metric.definition().of_routes {
-            format!("scenarios: {{ chat: {{ {chat}, {requests} }} }}\nroutes: {{ answer: {{ graph: {{ call: chat }}, {checks} }} }}")
-        } else {
-            format!("scenarios: {{ chat: {{ {chat}, {checks}, {requests} }} }}")
-        };
-        let results = check(&plan(&format!("measure: {{ {measure} }}\n{subjects}")), engine(1.0, seed), engine(3.0, !seed));
-        prop_assert_eq!(results[0].verdict(), Verdict::Regression, "{:?}", results);
-    }
+fn slowed_if(is_slower: fn(Cue) -> bool, slowdown: f64) -> Engine {
+    engine(0).changed(move |cue, record| if is_slower(cue) { record.scaled(1.0 + slowdown) } else { record })
+}
+
+fn chat(keys: &str, measure: &str) -> Plan {
+    let chat = "target: engine, prompts: { tokens: [16] }, output_tokens: 4";
+    plan(&format!("measure: {{ cores: 1, {measure} }}\nscenarios: {{ chat: {{ {chat}, {keys} }} }}"))
+}
+
+#[test]
+fn a_pass_rests_on_two_whole_rounds_and_a_failure_on_seven_starts() {
+    let unchanged = with_init_config(engine(0));
+    assert_eq!((unchanged.verdict(), unchanged.rounds), (Verdict::Pass, 2));
+    assert!(unchanged.records.requests.iter().all(|record| !record.partial));
+
+    let slower = with_init_config(slowed_if(|cue| cue.request.size() == 16, 0.3));
+    assert_eq!((slower.verdict(), slower.rounds), (Verdict::Regression, STARTS_TO_FAIL));
+    let later = slower.records.requests.iter().filter(|record| record.round > 0);
+    assert!(later.clone().count() > 0 && later.clone().all(|record| record.partial && record.scenario == "chat"));
+}
+
+#[test]
+fn a_slowdown_that_goes_away_in_confirming_rounds_is_confirmed_by_whole_ones() {
+    // A process that serves only `chat` never gets this far.
+    let has_met_a_long_prompt = std::sync::Mutex::new(BTreeSet::new());
+    let candidate = engine(0).changed(move |cue, record| {
+        let mut lives = has_met_a_long_prompt.lock().unwrap();
+        lives.extend((cue.request.size() > 200).then_some(cue.life));
+        if cue.request.size() == 16 && lives.contains(&cue.life) { record.scaled(1.15) } else { record }
+    });
+    assert_eq!(with_init_config(candidate).verdict(), Verdict::Regression);
+}
+
+#[test]
+fn no_process_meets_a_prompt_twice() {
+    let caching = engine(0).changed(|cue, record| {
+        assert!(!cue.is_repeated || cue.request.size() <= 2, "{:?}", cue.request);
+        record.scaled(1.04)
+    });
+    assert!(with_init_config(caching).rounds > 2);
+}
+
+#[test]
+fn a_cost_that_only_straight_requests_have_fails_in_request_turns() {
+    let found = with_init_config(slowed_if(|cue| cue.turns == Turns::Request, 1.0));
+    assert_eq!(found.verdict(), Verdict::Regression);
+    assert!(found.records.requests.last().is_some_and(|record| !record.paced));
+}
+
+#[test]
+fn a_leak_is_growth_past_the_tolerance_and_nothing_else() {
+    let verdict = |before: fn(usize) -> u64, after: fn(usize) -> u64| {
+        let found = check(
+            &init_config("cores: 1"),
+            Engine { bytes: before, ..engine(1) },
+            Engine { bytes: after, ..engine(0) },
+        );
+        (found.verdict(), found.kinds().contains("leaks"))
+    };
+    const USUAL: u64 = 500_000_000;
+    assert_eq!(verdict(|_| USUAL, |served| USUAL + 400_000 * served as u64), (Verdict::Regression, true));
+    assert_eq!(verdict(|_| USUAL, |served| USUAL + 400_000 * served.min(90) as u64), (Verdict::Pass, false), "a pool");
+    let collected = |served: usize| USUAL + 1_000_000 * (served % 25) as u64;
+    assert_eq!(verdict(collected, |served| USUAL + 100_000 * (served % 250) as u64), (Verdict::Pass, false));
+}
+
+#[test]
+fn an_engine_that_slows_down_as_it_lives_fails() {
+    let ageing = engine(0).changed(|cue, record| record.scaled(1.0 + 0.15 * cue.number.saturating_sub(22) as f64));
+    assert_eq!(with_init_config(ageing).verdict(), Verdict::Regression);
+}
+
+#[test]
+fn answers_that_are_cut_short_are_an_error() {
+    let cutting = engine(0).changed(|_, record| record.cut_to(2).into_owned());
+    let found = check(&chat("checks: { ttft.p50: { tolerance: 10% } }", ""), engine(1), cutting);
+    assert!(found.verdict() == Verdict::Error && found.kinds().contains("shorter_output"), "{:?}", found.results);
+}
+
+#[test]
+fn a_check_without_samples_hides_no_others_failure() {
+    let plan = chat("checks: { ttft.p50: { tolerance: 10% }, tpot.p50: { tolerance: 5% } }", "");
+    let found = check(&plan, engine(1), engine(0).changed(|_, record| record.cut_to(1).scaled(2.0)));
+    assert_eq!(Vec::from_iter(found.results.iter().map(CheckResult::verdict)), [Verdict::Regression, Verdict::Error]);
 }
 
 #[test]
 fn a_budget_an_sla_or_a_rate_that_is_missed_three_times_over_fails() {
     for keys in [
-        "checks: { tpot.p50: { budget: 35ms } }",
-        "checks: { ttft.p99: { budget: 400ms } }",
-        "checks: { tbt.tail: { budget: 35ms } }",
-        "sla: { ttft: 400ms, violations: 1% }",
+        "checks: { tpot.p50: { budget: 25ms } }",
+        "checks: { ttft.p99: { budget: 140ms } }",
+        "checks: { tbt.tail: { budget: 25ms } }",
+        "sla: { ttft: 140ms, violations: 1% }",
         "load: { concurrency: 2 }, requests: 4, checks: { throughput: { tolerance: 20% } }",
     ] {
-        let plan = plan(&format!("measure: {{ time_limit: 1s }}\nscenarios: {{ chat: {{ {CHAT}, {keys} }} }}"));
-        let results = check(&plan, engine(1.0, 1), engine(3.0, 2));
-        assert_eq!(
-            Verdict::worst(results.iter().map(CheckResult::verdict)),
-            Verdict::Regression,
-            "{keys}: {results:?}"
-        );
+        let noise = Noise { drift: 0.02, ..Noise::plain() };
+        let found = check(&chat(keys, "time_limit: 1s"), noise.engine(1, 1), noise.engine(1, 0).slowed(2.0));
+        assert_eq!(found.verdict(), Verdict::Regression, "{keys}: {:?}", found.results);
     }
 }
 
 #[test]
 fn a_slow_tail_alone_gets_the_samples_to_fail_when_time_has_run_out() {
-    let checks = "requests: 4, checks: { ttft.p95: { tolerance: 10% } }";
-    let plan = plan(&format!("measure: {{ time_limit: 1s }}\nscenarios: {{ chat: {{ {CHAT}, {checks} }} }}"));
-    let with_stalls = |cue: Cue| engine(if (cue.life * 5 + cue.number).is_multiple_of(7) { 10.0 } else { 1.0 }, 2)(cue);
-    assert_eq!(check(&plan, engine(1.0, 1), with_stalls)[0].verdict(), Verdict::Regression);
+    let plan = chat("requests: 4, checks: { ttft.p95: { tolerance: 10% } }", "time_limit: 1s, long_life: 0");
+    let with_stalls = slowed_if(|cue| (cue.life * 5 + cue.number).is_multiple_of(7), 9.0);
+    assert_eq!(check(&plan, engine(1), with_stalls).verdict(), Verdict::Regression);
 }
 
 #[test]
 fn the_manuals_far_percentile_passes_unchanged_code_in_the_usual_rounds() {
     let chat = "target: engine, prompts: { tokens: [16, 64] }, output_tokens: 2";
     let plan = plan(&format!("scenarios: {{ chat: {{ {chat}, checks: {{ ttft.p95: {{ tolerance: 10% }} }} }} }}"));
-    assert_eq!(check(&plan, engine(1.0, 1), engine(1.0, 2))[0].verdict(), Verdict::Pass);
-}
-
-/// The verdicts against the first two sides, and the rounds that each side took part in.
-fn three_sides(factors: [f64; 3]) -> (Vec<Verdict>, [usize; 3]) {
-    let plan = on_one_core("128", "tpot.p50: { tolerance: 5% }");
-    let (host, looks) = (ScriptedHost::new(), Looks::up_to(40).early().for_each_of(2));
-    let sides = [0, 1, 2].map(|side| host.side('a', &plan, steady(move |_| factors[side], side as u64)));
-    let mut run = host.open(&plan, &sides.each_ref());
-    let second = ComparisonPlan { at_failure: AtFailure::GoOn, ..planned(&plan, &looks, [1, 2]) };
-    let answers = decide(&mut run, &[&planned(&plan, &looks, [0, 2]), &second], &Minimum::default()).unwrap();
-    let rounds = |side| BTreeSet::from_iter(run.observations(side).records.iter().map(|record| record.round)).len();
-    (answers.into_iter().flatten().flatten().map(|result| result.verdict()).collect(), [0, 1, 2].map(rounds))
+    assert_eq!(check(&plan, Noise::plain().engine(1, 1), Noise::plain().engine(1, 0)).verdict(), Verdict::Pass);
 }
 
 #[test]
-fn a_side_sits_out_once_its_question_is_answered_unless_it_must_explain_the_others() {
-    let (verdicts, [base, blessed, candidate]) = three_sides([1.0, 1.5, 1.04]);
-    assert!(verdicts == [Verdict::Pass; 2] && blessed == 2 && base == candidate && base > 4);
-    let (verdicts, [base, blessed, candidate]) = three_sides([1.065, 1.0, 1.065]);
-    assert!(verdicts == [Verdict::Pass, Verdict::Regression] && [base, blessed] == [candidate; 2] && base > 4);
-}
-
-#[test]
-fn a_failure_against_the_base_does_not_wait_for_the_other_question() {
-    assert_eq!(three_sides([0.5, 1.0, 1.05]), (vec![Verdict::Regression, Verdict::Inconclusive], [2; 3]));
-}
-
-/// About 1% of noise on each request.
-fn steady(factor: impl Fn(&Cue) -> f64, seed: u64) -> impl Fn(Cue) -> Record {
-    move |cue| {
-        let mut random = ChaCha8Rng::seed_from_u64(seed ^ (cue.life * 10_000 + cue.number) as u64);
-        cue.answer(11.0, 8.7).scaled(factor(&cue) * random.random_range(1.0..1.03))
-    }
-}
-
-fn on_one_core(prompts: &str, checks: &str) -> Plan {
-    let chat = format!("target: engine, prompts: {{ tokens: [{prompts}] }}, output_tokens: 24, checks: {{ {checks} }}");
-    plan(&format!("measure: {{ cores: 1 }}\nscenarios: {{ chat: {{ {chat} }} }}"))
-}
-
-#[test]
-fn a_dear_start_serves_many_blocks_and_is_decided_within_four_load_times() {
-    let plan = on_one_core("128", "ttft.p50: { tolerance: 5% }, tpot.p50: { tolerance: 5% }");
-    for (factor, verdict) in [(1.0, Verdict::Pass), (1.15, Verdict::Regression)] {
-        let host = ScriptedHost::new();
-        host.world.load_time.set(Duration::from_secs(60));
-        let start = host.now();
-        let (results, records) = check_on(&host, &plan, steady(|_| 1.0, 1), steady(move |_| factor, 2));
-        assert_eq!(Verdict::worst(results.iter().map(CheckResult::verdict)), verdict);
-        assert!(host.now() - start < Duration::from_secs(240) && records.iter().any(|record| record.block > Some(3)));
-    }
-}
-
-#[test]
-fn later_rounds_hold_only_the_undecided_prompt_length() {
-    let near_the_limit = steady(|cue| if cue.request.size() == 16 { 1.035 } else { 1.0 }, 2);
-    let plan = on_one_core("16, 2048", "tpot.p50: { tolerance: 5% }");
-    let (results, records) = check_on(&ScriptedHost::new(), &plan, steady(|_| 1.0, 1), near_the_limit);
-    assert_eq!((results[0].verdict(), results[0].evidence.lengths.len()), (Verdict::Pass, 2));
-    let partial: Vec<&Record> = records.iter().filter(|record| record.partial).collect();
-    assert!(!partial.is_empty() && partial.iter().all(|record| record.input_tokens == Some(16)));
-}
-
-#[test]
-fn an_open_ttft_gets_requests_of_one_token_in_place_of_whole_ones() {
-    let plan = on_one_core("128", "ttft.p50: { tolerance: 5% }");
-    let (results, records) = check_on(&ScriptedHost::new(), &plan, steady(|_| 1.0, 1), steady(|_| 1.035, 2));
-    assert_eq!(results[0].verdict(), Verdict::Pass);
-    let third_round: Vec<usize> =
-        records.iter().filter(|record| record.round == 2).map(|record| record.first_tokens_ms.len()).collect();
-    assert_eq!(third_round, [32]);
-}
-
-#[test]
-fn where_rounds_are_dear_the_scenario_nearest_to_failing_is_measured_first() {
-    let scenarios_of_the_third_round = |measure: &str, output_tokens: usize| {
-        let rest =
-            format!("target: engine, output_tokens: {output_tokens}, checks: {{ tpot.p50: {{ tolerance: 5% }} }}");
-        let plan = plan(&format!(
-            "measure: {{ cores: 1, {measure} }}\nscenarios:
-  chat: {{ prompts: {{ tokens: [16] }}, {rest} }}
-  long: {{ prompts: {{ tokens: [512] }}, {rest} }}"
-        ));
-        let candidate = steady(|cue| if cue.request.size() == 16 { 1.09 } else { 1.055 }, 2);
-        let (results, records) = check_on(&ScriptedHost::new(), &plan, steady(|_| 1.0, 1), candidate);
-        assert_eq!(results[0].verdict(), Verdict::Regression);
-        let third_round = records.into_iter().filter(|record| record.round == 2);
-        Vec::from_iter(third_round.map(|record| record.scenario).collect::<BTreeSet<_>>())
+fn a_slow_start_up_gets_more_requests_and_no_more_starts() {
+    let plan = chat("checks: { ttft.p50: { tolerance: 5% }, tpot.p50: { tolerance: 5% } }", "turns: token");
+    let found = |load_time: Duration| {
+        let noise = Noise { drift: 0.04, ..Noise::plain() };
+        let [candidate, baseline] = [0, 1].map(|side| Engine { load_time, ..noise.engine(1, side) });
+        check(&plan, baseline, candidate)
     };
-    assert_eq!(scenarios_of_the_third_round("", 128), ["chat"]);
-    for (measure, output_tokens) in [("", 8), ("max_rounds: 10", 128), ("time_limit: 60s", 128)] {
-        assert_eq!(scenarios_of_the_third_round(measure, output_tokens), ["chat", "long"], "{measure}");
-    }
-}
-
-#[test]
-fn a_cost_that_only_whole_requests_have_does_not_drown_among_those_of_one_token() {
-    let plan = on_one_core("128", "ttft.p50: { tolerance: 10% }");
-    let candidate = steady(|cue| if cue.request.output_tokens > 1 { 1.3 } else { 1.0 }, 2);
-    assert_eq!(check(&plan, steady(|_| 1.0, 1), candidate)[0].verdict(), Verdict::Regression);
+    let (quick, slow) = (found(Duration::from_millis(10)), found(Duration::from_secs(60)));
+    assert_eq!([quick.verdict(), slow.verdict()], [Verdict::Pass; 2]);
+    assert!(slow.rounds <= 3 && slow.rounds < quick.rounds, "{} {}", slow.rounds, quick.rounds);
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use latency_gate_core::judge::{Baseline, Comparison};
+use latency_gate_core::judge::{Baseline, CheckResult, Comparison, Finding};
 use latency_gate_core::plan::Plan;
 use latency_gate_core::stats::looks::Looks;
 
@@ -10,6 +10,7 @@ use crate::commands::Gate;
 use crate::commands::sides::{self, vetting};
 use crate::console;
 use crate::error::{Error, Exit, Result};
+use crate::report::words;
 use crate::run::{Run, Side};
 
 /// The fewest that the judge looks at.
@@ -117,7 +118,6 @@ impl<'a> CommitSides<'a> {
         jobs.retain(|job| needed.contains(job.scenario.as_str()) || is_of_processes && is_common(&job.scenario));
         for job in &mut jobs {
             job.checks = plan.scenario(&job.scenario).map(|scenario| scenario.checks.clone()).unwrap_or_default();
-            job.all_straight = false;
         }
         Run::open(&sides, jobs, self.gate.conditions())
     }
@@ -152,10 +152,21 @@ impl<'a> CommitSides<'a> {
         let mut run = self.open(&[commit], plan, subjects)?;
         run.measure(ROUNDS_ALONE)?;
         let (own, looks) = (run.candidate(), Looks::once());
-        Comparison::new(plan, Baseline::Paired(own), own, &looks, self.gate.seed)
+        let results = Comparison::new(plan, Baseline::Paired(own), own, looks, self.gate.seed)
             .judge(|name| subjects.contains(name))?;
+        require_measured(&results)?;
         Ok(())
     }
+}
+
+/// A commit that cannot be judged must be skipped, and not searched around.
+pub fn require_measured(results: &[CheckResult]) -> Result<()> {
+    let refusal = results.iter().flat_map(|result| &result.findings).find_map(|finding| match finding {
+        Finding::Unmeasurable(refusal) => Some(Error::from(refusal.clone())),
+        Finding::RequestsFailed { .. } => Some(Error::measure(words::finding(finding))),
+        _ => None,
+    });
+    refusal.map_or(Ok(()), Err)
 }
 
 fn require_separate_builds(run: &Run) -> Result<()> {

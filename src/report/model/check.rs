@@ -1,6 +1,6 @@
 //! A judged check, as reports hold it and as rows show it.
 
-use latency_gate_core::judge::{CheckResult, Evidence, Figures, Finding, Verdict};
+use latency_gate_core::judge::{CheckResult, Evidence, Figures, Finding, Verdict, speed_up};
 use latency_gate_core::metric::Unit;
 use latency_gate_core::stats::Estimate;
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,9 @@ pub struct ReportedCheck {
     /// The kind of each finding, as a stable name for scripts.
     #[serde(default)]
     pub findings: Vec<String>,
+    /// Something other than a wide interval keeps it from passing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_doubt: bool,
     /// Why the check is undecided and what would settle it, or what failed if not its limits.
     #[serde(default)]
     pub reason: Option<String>,
@@ -45,6 +48,8 @@ impl From<&CheckResult> for ReportedCheck {
             verdict,
             evidence: result.evidence.clone(),
             findings,
+            in_doubt: verdict == Verdict::Inconclusive
+                && result.findings.iter().any(|finding| !matches!(finding, Finding::Undecided { .. })),
             reason: words::reason(result),
             accepted,
             line: result.line,
@@ -68,13 +73,12 @@ impl ReportedCheck {
     }
 
     pub fn is_faster(&self) -> bool {
-        self.verdict == Verdict::Pass && self.findings.iter().any(|kind| kind == Finding::Faster.kind())
+        self.verdict == Verdict::Pass && speed_up::is_sure(&self.evidence)
     }
 
     /// Whether an undecided check could be much worse than a pass. Inconclusive exits 0, so this must be told.
     pub fn may_hide_a_slowdown(&self) -> bool {
         let Evidence { tolerance, budget, rate, figures, .. } = self.evidence;
-        let has_other_findings = self.findings.iter().any(|kind| kind != "undecided");
         let is_wide = tolerance.is_some_and(|tolerance| {
             figures.change.is_none() || self.evidence.changes().any(|change| !change.is_under(2.0 * tolerance))
         });
@@ -85,7 +89,7 @@ impl ReportedCheck {
         let is_unmeasured = tolerance.is_none() && budget.is_none() && rate.is_none();
         let is_slower = self.undecided_slowdown().is_some();
         self.verdict == Verdict::Inconclusive
-            && (is_slower || is_wide || may_break_budget || is_unmeasured || has_other_findings)
+            && (is_slower || is_wide || may_break_budget || is_unmeasured || self.in_doubt)
     }
 
     pub fn measured(&self) -> Shown {

@@ -31,7 +31,8 @@ pub enum Report {
     Sweep(SweepReport),
     Migration(MigrationReport),
     Bisect(Box<BisectReport>),
-    Error(ErrorReport),
+    /// With no checks.
+    Error(Outcome),
 }
 
 impl Report {
@@ -40,8 +41,7 @@ impl Report {
     }
 
     pub fn of_error(error: String) -> Self {
-        let outcome = Outcome { version: VERSION, verdict: Verdict::Error, ..Outcome::default() };
-        Self::Error(ErrorReport { outcome, error })
+        Self::Error(Outcome { version: VERSION, verdict: Verdict::Error, error: Some(error), ..Outcome::default() })
     }
 
     pub fn outcome(&self) -> &Outcome {
@@ -51,13 +51,14 @@ impl Report {
             Self::Sweep(report) => &report.outcome,
             Self::Migration(report) => &report.outcome,
             Self::Bisect(report) => &report.outcome,
-            Self::Error(report) => &report.outcome,
+            Self::Error(outcome) => outcome,
         }
     }
 
+    /// Why there are no checks.
     pub fn error(&self) -> Option<&str> {
-        let Self::Error(report) = self else { return None };
-        Some(&report.error)
+        let Self::Error(outcome) = self else { return None };
+        outcome.error.as_deref()
     }
 }
 
@@ -91,18 +92,14 @@ pub struct MigrationReport {
     pub migrations: BTreeMap<String, Migration>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct ErrorReport {
-    #[serde(flatten)]
-    pub outcome: Outcome,
-    pub error: String,
-}
-
 /// What every report with a verdict has.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     pub version: u32,
     pub verdict: Verdict,
+    /// Set where that is the verdict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
     #[serde(default)]
     pub checks: Vec<ReportedCheck>,
     #[serde(default)]
@@ -134,12 +131,14 @@ impl Outcome {
 
     pub fn of_results(checks: Vec<ReportedCheck>, notes: Vec<WordedNote>, details: Details) -> Self {
         let verdict = Verdict::worst(checks.iter().map(|check| check.verdict));
-        Self { version: VERSION, verdict, checks, notes, details, ..Self::default() }
+        let unjudged = checks.iter().find(|check| check.verdict == Verdict::Error && verdict == Verdict::Error);
+        let error = unjudged.and_then(super::findings::finding);
+        Self { version: VERSION, verdict, error, checks, notes, details, ..Self::default() }
     }
 
     /// Whether a pull request's author should hear of it, even if the build is green.
     pub fn needs_attention(&self) -> bool {
-        self.verdict >= Verdict::Regression
+        self.verdict >= Verdict::Error
             || self.checks.iter().any(|check| check.may_hide_a_slowdown() || check.is_faster())
             || self.notes.iter().any(WordedNote::needs_attention)
     }

@@ -1,13 +1,16 @@
 //! Why a check has its verdict, and what would settle it.
 
-use latency_gate_core::judge::gpu::STARTS_TO_FAIL;
+use latency_gate_core::judge::ROUNDS_FOR_A_TAIL;
+use latency_gate_core::judge::cross_check::Disagreement;
+use latency_gate_core::judge::gpu::TRACES_TO_FAIL;
 use latency_gate_core::judge::soak::Symptom;
-use latency_gate_core::judge::{About, Advice, CheckResult, Effect, Finding, Limit, Shortfall, Verdict};
+use latency_gate_core::judge::{About, Advice, CheckResult, Effect, Excuse, Finding, Limit, Shortfall, Verdict};
 use latency_gate_core::metric::Metric;
 use latency_gate_core::record::Tool;
 use latency_gate_core::record::answer::Miscount;
-use latency_gate_core::stats::looks::ROUNDS_TO_FAIL;
+use latency_gate_core::stats::looks::STARTS_TO_FAIL;
 
+use crate::error::Error;
 use crate::text::{self, milliseconds};
 
 const SENT_LATE: &str = "the gate could not send its requests on time; a lower load, or a free core, would settle it";
@@ -34,7 +37,8 @@ pub fn reason(result: &CheckResult) -> Option<String> {
 fn main_doubt(result: &CheckResult) -> Option<&Finding> {
     let rank = |found: &Finding| match found.effect() {
         Effect::Excuses(_) if matches!(found, Finding::Accepted { .. }) => None,
-        Effect::Excuses(excuse) => result.breaches().any(|breach| excuse.covers(breach, result.metric)).then_some(0),
+        Effect::Excuses(Excuse::Void) => Some(0),
+        Effect::Excuses(excuse) => result.breaches().any(|breach| excuse.covers(breach)).then_some(0),
         Effect::Withholds(reservation) if reservation.about == About::Measurement => Some(1),
         Effect::Withholds(_) => Some(2),
         Effect::Fails(_) | Effect::Informs => None,
@@ -45,14 +49,16 @@ fn main_doubt(result: &CheckResult) -> Option<&Finding> {
 
 /// The check's own figures show a broken tolerance or budget, and no other failure.
 fn failure_without_figures(result: &CheckResult) -> Option<&Finding> {
-    let mut standing = result.breaches().filter(|&breach| result.excuse_for(breach).is_none());
-    if standing.any(|breach| matches!(breach.limit, Limit::Tolerance(_) | Limit::Budget)) {
-        return None;
-    }
-    result
-        .findings
-        .iter()
-        .rfind(|found| matches!(found, Finding::Drifted | Finding::OverNewBaseline | Finding::Leaks(_)))
+    let standing = result.findings.iter().filter_map(|found| match found.effect() {
+        Effect::Fails(breach) if result.excuse_for(breach).is_none() => Some((breach.limit, found)),
+        _ => None,
+    });
+    let rank = |limit: Limit| match limit {
+        Limit::Tolerance(_) | Limit::Budget => 0,
+        Limit::Drift | Limit::NewBaseline | Limit::Fault => 1,
+        Limit::SameWork => 2,
+    };
+    standing.min_by_key(|&(limit, _)| rank(limit)).filter(|&(limit, _)| rank(limit) > 0).map(|(_, found)| found)
 }
 
 /// As a clause that follows the check's name and a colon.
@@ -63,10 +69,19 @@ pub fn finding(finding: &Finding) -> String {
         OverBudget { .. } => "it is over its budget".into(),
         Drifted => "the blessed code itself now runs slower on this machine, and `drift: fail` is set".into(),
         OverNewBaseline => "it also fails against the pull request's own baseline and budget".into(),
-        Leaks(found) => symptom(*found),
+        Crashed { cause } => format!("{}, and the baseline served the same requests", cause.trim_end_matches(':')),
+        RequestsFailed { failed, of, first_fault } => format!(
+            "{failed} of the candidate's {of} requests failed, and none of the baseline's; {}",
+            first_failure(None, first_fault)
+        ),
+        Unmeasurable(refusal) => {
+            let Error { cause, next_step, .. } = refusal.clone().into();
+            [cause].into_iter().chain(next_step).collect::<Vec<_>>().join("; ")
+        }
+        Confirmed(found) | Unconfirmed(found) => self::finding(found),
 
         Undecided { advice: what, .. } => advice(*what),
-        FarSlowerOnFewSamples => "its slowest requests look far slower; more requests or rounds would settle it".into(),
+        FarSlowerOnFewSamples => "it looks far slower; more requests or rounds would settle it".into(),
         DriftUndecided { .. } => {
             "`drift: fail` is set and the drift is undecided; `bless --append` at other times would settle it".into()
         }
@@ -75,8 +90,10 @@ pub fn finding(finding: &Finding) -> String {
              more rounds would settle it",
             change * 100.0
         ),
-        TailUnseen => format!("a route's tail comes from rare slow requests; {ROUNDS_TO_FAIL} rounds would settle it"),
-        SlowerStraightThrough => "it passes in token turns, but requests run straight through were slower; \
+        TailUnseen => {
+            format!("a route's tail comes from rare slow requests; {ROUNDS_FOR_A_TAIL} rounds would settle it")
+        }
+        SlowerStraightThrough => "it passes in turns, but requests run straight through were slower; \
                                   more rounds, or `measure: { turns: request }`, would settle it"
             .into(),
 
@@ -115,10 +132,10 @@ pub fn finding(finding: &Finding) -> String {
             "the candidate gave {candidate_tokens:.1} tokens a request against {baseline_tokens:.1}, \
              which is less work; equal lengths would settle it"
         ),
-        TurnsDisagree => {
-            "token turns and requests run straight through disagree; `measure: { turns: request }` would settle it"
-                .into()
-        }
+        TurnsDisagree(found) => format!("{}; `measure: {{ turns: request }}` would settle it", disagreement(*found)),
+        NotSlowerStraightThrough { .. } => "it is slower in turns, but not in requests run straight through; \
+                                            more rounds, or `measure: { turns: request }`, would settle it"
+            .into(),
         ClockDisagrees { role, reported_ms, seen_ms } => format!(
             "the {role} reports {} for a request that takes {} by the gate's clock; \
              it must time all of its work, in ms, up to each token's arrival on the host",
@@ -149,7 +166,7 @@ pub fn finding(finding: &Finding) -> String {
             milliseconds(*reported_ms),
             milliseconds(*untimed_ms)
         ),
-        InLongLife { symptom: found, .. } => format!("{}; fix that, or `bless` if it is intended", symptom(*found)),
+        InSoak(found) => format!("{}; fix that, or `bless` if it is intended", symptom(*found)),
         Simulated => "the records are simulated, and those decide no verdict".into(),
         ComparedWithItself => {
             "the blessed sources are gone, and these were compared with themselves; `bless` would settle it".into()
@@ -180,9 +197,14 @@ pub fn finding(finding: &Finding) -> String {
         Removed => "the config no longer has it; put it back, or `bless` on this testbed to drop it".into(),
         NotInLog => "the log has no request of it; `--scenario` audits one alone".into(),
         BeyondTool { tool, metric } => beyond_tool(*tool, *metric).into(),
-        UndecidedAgainstNewBaseline => "it was blessed on purpose, and is undecided against that new baseline".into(),
+        UndecidedAgainstNewBaseline { .. } => {
+            "it was blessed on purpose, and is undecided against that new baseline".into()
+        }
         NoRateHolds(why) => shortfall(why),
 
+        Inherited { limit: Limit::Fault | Limit::SameWork, .. } => {
+            "the base branch already has this fault; fix it there".into()
+        }
         Inherited { .. } => "the base branch already carries this slowdown; fix it there, or `bless` it there".into(),
         Accepted { reason } => format!("it was blessed on purpose: `{reason}`"),
 
@@ -191,20 +213,28 @@ pub fn finding(finding: &Finding) -> String {
         Faster => "it is faster".into(),
         CrossesLimit => "this change is the one that crosses the limit".into(),
         SendLagTakenOut => "the gate sent the baseline's requests late, so both times are without that lateness".into(),
-        BaseDoesNotExplain => "the base branch was not shown to account for it".into(),
     }
+}
+
+pub(super) fn disagreement(Disagreement { metric, paced, straight }: Disagreement) -> String {
+    format!(
+        "{} changed by {} in turns and by {} straight through",
+        metric.name(),
+        text::change(paced),
+        text::change(straight)
+    )
 }
 
 pub(super) fn symptom(symptom: Symptom) -> String {
     match symptom {
         Symptom::Stalls { metric, count, of, stall_ms, usual_ms } => format!(
-            "in a long life, the candidate stalled in {count} of {of} short requests: a {} of {} against the usual {}",
+            "in a soak, the candidate stalled in {count} of {of} short requests: a {} of {} against the usual {}",
             metric.name(),
             milliseconds(stall_ms),
             milliseconds(usual_ms)
         ),
         Symptom::Failures { count, of } => {
-            format!("in a long life, the candidate failed {count} of {of} short requests")
+            format!("in a soak, the candidate failed {count} of {of} short requests")
         }
         Symptom::Ageing { metric, added_ms, usual_ms, of } => format!(
             "the candidate slows down as it lives: over {of} short requests, a {} of about {} grew by {}",
@@ -213,7 +243,7 @@ pub(super) fn symptom(symptom: Symptom) -> String {
             milliseconds(added_ms)
         ),
         Symptom::Leak { metric, bytes_a_request, of } => format!(
-            "the candidate has a leak: its {} grew by {} a request over {of} requests",
+            "the candidate seems to leak: its {} grew by {} a request over {of} requests",
             metric.name(),
             text::bytes(bytes_a_request)
         ),
@@ -236,10 +266,10 @@ fn advice(advice: Advice) -> String {
             or_wider(would_pass)
         ),
         Advice::RoundsToFail { found } => {
-            format!("it looks slower, but failing takes {ROUNDS_TO_FAIL} rounds and there were {found}")
+            format!("it looks slower, but failing takes {STARTS_TO_FAIL} rounds and there were {found}")
         }
         Advice::StartsToFail { found } => {
-            format!("it is over its limit, but failing takes {STARTS_TO_FAIL} traced starts and there were {found}")
+            format!("it is over its limit, but failing takes {TRACES_TO_FAIL} traced starts and there were {found}")
         }
         Advice::LimitInsideRange => "the limit lies within the range that the traced starts allow".into(),
         Advice::MoreRounds { needed, found, would_pass } => {
@@ -278,7 +308,7 @@ fn beyond_tool(tool: Tool, metric: Metric) -> &'static str {
         _ if metric.is_of_process() => "the gate records it only of a target that it starts",
         _ if metric.needs_load() => "only the gate's own load records it",
         Tool::Guidellm => "GuideLLM does not record the gaps between tokens",
-        Tool::LlamaBench => "llama-bench times whole repetitions, not requests",
+        Tool::LlamaBench => "llama-bench times whole repetitions, and only of the tests that it was asked for",
         Tool::Llmperf => "LLMPerf does not record the gaps between tokens",
         Tool::Vllm | Tool::Sglang | Tool::Aiperf => "the tool does not record it",
     }

@@ -139,8 +139,12 @@ pub fn note(note: &Note) -> String {
         WarmUpUnsettled { target, passes } => {
             format!("`{target}` was still getting faster after {passes} warm-up passes; raise `measure.max_warm_up`.")
         }
+        TooFewCores { target, threads, cores } => format!(
+            "`{target}` keeps {threads} threads busy and `measure.cores` gives it {cores}, which hides a change in \
+             its use of threads; remove that setting."
+        ),
         OnlyWholeRequests { target, cause } => {
-            format!("`{target}` failed a request for one token, so it got only whole ones, which take longer: {cause}.")
+            format!("`{target}` failed a short request, so its soak got whole ones, which take longer: {cause}.")
         }
 
         WorkloadChanged { scenario } => format!(
@@ -383,17 +387,12 @@ pub(super) fn switch(why: &Switch) -> String {
             format!("a side failed beside another, and was tried again alone ({cause})")
         }
         Switch::SteadyWithoutTurns => "its tokens come steadily, so token turns would only make the GPU wait".into(),
-        Switch::TurnsSlowItDown { factor } => format!("token turns made its tokens {factor:.1} times as slow"),
-        Switch::GpuMemoryNotByProcess => "NVML does not say here which side holds which GPU memory".into(),
-        Switch::StallsNowAndThen => {
-            "a stall every so many requests could fall outside the token turns each time".into()
+        Switch::TurnsChangeItsSpeed { factor } => {
+            format!("in turns, a request took {factor:.1} times as long as straight through")
         }
-        Switch::CannotPace => "a target cannot wait between tokens".into(),
-        Switch::TurnsHideACost { scenario, found } => format!(
-            "the TPOT of `{scenario}` changed by {} in token turns and by {} straight through",
-            change(found.paced),
-            change(found.straight)
-        ),
+        Switch::GpuMemoryNotByProcess => "NVML does not say here which side holds which GPU memory".into(),
+        Switch::CannotPace => "a target cannot take the turns that `measure.turns` names".into(),
+        Switch::TurnsDisagree { scenario, found } => format!("for `{scenario}`, {}", finding::disagreement(*found)),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::note::{disturbance, switch};
-use crate::run::{Progress, Wait};
+use crate::run::Progress;
 use crate::{console, text};
 
 pub fn show_progress(progress: Progress) {
@@ -23,10 +23,12 @@ pub fn show_progress(progress: Progress) {
             };
             console::progress("Measured", format!("round {round} of {of}{outlook}"));
         }
-        Progress::Undecided { round, wait: None } => console::progress("Measured", format!("round {round}")),
-        Progress::Undecided { round, wait: Some(Wait { next_look, most }) } => {
-            let outlook = format!("next look in about {}; at most {} to go", seconds(next_look), seconds(most));
-            console::progress("Measured", format!("round {round} ({outlook})"));
+        Progress::Undecided { round, most: None } => console::progress("Measured", format!("round {round}")),
+        Progress::Undecided { round, most: Some(most) } => {
+            console::progress("Measured", format!("round {round} (at most {} to go)", seconds(most)));
+        }
+        Progress::TryingTheBaseline => {
+            console::status("Trying", "the same round without the candidate, which has crashed")
         }
         Progress::Explaining => console::progress("Explaining", "where the time goes, in a pass that is not timed"),
         Progress::Ended => console::end_progress(),

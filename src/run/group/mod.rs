@@ -1,33 +1,30 @@
 //! The targets, one from each side, that serve the same scenarios and take turns.
 
-mod portion;
-mod shortening;
+mod inspection;
+mod requests;
+mod settle;
 mod start;
-mod terms;
 mod usage;
-mod visits;
+mod warm_up;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use latency_gate_core::batching;
-use latency_gate_core::demand::{Demand, Need};
 use latency_gate_core::describe::{Sides, TargetFacts, WorkerFacts};
 use latency_gate_core::note::{Disturbance, Note, Switch};
 use latency_gate_core::plan::Turns;
-use latency_gate_core::record::Record;
+use latency_gate_core::record::Records;
+use latency_gate_core::schedule::{Cost, Costs, RoundPlan};
 use latency_gate_core::stats::describe::median;
-use shortening::Shortening;
 pub use start::devices_differ;
 
 use super::inspection::Traced;
-use super::turns;
 use super::vitals::Vitals;
-use super::warm_up::Cost;
-use super::{Conditions, Job, Progress, Side, warm_up};
+use super::{Conditions, Job, Progress, Side};
 use crate::error::{Error, Result};
-use crate::machine::Cores;
+use crate::machine::{Cores, Threads};
 use crate::target::{Form, Target};
 
 pub struct WorkerGroup<'a> {
@@ -38,25 +35,29 @@ pub struct WorkerGroup<'a> {
     pub notes: Vec<Note>,
     /// What the candidate had open once it was first warm.
     pub candidates_files: BTreeSet<PathBuf>,
-    /// In the order of their sides.
-    members: Vec<Member<'a>>,
-    /// Those that sit the next round out.
-    excused: Vec<Member<'a>>,
+    /// In their order in the run.
+    sides: Vec<GroupSide<'a>>,
+    /// The one that did not fit.
+    left_out: Option<GroupSide<'a>>,
     conditions: Conditions<'a>,
     /// The config's, or those that the first round showed to be enough.
     cores: Option<Cores>,
     rounds: usize,
     /// What the latest start took to load.
     start_time: Duration,
-    /// By scenario, on the first side that was warm.
-    costs: BTreeMap<String, Cost>,
-    shortening: Shortening,
+    /// By scenario, on all sides together.
+    pass_times: BTreeMap<String, Duration>,
+    /// Whether the baseline takes shorter requests than its scenarios', once a soak has tried. Nothing obliges it to.
+    takes_short_requests: Option<bool>,
+    /// The latest soak was refused, and the next round makes up for it.
+    owes_a_soak: bool,
     /// The latest of each.
-    traces: BTreeMap<visits::TraceKey, Traced>,
+    traces: BTreeMap<inspection::TraceKey, Traced>,
 }
 
 /// One side's target, and what its starts have shown.
-struct Member<'a> {
+struct GroupSide<'a> {
+    /// Its place in the run.
     side: usize,
     is_candidate: bool,
     name: &'a str,
@@ -67,44 +68,45 @@ struct Member<'a> {
     loads_ms: Vec<f64>,
     /// The models of the GPUs that it was found on.
     cards: BTreeSet<String>,
-    cores_needed: Option<usize>,
-    only_the_opening_is_cold: bool,
+    threads: Option<Threads>,
 }
 
-impl Member<'_> {
+impl GroupSide<'_> {
     fn facts(&self) -> Option<WorkerFacts> {
         let facts = self.facts.clone()?;
         Some(WorkerFacts { load_ms: median(&self.loads_ms), ..facts })
     }
 }
 
-/// What one round is to hold.
-struct Round {
+/// A group's part of a round.
+struct Round<'p> {
     number: usize,
     jobs: Vec<Job>,
-    /// By job.
-    needs: Vec<Need>,
-    is_filled: bool,
+    plan: RoundPlan,
+    /// Plans it again from the group's own costs, once its first warm-up has shown them.
+    replan: Option<&'p dyn Fn(Costs) -> RoundPlan>,
+    /// It has only some of the group's scenarios.
+    is_confirming: bool,
 }
 
 /// Why a round was given up.
-pub enum Setback {
+pub enum RoundError {
     Failed(Error),
+    /// The candidate crashed, and the other sides then served the same round.
+    Crashed(Error),
     /// The sides cannot run beside each other.
     Crowded(Switch),
     /// A target is on a GPU that has yet to be reserved.
     OtherGpu,
-    /// A target has refused a shortened request, and will be sent no more of them.
-    TooShort,
 }
 
-impl From<Error> for Setback {
+impl From<Error> for RoundError {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
 }
 
-type Attempt<T> = std::result::Result<T, Setback>;
+type Attempt<T> = std::result::Result<T, RoundError>;
 
 impl<'a> WorkerGroup<'a> {
     /// Scenarios that share their targets share their processes, but a batcher has instances of its own.
@@ -118,93 +120,91 @@ impl<'a> WorkerGroup<'a> {
         groups.into_values().map(|jobs| Self::new(sides, jobs, conditions)).collect()
     }
 
-    fn new(sides: &[&'a Side], jobs: Vec<Job>, conditions: Conditions<'a>) -> Self {
+    fn new(all: &[&'a Side], mut jobs: Vec<Job>, conditions: Conditions<'a>) -> Self {
         let scenario = &jobs[0].scenario;
-        let member = |(place, side): (usize, &&'a Side)| {
+        let of_side = |(place, side): (usize, &&'a Side)| {
             let (name, target) = side.targets.get_key_value(side.target_name(scenario)?)?;
-            Some(Member {
+            Some(GroupSide {
                 side: place,
-                is_candidate: place + 1 == sides.len(),
+                is_candidate: place + 1 == all.len(),
                 name,
                 target: target.as_ref(),
                 batching: side.recipe.batchers.get(scenario),
                 facts: None,
                 loads_ms: Vec::new(),
                 cards: BTreeSet::new(),
-                cores_needed: None,
-                only_the_opening_is_cold: false,
+                threads: None,
             })
         };
-        let members: Vec<Member> = sides.iter().enumerate().filter_map(member).collect();
-        let turns = if members.len() > 1 { conditions.settings.turns } else { None };
+        let sides: Vec<GroupSide> = all.iter().enumerate().filter_map(of_side).collect();
+        // An endpoint's `cache` decides whether it is sent prompts that it knows.
+        if sides.iter().any(|side| side.target.form() == Form::Worker) {
+            crate::workload::never_repeat(jobs.iter_mut().map(|job| &mut job.workload).collect());
+        }
         Self {
             jobs,
-            turns,
+            turns: if sides.len() > 1 { conditions.settings.turns } else { None },
             notes: Vec::new(),
             candidates_files: BTreeSet::new(),
-            members,
-            excused: Vec::new(),
+            sides,
+            left_out: None,
             conditions,
             cores: None,
             rounds: 0,
             start_time: Duration::ZERO,
-            costs: BTreeMap::new(),
-            shortening: Shortening::PromptsAndAnswers,
+            pass_times: BTreeMap::new(),
+            takes_short_requests: None,
+            owes_a_soak: false,
             traces: BTreeMap::new(),
         }
     }
 
     pub fn has_side(&self, side: usize) -> bool {
-        self.members.iter().any(|member| member.side == side)
+        self.sides.iter().any(|own| own.side == side)
     }
 
-    pub fn excuse(&mut self, is_excused: impl Fn(usize) -> bool) {
-        self.excused.extend(self.members.extract_if(.., |member| is_excused(member.side)));
-    }
-
-    pub fn recall_all(&mut self) {
-        self.members.append(&mut self.excused);
-        self.members.sort_by_key(|member| member.side);
+    pub fn leave_out(&mut self, side: usize) {
+        self.left_out = self.sides.extract_if(.., |own| own.side == side).next();
     }
 
     pub fn name(&self) -> String {
-        let mut names: Vec<&str> = self.members.iter().map(|member| member.name).collect();
+        let mut names: Vec<&str> = self.sides.iter().map(|side| side.name).collect();
         names.dedup();
         names.join(" -> ")
     }
 
     pub fn facts(&self) -> TargetFacts {
-        let baseline = self.members.iter().find(|member| !member.is_candidate).and_then(Member::facts);
-        let candidate = self.members.iter().find(|member| member.is_candidate).and_then(Member::facts);
+        let baseline = self.sides.iter().find(|side| !side.is_candidate).and_then(GroupSide::facts);
+        let candidate = self.sides.iter().find(|side| side.is_candidate).and_then(GroupSide::facts);
         let cores = self.cores.as_ref().map(Cores::count);
         TargetFacts { turns: self.turns, cores, sides: Sides { baseline, candidate } }
     }
 
+    /// Without their groups and routes, which the run knows.
+    pub fn costs(&self) -> Costs {
+        // Numbers that may be stored or held to stored ones must always be of the same work.
+        let is_fixed = self.sides.len() == 1 || self.conditions.as_blessed || !self.are_requests_free();
+        let cost = |job: &Job| Cost {
+            start: self.start_time * if self.runs_together() { 1 } else { self.sides.len() as u32 },
+            pass: self.pass_times.get(&job.scenario).copied().unwrap_or_default(),
+            usual_passes: job.workload.repeats * job.workload.requests.len() / self.pass_size(job),
+            is_fixed: is_fixed || self.is_under_load(job),
+            in_time_turns: self.turns == Some(Turns::Time),
+            ..Cost::default()
+        };
+        self.jobs.iter().map(|job| (job.scenario.clone(), cost(job))).collect()
+    }
+
     pub fn is_remote(&self) -> bool {
-        self.members.iter().all(|member| member.target.form() == Form::RemoteService)
+        self.sides.iter().all(|side| side.target.form() == Form::RemoteService)
     }
 
     fn are_requests_free(&self) -> bool {
-        self.members
-            .iter()
-            .all(|Member { target, .. }| target.form() != Form::RemoteService && target.quota().is_none())
-    }
-
-    fn serves(&self, record: &Record) -> bool {
-        self.jobs.iter().any(|job| job.scenario == record.scenario)
-    }
-
-    fn cost(&self, job: &Job) -> Cost {
-        self.costs.get(&job.scenario).copied().unwrap_or_default()
-    }
-
-    /// The round's job whose first token comes soonest.
-    fn cheapest<'r>(&self, round: &'r Round) -> Option<&'r Job> {
-        round.jobs.iter().min_by(|a, b| self.cost(a).ttft_ms.total_cmp(&self.cost(b).ttft_ms))
+        self.sides.iter().all(|side| side.target.form() != Form::RemoteService && side.target.quota().is_none())
     }
 
     fn runs_together(&self) -> bool {
-        self.members.len() > 1 && self.turns != Some(Turns::Process)
+        self.sides.len() > 1 && self.turns != Some(Turns::Process)
     }
 
     pub fn switch(&mut self, turns: Turns, why: Switch) {
@@ -213,133 +213,128 @@ impl<'a> WorkerGroup<'a> {
         self.turns = Some(turns);
     }
 
-    /// Adds one round to each side's `records`. `earlier` are the candidate's so far.
+    /// Adds its part of a round to each side's `records`.
     pub fn round(
         &mut self,
         number: usize,
-        demand: &Demand,
-        earlier: &[Record],
-        records: &mut [Vec<Record>],
+        plan: &RoundPlan,
+        replan: &dyn Fn(Costs) -> RoundPlan,
+        records: &mut [Records],
     ) -> Attempt<Option<Disturbance>> {
-        let mut round = self.plan_round(number, demand, earlier)?;
-        if round.jobs.is_empty() || self.members.is_empty() {
+        let jobs = self.jobs_of(number, plan)?;
+        if jobs.is_empty() || self.sides.is_empty() {
             return Ok(None);
         }
-        let is_free_to_choose = self.conditions.settings.turns.is_none();
-        if self.turns == Some(Turns::Token) && is_free_to_choose && round.needs.iter().any(Need::weighs_stalls) {
-            self.switch(Turns::Request, Switch::StallsNowAndThen);
+        let disagreement = jobs.iter().find_map(|job| Some((job, plan[&job.scenario].needs_request_turns?)));
+        if let (Some((job, found)), true) = (disagreement, self.turns.is_some_and(Turns::are_paced)) {
+            self.switch(Turns::Request, Switch::TurnsDisagree { scenario: job.scenario.clone(), found });
         }
+        let (is_confirming, replan) = (jobs.len() < self.jobs.len(), (self.rounds == 0).then_some(replan));
+        let mut round = Round { number, jobs, plan: plan.clone(), replan, is_confirming };
         // Of any two sides, each is then first in every other round.
-        let mut order: Vec<usize> = (0..self.members.len()).collect();
+        let mut order: Vec<usize> = (0..self.sides.len()).collect();
         if !number.is_multiple_of(2) {
             order.reverse();
         }
-        let mut disturbance = None;
-        for group in order.chunks(if self.runs_together() { order.len() } else { 1 }) {
-            let found = self.serve(group, &mut round, records).map_err(|setback| self.reconsider(setback))?;
-            disturbance = disturbance.or(found);
-        }
-        self.time_loads_alone(&order, &round.jobs, records)?;
-        Ok(disturbance)
-    }
-
-    /// Takes in a round that the run has kept.
-    pub fn keep_round(&mut self, records: &[Vec<Record>]) {
-        if !records.iter().flatten().any(|record| self.serves(record)) {
-            return;
-        }
-        if self.rounds == 0 {
-            self.review_first_round(records);
-        }
-        self.rounds += 1;
-    }
-
-    /// One life of a group of members.
-    fn serve(
-        &mut self,
-        group: &[usize],
-        round: &mut Round,
-        records: &mut [Vec<Record>],
-    ) -> Attempt<Option<Disturbance>> {
-        let host = self.conditions.host;
-        let mut vitals = Vitals::before_start(host, group.len())?;
-        let mut processes = self.start(group, round.number, &round.jobs)?;
-        vitals.when_warm()?;
-        self.settle(&processes, &vitals)?;
-        for process in &mut processes {
-            process.cores = self.shared_cores();
-            process.earlier_peaks = process.tree.restart_peaks();
-        }
-        // Sides that run one after another must be sent the same.
-        if !std::mem::replace(&mut round.is_filled, true) {
-            let count = round.jobs.len();
-            round.jobs.iter_mut().zip(&round.needs).for_each(|(job, need)| self.fill(job, need, count));
-        }
-
-        let _aside = self.cores.as_ref().map(|cores| host.step_aside(cores));
-        for job in &round.jobs {
-            turns::take(&mut processes, job, self.pace(job), records)?;
-        }
-        self.try_short_answers(&mut processes, round)?;
-        for job in &round.jobs {
-            turns::time_first_tokens(&mut processes, job, records)?;
-        }
-        vitals.when_measured()?;
-        let disturbance = vitals.disturbance(&processes);
-        self.record_usage(&mut processes, round, &vitals, records)?;
-        processes.iter_mut().for_each(|process| process.running.dismiss());
-        Ok(disturbance)
-    }
-
-    /// Memory that ran out may be enough for one side at a time.
-    fn reconsider(&self, setback: Setback) -> Setback {
-        match setback {
-            Setback::Failed(error) if error.out_of_memory && self.runs_together() => {
-                Setback::Crowded(Switch::OutOfMemory)
-            }
+        match self.serve_all(&order, &mut round, records) {
+            Err(RoundError::Failed(error)) => Err(self.reconsider(error, &mut round, records.len())),
             other => other,
         }
     }
 
-    fn plan_round(&self, number: usize, demand: &Demand, earlier: &[Record]) -> Result<Round> {
+    fn jobs_of(&self, round: usize, plan: &RoundPlan) -> Result<Vec<Job>> {
         let limit_ms = self.conditions.settings.time_limit.as_secs_f64() * 1e3;
-        // A process's peak comes from all that it serves.
-        let needs_peaks = self.jobs.iter().any(|job| demand.of(&job.scenario).is_some_and(|need| need.peaks));
-        let mut round = Round { number, jobs: Vec::new(), needs: Vec::new(), is_filled: false };
-        for job in &self.jobs {
-            let need = match demand.of(&job.scenario) {
-                need if needs_peaks => need.unwrap_or_default().made_whole(),
-                Some(need) => need,
-                None => continue,
-            };
-            let mut job = Job { workload: job.workload.for_round(number), ..job.clone() };
-            if job.workload.starts_ms.last().is_some_and(|&last| last > limit_ms) {
+        let of_round = |job: &Job| {
+            let workload = job.workload.for_round(round);
+            if workload.starts_ms.last().is_some_and(|&last| last > limit_ms) {
                 let cause = format!("one round of `{}` is scheduled over more than `measure.time_limit`", job.scenario);
                 return Err(
                     Error::input(cause).next("raise its rate or `scale`, lower its `requests`, or raise the limit")
                 );
             }
-            self.trim(&mut job, &need, earlier);
-            round.jobs.push(job);
-            round.needs.push(need);
-        }
-        Ok(round)
+            Ok(Job { workload, ..job.clone() })
+        };
+        self.jobs.iter().filter(|job| plan.contains_key(&job.scenario)).map(of_round).collect()
     }
 
-    /// Whether an endpoint would pass its `max_requests` in that many more rounds.
-    pub fn lacks_requests_for(&self, rounds: usize, so_far: usize) -> bool {
-        let mut quotas = self.members.iter().filter_map(|member| member.target.quota());
-        quotas.any(|quota| quota.sent * (so_far + rounds) > quota.most * so_far.max(1))
+    fn serve_all(
+        &mut self,
+        order: &[usize],
+        round: &mut Round,
+        records: &mut [Records],
+    ) -> Attempt<Option<Disturbance>> {
+        let mut disturbance = None;
+        for places in order.chunks(if self.runs_together() { order.len() } else { 1 }) {
+            disturbance = disturbance.or(self.serve(places, round, records)?);
+        }
+        self.time_loads_alone(order, round, records)?;
+        Ok(disturbance)
+    }
+
+    /// One life of some of the sides' processes.
+    fn serve(&mut self, places: &[usize], round: &mut Round, records: &mut [Records]) -> Attempt<Option<Disturbance>> {
+        let host = self.conditions.host;
+        let mut vitals = Vitals::before_start(host, places.len())?;
+        let mut started = self.start(places, &round.jobs)?;
+        vitals.when_warm()?;
+        self.settle(&started.processes, &vitals)?;
+        // Sides that run one after another must be sent the same.
+        if let Some(replan) = round.replan.take() {
+            round.plan.extend(replan(self.costs()));
+        }
+        started.processes.iter().for_each(|process| process.running.processes().begin_serving());
+
+        let _aside = self.cores.as_ref().map(|cores| host.step_aside(cores));
+        for (place, job) in round.jobs.iter().enumerate() {
+            let warm = started.last_pass.as_mut().map(|pass| std::mem::take(&mut pass[place]));
+            self.send(&mut started.processes, job, round, warm, records)?;
+        }
+        vitals.when_measured()?;
+        let disturbance = vitals.disturbance(&started.processes);
+        self.record_usage(&mut started, round, &vitals, records)?;
+        started.processes.iter_mut().for_each(|process| process.running.dismiss());
+        Ok(disturbance)
+    }
+
+    /// Memory that ran out may be enough for one side at a time, and a crash may be the candidate's alone.
+    fn reconsider(&mut self, error: Error, round: &mut Round, sides: usize) -> RoundError {
+        if error.out_of_memory && self.runs_together() {
+            return RoundError::Crowded(Switch::OutOfMemory);
+        }
+        let others: Vec<usize> = (0..self.sides.len()).filter(|&place| !self.sides[place].is_candidate).collect();
+        let is_the_candidates = error.crashed && error.side == Some(sides - 1);
+        if !self.conditions.blames_crashes || !is_the_candidates || others.is_empty() {
+            return error.into();
+        }
+        (self.conditions.show)(Progress::TryingTheBaseline);
+        self.serve_all(&others, round, &mut vec![Records::default(); sides]).err().unwrap_or(RoundError::Crashed(error))
+    }
+
+    /// Takes in a round that the run has kept.
+    pub fn keep_round(&mut self, plan: &RoundPlan, records: &mut [Records]) {
+        if !self.jobs.iter().any(|job| plan.contains_key(&job.scenario)) {
+            return;
+        }
+        self.trace_gpu_work(plan, records);
+        if self.rounds == 0 {
+            self.review_turns(records);
+        }
+        self.rounds += 1;
+    }
+
+    /// Whether an endpoint would pass its `max_requests` in one more round.
+    pub fn lacks_requests(&self) -> bool {
+        let mut quotas = self.sides.iter().filter_map(|side| side.target.quota());
+        quotas.any(|quota| quota.sent * (self.rounds + 1) > quota.most * self.rounds.max(1))
     }
 
     /// Refuses a run of fixed length that an endpoint's `max_requests` would end before it had anything to show.
     pub fn require_requests_for(&self, rounds: usize) -> Result<()> {
-        for Member { name, target, .. } in &self.members {
-            let of_job = |Job { workload, .. }: &Job| {
-                let measured: usize = (0..rounds).map(|round| workload.count_in(round)).sum();
-                measured + warm_up::shapes(target.form(), workload)
-            };
-            let planned: usize = self.jobs.iter().map(of_job).sum();
+        let of_job = |Job { workload, .. }: &Job| {
+            (0..rounds).map(|round| workload.count_in(round)).sum::<usize>() + self.shapes_to_warm(workload)
+        };
+        let planned: usize = self.jobs.iter().map(of_job).sum();
+        for GroupSide { name, target, .. } in &self.sides {
             let most = target.quota().map_or(usize::MAX, |quota| quota.most);
             if planned > most {
                 return Err(Error::input(format!(

@@ -1,110 +1,158 @@
-//! What a round's processes took from the machine, and their long life.
+//! What a round's processes took from the machine, and their soak.
 
 use latency_gate_core::metric::Metric;
-use latency_gate_core::record::Record;
-use latency_gate_core::record::usage::{Soak, Usage};
+use latency_gate_core::note::Note;
+use latency_gate_core::record::Records;
+use latency_gate_core::record::soak::Soak;
+use latency_gate_core::record::usage::{ProcessRecord, Usage};
 
-use super::shortening::Shortening;
+use super::start::Started;
 use super::{Attempt, Round, WorkerGroup};
 use crate::error::Result;
-use crate::machine::Tree;
+use crate::run::soak::{self, Soaking};
 use crate::run::turns::Process;
 use crate::run::vitals::Vitals;
-use crate::run::{Job, soak};
+use crate::run::{Conditions, Job};
+use crate::target::dispatcher::milliseconds;
 use crate::target::{Form, Running};
 
 /// The fewest that have both a prefill and a step.
 const SHORT_TOKENS: usize = 2;
 
 impl WorkerGroup<'_> {
-    /// After the round's requests. Puts each process's usage on its first record of every job.
+    /// After the round's requests.
     pub(super) fn record_usage(
         &mut self,
-        processes: &mut [Process],
+        started: &mut Started,
         round: &Round,
         vitals: &Vitals,
-        records: &mut [Vec<Record>],
+        records: &mut [Records],
     ) -> Attempt<()> {
-        let mut usages: Vec<Usage> = processes.iter().map(|process| self.usage(process, round, vitals)).collect();
-        let is_wanted = self.rounds == 0 || round.needs.iter().any(|need| need.long_life);
-        if let (Some(job), true) = (self.cheapest(round), self.has_long_lives() && is_wanted) {
-            let lives = self.live_long(processes, job, vitals)?;
-            usages.iter_mut().zip(lives).for_each(|(usage, life)| usage.long_life = Some(life));
+        let mut processes: Vec<&mut Process> = started.processes.iter_mut().collect();
+        processes.sort_by_key(|process| process.side);
+        let mut usages: Vec<Usage> = processes.iter().map(|process| self.usage(process, vitals)).collect();
+        usages[0].first_request_ms = started.first_request_ms.filter(|_| usages[0].load_ms.is_some());
+
+        let Conditions { soaks, settings, .. } = self.conditions;
+        let is_wanted = self.owes_a_soak || round.jobs.iter().any(|job| round.plan[&job.scenario].soak);
+        if is_wanted && soaks && settings.soak != Some(0) && self.are_requests_free() {
+            let soaks = self.soak(&mut processes, &usages, vitals)?;
+            usages.iter_mut().zip(soaks).for_each(|(usage, soak)| usage.soak = Some(soak));
         }
         for (process, usage) in processes.iter().zip(usages).filter(|(_, usage)| *usage != Usage::default()) {
-            for job in &round.jobs {
-                if let Some(first) = records[process.side].iter_mut().find(|record| record.scenario == job.scenario) {
-                    first.process_usage = Some(Box::new(usage.clone()));
-                }
-            }
+            records[process.side].processes.extend(round.jobs.iter().map(|job| ProcessRecord {
+                scenario: job.scenario.clone(),
+                round: round.number,
+                partial: round.is_confirming,
+                usage: usage.clone(),
+            }));
         }
         Ok(())
     }
 
     /// A remote service has none that the gate could see.
-    fn usage(&self, process: &Process, round: &Round, vitals: &Vitals) -> Usage {
-        if self.members[process.member].target.form() == Form::RemoteService {
+    fn usage(&self, process: &Process, vitals: &Vitals) -> Usage {
+        if self.sides[process.place].target.form() == Form::RemoteService {
             return Usage::default();
         }
-        let load_ms = Some(load_ms(process.running.as_ref()));
-        // A side's first start may find the disk's cache, or the driver's, empty.
-        let is_fit = !self.runs_together() && self.rounds > 0;
-        let mut usage = Usage {
-            load_ms: if is_fit { load_ms } else { None },
-            shared_load_ms: if self.runs_together() { load_ms } else { None },
+        let (load_ms, memory) = (Some(load_ms(process.running.as_ref())), process.running.memory());
+        Usage {
+            // A side's first start may find the disk's cache, or the driver's, empty.
+            load_ms: load_ms.filter(|_| !self.runs_together() && self.rounds > 0),
+            shared_load_ms: load_ms.filter(|_| self.runs_together()),
+            memory_bytes: memory.peak,
+            serving_memory_bytes: memory.serving_peak,
+            gpu_memory_bytes: vitals.peak_gpu_bytes(process),
             ..Usage::default()
-        };
-        if self.reaches_peaks(round) {
-            let tree = Tree::of(&process.running.leaders());
-            usage.memory_bytes = tree.lifelong_peak_bytes(&process.earlier_peaks);
-            usage.serving_memory_bytes = tree.later_peak_bytes(&process.earlier_peaks);
-            usage.gpu_memory_bytes = vitals.peak_gpu_bytes(process);
         }
-        usage
-    }
-
-    /// A round without some scenario or prompt length has lower peaks, which may differ where the real ones do not.
-    fn reaches_peaks(&self, round: &Round) -> bool {
-        let is_complete = |job: &Job| job.portion.shapes.is_none() && !job.portion.is_one_pass;
-        round.jobs.len() == self.jobs.len() && round.jobs.iter().all(is_complete)
     }
 
     /// Sides that load together slow each other, which would halve the change of a checked load time.
-    pub(super) fn time_loads_alone(&self, order: &[usize], jobs: &[Job], records: &mut [Vec<Record>]) -> Result<()> {
-        if !self.runs_together() || !jobs.iter().any(|job| job.checks(Metric::LoadTime)) {
+    pub(super) fn time_loads_alone(&mut self, order: &[usize], round: &Round, records: &mut [Records]) -> Attempt<()> {
+        if !self.runs_together() || !round.jobs.iter().any(|job| job.checks(Metric::LoadTime)) {
             return Ok(());
         }
-        for &member in order {
-            let time_ms = load_ms(self.load(member)?.finish()?.as_ref());
-            let ours = records[self.members[member].side].iter_mut().filter(|record| self.serves(record));
-            ours.filter_map(|record| record.process_usage.as_mut()).for_each(|usage| usage.load_ms = Some(time_ms));
+        for &place in order {
+            let mut process = self.load(&[place])?.remove(0);
+            let (load_ms, first_request_ms) = (load_ms(process.running.as_ref()), self.first_request_ms(&mut process)?);
+            for record in records[process.side].processes.iter_mut().filter(|record| self.serves(&record.scenario)) {
+                (record.usage.load_ms, record.usage.first_request_ms) = (Some(load_ms), Some(first_request_ms));
+            }
         }
         Ok(())
     }
 
-    pub(super) fn has_long_lives(&self) -> bool {
-        self.conditions.lives_long && self.are_requests_free() && self.conditions.settings.long_life != Some(0)
+    /// How much longer a new process takes for its first request than for its second.
+    pub(super) fn first_request_ms(&self, process: &mut Process) -> Result<f64> {
+        let (workload, host) = (&self.cheapest().workload, self.conditions.host);
+        let tokens = if self.takes_short_requests == Some(true) { SHORT_TOKENS } else { usize::MAX };
+        let mut times_ms = [0.0; 2];
+        for (number, time_ms) in times_ms.iter_mut().enumerate() {
+            let (request, asked) = (workload.spare(number, usize::MAX).cut_to(tokens), host.now());
+            process.serve_aside(&request, workload.batch_size)?;
+            *time_ms = milliseconds(host.now() - asked);
+        }
+        Ok((times_ms[0] - times_ms[1]).max(0.0))
     }
 
-    fn live_long(&mut self, processes: &mut [Process], job: &Job, vitals: &Vitals) -> Attempt<Vec<Soak>> {
-        let Some(shortest) = job.workload.shortest() else { return Ok(Vec::new()) };
-        let (time, batch_size) = (soak::USUAL_TIME.max(self.start_time / 20), job.workload.batch_size);
-        let whole_prompts_ms = self.cost(job).ttft_ms * (soak::FEWEST_REQUESTS * self.members.len()) as f64;
-        let is_prompt_dear = whole_prompts_ms > time.as_secs_f64() * 1e3 / 2.0;
-        let request = match self.shortening {
-            Shortening::PromptsAndAnswers if is_prompt_dear => {
-                let request = shortest.with_prompt_cut_to(SHORT_TOKENS).cut_to(SHORT_TOKENS);
-                self.try_short_prompt(processes, &request, batch_size)?;
-                request
-            }
-            Shortening::PromptsAndAnswers | Shortening::Answers => shortest.cut_to(SHORT_TOKENS),
-            Shortening::Nothing => shortest.clone(),
+    pub(super) fn serves(&self, scenario: &str) -> bool {
+        self.jobs.iter().any(|job| job.scenario == scenario)
+    }
+
+    /// The job that has the shortest prompt.
+    fn cheapest(&self) -> &Job {
+        self.jobs.iter().min_by_key(|job| job.workload.shortest().planned_tokens()).unwrap_or(&self.jobs[0])
+    }
+
+    /// None where a baseline has refused its requests, after which its processes may be gone.
+    fn soak(&mut self, processes: &mut [&mut Process], usages: &[Usage], vitals: &Vitals) -> Result<Vec<Soak>> {
+        let Job { scenario, workload, .. } = self.cheapest().clone();
+        let time = soak::USUAL_TIME.max(self.start_time / 20);
+        let of_a_request = self.pass_times.get(&scenario).copied().unwrap_or_default() / workload.shapes as u32;
+        let is_short = self.takes_short_requests != Some(false);
+        let prompt =
+            if is_short && of_a_request * soak::FEWEST_REQUESTS as u32 > time { SHORT_TOKENS } else { usize::MAX };
+        // The first two are for the time of a first request.
+        let request = |number: usize, tokens| {
+            workload.spare(2 + number, prompt).cut_to(if is_short { tokens } else { usize::MAX })
         };
-        Ok(soak::live(processes, (&request, batch_size), time, vitals, self.conditions)?)
+
+        // These shapes are new to them. An answer of one token takes a path of its own in many an engine.
+        let mut failures = vec![0; processes.len()];
+        for (number, tokens) in [1, SHORT_TOKENS].into_iter().enumerate() {
+            for (process, failures) in processes.iter_mut().zip(&mut failures) {
+                let may_refuse = is_short && (self.sides.len() == 1 || !self.sides[process.place].is_candidate);
+                let answer = process.serve_aside(&request(number, tokens), workload.batch_size);
+                let refusal = match &answer {
+                    Ok(record) => (!record.succeeded()).then(|| record.fault().to_owned()),
+                    Err(error) => Some(error.first_line().to_owned()),
+                };
+                if let (Some(cause), true) = (refusal, may_refuse) {
+                    self.notes.push(Note::OnlyWholeRequests { target: self.name(), cause });
+                    (self.takes_short_requests, self.owes_a_soak) = (Some(false), true);
+                    return Ok(Vec::new());
+                }
+                *failures += usize::from(!answer?.succeeded());
+            }
+        }
+        (self.takes_short_requests, self.owes_a_soak) = (Some(is_short), false);
+
+        let soaking = Soaking {
+            request: &|number| request(2 + number, SHORT_TOKENS),
+            batch_size: workload.batch_size,
+            time,
+            checks: self.jobs.iter().flat_map(|job| &job.checks).collect(),
+            vitals,
+            conditions: self.conditions,
+        };
+        let soaks = soaking.run(processes, &Vec::from_iter(usages))?.into_iter().zip(failures);
+        Ok(soaks
+            .map(|(soak, failed)| Soak { failures: soak.failures + failed, requests: soak.requests + failed, ..soak })
+            .collect())
     }
 }
 
-/// A worker's own figure lacks what it did before it started its clock, and a simulator's is longer than the gate's.
+/// A worker's own figure lacks what it did before it started its clock.
 fn load_ms(running: &dyn Running) -> f64 {
     running.load_ms().max(running.ready().load_ms)
 }

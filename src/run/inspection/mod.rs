@@ -1,5 +1,6 @@
 //! Further starts that are not timed, in which the gate looks into its targets. Nothing here can fail a run.
 
+mod access;
 mod sampling;
 mod tracing;
 
@@ -15,11 +16,11 @@ pub use tracing::Traced;
 use super::Conditions;
 use crate::error::{Error, Result};
 use crate::inspect::now_ns;
-use crate::machine::{Cores, Tree};
+use crate::machine::Cores;
 use crate::target::{Launch, Running, Start, Target};
 use crate::workload::Request;
 
-/// How some sides' targets are started, on the terms that their timed rounds settled.
+/// How some sides' targets are started, as their timed rounds have settled it.
 pub struct Inspection<'a> {
     /// In the order of the sides that were asked for.
     pub launches: Vec<Launch>,
@@ -50,7 +51,8 @@ impl Inspection<'_> {
         let mut started = Vec::new();
         for starting in loading {
             let running = starting.finish()?;
-            self.cores.iter().for_each(|cores| Tree::of(&running.leaders()).confine(cores));
+            self.cores.iter().for_each(|cores| running.processes().tree().confine(cores));
+            running.processes().find_strays();
             started.push(InspectedSide { running, served: Vec::new() });
         }
         Ok(started)
@@ -65,6 +67,7 @@ fn serve(started: &mut [&mut InspectedSide], request: &Request, batch_size: usiz
     while !unfinished.is_empty() {
         for (side, mut turns) in std::mem::take(&mut unfinished) {
             let start = now_ns();
+            side.running.processes().resume();
             let answer = if is_paced {
                 side.running.take_turn(request, batch_size)?
             } else {
@@ -73,7 +76,7 @@ fn serve(started: &mut [&mut InspectedSide], request: &Request, batch_size: usiz
             let span = start..now_ns();
             turns.push(span.clone());
             if is_shared {
-                side.running.pause();
+                side.running.processes().pause();
             }
             let Some(record) = answer else {
                 unfinished.push((side, turns));

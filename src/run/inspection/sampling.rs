@@ -133,7 +133,8 @@ impl Inspection<'_> {
         serve(&mut order, &self.opening(&warm_up.request), warm_up.batch_size)?;
 
         sampler.record(true);
-        let mut sides: Vec<Served> = started.iter().map(|side| (side.running.leaders(), Vec::new())).collect();
+        let mut sides: Vec<Served> =
+            started.iter().map(|side| (side.running.processes().leaders(), Vec::new())).collect();
         for (place, (ask, request)) in asks.iter().zip(requests).enumerate() {
             started.iter_mut().for_each(|side| side.served.clear());
             if let Some(request) = request {

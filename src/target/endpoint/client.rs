@@ -18,6 +18,7 @@ use super::connections::Pool;
 use super::reply::{self, Reply};
 use super::{Service, body};
 use crate::error::{Error, Result, root_cause};
+use crate::machine::Clock;
 use crate::target::dispatcher::{milliseconds, unix_ms};
 use crate::text::shortened;
 use crate::workload::Request;
@@ -33,10 +34,17 @@ pub struct Client {
     pool: Option<Pool>,
     url: Url,
     label: Arc<str>,
+    pub clock: Clock,
 }
 
 impl Client {
-    pub fn new(service: &Arc<Service>, pool: Option<Pool>, port: Option<u16>, label: &str) -> Result<Self> {
+    pub fn new(
+        service: &Arc<Service>,
+        pool: Option<Pool>,
+        port: Option<u16>,
+        label: &str,
+        clock: Clock,
+    ) -> Result<Self> {
         let target = &service.target;
         let mut url = Url::parse(&target.url.replace(PORT, &port.unwrap_or(0).to_string())).map_err(|error| {
             Error::input(format!("{label} has no valid URL: {error}")).next("correct the endpoint's `url`")
@@ -46,7 +54,7 @@ impl Client {
         if !base.ends_with(&own) && !base.ends_with("/infer") {
             url.set_path(&format!("{}{own}", if base.is_empty() { version } else { &base }));
         }
-        Ok(Self { service: Arc::clone(service), pool, url, label: label.into() })
+        Ok(Self { service: Arc::clone(service), pool, url, label: label.into(), clock })
     }
 
     /// The error says why the server is not ready yet.
@@ -98,8 +106,12 @@ impl Client {
     async fn attempt(&self, pool: Option<&Pool>, request: &Request, scheduled: Option<Instant>) -> Result<Attempt> {
         let target = &self.service.target;
         let body = Bytes::from(body::body(target, request).to_string());
-        let (written, began) = (Arc::new(OnceLock::new()), Instant::now());
-        let body = reqwest::Body::wrap(Stamped { bytes: Some(body), written: Arc::clone(&written) });
+        let (written, began) = (Arc::new(OnceLock::new()), self.clock.now());
+        let body = reqwest::Body::wrap(Stamped {
+            bytes: Some(body),
+            written: Arc::clone(&written),
+            clock: self.clock.clone(),
+        });
         let post = pool.map_or(&self.service.unpooled, |pool| &pool.http).post(self.url.clone()).body(body);
         let start = || scheduled.or(written.get().copied()).unwrap_or(began);
 
@@ -108,24 +120,24 @@ impl Client {
             let sent = post.send().await;
             met_dead_connection = pool.zip(sent.as_ref().err()).is_some_and(|(pool, error)| pool.may_explain(error));
             let mut response = sent?;
-            let record = read(&mut response, target.api, start()).await?;
+            let record = read(&mut response, target.api, || milliseconds(self.clock.since(start()))).await?;
             Ok::<_, reqwest::Error>((record, response))
         };
         let limit = Duration::from_secs_f64(target.timeout_ms.clamp(0.0, 1e9) / 1e3);
-        let outcome = match tokio::time::timeout(limit, exchange).await {
-            Ok(Ok((record, response))) => {
+        let outcome = match within(limit, &self.clock, exchange).await {
+            Some(Ok((record, response))) => {
                 let http_status = Some(response.status().as_u16().into());
                 if let Some(pool) = pool {
                     pool.take_back(response).await;
                 }
                 Record { http_status, ..record }
             }
-            Ok(Err(error)) if root_cause(&error).contains("Too many open files") => {
+            Some(Err(error)) if root_cause(&error).contains("Too many open files") => {
                 return Err(Error::measure("the gate ran out of file handles for its connections")
                     .next("raise `ulimit -n`, or lower the load"));
             }
-            Ok(Err(error)) => Record::failure("error", root_cause(&error)),
-            Err(_) => {
+            Some(Err(error)) => Record::failure("error", root_cause(&error)),
+            None => {
                 Record::failure("timeout", format!("no whole answer came in {}", humantime::format_duration(limit)))
             }
         };
@@ -139,7 +151,18 @@ struct Attempt {
     met_dead_connection: bool,
 }
 
-async fn read(response: &mut Response, api: Api, start: Instant) -> reqwest::Result<Record> {
+/// `None` if it takes longer by that clock.
+async fn within<T>(limit: Duration, clock: &Clock, future: impl Future<Output = T>) -> Option<T> {
+    let (started, mut future) = (clock.now(), std::pin::pin!(future));
+    while let Some(left) = limit.checked_sub(clock.since(started)).filter(|left| !left.is_zero()) {
+        if let Ok(output) = tokio::time::timeout(left, &mut future).await {
+            return Some(output);
+        }
+    }
+    None
+}
+
+async fn read(response: &mut Response, api: Api, elapsed_ms: impl Fn() -> f64) -> reqwest::Result<Record> {
     let status = response.status();
     let media_type = response
         .headers()
@@ -152,7 +175,7 @@ async fn read(response: &mut Response, api: Api, start: Instant) -> reqwest::Res
         while !reply.is_over()
             && let Some(bytes) = response.chunk().await?
         {
-            reply.feed(&bytes, milliseconds(start.elapsed()));
+            reply.feed(&bytes, elapsed_ms());
         }
         return Ok(reply.into_record());
     }
@@ -160,7 +183,7 @@ async fn read(response: &mut Response, api: Api, start: Instant) -> reqwest::Res
     while body.len() < if status.is_success() && api == Api::Kserve { LONGEST_KSERVE_BODY } else { LONGEST_ERROR_BODY }
         && let Some(bytes) = response.chunk().await?
     {
-        time_ms = milliseconds(start.elapsed());
+        time_ms = elapsed_ms();
         body.extend_from_slice(&bytes);
     }
     let json: Value = serde_json::from_slice(&body).unwrap_or_default();
@@ -197,6 +220,7 @@ async fn read(response: &mut Response, api: Api, start: Instant) -> reqwest::Res
 struct Stamped {
     bytes: Option<Bytes>,
     written: Arc<OnceLock<Instant>>,
+    clock: Clock,
 }
 
 impl http_body::Body for Stamped {
@@ -207,7 +231,7 @@ impl http_body::Body for Stamped {
         mut self: Pin<&mut Self>,
         _: &mut Context<'_>,
     ) -> Poll<Option<std::result::Result<Frame<Bytes>, Infallible>>> {
-        self.written.get_or_init(Instant::now);
+        self.written.get_or_init(|| self.clock.now());
         Poll::Ready(self.bytes.take().map(|bytes| Ok(Frame::data(bytes))))
     }
 

@@ -26,7 +26,8 @@ use tokio::runtime::Runtime;
 use super::dispatcher::{Answer, Dispatcher, Order, Ticket, milliseconds};
 use super::{Launch, Prepared, Running, Site, Start, Starting, command};
 use crate::error::{Error, Result};
-use crate::process::{self, Group};
+use crate::machine::{Clock, Processes};
+use crate::process;
 use crate::workload::Request;
 
 /// What an endpoint gives as its device, which the gate cannot see.
@@ -47,6 +48,7 @@ pub struct Endpoint {
     client: Client,
     runtime: Runtime,
     server: Option<Server>,
+    processes: Processes,
     started: Instant,
     timeout: Duration,
 }
@@ -59,7 +61,12 @@ impl Endpoint {
         let pool = service.reuses_connections().then(|| Pool::new(service)).transpose()?;
         let started = Instant::now();
         let server = (!service.target.is_remote()).then(|| Server::start(service, launch, label, cores)).transpose()?;
-        let client = Client::new(service, pool, server.as_ref().map(|server| server.port), label)?;
+        let processes = server
+            .as_ref()
+            .map(|server| Processes::of(vec![server.group.signals.clone()], Clock::default()))
+            .unwrap_or_default();
+        let client =
+            Client::new(service, pool, server.as_ref().map(|server| server.port), label, processes.clock.clone())?;
         let ready = Ready {
             protocol: protocol::VERSION,
             load_ms: 0.0,
@@ -68,7 +75,7 @@ impl Endpoint {
             can_pace: false,
             can_sample: true,
         };
-        Ok(Self { ready, client, runtime, server, started, timeout })
+        Ok(Self { ready, client, runtime, server, processes, started, timeout })
     }
 
     fn wait_until_ready(&mut self) -> Result<()> {
@@ -86,10 +93,6 @@ impl Endpoint {
         self.ready.load_ms = milliseconds(self.started.elapsed());
         Ok(())
     }
-
-    fn group(&self) -> Option<&Group> {
-        self.server.as_ref().map(|server| &server.group)
-    }
 }
 
 impl Starting for Endpoint {
@@ -104,16 +107,12 @@ impl Running for Endpoint {
         &self.ready
     }
 
-    fn pause(&self) {
-        self.group().into_iter().for_each(Group::pause);
+    fn processes(&self) -> &Processes {
+        &self.processes
     }
 
     fn dismiss(&mut self) {
         self.server.iter_mut().for_each(Server::dismiss);
-    }
-
-    fn leaders(&self) -> Vec<u32> {
-        self.group().iter().map(|group| group.leader.id()).collect()
     }
 
     fn load_ms(&self) -> f64 {
@@ -125,7 +124,6 @@ impl Running for Endpoint {
     }
 
     fn ask(&mut self, request: &Request, _batch_size: usize) -> Result<Record> {
-        self.group().into_iter().for_each(Group::resume);
         self.runtime.block_on(connections::notice_closed_ones());
         let record = self.runtime.block_on(self.client.ask(request, None));
         self.require_alive().and(record)
@@ -137,7 +135,6 @@ impl Running for Endpoint {
         scope: &'scope Scope<'scope, '_>,
         answers: Sender<Answer>,
     ) -> Dispatcher {
-        self.group().into_iter().for_each(Group::resume);
         let (orders, mut inbox) = tokio::sync::mpsc::unbounded_channel();
         let (runtime, client) = (&self.runtime, &self.client);
         let serve = async move {
@@ -147,7 +144,7 @@ impl Running for Endpoint {
                     Order::Send(Ticket { id, request, scheduled, due, .. }) => {
                         let (client, answers) = (client.clone(), answers.clone());
                         let task = tasks.spawn(async move {
-                            let send_lag_ms = Some(milliseconds(due.elapsed()));
+                            let send_lag_ms = Some(milliseconds(client.clock.since(due)));
                             let record = client.ask(&request, Some(scheduled)).await;
                             let _ = answers.send(record.map(|record| (id, Record { send_lag_ms, ..record })));
                         });

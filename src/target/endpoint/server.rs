@@ -52,7 +52,7 @@ impl Server {
     }
 
     pub fn error(&self, what: &str) -> Error {
-        Error::measure(format!("{} {}", self.label, self.log.after(what)))
+        Error::crash(format!("{} {}", self.label, self.log.after(what)))
     }
 }
 

@@ -84,7 +84,8 @@ impl Service {
             Some(400 | 422) => "check the endpoint's `body` and `max_tokens_field`; a field set to `null` is left out",
             _ => "check that the server is up, and the endpoint's `url`, `api` and `timeout`",
         };
-        Err(Error::measure(format!("{label} has answered no request: {}", record.fault())).next(next_step))
+        let error = Error::measure(format!("{label} has answered no request: {}", record.fault())).next(next_step);
+        Err(Error { crashed: !self.target.is_remote(), ..error })
     }
 }
 

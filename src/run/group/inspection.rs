@@ -1,16 +1,14 @@
-//! A group's untimed starts: the terms that they run on, and the traces that its `gpu_` checks need.
+//! A group's untimed starts: how they run, and the traces that its `gpu_` checks need.
 
 use std::time::Duration;
 
-use latency_gate_core::demand::Demand;
 use latency_gate_core::explain::functions::Likeness;
-use latency_gate_core::judge::gpu::STARTS_TO_FAIL;
 use latency_gate_core::note::InspectionError;
 use latency_gate_core::plan::Turns;
-use latency_gate_core::record::{Record, SharedCores};
+use latency_gate_core::record::{Records, SharedCores};
+use latency_gate_core::schedule::RoundPlan;
 
-use super::shortening::Shortening;
-use super::{Member, WorkerGroup};
+use super::{GroupSide, WorkerGroup};
 use crate::machine::is_cpu;
 use crate::run::Job;
 use crate::run::inspection::{Inspection, Traced};
@@ -23,14 +21,14 @@ pub type TraceKey = (usize, String, usize);
 impl<'a> WorkerGroup<'a> {
     /// `None` unless each of the sides has a target here that the gate starts.
     pub fn inspection(&self, sides: &[usize]) -> Option<Inspection<'a>> {
-        let member = |&side: &usize| self.members.iter().chain(&self.excused).find(|member| member.side == side);
-        let members: Vec<&Member> = sides.iter().map(member).collect::<Option<_>>()?;
+        let of_place = |&side: &usize| self.sides.iter().chain(&self.left_out).find(|own| own.side == side);
+        let sides: Vec<&GroupSide> = sides.iter().map(of_place).collect::<Option<_>>()?;
         let launch =
-            |member: &&Member| member.target.launch().filter(|_| member.target.form() != Form::RemoteService).cloned();
-        let uses_a_gpu = |member: &&Member| match member.target.form() {
+            |side: &&GroupSide| side.target.launch().filter(|_| side.target.form() != Form::RemoteService).cloned();
+        let uses_a_gpu = |side: &&GroupSide| match side.target.form() {
             // A server does not say, and in a container NVML cannot.
-            Form::StartedServer => !member.cards.is_empty() || self.jobs.iter().any(Job::checks_gpu_work),
-            _ => member.facts.as_ref().is_some_and(|facts| !is_cpu(&facts.device)),
+            Form::StartedServer => !side.cards.is_empty() || self.jobs.iter().any(Job::checks_gpu_work),
+            _ => side.facts.as_ref().is_some_and(|facts| !is_cpu(&facts.device)),
         };
         let likeness = match (self.turns, self.shared_cores()) {
             (Some(Turns::Process), _) => Likeness::OneAfterAnother,
@@ -38,43 +36,38 @@ impl<'a> WorkerGroup<'a> {
             _ => Likeness::FreeCores,
         };
         Some(Inspection {
-            launches: members.iter().map(launch).collect::<Option<_>>()?,
+            launches: sides.iter().map(launch).collect::<Option<_>>()?,
             conditions: self.conditions,
             cores: self.cores.clone(),
             likeness,
-            may_shorten: self.shortening != Shortening::Nothing,
+            may_shorten: self.takes_short_requests != Some(false),
             start_time: self.start_time,
             timeout: self.conditions.settings.timeout,
-            is_on_gpu: members.iter().all(uses_a_gpu),
+            is_on_gpu: sides.iter().all(uses_a_gpu),
         })
     }
 
-    /// After a round whose `records` are kept. Adds to each job's first record.
-    pub fn trace_gpu_work(&mut self, demand: &Demand, records: &mut [Vec<Record>]) {
-        let is_open = |job: &Job| demand.of(&job.scenario).is_some_and(|need| need.gpu_work || self.rounds == 0);
-        let jobs = self.jobs.iter().filter(|job| job.checks_gpu_work() && is_open(job));
+    /// After a round whose `records` are kept.
+    pub(super) fn trace_gpu_work(&mut self, plan: &RoundPlan, records: &mut [Records]) {
+        let starts_of =
+            |job: &Job| plan.get(&job.scenario).filter(|_| job.checks_gpu_work()).map_or(0, |work| work.traces);
+        let starts = self.jobs.iter().map(starts_of).max().unwrap_or(0);
+        let jobs = self.jobs.iter().filter(|job| starts_of(job) > 0);
         let shapes: Vec<(String, usize)> =
             jobs.flat_map(|job| (0..job.workload.shapes).map(|shape| (job.scenario.clone(), shape))).collect();
-        let starts = match (self.rounds, self.members.len()) {
-            _ if shapes.is_empty() => return,
-            // A side alone may be stored, and cannot be given more starts then.
-            (0, 1) => STARTS_TO_FAIL,
-            (0, _) => 1,
-            _ => STARTS_TO_FAIL - 1,
-        };
-        for side in self.members.iter().map(|member| member.side).collect::<Vec<_>>() {
+        for side in self.sides.iter().map(|own| own.side).collect::<Vec<_>>() {
             let keys: Vec<TraceKey> = shapes.iter().map(|(scenario, shape)| (side, scenario.clone(), *shape)).collect();
             for start in 0..starts {
                 let untraced = self.trace(&keys, self.conditions.settings.timeout).err();
                 for key in &keys {
-                    let Some(first) = records[side].iter_mut().find(|record| record.scenario == key.1) else {
+                    let Some(process) = records[side].processes.iter_mut().find(|process| process.scenario == key.1)
+                    else {
                         continue;
                     };
-                    let usage = first.process_usage.get_or_insert_default();
                     let token =
                         self.traces.get(key).filter(|_| untraced.is_none()).and_then(|traced| traced.token(start));
-                    usage.gpu_tokens.extend(token);
-                    usage.untraced.clone_from(&untraced);
+                    process.usage.gpu_tokens.extend(token);
+                    process.usage.untraced.clone_from(&untraced);
                 }
                 if untraced.is_some() {
                     break;
@@ -106,6 +99,6 @@ impl<'a> WorkerGroup<'a> {
     /// The first round's request of that shape, with its batch size.
     pub fn request(&self, scenario: &str, shape: usize) -> Option<(Request, usize)> {
         let workload = self.jobs.iter().find(|job| job.scenario == scenario)?.workload.for_round(0);
-        Some((workload.request(shape).clone(), workload.batch_size))
+        Some((workload.request(shape), workload.batch_size))
     }
 }

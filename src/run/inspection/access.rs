@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use latency_gate_core::note::InspectionError;
 
-use super::Run;
-use super::inspection::{Inspection, Traced};
+use super::{Inspection, Traced};
+use crate::run::Run;
 use crate::workload::Request;
 
 impl<'a> Run<'a> {

@@ -1,0 +1,131 @@
+//! Passes over every prompt shape, until a target stops getting faster.
+
+use std::time::Duration;
+
+use latency_gate_core::describe::{WarmUp, WorkerFacts};
+use latency_gate_core::metric::Metric;
+use latency_gate_core::note::Note;
+use latency_gate_core::record::Record;
+
+use super::WorkerGroup;
+use crate::error::Result;
+use crate::run::Job;
+use crate::run::turns::{self, Process};
+use crate::workload::Workload;
+
+/// A pass that takes at least this share of the one before shows that one to have been warm.
+/// A machine's own speed moves by nearly as much.
+const SETTLED_SHARE: f64 = 0.8;
+
+/// A remote service is warm already, and each request to it may cost money.
+const SHAPES_FOR_A_SERVICE: usize = 2;
+
+/// The answers of one pass, by job and then by shape, each with its side.
+pub type Pass = Vec<Vec<Vec<(usize, Record)>>>;
+
+impl WorkerGroup<'_> {
+    pub(super) fn shapes_to_warm(&self, workload: &Workload) -> usize {
+        if self.is_remote() { workload.shapes.min(SHAPES_FOR_A_SERVICE) } else { workload.shapes }
+    }
+
+    /// As many passes on every side, or one would be the warmer. Gives the last one if it was warm, and so is as good
+    /// as any requests that run straight through.
+    pub(super) fn warm_up(&mut self, processes: &mut [Process], jobs: &[Job]) -> Result<Option<Pass>> {
+        let is_known = processes.iter().all(|process| self.sides[process.place].facts.is_some());
+        // A remote service has not been started again.
+        if is_known && self.is_remote() {
+            return Ok(None);
+        }
+        for process in &mut *processes {
+            process.alone(|running| running.warm_batches(&jobs[0].workload.aside(0)))?;
+        }
+        if is_known {
+            let known = self.sides.iter().filter_map(|side| side.facts.as_ref());
+            for number in 0..known.map(|facts| passes_needed(&facts.warm_up)).max().unwrap_or(1) {
+                self.pass(processes, jobs, number)?;
+            }
+            return Ok(None);
+        }
+
+        let most = if self.is_remote() { 1 } else { self.conditions.settings.max_warm_up };
+        let mut warm_ups = vec![WarmUp::default(); processes.len()];
+        let last = loop {
+            let pass = self.pass(processes, jobs, warm_ups[0].passes_ms.len())?;
+            for (process, warm_up) in processes.iter().zip(&mut warm_ups) {
+                let answers = pass.iter().flatten().flatten().filter(|(side, _)| *side == process.side);
+                add_pass(warm_up, answers.filter_map(|(_, record)| record.value(Metric::Total)).sum());
+            }
+            if warm_ups.iter().all(|warm_up| warm_up.settled) {
+                break Some(pass);
+            } else if warm_ups[0].passes_ms.len() >= most {
+                break None;
+            }
+        };
+        for (process, warm_up) in processes.iter().zip(warm_ups) {
+            let (side, ready) = (&mut self.sides[process.place], process.running.ready());
+            if !warm_up.settled && most > 1 {
+                self.notes.push(Note::WarmUpUnsettled { target: side.name.into(), passes: most });
+            }
+            let (device, dtype) = (ready.device.clone(), ready.dtype.clone());
+            let peak_memory_bytes = process.running.memory().peak;
+            side.facts = Some(WorkerFacts { device, dtype, warm_up, peak_memory_bytes, ..side.target.facts() });
+        }
+        Ok(last)
+    }
+
+    /// One request of each shape. It also shows what a pass takes, and how many cores each side keeps busy.
+    fn pass(&mut self, processes: &mut [Process], jobs: &[Job], number: usize) -> Result<Pass> {
+        let host = self.conditions.host;
+        let before: Vec<_> = processes.iter().map(|process| process.running.processes().tree().usage()).collect();
+        let (mut pass, mut times) = (Pass::new(), vec![Duration::ZERO; self.sides.len()]);
+        for Job { scenario, workload, .. } in jobs {
+            let (started, mut answers) = (host.now(), Vec::new());
+            for shape in 0..self.shapes_to_warm(workload) {
+                let (request, mut of_shape) = (workload.aside(number * workload.shapes + shape), Vec::new());
+                for process in turns::in_order(processes, !number.is_multiple_of(2)) {
+                    let asked = host.now();
+                    of_shape.push((process.side, process.serve_aside(&request, workload.batch_size)?));
+                    times[process.place] += host.now() - asked;
+                }
+                answers.push(of_shape);
+            }
+            let of_all_sides = (host.now() - started) * self.sides.len() as u32 / processes.len() as u32;
+            self.pass_times.insert(scenario.clone(), of_all_sides);
+            pass.push(answers);
+        }
+        for (process, before) in processes.iter_mut().zip(before) {
+            process.find_its_tree();
+            self.sides[process.place].threads = process.tree.usage().threads_since(&before, times[process.place]);
+        }
+        Ok(pass)
+    }
+}
+
+/// A side that has settled stays so, while another catches up.
+fn add_pass(warm_up: &mut WarmUp, time_ms: f64) {
+    warm_up.settled |= warm_up.passes_ms.last().is_some_and(|before| time_ms >= before * SETTLED_SHARE);
+    warm_up.passes_ms.push(time_ms);
+}
+
+/// What later starts repeat: the passes that the first found to be cold, and at least one.
+fn passes_needed(first: &WarmUp) -> usize {
+    first.passes_ms.len().saturating_sub(if first.settled { 2 } else { 0 }).max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn later_starts_repeat_the_passes_that_were_cold() {
+        for (times, settled, later) in [
+            (&[100.0, 99.0][..], true, 1),
+            (&[900.0, 300.0, 100.0, 104.0], true, 2),
+            (&[900.0, 700.0, 500.0, 300.0, 200.0], false, 5),
+        ] {
+            let mut found = WarmUp::default();
+            times.iter().for_each(|&time| add_pass(&mut found, time));
+            assert_eq!((found.settled, passes_needed(&found)), (settled, later));
+        }
+    }
+}
