@@ -86,7 +86,7 @@ mod tests {
             ["tpot.mean", "tbt.p95", "ttft.p95", "ttft.tail", "ttft.p99.9"].map(|name| of(tolerance(name, 0.1))),
             [1, 1, 3, 4, 8]
         );
-        assert_eq!(["ttft.p95", "ttft.p99"].map(|name| of(budget(name, 100.0))), [1, 4]);
+        assert_eq!(["ttft.p95", "ttft.p99"].map(|name| of(budget(name, 100.0))), [1, 3]);
     }
 
     #[test]

@@ -160,7 +160,7 @@ fn the_reason_is_the_finding_that_more_rounds_would_not_mend() {
     };
     let undecided = Finding::Undecided { advice: Advice::Unbounded, looks_slower: false };
     let over = Finding::OverTolerance { length: None, excess: 1.1 };
-    let inherited = Finding::Inherited { limit: Limit::Tolerance(None), up_to: 2.0 };
+    let inherited = Finding::Inherited { limit: Limit::Tolerance(None), up_to: 2.0, is_open: false };
     assert_eq!(reason(&[undecided, Finding::LooksBuffered]), Some(words::finding(&Finding::LooksBuffered)));
     assert_eq!(reason(&[Finding::LooksBuffered, over.clone(), inherited.clone()]), Some(words::finding(&inherited)));
     assert_eq!(reason(&[over.clone(), inherited, Finding::Drifted]), Some(words::finding(&Finding::Drifted)));

@@ -103,7 +103,12 @@ impl Change {
         samples: Option<usize>,
         (looks, risk): (Looks, Risk),
     ) -> Self {
-        let by_spread = if subject.is_route {
+        // A request's gaps share its noise, and a process has one figure.
+        let samples_of = |round: &Round| if check.metric.is_of_process() { 1 } else { round.requests };
+        let by_spread = if let (Some(variance), Statistic::MEDIAN | Statistic::Mean) = (variance, check.statistic) {
+            let weight = |round: &Round| variance.of_a_round(samples_of(round) as f64).recip();
+            paired::weighted_change(rounds, |round| round.change(check.statistic), weight, risk)
+        } else if subject.is_route {
             // Simulated runs are not samples to be counted.
             paired::change_by_round(rounds, |round| round.log_ratio(check.statistic), risk)
         } else {
@@ -118,8 +123,6 @@ impl Change {
         };
         let mut estimate = by_spread;
         if let Some(variance) = variance.filter(|_| !rounds.is_empty()) {
-            // A request's gaps share its noise, and a process has one figure.
-            let samples_of = |round: &Round| if check.metric.is_of_process() { 1 } else { round.requests };
             let changes = Vec::from_iter(rounds.iter().map(|round| (round.change(check.statistic), samples_of(round))));
             estimate = lean_on(variance.change(&changes, risk), by_spread, rounds.len());
         } else if samples < samples_needed(check.statistic) {
@@ -256,9 +259,9 @@ fn known_variance(pair: Pair, subject: Subject, check: CheckName, rounds: &[Roun
     }
     Some(match metric {
         Metric::Tbt => {
-            known.updated(&Vec::from_iter(pair.rounds(subject, Metric::Tpot, Way::Matched).into_values()), statistic)
+            known.updated(&Vec::from_iter(pair.rounds(subject, Metric::Tpot, Way::Matched).into_values()))
         }
-        _ => known.updated(rounds, statistic),
+        _ => known.updated(rounds),
     })
 }
 

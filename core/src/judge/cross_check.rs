@@ -13,11 +13,12 @@ use crate::observations::pairs::Pair;
 use crate::observations::{Observations, Subject, Way};
 use crate::record::Record;
 use crate::stats::GROSS_FACTOR;
-use crate::stats::describe::{deviation, log_ms, mean, median, quantile, student};
+use crate::stats::describe::{deviation, log_ms, mean, median, quantile, squared_deviations, statistic_of};
+use crate::stats::looks::STARTS_TO_PASS;
 use crate::stats::paired::Round;
 
-/// Of moving to request turns for nothing, at each look. That costs time, and may leave a small slowdown undecided.
-const RISK: f64 = 0.001;
+/// Standard errors. Moving to request turns for nothing costs time, and may leave a small slowdown undecided.
+const ERRORS_TO_DISAGREE: f64 = 5.0;
 
 /// The middle half of a request's gaps spans 2% of their median in a CUDA graph, and 19% where the host is the limit.
 const STEADY_SPREAD: f64 = 0.04;
@@ -37,7 +38,7 @@ struct BothWays {
     straight: f64,
     /// Of the difference between them.
     error: f64,
-    freedom: usize,
+    rounds: usize,
 }
 
 /// What the straight requests have to say against a result that has a tolerance.
@@ -56,15 +57,16 @@ pub(super) fn findings(
     let limit = tolerance.ln_1p();
     let mut findings = Vec::new();
     for scenario in pair.candidate.scenarios_in(subject).into_iter().map(Subject::scenario) {
-        let Some(BothWays { paced, straight, error, freedom }) = both_ways(pair, scenario, metric, statistic) else {
+        let Some(BothWays { paced, straight, error, rounds }) = both_ways(pair, scenario, metric, statistic) else {
             continue;
         };
         let difference = (straight - paced).abs();
-        if !statistic.is_far() && difference > (limit / 2.0).max(student(RISK, freedom) * error) + 1e-9 {
+        let is_beyond_chance = rounds >= STARTS_TO_PASS && difference > ERRORS_TO_DISAGREE * error;
+        if !statistic.is_far() && is_beyond_chance && difference > limit / 2.0 + 1e-9 {
             let found = Disagreement { metric, paced: paced.exp_m1(), straight: straight.exp_m1() };
             findings.push(Finding::TurnsDisagree(found));
         }
-        if paced <= limit && straight > limit + error.min(limit) + 1e-9 {
+        if paced <= limit && straight > limit + (2.0 * error).min(GROSS_FACTOR.ln()) + 1e-9 {
             findings.push(Finding::SlowerStraightThrough);
         }
         if is_own_time && !statistic.is_far() && straight < limit && paced - straight > 3.0 * error + limit / 2.0 {
@@ -91,26 +93,28 @@ fn both_ways(pair: Pair, scenario: Subject, metric: Metric, statistic: Statistic
     if count == 0 {
         return None;
     }
-    // A side that the turns distort would take that for drift.
-    let [before, after] = [pair.baseline, pair.candidate].map(|side| levels(side, scenario.name, metric));
-    let drift = SQRT_2 * deviation(&before).min(deviation(&after));
-    let (spread, freedom) = match count {
-        ..3 => (drift, before.len() - 1),
-        _ => (deviation(&differences), count - 1),
-    };
+    // What only the candidate does now and then is not the machine's.
+    let drifts = [pair.baseline, pair.candidate].into_iter().filter_map(|side| drift(side, metric, statistic));
+    let drift = drifts.reduce(f64::min).unwrap_or(0.0);
+    let requests = pair.requests(scenario, Way::Straight).len().max(count);
+    let of_rounds = if count > 1 { deviation(&differences) / (count as f64).sqrt() } else { 0.0 };
+    let error = of_rounds.max(SQRT_2 * drift / (requests as f64).sqrt());
     let paced = mean(&Vec::from_iter(paced.into_values()));
-    Some(BothWays { paced, straight: paced + mean(&differences), error: spread / (count as f64).sqrt(), freedom })
+    Some(BothWays { paced, straight: paced + mean(&differences), error, rounds: count })
 }
 
-/// A side's mean log time in each round and way. They show how far the machine moves between two straight requests.
-fn levels(side: Observations, scenario: &str, metric: Metric) -> Vec<f64> {
+/// How far the machine moves between requests that are alike, as the deviation of their log times.
+fn drift(side: Observations, metric: Metric, statistic: Statistic) -> Option<f64> {
     let mut logs = BTreeMap::<_, Vec<f64>>::new();
-    for record in side.all_of(scenario) {
-        for time in record.samples(metric) {
-            logs.entry((record.round, record.paced)).or_default().push(log_ms(time));
-        }
+    for record in side.records {
+        let times: Vec<f64> = record.samples(metric).collect();
+        let alike = logs.entry((&record.scenario, record.length(), record.paced)).or_default();
+        alike.extend((!times.is_empty()).then(|| log_ms(statistic_of(&times, statistic))));
     }
-    logs.values().map(|logs| mean(logs)).collect()
+    logs.retain(|_, logs| logs.len() > 1);
+    let freedom: usize = logs.values().map(|logs| logs.len() - 1).sum();
+    let squares: f64 = logs.values().map(|logs| squared_deviations(logs)).sum();
+    (freedom > 0).then(|| (squares / freedom as f64).sqrt())
 }
 
 /// Why one round's requests, a list for each side, show that its turns are of no use.
@@ -167,8 +171,8 @@ mod tests {
     }
 
     #[test]
-    fn straight_requests_that_look_slower_keep_it_open_however_the_machine_drifts() {
-        for (straight_ms, drift) in [(10.7, 0.0), (11.2, 0.5)] {
+    fn straight_requests_that_look_slower_keep_it_open() {
+        for (straight_ms, drift) in [(10.7, 0.0), (12.5, 0.1), (16.0, 2.0)] {
             let result = judged(2, [10.0, straight_ms], drift);
             assert!(result.verdict() == Verdict::Inconclusive && result.is_open(), "{result:?}");
             assert_eq!(disagrees(&result), drift == 0.0);

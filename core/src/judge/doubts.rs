@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::refusal::allowed_failures;
 use super::{Baseline, CheckResult, Comparison, Finding, Role};
-use crate::metric::{Check, Metric};
+use crate::metric::{COMPARABLE_OUTPUT, Check, Metric};
 use crate::observations::pairs::Pair;
 use crate::observations::{Observations, Subject, Way, load};
 use crate::record::answer::Miscount;
@@ -145,7 +145,9 @@ fn missing_length(pair: Pair, scenario: &str) -> Option<Finding> {
 
 /// Answers vary in length where a server ends them itself, so it takes rounds to tell that they were cut.
 fn shorter_output(comparison: &Comparison, pair: Pair, scenario: &str, metric: Metric, risk: Risk) -> Option<Finding> {
-    let least_share = metric.definition().least_output?;
+    // Whatever is checked, two sides that were asked the same must answer at about the same length.
+    let were_asked_the_same = comparison.pair_in_turns().is_some() && !comparison.sides_are_other_models;
+    let least_share = metric.definition().least_output.or(were_asked_the_same.then_some(COMPARABLE_OUTPUT))?;
     let tokens = |side: Observations| side.mean_of(scenario, |record| record.tokens() as f64);
     let (baseline_tokens, candidate_tokens) = (tokens(pair.baseline)?, tokens(pair.candidate)?);
     if candidate_tokens >= baseline_tokens * least_share {

@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::samples::{self, Pairing, judge, plan, rounds};
-use super::{Advice, CheckResult, Effect, Finding, Limit, Verdict};
+use super::{About, Advice, CheckResult, Effect, Finding, Limit, Verdict};
 use crate::metric::{Check, CheckName, Metric, Sla, Statistic, Unit};
 use crate::plan::{Plan, Route};
 use crate::record::usage::{GpuToken, Usage};
@@ -223,10 +223,14 @@ proptest! {
         doubt in doubts(),
         place: prop::sample::Index,
     ) {
-        prop_assert!(matches!(doubt.effect(), Effect::Withholds(_)));
+        let Effect::Withholds(why) = doubt.effect() else { panic!("{doubt:?}") };
+        let is_of_the_interval = why.about == About::Interval || why.more_rounds_help;
         let before = samples::result(findings);
         let mut after = before.clone();
         after.findings.insert(place.index(before.findings.len() + 1), doubt);
-        prop_assert_eq!(after.verdict(), before.verdict().max(Verdict::Inconclusive));
+        // A new baseline's intervals take the place of the old one's.
+        let is_accepted = before.findings.iter().any(|finding| matches!(finding, Finding::Accepted { .. }));
+        let least = if is_accepted && is_of_the_interval { Verdict::Pass } else { Verdict::Inconclusive };
+        prop_assert_eq!(after.verdict(), before.verdict().max(least));
     }
 }

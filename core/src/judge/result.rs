@@ -183,16 +183,14 @@ mod tests {
     }
 
     #[test]
-    fn an_excuse_covers_only_its_metrics_its_limit_and_its_amount() {
-        let verdict =
-            |metric, breach: Finding| CheckResult { metric: Some(metric), ..result([breach, lag(1.2)]) }.verdict();
+    fn an_excuse_covers_only_its_limit_and_its_amount() {
+        let verdict = |breach: Finding| result([breach, lag(1.2)]).verdict();
         let of_one_length = Finding::OverTolerance { length: Some(Length { min: 8, max: 8 }), excess: 1.1 };
-        assert_eq!(verdict(Metric::Ttft, over_tolerance(1.2)), Verdict::Inconclusive);
-        assert_eq!(verdict(Metric::Total, over_tolerance(1.1)), Verdict::Inconclusive);
-        assert_eq!(verdict(Metric::Ttft, over_tolerance(1.21)), Verdict::Regression);
-        assert_eq!(verdict(Metric::Tpot, over_tolerance(1.1)), Verdict::Regression);
-        assert_eq!(verdict(Metric::Ttft, Finding::OverBudget { excess: 1.1 }), Verdict::Regression);
-        assert_eq!(verdict(Metric::Ttft, of_one_length), Verdict::Regression);
+        assert_eq!(verdict(over_tolerance(1.2)), Verdict::Inconclusive);
+        assert_eq!(verdict(over_tolerance(1.1)), Verdict::Inconclusive);
+        assert_eq!(verdict(over_tolerance(1.21)), Verdict::Regression);
+        assert_eq!(verdict(Finding::OverBudget { excess: 1.1 }), Verdict::Regression);
+        assert_eq!(verdict(of_one_length), Verdict::Regression);
     }
 
     #[test]

@@ -141,7 +141,9 @@ fn times_that_the_gates_clock_does_not_bear_out_never_pass() {
         for name in ["ttft.p50", "tpot.p50", "total.mean"] {
             for pairing in [Pairing::Paired, Pairing::Unpaired] {
                 let result = judge(&plan([tolerance(name, 0.05)]), &baseline, &candidate, pairing).remove(0);
-                assert_eq!(result.verdict(), Verdict::Inconclusive, "{what}: {name}");
+                let is_the_baselines = what.contains("all along") || what.contains("baseline");
+                let verdict = if is_the_baselines { Verdict::Inconclusive } else { Verdict::Error };
+                assert_eq!(result.verdict(), verdict, "{what}: {name}");
                 assert_eq!(result.findings.iter().map(Finding::kind).collect::<Vec<_>>(), [kind], "{what}: {name}");
             }
         }
@@ -166,7 +168,7 @@ fn work_beside_a_long_set_up_is_seen_in_turns_and_taken_for_drift_between_runs()
         judge(&plan([tolerance("tpot.p50", 0.05)]), &clocked(1.0, 60.0, None), &clocked(1.0, 72.0, None), pairing)[0]
             .verdict()
     };
-    assert_eq!([Pairing::Paired, Pairing::Unpaired].map(verdict), [Verdict::Inconclusive, Verdict::Pass]);
+    assert_eq!([Pairing::Paired, Pairing::Unpaired].map(verdict), [Verdict::Error, Verdict::Pass]);
 }
 
 fn with_untimed(untimed_ms: impl Fn(usize, usize) -> f64) -> Vec<Record> {
@@ -177,7 +179,7 @@ fn with_untimed(untimed_ms: impl Fn(usize, usize) -> f64) -> Vec<Record> {
 fn untimed_work_on_a_few_requests_counts_for_the_checks_that_it_would_move() {
     let now_and_then = with_untimed(|round, request| if (4 * round + request) % 5 == 0 { 50.0 } else { 0.2 });
     let verdict = |name| paired(tolerance(name, 0.1), &with_untimed(|_, _| 0.2), &now_and_then).verdict();
-    assert_eq!(["total.mean", "total.p95"].map(verdict), [Verdict::Inconclusive; 2]);
+    assert_eq!(["total.mean", "total.p95"].map(verdict), [Verdict::Error; 2]);
     assert_eq!(verdict("total.p50"), Verdict::Pass);
 }
 
@@ -207,7 +209,7 @@ fn untimed_work_on_one_prompt_length_is_seen() {
             Record { input_tokens: Some(length), untimed_ms: Some(untimed_ms), ..sample_record(10.0, &[10.0]) }
         })
     };
-    assert_eq!(paired(tolerance("ttft.p50", 0.05), &side(0.2), &side(8.0)).verdict(), Verdict::Inconclusive);
+    assert_eq!(paired(tolerance("ttft.p50", 0.05), &side(0.2), &side(8.0)).verdict(), Verdict::Error);
 }
 
 #[test]

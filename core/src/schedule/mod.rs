@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::judge::cross_check::Disagreement;
-use crate::judge::{CheckResult, Finding, Outlook, Verdict, gpu};
+use crate::judge::{CheckResult, Finding, Outlook, ROUNDS_FOR_A_TAIL, Verdict, gpu};
 use crate::metric::{Check, Metric, Statistic};
 use crate::plan::Plan;
 use crate::stats::looks::{Looks, STARTS_TO_FAIL, STARTS_TO_PASS};
@@ -180,7 +180,9 @@ impl Planner<'_> {
             }
             // These rest on samples that can be counted, and not on a variance.
             if is_open && (subject != scenario || check.name.statistic != Statistic::MEDIAN) {
-                work.passes = work.passes.max(cost.usual_passes);
+                let for_a_failure = (cost.usual_passes * ROUNDS_FOR_A_TAIL).div_ceil(STARTS_TO_FAIL);
+                let is_suspect = result.is_some_and(|result| result.evidence.is_suspect) && !cost.is_fixed;
+                work.passes = work.passes.max(if is_suspect { for_a_failure } else { cost.usual_passes });
             }
             if is_open && check.budget.is_some() {
                 work.passes = work.passes.max(cost.usual_passes);
@@ -218,6 +220,10 @@ impl Planner<'_> {
         // The time limit must leave room for the starts that a failure takes.
         let in_time = self.plan.measure.time_limit.as_secs_f64() / (2 * STARTS_TO_FAIL) as f64 / pass_s;
         let most = (best.min(in_time) as usize).clamp(1, MOST_PASSES);
+
+        if self.spent.whole_rounds >= STARTS_TO_PASS && result.is_some_and(|found| found.is_open() && !found.looks_slower()) {
+            return most.max(2);
+        }
 
         let change = result.map_or(0.0, largest_change);
         let distance = if change > tolerance { change - tolerance / 2.0 } else { tolerance - change.max(0.0) };

@@ -65,7 +65,7 @@ fn score(rounds: &[Round], share: f64, shift: f64) -> Option<(f64, usize)> {
         round.candidate.iter().zip(&round.baseline).map(|(&b, &a)| weight(b - shift) - weight(a)).sum()
     };
 
-    let mean = Mean::of(&rounds.iter().map(excess).collect::<Vec<_>>(), rounds, f64::INFINITY)?;
+    let mean = Mean::of(&rounds.iter().map(|round| (excess(round), 1.0)).collect::<Vec<_>>(), rounds, f64::INFINITY)?;
     let count = rounds.len() as f64;
     // The 1 keeps a few counts that happen to agree from looking certain.
     Some((count * mean.value / (count * mean.error).hypot(1.0), mean.degrees_of_freedom))

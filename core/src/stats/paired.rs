@@ -1,6 +1,6 @@
 //! The change between two sides that took turns. The round is the independent unit.
 
-use super::describe::{interquartile_mean, log_ms, mean, squared_deviations, statistic_of, student};
+use super::describe::{interquartile_mean, log_ms, mean, statistic_of, student};
 use super::{Estimate, Risk, exceedance};
 use crate::metric::Statistic;
 
@@ -39,6 +39,9 @@ impl Round {
     }
 }
 
+/// A round's number, and its weight.
+pub type Weighted = (f64, f64);
+
 /// The mean of one number a round, and how well that is known.
 #[derive(Debug, Clone, Copy)]
 pub struct Mean {
@@ -52,8 +55,8 @@ impl Mean {
     ///
     /// What the orders differ by beyond `order_effect` each way counts as noise. Rare stalls can
     /// all fall into one order's rounds by chance, and would otherwise look like a steady slowdown.
-    pub fn of(values: &[f64], rounds: &[Round], order_effect: f64) -> Option<Self> {
-        let in_order = |order| -> Vec<f64> {
+    pub fn of(values: &[Weighted], rounds: &[Round], order_effect: f64) -> Option<Self> {
+        let in_order = |order| -> Vec<Weighted> {
             let matching = values.iter().zip(rounds).filter(|(_, round)| round.candidate_first == Some(order));
             matching.map(|(&value, _)| value).collect()
         };
@@ -62,14 +65,17 @@ impl Mean {
         let groups = if both_orders { vec![&first[..], &second[..]] } else { vec![values] };
 
         let degrees_of_freedom = values.len().checked_sub(groups.len()).filter(|&left| left > 0)?;
-        let value = mean(&groups.iter().map(|group| mean(group)).collect::<Vec<_>>());
-        let unexplained = |group: &[f64]| {
-            let beyond = ((mean(group) - value).abs() - order_effect).max(0.0);
-            squared_deviations(group) + group.len() as f64 * beyond * beyond
+        let total = |group: &[Weighted]| group.iter().map(|(_, weight)| weight).sum::<f64>();
+        let mean_of = |group: &[Weighted]| group.iter().map(|(value, weight)| value * weight).sum::<f64>() / total(group);
+        let value = mean(&groups.iter().map(|group| mean_of(group)).collect::<Vec<_>>());
+        let unexplained = |group: &[Weighted]| {
+            let own = mean_of(group);
+            let beyond = ((own - value).abs() - order_effect).max(0.0);
+            group.iter().map(|(value, weight)| weight * ((value - own).powi(2) + beyond * beyond)).sum::<f64>()
         };
         let variance = groups.iter().map(|group| unexplained(group)).sum::<f64>() / degrees_of_freedom as f64;
-        let weight: f64 = groups.iter().map(|group| 1.0 / group.len() as f64).sum();
-        Some(Self { value, error: (variance * weight).sqrt() / groups.len() as f64, degrees_of_freedom })
+        let share: f64 = groups.iter().map(|group| total(group).recip()).sum();
+        Some(Self { value, error: (variance * share).sqrt() / groups.len() as f64, degrees_of_freedom })
     }
 
     pub fn interval(self, risk: Risk) -> Estimate {
@@ -102,8 +108,18 @@ fn slower_throughout(rounds: &[Round], statistic: Statistic, pooled: Option<f64>
 
 /// The relative change from one log ratio a round.
 pub fn change_by_round(rounds: &[Round], log_ratio: impl Fn(&Round) -> f64, risk: Risk) -> Estimate {
-    let ratios: Vec<f64> = rounds.iter().map(log_ratio).collect();
-    let alone = || Estimate { value: ratios.first().copied(), ..Estimate::default() };
+    weighted_change(rounds, log_ratio, |_| 1.0, risk)
+}
+
+/// The same for rounds of which some are more precise. Only the proportions of their weights matter.
+pub fn weighted_change(
+    rounds: &[Round],
+    log_ratio: impl Fn(&Round) -> f64,
+    weight: impl Fn(&Round) -> f64,
+    risk: Risk,
+) -> Estimate {
+    let ratios: Vec<Weighted> = rounds.iter().map(|round| (log_ratio(round), weight(round))).collect();
+    let alone = || Estimate { value: ratios.first().map(|(ratio, _)| *ratio), ..Estimate::default() };
     Mean::of(&ratios, rounds, LARGEST_ORDER_EFFECT).map_or_else(alone, |mean| mean.interval(risk)).map(f64::exp_m1)
 }
 

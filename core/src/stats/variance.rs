@@ -4,10 +4,9 @@
 //! requests, which the requests themselves show. Together these bound the change before there are enough rounds to
 //! measure their spread.
 
-use super::describe::{log_ms, mean, median, sorted, squared_deviations, student};
+use super::describe::{log_ms, mean, squared_deviations, student};
 use super::paired::Round;
 use super::{Estimate, Risk};
-use crate::metric::Statistic;
 
 /// As standard deviations of a pair's log ratio. On one core 0.5% to 0.8% were recorded, and on free cores 3.6%.
 pub const ON_THE_SAME_CORES: f64 = 0.012;
@@ -43,26 +42,20 @@ impl Variance {
         if variances.is_empty() {
             return self;
         }
-        Self { of_a_request: median(variances), freedom: (4.0 * variances.len() as f64).min(20.0), ..self }
+        Self { of_a_request: mean(variances), freedom: (4.0 * variances.len() as f64).min(20.0), ..self }
     }
 
     /// Takes in rounds that have one sample a request.
-    pub fn updated(self, rounds: &[Round], statistic: Statistic) -> Self {
+    pub fn updated(self, rounds: &[Round]) -> Self {
         let (mut squares, mut freedom) = (self.of_a_request * self.freedom, self.freedom);
-        for round in rounds {
-            let ratios = sorted(&round.log_ratios());
-            // Yuen's variance of a trimmed mean, which with nothing trimmed is that of the mean.
-            let trimmed = if statistic == Statistic::MEDIAN { ratios.len() / 4 } else { 0 };
-            let (least, most) = (ratios[trimmed], ratios[ratios.len() - 1 - trimmed]);
-            let winsorized: Vec<f64> = ratios.iter().map(|ratio| ratio.clamp(least, most)).collect();
-            let kept = (ratios.len() - 2 * trimmed) as f64;
-            squares += squared_deviations(&winsorized) / kept * ratios.len() as f64;
-            freedom += kept - 1.0;
+        for ratios in rounds.iter().map(Round::log_ratios) {
+            squares += squared_deviations(&ratios);
+            freedom += (ratios.len() - 1) as f64;
         }
         Self { of_a_request: squares / freedom, freedom, ..self }
     }
 
-    fn of_a_round(self, requests: f64) -> f64 {
+    pub fn of_a_round(self, requests: f64) -> f64 {
         self.between_processes + self.of_a_request / requests
     }
 
@@ -122,7 +115,7 @@ mod tests {
     fn noisy_requests_widen_it_although_the_rounds_agree() {
         let round = Round { baseline: vec![10.0; 2], candidate: vec![9.0, 11.0], ..Round::default() };
         let variance = Variance::assumed(0.01, 0.03);
-        let noisy = variance.updated(&vec![round; 4], Statistic::MEDIAN);
+        let noisy = variance.updated(&vec![round; 4]);
         assert!(high(noisy, &[(0.0, 2); 4]) > 0.12 && high(variance, &[(0.0, 2); 4]) < 0.07);
     }
 

@@ -139,7 +139,7 @@ impl Engine {
         let times = |record: &Record| {
             Vec::from_iter(record.ttft_ms.into_iter().chain(record.gaps_ms.iter().copied().cycle()).take(count))
         };
-        let level = times(&recording.draw(self.random(cue.life).random(), prompt_tokens, moment)[0]);
+        let level = times(&recording.draw(moment.random(), prompt_tokens, moment)[0]);
         if self.side == 0 {
             return level;
         }

@@ -3,7 +3,8 @@ use std::time::Duration;
 use latency_gate_core::judge::pull_request::{Second, fold};
 use latency_gate_core::judge::{Finding, Span, Verdict};
 use latency_gate_core::plan::Turns;
-use latency_gate_core::record::{Record, Records};
+use latency_gate_core::record::Records;
+use latency_gate_core::stats::looks::STARTS_TO_FAIL;
 
 use super::noise::{Engine, IN_TIME_TURNS, Noise};
 use super::*;
