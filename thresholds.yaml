@@ -1,14 +1,17 @@
 # yaml-language-server: $schema=thresholds.schema.json
-# This repository's own gate: a stock model, small enough for any machine.
+# This repository's own gate: the decode loop of examples/engine, on SmolLM2-135M.
 version: 1
 
 targets:
-  smol:
-    candle: { model: HuggingFaceTB/SmolLM2-135M-Instruct, device: auto }
+  engine:
+    cargo: { package: example-engine }
+    build: [examples/engine/fetch-model, model]
+    weights: [model]
+    env: { RAYON_NUM_THREADS: "1" }
 
 scenarios:
   chat:
-    target: smol
+    target: engine
     prompts: { tokens: [16, 32] }
     output_tokens: 14
     capacity: 1 # One model on one core answers one call at a time.
@@ -29,5 +32,4 @@ routes:
       total.p95: { tolerance: 10%, budget: 60s }
 
 measure:
-  cores: 1
-  time_limit: 3m
+  time_limit: 5m

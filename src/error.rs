@@ -76,6 +76,15 @@ impl Error {
         self.cause.lines().next().unwrap_or_default()
     }
 
+    /// With the end of any output that it quotes.
+    pub fn in_one_line(&self) -> String {
+        let quoted: Vec<&str> = self.cause.lines().skip(1).map(|line| line.trim_start_matches([' ', '|'])).collect();
+        match quoted[quoted.len().saturating_sub(3)..].join(" ").replace('`', "'") {
+            end if end.is_empty() => self.first_line().into(),
+            end => format!("{} `{end}`", self.first_line()),
+        }
+    }
+
     /// Says what was being done, ahead of the cause.
     pub fn during(self, activity: impl Display) -> Self {
         Self { cause: format!("{activity}: {}", self.cause), ..self }

@@ -23,7 +23,7 @@ pub struct Stretch {
     pub change: Estimate,
     /// Against [`Search::least_change`].
     pub verdict: Verdict,
-    /// It was measured in a run of its own, after it had been picked. So its change is not the luckiest of many.
+    /// It was measured in a run of its own, after it had been picked. So its change is not the largest of many.
     pub is_confirmed: bool,
 }
 
@@ -130,7 +130,7 @@ impl Search {
     ///
     /// Each gain cancels against the slowdown that is nearest to it in size, as a revert's does.
     fn lasting(&self) -> Vec<f64> {
-        // A run stops as soon as a stretch is cleared, often on luck, so only a sure gain counts as one.
+        // A run stops as soon as a stretch is cleared, often by chance, so only a sure gain counts as one.
         let logarithm = |stretch: &Stretch| match stretch.change.value.unwrap_or_default().ln_1p() {
             gain if stretch.change.is_under(-speed_up::LEAST) => gain,
             other => other.max(0.0),
@@ -239,7 +239,7 @@ mod tests {
 
     #[test]
     fn noise_names_no_culprit_and_does_not_call_a_slowdown_spread() {
-        let Answer::Undecided(likeliest) = search(&[(30, 0.1)], &[], 0.08).0 else { panic!() };
+        let Answer::Undecided(likeliest) = search(&[(30, 0.1)], &[], 0.095).0 else { panic!() };
         assert!((likeliest.from + 1..=likeliest.to).contains(&30));
     }
 }

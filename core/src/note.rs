@@ -151,6 +151,8 @@ pub enum Note {
         threads: usize,
         cores: usize,
     },
+    /// Another round would have passed an endpoint's `max_requests`.
+    OutOfRequests,
     OnlyWholeRequests {
         target: String,
         cause: String,

@@ -6,6 +6,7 @@ targets:
     cargo: { package: example-engine }
     # Git ignores this folder, so the gate links it into the baseline's checkout and hashes it.
     weights: [model]
+    env: { RAYON_NUM_THREADS: "1" }
 
 scenarios:
   chat:
@@ -17,5 +18,4 @@ scenarios:
       tpot.p50: { tolerance: 2% }
 
 measure:
-  cores: 1
   time_limit: 3m

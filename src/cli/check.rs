@@ -84,6 +84,7 @@ impl Args {
             stored: self.stored,
             strict: self.judging.strict,
             require_drift: self.drift.is_some() && gate.plan.fail_on_drift,
+            is_bisecting: self.git_bisect,
         };
         let outcome = check::check(&gate, &options);
         let Measured { report, records } = outcome.map_err(|error| explained(error, options.pull_request.as_ref()))?;

@@ -28,7 +28,7 @@ pub struct Usage {
 /// How a tree has used the cores for a while.
 #[derive(Debug, Clone, Copy)]
 pub struct Threads {
-    /// Each needs a core.
+    /// Those that need a core each.
     pub busy: usize,
     /// The mean number that ran or were ready to.
     at_once: f64,
@@ -37,7 +37,7 @@ pub struct Threads {
 impl Threads {
     /// Whether it keeps that many cores busy, so that it cannot matter which thread has which.
     pub fn fill(self, cores: usize) -> bool {
-        self.at_once > 0.6 * cores as f64
+        self.at_once > 0.85 * cores as f64
     }
 }
 
@@ -194,7 +194,9 @@ impl Usage {
         }
         let wanted = by_thread.iter().sum::<Duration>() + self.queued.saturating_sub(earlier.queued);
         let busy = by_thread.iter().filter(|used| **used > time.mul_f64(BUSY_SHARE)).count().max(1);
-        Some(Threads { busy, at_once: wanted.div_duration_f64(time) })
+        let at_once = wanted.div_duration_f64(time);
+        // Threads that hand their work to each other, as to a pool of one, fill exactly one core between them.
+        Some(Threads { busy: if (at_once - 1.0).abs() < 0.03 { 1 } else { busy }, at_once })
     }
 }
 
@@ -228,6 +230,7 @@ mod tests {
         };
         assert_eq!(needed(&[990, 2, 0], 1000), Some(1));
         assert_eq!(needed(&[3], 0), Some(1));
+        assert_eq!([needed(&[810, 185], 995), needed(&[900, 185], 1085)], [Some(1), Some(2)]);
         assert_eq!(needed(&[700, 30, 30, 30], 790), Some(4));
         assert_eq!(needed(&[100], 3000), None);
         assert_eq!(needed(&[], 0), None);

@@ -61,7 +61,7 @@ pub fn usage(details: &Details) -> Block {
         }
     }
     rows.retain(|row| row[2..].iter().any(|cell| !cell.is_empty()));
-    Block::table(&["scenario", "side", ">tokens a second", ">load time", ">memory", ">GPU memory", ">long life"], rows)
+    Block::table(&["scenario", "side", ">tokens a second", ">load time", ">memory", ">GPU memory", ">soak"], rows)
 }
 
 pub fn measurements(details: &Details) -> Vec<Block> {

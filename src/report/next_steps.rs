@@ -16,6 +16,9 @@ pub fn blocks(report: &Report) -> Vec<Block> {
         (_, Verdict::Inconclusive) if !outcome.checks.is_empty() => {
             say("Next: settle the checks named above. An inconclusive run fails only under `--strict`.")
         }
+        (_, Verdict::Regression) if !outcome.checks.iter().any(has_failed_on_figures) => {
+            say("Next: fix what the candidate fails on.")
+        }
         (_, Verdict::Regression) if is_of_files => {
             say("Next: make the candidate faster, or raise the limit in the config if the slowdown is intended.")
         }
@@ -24,6 +27,11 @@ pub fn blocks(report: &Report) -> Vec<Block> {
         }
         _ => Vec::new(),
     }
+}
+
+/// And not by a crash or by failed requests, which leave none.
+fn has_failed_on_figures(check: &ReportedCheck) -> bool {
+    check.verdict == Verdict::Regression && check.evidence.is_held_to_a_limit()
 }
 
 /// The words may come from a stranger's report, and people paste these lines into a shell.

@@ -273,6 +273,8 @@ impl<'a> Run<'a> {
             }
             RoundError::Crowded(why) => self.groups[group].switch(Turns::Process, why),
             RoundError::Crashed(error) => {
+                // Trying it alone was of no use, and is not worth a word.
+                self.groups[group].notes.retain(|note| !matches!(note, Note::TurnsChanged { .. }));
                 let scenarios = self.groups[group].jobs.iter().map(|job| job.scenario.clone()).collect();
                 self.crash = Some(Crash { scenarios, error });
             }
@@ -360,7 +362,8 @@ impl<'a> Run<'a> {
     }
 
     pub fn notes(&self) -> impl Iterator<Item = &Note> {
-        self.notes.iter().chain(self.groups.iter().flat_map(|group| &group.notes))
+        let of_quota = self.spent().all_requests.then_some(&Note::OutOfRequests);
+        self.notes.iter().chain(self.groups.iter().flat_map(|group| &group.notes)).chain(of_quota)
     }
 }
 

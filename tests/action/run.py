@@ -171,7 +171,7 @@ class Action(Scratch):
 
     def test_an_undecided_slowdown_is_green_and_gets_its_comment(self):
         starts = self.scratch / "starts"
-        self.push(f"echo >>{starts}; [ $(($(wc -l <{starts}) / 2 % 2)) = 0 ] && GAP=10.4 || GAP=10.65")
+        self.push(f"echo >>{starts}; [ $(($(wc -l <{starts}) / 2 % 2)) = 0 ] && GAP=9.9 || GAP=11.25")
         self.assertTrue(self.act(), self.log)
         self.assertIn("verdict is inconclusive", self.log)
         self.assertIn("**Inconclusive:** `chat` tpot.p50 is slower by +5.", self.github.comments[0]["body"])

@@ -10,7 +10,7 @@ fn findings_with(settings: &str, reset: &str) -> serde_json::Value {
     project.commit();
     project.bless();
     project.set(settings);
-    let run = project.json("check").verdict("inconclusive");
+    let run = project.json("check").verdict("error");
     run.check("chat", "tpot.p50")["findings"].clone()
 }
 

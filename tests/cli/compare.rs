@@ -46,8 +46,8 @@ fn fewer_tokens_are_never_faster() {
         record["output_tokens"] = json!(4);
         true
     });
-    let run = project.json("compare --paired a.jsonl b.jsonl").verdict("inconclusive");
-    assert!(run.has_note("token_counts_differ") && run.check("chat", "total.p50")["verdict"] == "inconclusive");
+    let run = project.json("compare --paired a.jsonl b.jsonl").verdict("error");
+    assert!(run.has_note("token_counts_differ") && run.check("chat", "total.p50")["verdict"] == "error");
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn failed_or_missing_requests_are_never_faster() {
         }
         true
     });
-    failing.gate("compare a.jsonl b.jsonl").exits(3).says("timed out");
+    failing.gate("compare a.jsonl b.jsonl").exits(1).says("timed out");
     recordings(|record| record["round"] != 7).gate("compare --paired a.jsonl b.jsonl").exits(3).says("lacks round 7");
     let renamed = recordings(|record| {
         record["scenario"] = json!("other");
@@ -74,5 +74,5 @@ fn leaving_the_long_prompts_out_is_never_faster() {
         record["input_tokens"] = json!(4);
         scale_gaps(record, 0.1)
     });
-    project.json("compare a.jsonl b.jsonl").verdict("inconclusive").says("16-token prompts and the candidate has none");
+    project.json("compare a.jsonl b.jsonl").verdict("error").says("16-token prompts and the candidate has none");
 }

@@ -210,7 +210,7 @@ fn a_model_that_refuses_the_temperature_is_told_how_to_leave_it_out() {
 fn no_more_requests_are_sent_than_the_cap() {
     let (project, seen) = served("model: m, max_requests: 5", CHECKS);
     project.gate("profile").exits(2).says("max_requests");
-    project.gate("check").exits(3).says("max_requests");
+    project.gate("check").exits(0).says("Inconclusive").says("max_requests");
     assert_eq!(seen.lock().unwrap().len(), 5);
 }
 
@@ -271,10 +271,15 @@ fn every_prompt_shape_is_warmed_on_a_started_server() {
 }
 
 #[test]
-fn a_server_that_refuses_short_answers_lives_long_on_whole_ones() {
+fn a_server_that_refuses_short_answers_is_soaked_with_whole_ones() {
     let project = started_server("", "4", "least=2");
-    project.json("check --records ..").has_a_verdict().says("for one token").says("min_tokens is over max_tokens");
-    let life = &project.records("../candidate.jsonl")[0]["process_usage"]["long_life"];
+    project
+        .json("check --records ..")
+        .has_a_verdict()
+        .says("failed a short request")
+        .says("min_tokens is over max_tokens");
+    let records = project.records("../candidate.jsonl");
+    let life = records.iter().map(|record| &record["process_usage"]["long_life"]).find(|soak| !soak.is_null()).unwrap();
     assert!(life["requests"].as_u64() >= Some(20) && life["failures"].is_null(), "{life}");
 }
 

@@ -6,7 +6,7 @@ use crate::ending::assert_all_ended;
 use crate::project::{BASELINE, CONFIG, Project, Run};
 
 #[test]
-fn a_broken_worker_is_exit_3_and_the_baseline_is_untouched() {
+fn a_broken_worker_is_never_exit_0_and_the_baseline_is_untouched() {
     let project = Project::blessed(CONFIG);
     let baseline = project.read(BASELINE);
     for (settings, cause) in [
@@ -20,7 +20,11 @@ fn a_broken_worker_is_exit_3_and_the_baseline_is_untouched() {
     ] {
         project.set(settings);
         project.commit();
-        for command in ["check", "bless"] {
+        let crashes = ["FAULT=crash", "FAULT=killed", "exit 0"].contains(&settings);
+        if crashes {
+            project.gate("check").exits(1).says(cause).says("on requests that the baseline served");
+        }
+        for command in &["check", "bless"][usize::from(crashes)..] {
             let run = project.gate(command).exits(3).says(cause).says("\nhelp: ");
             assert_eq!((run.stdout.as_str(), run.stderr.matches("error:").count()), ("", 1), "{}", run.stderr);
         }

@@ -47,13 +47,13 @@ fn an_imported_run_gains_a_verdict_and_its_failures_count() {
     }
     project.json("compare a a").verdict("pass");
     assert_eq!(project.json("compare a slower").verdict("regression").change("chat", "tpot.p50"), 25.0);
-    project.gate("compare a failing").exits(3).says("no token came");
+    project.gate("compare a failing").exits(1).says("no token came");
     project.write(
         "with-error",
         &(project.read("aiperf")
             + r#"{"metadata":{"request_start_ns":1798174345390917487},"metrics":{},"error":{"message":"reset"}}"#),
     );
-    project.gate("compare aiperf with-error").exits(3).says("reset");
+    project.gate("compare aiperf with-error").exits(1).says("reset");
 }
 
 #[test]

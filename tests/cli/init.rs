@@ -82,7 +82,7 @@ fn the_printed_steps_gate_an_engine_and_a_release_from_before_the_worker() {
     let (check, before) = steps.split_last().unwrap();
     offline(&project, &before.join("\n")).exits(0);
     let checked = offline(&project, &format!("{check} --message-format json")).has_a_verdict();
-    assert_eq!(checked.report()["targets"]["engine"]["turns"], "token");
+    assert_eq!(checked.report()["targets"]["engine"]["turns"], "time");
 
     project.edit("src/lib.rs", "first + prompt[0]", "first + prompt[0] + 1");
     let old = offline(&project, &format!("{check} --base v0.1.0 --message-format json")).has_a_verdict();

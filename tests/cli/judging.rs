@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 use crate::project::{BASELINE, CONFIG, Project, ROUTE, Run, on_one_core, percent};
 
 #[test]
-fn unchanged_code_passes_at_the_first_look_and_leaves_the_baseline_alone() {
+fn unchanged_code_passes_in_two_rounds_and_leaves_the_baseline_alone() {
     let project = Project::blessed(&on_one_core());
     let run = project.json("latency-gate check").verdict("pass");
     let check = run.check("chat", "tpot.p50");
     let change = ["low", "value", "high"].map(|end| (check["change"][end].as_f64().unwrap() * 1e3).round() / 10.0);
-    assert_eq!(change, [-9.6, 0.0, 2.4]);
+    assert_eq!(change, [-4.1, 0.0, 2.7]);
     assert_eq!((&check["baseline_ms"]["value"], &check["candidate_ms"]["value"]), (&json!(10.0), &json!(10.0)));
     assert_eq!(
         (&check["rounds"], &run.report()["version"], &run.report()["reference"]),
@@ -24,7 +24,7 @@ fn a_slowdown_fails_and_the_first_line_says_which_and_the_last_what_to_do() {
     let project = Project::blessed(&on_one_core());
     project.set("GAP=11.2 SAMPLE=4.6");
     let run = project.gate("check --out ../report.json").exits(1).says("in the phase `sample`");
-    let first = "Regression: `chat` tpot.p50 is 12.0% slower (+6.0% to +14.2%, over its tolerance of 5%).";
+    let first = "Regression: `chat` tpot.p50 is 12.0% slower (+12.0% to +12.0%, over its tolerance of 5%).";
     assert_eq!(run.stdout.lines().next(), Some(first));
     assert!(run.stdout.lines().last().unwrap().contains("cargo latency-gate bless"));
     assert_eq!(project.gate("report ../report.json").exits(0).stdout, run.stdout);
@@ -91,7 +91,7 @@ fn a_new_workload_runs_on_both_sides_and_asks_for_bless() {
     project.edit("thresholds.yaml", "output_tokens: 4", "output_tokens: 6");
     let run = project.json("check").verdict("pass");
     assert!(run.has_note("workload_changed") && run.check("chat", "tpot.p50")["drift"].is_null());
-    assert_eq!(run.report()["scenarios"]["chat"]["baseline"]["output_tokens"], 2 * 6);
+    assert_eq!(run.report()["scenarios"]["chat"]["baseline"]["output_tokens"], 6);
 }
 
 #[test]

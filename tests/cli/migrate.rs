@@ -127,9 +127,9 @@ fn nothing_that_a_side_fails_or_holds_back_makes_the_candidate_look_faster() {
     for (files, check, verdict) in [
         ("flaky slower", "ttft.p95", "regression"),
         ("flaky flaky", "ttft.p95", "pass"),
-        ("plain shedding", "ttft.p50", "inconclusive"),
-        ("plain buffered", "tpot.p50", "inconclusive"),
-        ("plain in-one-piece", "tpot.p50", "inconclusive"),
+        ("plain shedding", "ttft.p50", "regression"),
+        ("plain buffered", "tpot.p50", "error"),
+        ("plain in-one-piece", "tpot.p50", "error"),
         ("chunked stalling", "tbt.p95", "regression"),
     ] {
         project.write("thresholds.yaml", &format!("version: 1\nscenarios: {{ chat: {{ checks: {{ {check}: {{ tolerance: 5% }}, error_rate: {{ budget: 50% }} }} }} }}"));

@@ -83,7 +83,7 @@ fn an_ignored_file_that_both_sides_use_gets_no_pass_until_it_is_lent() {
         project.set(&settings.replace("ROOT", project.root.to_str().unwrap()));
         project.commit();
         project.bless();
-        project.json("check").verdict("inconclusive").says("uses the working tree's `ignored/bin/tool`");
+        project.json("check").verdict("error").says("uses the working tree's `ignored/bin/tool`");
         project.edit("thresholds.yaml", "worker.sh]", "worker.sh], lend: [ignored]");
         project.gate("check").passes();
         unisolated(&project, "check").passes();
@@ -157,5 +157,5 @@ fn a_build_that_installs_over_the_candidates_gets_no_pass() {
     let install = "build: [sh, -c, 'sleep 0.1; mkdir -p ROOT-installed; cp worker.sh settings.sh ROOT-installed']";
     let project = with_target(&format!("command: [sh, ROOT-installed/worker.sh], {install}"));
     project.set("GAP=20");
-    project.gate(CHECK).verdict("inconclusive").says("-installed/worker.sh`, which the baseline's build wrote");
+    project.gate(CHECK).verdict("error").says("-installed/worker.sh`, which the baseline's build wrote");
 }

@@ -207,7 +207,11 @@ impl Run {
     #[track_caller]
     pub fn verdict(self, verdict: &str) -> Self {
         assert_eq!(self.report()["verdict"], verdict, "{}\n{}", self.stdout, self.stderr);
-        self.exits(i32::from(verdict == "regression"))
+        self.exits(match verdict {
+            "regression" => 1,
+            "error" => 3,
+            _ => 0,
+        })
     }
 
     /// For real timings, whose verdict is not for a test to say.

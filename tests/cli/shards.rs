@@ -57,8 +57,14 @@ fn a_missing_repeated_failed_or_foreign_shard_is_an_error() {
     project.gate("check --shard 2/3 --out ../2.json").exits(0);
     project.gate("merge ../1.json ../2.json ../3.json").exits(2).says("not of one commit");
     project.set("FAULT=crash");
+    project.gate("check --shard 2/3 --out ../2.json").exits(1);
+    for shard in [1, 3] {
+        project.gate(&format!("check --shard {shard}/3 --out ../{shard}.json"));
+    }
+    project.gate("merge ../1.json ../2.json ../3.json").exits(1).says("index out of bounds");
+    project.set("PROTOCOL=2");
     project.gate("check --shard 2/3 --out ../2.json").exits(3);
-    project.gate("merge ../1.json ../2.json ../3.json").exits(3).says("index out of bounds");
+    project.gate("merge ../1.json ../2.json ../3.json").exits(3).says("upgrade cargo-latency-gate");
     project.gate("check --shard 0/3").exits(2);
 }
 

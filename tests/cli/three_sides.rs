@@ -47,7 +47,7 @@ fn where_three_do_not_fit_the_base_comes_first_and_creep_still_fails() {
     for (gap, runs) in [("10.816", 2), ("20", 1)] {
         project.set(&format!("{room_for_two} GAP={gap}"));
         let run = project.json(CHECK).verdict("regression");
-        assert!(run.has_note("base_came_first") && run.report()["targets"]["engine"]["turns"] == "token");
+        assert!(run.has_note("base_came_first") && run.report()["targets"]["engine"]["turns"] == "time");
         assert_eq!(run.stderr.matches("Warming up").count(), runs);
     }
 }

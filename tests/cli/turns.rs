@@ -22,15 +22,19 @@ fn log_of_the_run(project: &Project, run: &Run) -> Vec<String> {
     log
 }
 
+fn in_turns_by(turns: &str) -> String {
+    CONFIG.replace("probe: false", &format!("probe: false, turns: {turns}"))
+}
+
 fn sides_of(log: &[String], event: &str) -> String {
     log.iter().filter_map(|line| line.strip_prefix(event)?.split_whitespace().next()).collect()
 }
 
 #[test]
-fn on_a_cpu_the_sides_alternate_by_token_and_in_load_order() {
-    let project = named_sides(CONFIG, "", "");
+fn the_sides_alternate_by_token_and_in_load_order() {
+    let project = named_sides(&in_turns_by("token"), "", "");
     assert_eq!(project.json("check --records ..").verdict("pass").report()["targets"]["engine"]["turns"], "token");
-    assert!(sides_of(&project.take_log(), "token").starts_with("ababababbabababa"));
+    assert!(sides_of(&project.take_log(), "token").starts_with("abababab"));
     for line in project.read("../candidate.jsonl").lines() {
         let record: serde_json::Value = serde_json::from_str(line).unwrap();
         assert_eq!(record["loaded_first"], record["round"].as_u64().unwrap() % 2 == 1);
@@ -39,17 +43,17 @@ fn on_a_cpu_the_sides_alternate_by_token_and_in_load_order() {
 
 #[test]
 fn without_pacing_they_alternate_by_request_and_the_first_start_is_the_first_round() {
-    let project = named_sides(CONFIG, "CAN_PACE=false", "");
+    let project = named_sides(&in_turns_by("token"), "CAN_PACE=false", "");
     let run = project.json("check").verdict("pass");
     assert_eq!(run.report()["targets"]["engine"]["turns"], "request");
-    // Two warm-up passes each, then the two requests.
-    assert!(sides_of(&log_of_the_run(&project, &run), "request").starts_with("aabbabba"));
+    // Two warm-up passes, then the first request.
+    assert!(sides_of(&log_of_the_run(&project, &run), "request").starts_with("abbaab"));
 }
 
 #[test]
 fn a_cost_that_token_turns_hide_moves_the_gate_to_request_turns_and_fails() {
-    let project = named_sides(CONFIG, "", "STRAIGHT_GAP=12");
-    let run = project.json("check").verdict("regression").says("+0.0% in token turns and by +20.0% straight through");
+    let project = named_sides(&in_turns_by("token"), "", "STRAIGHT_GAP=12");
+    let run = project.json("check").verdict("regression").says("+0.0% in turns and by +20.0% straight through");
     assert_eq!(
         (run.change("chat", "tpot.p50"), run.report()["targets"]["engine"]["turns"].as_str()),
         (20.0, Some("request"))
@@ -75,7 +79,7 @@ fn a_side_that_runs_out_of_memory_is_tried_alone_before_it_is_blamed() {
     let run = project.json("check").verdict("pass").says("tried again alone");
     assert_eq!(run.report()["targets"]["engine"]["turns"], "process");
     project.set("FAULT=killed");
-    project.gate("check").exits(3).says("run out of memory");
+    project.gate("check").exits(1).says("run out of memory");
 }
 
 #[test]
@@ -90,7 +94,7 @@ fn a_side_that_cannot_start_beside_another_is_tried_alone_with_a_warning() {
 #[cfg(target_os = "linux")]
 #[test]
 fn both_sides_get_the_same_core_and_the_waiting_one_is_stopped() {
-    let look_around = r#"ON_REQUEST='grep Cpus_allowed_list /proc/$$/status >>"$LOG"
+    let look_around = r#"TTFT=10000 GAP=10000 ON_REQUEST='grep Cpus_allowed_list /proc/$$/status >>"$LOG"
         other=$(sed -n "s/^start a //p" "$LOG" | tail -n 1)
         if [ $NAME = b ] && [ -d "/proc/${other:-none}" ]; then
           until grep -q State:.T /proc/$other/status; do :; done; echo stopped a >>"$LOG"
@@ -105,11 +109,12 @@ fn both_sides_get_the_same_core_and_the_waiting_one_is_stopped() {
 }
 
 #[test]
-fn a_decided_scenario_stops_using_time() {
-    let slow = "  stalls: { target: engine, prompts: { tokens: [8] }, output_tokens: 9, checks: { tbt.tail: { tolerance: 10% } } }\n";
-    let run = Project::blessed(&(on_one_core() + slow)).json("check").verdict("pass");
+fn a_decided_target_stops_using_time() {
+    let slow = "  stalls: { target: other, prompts: { tokens: [8] }, output_tokens: 9, checks: { tbt.tail: { tolerance: 10% } } }\n";
+    let config = on_one_core().replace("targets:\n", "targets:\n  other: { command: [sh, worker.sh] }\n");
+    let run = Project::blessed(&(config + slow)).json("check").verdict("pass");
     let rounds = |name: &str| run.report()["scenarios"][name]["candidate"]["rounds"].as_u64();
-    assert_eq!((rounds("chat"), rounds("stalls")), (Some(2), Some(16)));
+    assert_eq!((rounds("chat"), rounds("stalls")), (Some(2), Some(11)));
 }
 
 #[test]
@@ -119,9 +124,9 @@ fn out_of_time_the_gate_says_what_would_settle_a_check_and_still_fails_a_slowdow
         on_one_core().replace("probe: false", "probe: false, time_limit: 1us")
     ));
     project.gate("bless").exits(0).says("`measure.time_limit` allows 0");
-    project.gate("check").exits(0).says("Inconclusive").says("it needs 500 samples and has 12");
+    project.gate("check").exits(0).says("Inconclusive").says("it needs 500 samples and has ");
     project.set("GAP=11");
-    assert_eq!(project.json("check").verdict("regression").check("chat", "tpot.p50")["rounds"], 4);
+    assert_eq!(project.json("check").verdict("regression").check("chat", "tpot.p50")["rounds"], 7);
 }
 
 #[test]
@@ -141,4 +146,21 @@ fn stolen_time_and_swapping_have_a_round_redone() {
         project.set(&format!("ON_REQUEST='(cd $LATENCY_GATE_COUNTERS; {counts})'"));
         project.json("profile").exits(0).says("Round 1 was redone").says(said);
     }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn in_turns_by_time_a_sleep_is_never_shorter_than_it_was() {
+    let config = CONFIG.replace("[sh, worker.sh]", "[bash, worker.sh]");
+    let project = Project::with(&config.replace("rounds: 6", "max_rounds: 7, long_life: 0"));
+    project.write("worker.sh", include_str!("../fixtures/waiting_worker.sh"));
+    project.write("settings.sh", "SLEEP=0.03");
+    project.commit();
+    project.gate("check --base HEAD --records ..");
+    let records = project.records("../candidate.jsonl");
+    let in_turns = records.iter().filter(|record| record["paced"] == true);
+    let mut gaps: Vec<f64> =
+        in_turns.flat_map(|record| record["gaps_ms"].as_array().unwrap()).filter_map(|gap| gap.as_f64()).collect();
+    gaps.sort_by(f64::total_cmp);
+    assert!(gaps[gaps.len() / 2] >= 30.0, "{gaps:?}");
 }

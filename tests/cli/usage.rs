@@ -1,7 +1,7 @@
-//! Memory, load time, and what shows only in a long life.
+//! Memory, load time, and what shows only in a soak.
 
 use crate::gpu::GpuHost;
-use crate::project::{BASELINE, CONFIG, Project, on_one_core};
+use crate::project::{BASELINE, CONFIG, Project};
 
 /// The shell keeps a variable of that many megabytes.
 fn holds(megabytes: usize) -> String {
@@ -62,7 +62,7 @@ fn unchecked_memory_and_load_time_are_shown_and_their_growth_is_a_warning() {
     let project = Project::blessed(CONFIG);
     project.set(&format!("sleep 0.6; {}", holds(30)));
     let run = project.gate("check").passes().says("load_time grew from").says("memory grew from");
-    run.says("tokens a second").says("GPU memory").says("long life");
+    run.says("tokens a second").says("GPU memory").says("soak");
 }
 
 #[test]
@@ -99,7 +99,7 @@ fn gpu_memory_is_each_sides_own_even_in_a_container() {
 }
 
 #[test]
-fn a_leak_is_named_fails_its_check_and_lets_no_other_pass() {
+fn a_leak_fails_a_check_of_that_memory_and_is_named_without_one() {
     let leaking = |checks| {
         GpuHost::recorded(checks, "", "LEAK_MB: 1").json("check").says("its gpu_memory grew by 1.0 MB a request")
     };
@@ -107,16 +107,16 @@ fn a_leak_is_named_fails_its_check_and_lets_no_other_pass() {
         leaking("gpu_memory: { tolerance: 5% }").verdict("regression").check("chat", "gpu_memory")["findings"][0],
         "leaks"
     );
-    leaking("tpot.p50: { tolerance: 5% }").verdict("inconclusive");
+    leaking("tpot.p50: { tolerance: 5% }").verdict("pass");
     GpuHost::recorded("gpu_memory: { tolerance: 5% }", "LEAK_MB: 1", "").json("check").verdict("pass");
 }
 
 #[test]
-fn a_stall_every_so_many_requests_fails_a_mean_and_lets_no_median_pass() {
+fn a_stall_every_so_many_requests_fails_a_mean_and_a_median() {
     const STALLS: &str = "ON_REQUEST='TTFT=100; [ $(((served += 1) % 25)) = 0 ] && TTFT=5000'";
     let project = Project::blessed(CONFIG);
     project.set(STALLS);
-    project.json("check").verdict("inconclusive").says("in a long life, the candidate stalled in");
+    project.json("check").verdict("regression").says("the candidate stalled in");
     project.edit("thresholds.yaml", "ttft.p50", "ttft.mean");
     project.edit(
         "thresholds.yaml",
@@ -133,7 +133,7 @@ fn a_stall_every_so_many_requests_fails_a_mean_and_lets_no_median_pass() {
 }
 
 #[test]
-fn an_engine_that_takes_only_its_own_prompts_lives_long_on_those() {
+fn an_engine_that_takes_only_its_own_prompts_is_soaked_with_those() {
     let project = Project::with(&CONFIG.replace("probe: false", "probe: false, long_life: 7"));
     project.set(r#"ON_REQUEST='case $run in *[[]???,???]*) exit 1 ;; esac'"#);
     assert_eq!(project.json("profile").exits(0).report()["scenarios"]["chat"]["candidate"]["long_life_requests"], 7);
@@ -173,11 +173,11 @@ fn a_fresh_machines_first_start_is_no_load_time() {
 
 #[test]
 fn a_gpu_leak_in_a_container_is_of_the_side_that_ran() {
-    for (both, candidate, verdict) in [("", "LEAK_MB: 1", "inconclusive"), ("LEAK_MB: 1", "", "pass")] {
+    for (both, candidate) in [("", "LEAK_MB: 1"), ("LEAK_MB: 1", "")] {
         let host = GpuHost::recorded("tpot.p50: { tolerance: 5% }", both, candidate);
         host.write("container", "");
-        let run = host.json("check").verdict(verdict);
-        assert_eq!(run.stdout.contains("its gpu_memory grew by 1.0 MB a request"), verdict != "pass");
+        let run = host.json("check").verdict("pass");
+        assert_eq!(run.stdout.contains("its gpu_memory grew by 1.0 MB a request"), both.is_empty());
     }
 }
 
@@ -193,20 +193,23 @@ fn a_worker_that_takes_only_whole_requests_is_sent_only_those() {
 }
 
 #[test]
-fn a_crash_late_in_a_long_life_is_not_taken_for_a_refusal_of_short_requests() {
+fn a_crash_late_in_a_soak_is_not_taken_for_a_refusal_of_short_requests() {
     let project = Project::blessed(&CONFIG.replace("probe: false", "probe: false, long_life: 120"));
     project.set("ON_REQUEST='[ $((served += 1)) = 100 ] && FAULT=crash'");
-    project.gate("check").exits(3).says("index out of bounds");
+    project.gate("check").exits(1).says("index out of bounds");
 }
 
 #[test]
-fn a_round_of_some_prompt_lengths_gives_no_peak() {
-    let project = Project::with(&on_one_core().replace("tokens: [8]", "tokens: [4, 8]"));
-    project.bless();
-    project.set("SHORT_TTFT=108");
-    project.json("check --records ..").verdict("pass");
-    let records = project.records("../candidate.jsonl");
-    let has_peak = |record: &&serde_json::Value| record["process_usage"]["memory_bytes"].is_number();
-    assert!(records.iter().any(|record| record["partial"] == true));
-    assert!(records.iter().filter(has_peak).all(|record| record["partial"] != true));
+fn a_helper_that_has_ended_counts() {
+    let project = Project::blessed(&with_check("memory: { tolerance: 100% }"));
+    project.set(&format!("({}; sleep 0.5)", holds(20)));
+    assert_eq!(project.json("check").verdict("regression").check("chat", "memory")["verdict"], "regression");
+}
+
+#[test]
+fn a_first_request_that_loads_the_model_counts_as_load_time() {
+    let project = Project::blessed(&with_check("load_time: { budget: 1h }"));
+    project.set("ON_REQUEST='[ $((served += 1)) = 1 ] && sleep 0.5'");
+    let report = project.json("check").verdict("pass").report();
+    assert!(report["scenarios"]["chat"]["candidate"]["load_time_ms"].as_f64() > Some(300.0), "{report}");
 }

@@ -23,7 +23,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 /// Of a process's log times, as ten processes in token turns showed it.
-const LUCK: f64 = 0.0035;
+const BETWEEN_PROCESSES: f64 = 0.0035;
 const CASTS: f64 = 1.042;
 
 fn setting<T: std::str::FromStr>(name: &str, usual: T) -> T {
@@ -118,7 +118,7 @@ fn main() {
     let life = count_start(&if is_traced { "traced".into() } else { format!("starts-{side}") });
     let play = if std::env::var_os("NO_DRIVER").is_none() { driver::initialize() } else { None };
     let normal = (0..12).map(|part| (random((&side, life, part)) % 1000) as f64 / 1e3).sum::<f64>() - 6.0;
-    let factor = setting("SLOWER", 1.0) * (LUCK * normal).exp();
+    let factor = setting("SLOWER", 1.0) * (BETWEEN_PROCESSES * normal).exp();
 
     let (mut clock, is_fresh) = (Clock { owed_ms: 0.0 }, host("fresh").exists());
     let memory = setting("MEMORY_MB", 3230);

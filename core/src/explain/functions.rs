@@ -27,7 +27,7 @@ pub enum Likeness {
 
 impl Likeness {
     /// The share by which one function's time may differ between unchanged processes.
-    fn luck(self) -> f64 {
+    fn between_processes(self) -> f64 {
         match self {
             Self::SameCore => 0.04,
             Self::FreeCores => 0.12,
@@ -164,8 +164,8 @@ impl ProfilePair<'_> {
                 let differences: Vec<f64> = before.iter().zip(&after).map(|(before, after)| after - before).collect();
                 student(RISK, pairs.len() - 1) * deviation(&differences) / (pairs.len() as f64).sqrt()
             };
-            let luck_ms = self.likeness.luck() * baseline_ms.min(candidate_ms);
-            Balance { account, baseline_ms, candidate_ms, margin_ms: noise_ms.hypot(luck_ms) }
+            let process_ms = self.likeness.between_processes() * baseline_ms.min(candidate_ms);
+            Balance { account, baseline_ms, candidate_ms, margin_ms: noise_ms.hypot(process_ms) }
         };
         accounts.into_iter().map(balance).collect()
     }
@@ -295,7 +295,7 @@ mod tests {
     }
 
     #[test]
-    fn a_library_call_is_named_with_its_own_caller_even_within_that_ones_luck() {
+    fn a_library_call_is_named_with_its_own_caller_even_within_that_ones_margin() {
         let cause = only_cause(("start step forward contiguous memcpy", 0.5));
         assert_eq!((&*cause.name, cause.baseline_ms, cause.candidate_ms), ("contiguous", 0.0, 0.5));
         assert_eq!((cause.callees, cause.callers), (vec!["memcpy".to_owned()], vec!["forward".to_owned()]));
@@ -351,10 +351,10 @@ mod tests {
     }
 
     #[test]
-    fn noise_and_a_process_with_bad_luck_name_nothing() {
+    fn noise_and_a_slow_process_name_nothing() {
         let mut random = ChaCha8Rng::seed_from_u64(1);
         for tokens in (1..60).cycle().take(300) {
-            let mut side = |luck: f64| profile(tokens, &USUAL, |_| luck * random.random_range(0.9..1.1));
+            let mut side = |speed: f64| profile(tokens, &USUAL, |_| speed * random.random_range(0.9..1.1));
             assert_eq!(causes_between(&side(1.0), &side(1.015)), [], "{tokens}");
         }
     }

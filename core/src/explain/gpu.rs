@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Cause, CauseKind, Stage, Window, largest_first};
 
 /// One kernel's time moved by up to 3% between processes.
-const LUCK_OF_A_KERNEL: f64 = 0.08;
+const NOISE_OF_A_KERNEL: f64 = 0.08;
 /// Of all GPU time. A smaller growth of a kernel that runs no more often is not named.
 const LEAST_SHARE: f64 = 0.005;
 /// A count is a mean over tokens, so this is one launch in every hundred.
@@ -169,10 +169,10 @@ pub fn side_by_side(baseline: &GpuWork, candidate: &GpuWork, stage: Stage) -> Ve
     rows
 }
 
-/// The operations that run more often, or for longer than luck explains.
+/// The operations that run more often, or for longer than noise explains.
 pub fn causes(baseline: &GpuWork, candidate: &GpuWork, stage: Stage) -> Vec<Cause> {
     let takes_longer = |cause: &Cause| {
-        cause.growth_ms() > f64::max(LUCK_OF_A_KERNEL * cause.baseline_ms, LEAST_SHARE * baseline.time_ms)
+        cause.growth_ms() > f64::max(NOISE_OF_A_KERNEL * cause.baseline_ms, LEAST_SHARE * baseline.time_ms)
     };
     let mut causes = side_by_side(baseline, candidate, stage);
     causes.retain(|cause| added_runs(cause).is_some() || takes_longer(cause));

@@ -258,9 +258,7 @@ fn known_variance(pair: Pair, subject: Subject, check: CheckName, rounds: &[Roun
         known = known.shown_by_tokens(&own.collect::<Vec<_>>());
     }
     Some(match metric {
-        Metric::Tbt => {
-            known.updated(&Vec::from_iter(pair.rounds(subject, Metric::Tpot, Way::Matched).into_values()))
-        }
+        Metric::Tbt => known.updated(&Vec::from_iter(pair.rounds(subject, Metric::Tpot, Way::Matched).into_values())),
         _ => known.updated(rounds),
     })
 }

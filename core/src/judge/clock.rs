@@ -122,21 +122,22 @@ fn of_part(
     };
     let disagrees = |side: Clocks, other: Clocks| side.has_wrong_unit() || side.overstates() && other.untimed_ms >= 0.0;
     // The baseline's fault is not the candidate's to answer for.
-    if disagrees(before, now) {
+    if before.has_wrong_unit() {
         return Some(before.disagreement(Role::Baseline));
     }
     if disagrees(now, before) {
         return Some(now.disagreement(Role::Candidate).confirmed_if(is_confirmed));
     }
     // Each on its own, so that the noise of a long reset does not hide what grew beside it.
-    [Span::Reset, Span::BesideReset, Span::Untimed].into_iter().find_map(|span| {
+    let grown = [Span::Reset, Span::BesideReset, Span::Untimed].into_iter().find_map(|span| {
         let Growth { baseline_ms, candidate_ms, is_confirmed } = untimed::growth(comparison, part, span, test(before))?;
         let finding = match span {
             Span::Reset => Finding::ResetGrew { baseline_ms, candidate_ms },
             Span::BesideReset | Span::Untimed => Finding::UntimedWorkGrew { baseline_ms, candidate_ms },
         };
         Some(finding.confirmed_if(is_confirmed))
-    })
+    });
+    grown.or_else(|| disagrees(before, now).then(|| before.disagreement(Role::Baseline)))
 }
 
 /// With no baseline to show that it was always so, a long untimed part may be the request's own work.

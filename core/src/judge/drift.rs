@@ -77,7 +77,7 @@ fn measure(comparison: &Comparison, subject: Subject, check: &Check, risk: Risk)
         let part = subject.at(Some(length));
         Some((length, Change::unpaired(stored, replayed, part, check.name, Some(overall.samples), risk)?))
     };
-    let lengths = Length::testable_classes(&replayed.requests(subject.name, Way::Straight));
+    let lengths = Length::testable_classes(&replayed.requests(subject.name, Way::Matched));
     let drifts: Vec<(Length, Change)> = lengths.into_iter().filter_map(of_length).collect();
     Some(change::worst(&drifts, check.tolerance).map_or(overall, |(_, drift)| drift))
 }

@@ -94,7 +94,9 @@ pub fn symptoms(comparison: &Comparison, scenario: &str) -> Vec<Symptom> {
     let climbing = |metric: Metric| {
         soaks.in_every_one(|(usage, soak), before| {
             let bytes_a_request = soak.growth(metric) - before.map_or(0.0, |(_, soak)| soak.growth(metric));
-            let would_double = bytes_a_request * MOST_REQUESTS as f64 > usage.value(metric)?;
+            // In a container, NVML gives no memory by process.
+            let size = usage.value(metric).or(usage.value(Metric::Memory));
+            let would_double = bytes_a_request * MOST_REQUESTS as f64 > size?;
             would_double.then_some(Symptom::Leak { metric, bytes_a_request, of: soak.requests })
         })
     };

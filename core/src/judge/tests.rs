@@ -127,7 +127,7 @@ fn times_that_the_gates_clock_does_not_bear_out_never_pass() {
         ("no read-back", honest(), clocked(0.1, 36.3, Some(36.1)), "reset_grew"),
         ("a newly wrong unit", honest(), in_seconds(), "clock_disagrees"),
         ("microseconds all along", in_microseconds(), in_microseconds(), "clock_disagrees"),
-        ("made-up times that hide work", clocked(1.0, -39.0, None), clocked(1.0, -10.0, None), "clock_disagrees"),
+        ("made-up times that hide work", clocked(1.0, -39.0, None), clocked(1.0, -10.0, None), "untimed_work_grew"),
         (
             "work beside a long reset",
             clocked(1.0, 200.3, Some(200.0)),
@@ -156,7 +156,7 @@ fn overhead_and_a_steady_long_reset_pass() {
         (clocked(1.0, 0.1, None), clocked(1.0, 0.4, Some(0.1))),
         (clocked(1.0, 100.0, None), clocked(1.0, 101.0, Some(100.0))),
         (clocked(0.05, 30.0, None), clocked(0.05, 30.0, None)),
-        (clocked(1.0, -39.0, None), clocked(1.0, -38.0, None)),
+        (clocked(1.0, -39.0, None), clocked(1.0, -38.8, None)),
     ] {
         assert_eq!(paired(tolerance("ttft.p50", 0.05), &baseline, &candidate).verdict(), Verdict::Pass);
     }

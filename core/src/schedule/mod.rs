@@ -180,9 +180,9 @@ impl Planner<'_> {
             }
             // These rest on samples that can be counted, and not on a variance.
             if is_open && (subject != scenario || check.name.statistic != Statistic::MEDIAN) {
-                let for_a_failure = (cost.usual_passes * ROUNDS_FOR_A_TAIL).div_ceil(STARTS_TO_FAIL);
-                let is_suspect = result.is_some_and(|result| result.evidence.is_suspect) && !cost.is_fixed;
-                work.passes = work.passes.max(if is_suspect { for_a_failure } else { cost.usual_passes });
+                // `requests` is sized for more rounds than a failure takes.
+                let enough = (cost.usual_passes * ROUNDS_FOR_A_TAIL).div_ceil(STARTS_TO_FAIL);
+                work.passes = work.passes.max(if cost.is_fixed { cost.usual_passes } else { enough });
             }
             if is_open && check.budget.is_some() {
                 work.passes = work.passes.max(cost.usual_passes);
@@ -221,7 +221,9 @@ impl Planner<'_> {
         let in_time = self.plan.measure.time_limit.as_secs_f64() / (2 * STARTS_TO_FAIL) as f64 / pass_s;
         let most = (best.min(in_time) as usize).clamp(1, MOST_PASSES);
 
-        if self.spent.whole_rounds >= STARTS_TO_PASS && result.is_some_and(|found| found.is_open() && !found.looks_slower()) {
+        if self.spent.whole_rounds >= STARTS_TO_PASS
+            && result.is_some_and(|found| found.is_open() && !found.looks_slower())
+        {
             return most.max(2);
         }
 

@@ -66,7 +66,8 @@ impl Mean {
 
         let degrees_of_freedom = values.len().checked_sub(groups.len()).filter(|&left| left > 0)?;
         let total = |group: &[Weighted]| group.iter().map(|(_, weight)| weight).sum::<f64>();
-        let mean_of = |group: &[Weighted]| group.iter().map(|(value, weight)| value * weight).sum::<f64>() / total(group);
+        let mean_of =
+            |group: &[Weighted]| group.iter().map(|(value, weight)| value * weight).sum::<f64>() / total(group);
         let value = mean(&groups.iter().map(|group| mean_of(group)).collect::<Vec<_>>());
         let unexplained = |group: &[Weighted]| {
             let own = mean_of(group);

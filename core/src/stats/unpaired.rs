@@ -81,11 +81,11 @@ pub fn change(baseline: &[Run], candidate: &Run, statistic: Statistic, course: C
     Estimate { value: Some(value), low: Some(low), high: Some(value + noise.reach(risk.false_pass)) }.map(f64::exp_m1)
 }
 
-/// How much slower three quarters of the run are than a machine's drift explains, where that is no luck.
+/// How much slower three quarters of the run are than a machine's drift explains, where that is beyond chance.
 fn beyond_drift(ratios: &[f64], value: f64, risk: Risk) -> f64 {
-    let luck = Noise { error: deviation(ratios) / (ratios.len() as f64).sqrt(), freedom: ratios.len() - 1 };
+    let noise = Noise { error: deviation(ratios) / (ratios.len() as f64).sqrt(), freedom: ratios.len() - 1 };
     let in_most = quantile(ratios, 0.25).min(value) - GROSS_FACTOR.ln();
-    in_most.min(mean(ratios) - luck.reach(risk.false_failure))
+    in_most.min(mean(ratios) - noise.reach(risk.false_failure))
 }
 
 fn pooled(units: &[Vec<f64>], statistic: Statistic) -> f64 {
@@ -203,7 +203,7 @@ mod tests {
             };
             assert!(against(&[1.0, 6.0, 2.5, 8.0, 3.0, 5.0, 2.0, 9.0, 4.0, 1.1]).is_over(0.3));
             assert!(!against(&[1.0, 6.0, 0.9, 8.0, 1.0, 5.0, 1.2, 9.0, 4.0, 1.1]).is_over(0.0));
-            assert!(!against(&[0.2, 6.0, 2.5, 8.0, 3.0]).is_over(0.0), "four of five can be luck");
+            assert!(!against(&[0.2, 6.0, 2.5, 8.0, 3.0]).is_over(0.0), "four of five can be chance");
         }
     }
 }

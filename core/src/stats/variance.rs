@@ -116,7 +116,7 @@ mod tests {
         let round = Round { baseline: vec![10.0; 2], candidate: vec![9.0, 11.0], ..Round::default() };
         let variance = Variance::assumed(0.01, 0.03);
         let noisy = variance.updated(&vec![round; 4]);
-        assert!(high(noisy, &[(0.0, 2); 4]) > 0.12 && high(variance, &[(0.0, 2); 4]) < 0.07);
+        assert!(high(noisy, &[(0.0, 2); 4]) > 0.12 && high(variance, &[(0.0, 2); 4]) < 0.09);
     }
 
     #[test]

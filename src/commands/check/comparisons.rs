@@ -63,8 +63,9 @@ impl<'a> Comparisons<'a> {
         Self { gate, baselines, sides, first, second }
     }
 
-    pub fn decide(&self) -> Result<Decided<'a>> {
-        let mut run = self.open(&self.sides, (self.sides.len() > 2).then_some(1))?;
+    /// Unless it `blames_crashes`, those are errors.
+    pub fn decide(&self, blames_crashes: bool) -> Result<Decided<'a>> {
+        let mut run = self.open(&self.sides, (self.sides.len() > 2).then_some(1), blames_crashes)?;
         let judge = |run: &Run| {
             let second = self.second.as_ref().filter(|_| run.has_left.is_none());
             Ok(self.fold(judged(&self.first, run)?.0, second.map(|second| judged(second, run)).transpose()?))
@@ -106,13 +107,10 @@ impl<'a> Comparisons<'a> {
     /// The second comparison, where its side did not fit beside the other two.
     fn decide_apart(&self, second: &ComparisonPlan, own: Vec<CheckResult>, decided: &mut Decided) -> Result<()> {
         let second = ComparisonPlan { baseline: Some(0), candidate: 1, ..second.clone() };
-        let mut run = self.open(&self.sides[1..], None)?;
+        let mut run = self.open(&self.sides[1..], None, false)?;
         // What the first run left open, this one cannot decide.
         let judge = |run: &Run| Ok(judged(&second, run)?.0);
         decide::decide(&mut run, &self.baselines.plan, self.owed_rounds(), judge)?;
-        if let Some(Crash { error, .. }) = run.crash.take() {
-            return Err(error);
-        }
         let against_second = judged(&second, &run)?;
         decided.notes.extend(against_second.1.clone());
         decided.results = self.fold(own, Some(against_second));
@@ -128,7 +126,7 @@ impl<'a> Comparisons<'a> {
         };
         for (subject, check) in self.baselines.plan.checks().filter(|(subject, _)| is_hit(subject)) {
             let mut failed =
-                CheckResult::unmeasured(subject, check, Finding::Crashed { cause: crash.error.first_line().into() });
+                CheckResult::unmeasured(subject, check, Finding::Crashed { cause: crash.error.in_one_line() });
             if self.baselines.base_crashes {
                 failed.findings.push(Finding::Inherited { limit: Limit::Fault, up_to: f64::INFINITY, is_open: false });
             }
@@ -148,13 +146,13 @@ impl<'a> Comparisons<'a> {
         }
     }
 
-    fn open(&self, sides: &[&'a Side], may_leave: Option<usize>) -> Result<Run<'a>> {
+    fn open(&self, sides: &[&'a Side], may_leave: Option<usize>, blames_crashes: bool) -> Result<Run<'a>> {
         let conditions = Conditions {
             needs_probe: self.first.baseline.is_none()
                 && self.baselines.all().any(|found| found.reference.has_numbers()),
             soaks: true,
             // A crash that was blessed on purpose is held against the new baseline, like any other error.
-            blames_crashes: !matches!(self.baselines.second, Some(Second::Reason { .. })),
+            blames_crashes: blames_crashes && !matches!(self.baselines.second, Some(Second::Reason { .. })),
             as_blessed: self.baselines.plan.fail_on_drift,
             may_leave,
             ..self.gate.conditions()

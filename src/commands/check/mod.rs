@@ -41,6 +41,8 @@ pub struct Options {
     pub strict: bool,
     /// Drift is what this run is for, so having none to judge is an error.
     pub require_drift: bool,
+    /// A search for a slowdown must step over a commit that crashes.
+    pub is_bisecting: bool,
 }
 
 /// A baseline that cannot be read changes nothing here, and is reported where it is needed.
@@ -109,7 +111,8 @@ fn measure(
     let subjects = Subjects::of(gate, options, baselines, built)?;
     let comparisons = Comparisons::new(gate, baselines, built, &subjects);
     let code_in_use = CodeInUse::watch(reference, built.first(), built.candidate);
-    let Decided { mut results, mut run, notes: of_deciding, second_routes } = comparisons.decide()?;
+    let Decided { mut results, mut run, notes: of_deciding, second_routes } =
+        comparisons.decide(!options.is_bisecting)?;
     if let Some(crash) = &run.crash {
         console::error(&crash.error);
     } else if options.pull_request.as_ref().is_none_or(|pull_request| pull_request.reason.is_none()) {

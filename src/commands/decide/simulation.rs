@@ -159,7 +159,8 @@ fn rare_long_gaps_never_pass_although_the_median_stands() {
 }
 
 fn stalling(name: &str, plan: &Plan, stalls: [f64; 2], slowdown: f64) -> Rates {
-    let [baseline, candidate] = stalls.map(|stalls| Noise { stalls, token: 0.04, drift: 0.0, slow_drift: (0.02, 0.0), ..Noise::plain() });
+    let [baseline, candidate] =
+        stalls.map(|stalls| Noise { stalls, token: 0.04, drift: 0.0, slow_drift: (0.02, 0.0), ..Noise::plain() });
     count(name, |seed| check(plan, baseline.engine(seed, 1), candidate.engine(seed, 0).slowed(slowdown)))
 }
 

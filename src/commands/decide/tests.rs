@@ -138,7 +138,7 @@ fn a_leak_is_growth_past_the_tolerance_and_nothing_else() {
 
 #[test]
 fn an_engine_that_slows_down_as_it_lives_fails() {
-    let ageing = engine(0).changed(|cue, record| record.scaled(1.0 + 0.15 * cue.number.saturating_sub(22) as f64));
+    let ageing = engine(0).changed(|cue, record| record.scaled(1.0 + 0.15 * cue.number.saturating_sub(12) as f64));
     assert_eq!(with_init_config(ageing).verdict(), Verdict::Regression);
 }
 

@@ -88,8 +88,15 @@ impl ReportedCheck {
         });
         let is_unmeasured = tolerance.is_none() && budget.is_none() && rate.is_none();
         let is_slower = self.undecided_slowdown().is_some();
+        // Then it is not the interval that keeps it from passing.
+        let is_within = budget.is_none()
+            && self
+                .evidence
+                .tolerance
+                .zip(self.evidence.figures.change)
+                .is_some_and(|(limit, change)| change.is_under(limit));
         self.verdict == Verdict::Inconclusive
-            && (is_slower || is_wide || may_break_budget || is_unmeasured || self.in_doubt)
+            && (is_slower || is_wide || may_break_budget || is_unmeasured || is_within || self.in_doubt)
     }
 
     pub fn measured(&self) -> Shown {

@@ -69,7 +69,7 @@ pub fn finding(finding: &Finding) -> String {
         OverBudget { .. } => "it is over its budget".into(),
         Drifted => "the blessed code itself now runs slower on this machine, and `drift: fail` is set".into(),
         OverNewBaseline => "it also fails against the pull request's own baseline and budget".into(),
-        Crashed { cause } => format!("{}, and the baseline served the same requests", cause.trim_end_matches(':')),
+        Crashed { cause } => format!("on requests that the baseline served, {cause}"),
         RequestsFailed { failed, of, first_fault } => format!(
             "{failed} of the candidate's {of} requests failed, and none of the baseline's; {}",
             first_failure(None, first_fault)

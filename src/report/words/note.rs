@@ -143,6 +143,7 @@ pub fn note(note: &Note) -> String {
             "`{target}` keeps {threads} threads busy and `measure.cores` gives it {cores}, which hides a change in \
              its use of threads; remove that setting."
         ),
+        OutOfRequests => "Another round would have passed an endpoint's `max_requests`.".into(),
         OnlyWholeRequests { target, cause } => {
             format!("`{target}` failed a short request, so its soak got whole ones, which take longer: {cause}.")
         }
