@@ -13,6 +13,3 @@ scenarios:
     checks:
       ttft.p50: { tolerance: 10% }
       tpot.p50: { tolerance: 5% }
-
-measure:
-  cores: 1

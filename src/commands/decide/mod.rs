@@ -151,27 +151,6 @@ pub fn decide(
             return Ok(results);
         }
         results = judge(run)?;
-        if std::env::var("GATE_TRACE").is_ok() {
-            let n = run.candidate().records.iter().filter(|r| r.round + 1 == run.rounds);
-            let mut c = std::collections::BTreeMap::<_, usize>::new();
-            for r in n {
-                *c.entry((r.scenario.clone(), r.paced)).or_default() += 1;
-            }
-            eprintln!("R{} {:.0}s {:?}", run.rounds, run.elapsed().as_secs_f64(), c);
-            for r in results.iter().filter(|r| r.is_open() || r.verdict() != latency_gate_core::judge::Verdict::Pass) {
-                let c = r.evidence.figures.change.unwrap_or_default().map(|x| (x * 1000.0).round() / 10.0);
-                eprintln!(
-                    "   {} {} {:?} {:?} {:?} sd {:?} {:?}",
-                    r.subject,
-                    r.check,
-                    c.value,
-                    c.low,
-                    c.high,
-                    r.evidence.variance.map(|v| (v.of_a_request.sqrt() * 1000.0).round() / 10.0),
-                    r.findings.iter().map(|f| f.kind()).collect::<Vec<_>>()
-                );
-            }
-        } // TRACE
         if results.iter().any(drift::is_notable) {
             (0..PROBES_OF_DRIFT).for_each(|_| run.take_probe());
         }
