@@ -87,7 +87,7 @@ impl Evidence {
 
 /// Whether a run is too short to have met a slow or failed request that comes now and then.
 pub(super) fn is_thin(rounds: usize, requests: usize) -> bool {
-    const FEWEST_REQUESTS: usize = 30;
+    const FEWEST_REQUESTS: usize = 36;
     rounds < STARTS_TO_FAIL && requests < FEWEST_REQUESTS
 }
 
