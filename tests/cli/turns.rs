@@ -152,11 +152,11 @@ fn stolen_time_and_swapping_have_a_round_redone() {
 #[test]
 fn in_turns_by_time_a_sleep_is_never_shorter_than_it_was() {
     let config = CONFIG.replace("[sh, worker.sh]", "[bash, worker.sh]");
-    let project = Project::with(&config.replace("rounds: 6", "max_rounds: 7, long_life: 0"));
+    let project = Project::with(&config.replace("rounds: 6", "time_limit: 1s, long_life: 0"));
     project.write("worker.sh", include_str!("../fixtures/waiting_worker.sh"));
     project.write("settings.sh", "SLEEP=0.03");
     project.commit();
-    project.gate("check --base HEAD --records ..");
+    project.gate("check --base HEAD --records ..").says("took turns");
     let records = project.records("../candidate.jsonl");
     let in_turns = records.iter().filter(|record| record["paced"] == true);
     let mut gaps: Vec<f64> =

@@ -1,6 +1,6 @@
 //! Error rates of the real schedule, run loop and judge, counted on seeded noise.
 //!
-//! `SIMULATED_REPORTS=10000` gives the figures in `docs/verdict.md`.
+//! They give the figures in `docs/verdict.md`. `SIMULATED_REPORTS` sets the number of reports.
 
 use std::time::Duration;
 
