@@ -94,7 +94,7 @@ fn a_side_that_cannot_start_beside_another_is_tried_alone_with_a_warning() {
 #[cfg(target_os = "linux")]
 #[test]
 fn both_sides_get_the_same_core_and_the_waiting_one_is_stopped() {
-    let look_around = r#"TTFT=10000 GAP=10000 ON_REQUEST='grep Cpus_allowed_list /proc/$$/status >>"$LOG"
+    let look_around = r#"TTFT=300 GAP=300 ON_REQUEST='grep Cpus_allowed_list /proc/$$/status >>"$LOG"
         other=$(sed -n "s/^start a //p" "$LOG" | tail -n 1)
         if [ $NAME = b ] && [ -d "/proc/${other:-none}" ]; then
           until grep -q State:.T /proc/$other/status; do :; done; echo stopped a >>"$LOG"

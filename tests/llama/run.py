@@ -3,6 +3,7 @@
 usage: run.py GATE FOLDER, with llama-server on PATH and q8.gguf and shallow.gguf, its first three layers, in FOLDER.
 """
 
+import contextlib
 import http.client
 import json
 import os
@@ -58,7 +59,9 @@ def relay(listener, port, answers):
                 sink.sendall(chunk)
         except OSError:
             pass
-        sink.close()
+        # Closing would not reach the peer while the other thread still reads this socket.
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
 
     while True:
         client, _ = listener.accept()
