@@ -32,6 +32,9 @@ Job = tuple[str, Case, int]
 def prepare(work: Path) -> None:
     """Builds everything first, and keeps copies, so that a resumed run measures the same programs."""
     programs, built = work / "bin", ROOT / "target/release"
+    programs.mkdir(parents=True, exist_ok=True)
+    if (work / "command.json").exists():
+        return
     subprocess.run([ROOT / "examples/engine/fetch-model", work / "model"], check=True)
     build = "cargo build --release --locked --package cargo-latency-gate --package live-benchmark"
     subprocess.run(build.split(), cwd=ROOT, check=True)
@@ -124,15 +127,13 @@ def main() -> None:
 
     if not arguments.table:
         cores = sorted(os.sched_getaffinity(0))[-2:]
-        (work / "bin").mkdir(parents=True, exist_ok=True)
+        prepare(work)
         if arguments.earlier:
             shutil.copy(arguments.earlier, work / "bin" / EARLIER)
         jobs = jobs_left(work, arguments.only)
         needed = [name for name in ("hyperfine", "perfgate") if any(name in tool for tool, _, _ in jobs)] + ["taskset"]
         if len(cores) < 2 or not all(map(shutil.which, needed)):
             parser.error(f"this needs two cores, and on PATH: {', '.join(needed)}")
-        if not (work / "command.json").exists():
-            prepare(work)
         for _, case, index in jobs:
             if case == RELINKED and not (work / f"bin/for-gate-{index}").exists():
                 relink(work, index)

@@ -69,8 +69,7 @@ def gate_config(trial: Trial, candidate: bool) -> str:
     target: Outcome = {"command": [str(trial.program(worker))], "env": {"SLOWDOWN": case.slowdown} if candidate else {}}
     checks = {"ttft.p50": {"tolerance": "10%"}, "tpot.p50": {"tolerance": f"{case.tolerance:.0%}"}}
     scenario = {"target": "engine", "prompts": {"tokens": [16]}, "output_tokens": 9, "requests": 2, "checks": checks}
-    # The planted work is timed by the wall clock, which turns by time would shorten.
-    measure = {"cores": 1, "time_limit": "3m", "turns": "token"}
+    measure = {"cores": 1, "time_limit": "3m"}
     if case in (BUILT_IN, BARE_LOOP):
         target = {"candle": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "device": "cpu"}}
     if case == STALLS:

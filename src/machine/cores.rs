@@ -6,7 +6,16 @@ use std::sync::LazyLock;
 use super::tree::numbered_in;
 
 /// As it was before the gate moved itself.
-static ALLOWED: LazyLock<Vec<usize>> = LazyLock::new(affinity::allowed);
+static ALLOWED: LazyLock<Vec<usize>> = LazyLock::new(|| {
+    let mut cores = affinity::get(0);
+    // Cores are taken from the end, and two halves of one core are much slower than two cores.
+    cores.sort_by_key(|core| {
+        let halves =
+            std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"));
+        halves.unwrap_or_default().split(['-', ',', '\n']).next() == Some(&core.to_string())
+    });
+    cores
+});
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Cores {
@@ -72,11 +81,17 @@ impl Cores {
     }
 
     pub fn confine_this_thread(&self) -> std::io::Result<()> {
-        self.confine_thread(0)
+        affinity::set(0, &self.workers)
     }
 
-    pub(super) fn confine_thread(&self, thread: u32) -> std::io::Result<()> {
-        affinity::set(thread, &self.workers)
+    /// One core to each thread, for as far as they go. A thread that has chosen other cores keeps those.
+    pub fn deal(&self, threads: &[u32]) {
+        for (&thread, &core) in threads.iter().zip(self.workers.iter().rev().cycle()) {
+            if affinity::get(thread).contains(&core) {
+                // It may have ended since it was listed.
+                let _ = affinity::set(thread, &[core]);
+            }
+        }
     }
 
     /// Nothing may be started meanwhile, as it would inherit the gate's cores.
@@ -106,12 +121,12 @@ mod affinity {
     use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
     use nix::unistd::Pid;
 
-    pub fn allowed() -> Vec<usize> {
-        let Ok(set) = sched_getaffinity(Pid::from_raw(0)) else { return vec![0] };
+    /// Thread 0 is the calling one.
+    pub fn get(thread: u32) -> Vec<usize> {
+        let Ok(set) = sched_getaffinity(Pid::from_raw(thread.cast_signed())) else { return vec![0] };
         (0..CpuSet::count()).filter(|&core| set.is_set(core) == Ok(true)).collect()
     }
 
-    /// Thread 0 is the calling one.
     pub fn set(thread: u32, cores: &[usize]) -> std::io::Result<()> {
         let mut set = CpuSet::new();
         cores.iter().try_for_each(|&core| set.set(core))?;
@@ -122,7 +137,7 @@ mod affinity {
 /// Other systems cannot pin a process, so only the thread counts are set there.
 #[cfg(not(target_os = "linux"))]
 mod affinity {
-    pub fn allowed() -> Vec<usize> {
+    pub fn get(_: u32) -> Vec<usize> {
         (0..super::Cores::available()).collect()
     }
 

@@ -16,7 +16,7 @@ const PULSE: Duration = Duration::from_millis(1);
 pub struct Task<'a> {
     /// Stopped, before and after.
     pub processes: Processes,
-    pub tree: &'a Tree,
+    pub tree: Tree,
     pub work: Box<dyn FnOnce() + Send + 'a>,
 }
 
@@ -42,12 +42,16 @@ pub(super) fn take(tasks: Vec<Task>) {
             });
             waiting.push_back((number, processes, tree));
         }
-        while let Some((number, processes, tree)) = waiting.pop_front() {
+        while let Some((number, processes, mut tree)) = waiting.pop_front() {
             let used = tree.cpu_time();
             processes.resume();
             let is_over = take_turn(number, &endings, &mut waiting, || {
                 // A sleep or a timer would go on while its side is stopped, and so be hidden.
-                tree.cpu_time() >= used + LEAST_WORK && tree.is_running()
+                let is_working = tree.cpu_time() >= used + LEAST_WORK && tree.is_running();
+                if !is_working && tree.take_in_children() {
+                    processes.find_strays();
+                }
+                is_working
             });
             processes.pause();
             if !is_over {
@@ -61,8 +65,8 @@ pub(super) fn take(tasks: Vec<Task>) {
 fn take_turn(
     number: usize,
     endings: &Receiver<usize>,
-    waiting: &mut VecDeque<(usize, Processes, &Tree)>,
-    is_working: impl Fn() -> bool,
+    waiting: &mut VecDeque<(usize, Processes, Tree)>,
+    mut is_working: impl FnMut() -> bool,
 ) -> bool {
     let mut time = TURN;
     loop {

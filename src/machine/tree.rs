@@ -5,11 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Cores;
-
 /// `/proc` counts in these on every architecture that runs models.
 const TICK: Duration = Duration::from_millis(10);
-/// A thread that runs for less of the time is a helper, which can share a core.
+/// A thread that runs for less of the busiest one's time is a helper, which can share a core.
 const BUSY_SHARE: f64 = 0.01;
 
 #[derive(Debug, Clone, Default)]
@@ -26,19 +24,12 @@ pub struct Usage {
 }
 
 /// How a tree has used the cores for a while.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Threads {
-    /// Those that need a core each.
-    pub busy: usize,
-    /// The mean number that ran or were ready to.
-    at_once: f64,
-}
-
-impl Threads {
-    /// Whether it keeps that many cores busy, so that it cannot matter which thread has which.
-    pub fn fill(self, cores: usize) -> bool {
-        self.at_once > 0.85 * cores as f64
-    }
+    /// From the busiest on, in the order of their starts. A pool's threads are thus next to each other.
+    pub busy: Vec<u32>,
+    /// They waited for a core for over a tenth of the time that they ran.
+    pub were_queued: bool,
 }
 
 impl Tree {
@@ -74,6 +65,13 @@ impl Tree {
             }
         }
         Self(members)
+    }
+
+    /// Gives whether there were new ones.
+    pub(super) fn take_in_children(&mut self) -> bool {
+        let count = self.0.len();
+        self.0.extend(Self::below(&Vec::from_iter(self.0.iter().copied())).0);
+        self.0.len() > count
     }
 
     pub(super) fn shared_with(&self, other: &Self) -> Self {
@@ -172,31 +170,24 @@ impl Tree {
         }
         usage
     }
-
-    /// Threads that they start later inherit it.
-    pub fn confine(&self, cores: &Cores) {
-        // A thread may have ended since it was listed.
-        self.threads().for_each(|(_, thread)| drop(cores.confine_thread(thread)));
-    }
 }
 
 impl Usage {
-    /// In the `time` since `earlier`. `None` where threads that came and
-    /// went did part of the work, since nothing says how many ran at once.
-    pub fn threads_since(&self, earlier: &Self, time: Duration) -> Option<Threads> {
-        let used = |(thread, now): (&u32, &Duration)| {
-            now.saturating_sub(earlier.by_thread.get(thread).copied().unwrap_or_default())
+    /// `None` where threads that came and went did part of the work, since nothing says how many ran at once.
+    pub fn threads_since(&self, earlier: &Self) -> Option<Threads> {
+        let used = |thread: &u32| {
+            self.by_thread[thread].saturating_sub(earlier.by_thread.get(thread).copied().unwrap_or_default())
         };
-        let by_thread: Vec<Duration> = self.by_thread.iter().map(used).collect();
-        let unseen = self.total.saturating_sub(earlier.total).saturating_sub(by_thread.iter().sum());
-        if by_thread.is_empty() || unseen > (3 * TICK).max(time / 10) {
+        let seen: Duration = self.by_thread.keys().map(used).sum();
+        if self.total.saturating_sub(earlier.total).saturating_sub(seen) > (3 * TICK).max(seen / 10) {
             return None;
         }
-        let wanted = by_thread.iter().sum::<Duration>() + self.queued.saturating_sub(earlier.queued);
-        let busy = by_thread.iter().filter(|used| **used > time.mul_f64(BUSY_SHARE)).count().max(1);
-        let at_once = wanted.div_duration_f64(time);
-        // Threads that hand their work to each other, as to a pool of one, fill exactly one core between them.
-        Some(Threads { busy: if (at_once - 1.0).abs() < 0.03 { 1 } else { busy }, at_once })
+        let busiest = self.by_thread.keys().max_by_key(|thread| used(thread))?;
+        let threads = self.by_thread.range(busiest..).chain(self.by_thread.range(..busiest)).map(|(&thread, _)| thread);
+        Some(Threads {
+            busy: threads.filter(|thread| used(thread) >= used(busiest).mul_f64(BUSY_SHARE)).collect(),
+            were_queued: self.queued.saturating_sub(earlier.queued) > seen / 10,
+        })
     }
 }
 
@@ -225,13 +216,12 @@ mod tests {
         let needed = |threads_ms: &[u64], total_ms| {
             let by_thread = (0..).zip(threads_ms.iter().map(|&time| Duration::from_millis(time))).collect();
             Usage { by_thread, total: Duration::from_millis(total_ms), ..Usage::default() }
-                .threads_since(&Usage::default(), Duration::from_secs(1))
+                .threads_since(&Usage::default())
                 .map(|threads| threads.busy)
         };
-        assert_eq!(needed(&[990, 2, 0], 1000), Some(1));
-        assert_eq!(needed(&[3], 0), Some(1));
-        assert_eq!([needed(&[810, 185], 995), needed(&[900, 185], 1085)], [Some(1), Some(2)]);
-        assert_eq!(needed(&[700, 30, 30, 30], 790), Some(4));
+        assert_eq!(needed(&[990, 2, 0], 1000), Some(vec![0]));
+        assert_eq!(needed(&[3], 0), Some(vec![0]));
+        assert_eq!(needed(&[30, 700, 1, 30, 30], 790), Some(vec![1, 3, 4, 0]));
         assert_eq!(needed(&[100], 3000), None);
         assert_eq!(needed(&[], 0), None);
     }

@@ -53,7 +53,7 @@ impl super::Run<'_> {
             let place = stage.targets.len();
             let jobs = self.groups[place].jobs.clone();
             match self.groups[place].start(&[0], &jobs) {
-                Ok(started) => stage.targets.extend(started.processes.into_iter().map(|process| process.running)),
+                Ok((started, _)) => stage.targets.extend(started.into_iter().map(|process| process.running)),
                 Err(error) => self.overcome(place, error)?,
             }
             stage.workloads.extend(jobs.into_iter().map(|job| (job.scenario, (job.workload, place))));

@@ -292,8 +292,9 @@ impl<'a> Run<'a> {
 
     fn must_redo(&mut self, disturbance: Option<Disturbance>) -> bool {
         let Some(cause) = disturbance else { return false };
-        // Sending again may cost money.
-        if self.is_remote() {
+        // Turns by time share out what a hypervisor takes, and sending again to a service may cost money.
+        let by_time = self.groups.iter().all(|group| group.turns == Some(Turns::Time));
+        if self.is_remote() || by_time && matches!(cause, Disturbance::Stolen { .. }) {
             return false;
         }
         self.disturbed_rounds += 1;

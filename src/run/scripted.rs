@@ -246,10 +246,15 @@ struct Player {
 }
 
 impl Starting for Player {
+    fn processes(&self) -> &Processes {
+        &self.processes
+    }
+
     fn finish(self: Box<Self>) -> Result<Box<dyn Running>> {
         let host = self.life.engine.host.clone();
         let mut world = host.world();
-        world.elapsed = world.elapsed.max(self.loaded);
+        let in_turns = world.elapsed + Duration::from_secs_f64(self.ready.load_ms / 1e3);
+        world.elapsed = if world.in_time_turns { in_turns } else { world.elapsed.max(self.loaded) };
         Ok(self)
     }
 }
@@ -291,10 +296,6 @@ impl Running for Player {
 
     fn held_bytes(&self, _: &Tree) -> Option<u64> {
         self.life.bytes()
-    }
-
-    fn load_ms(&self) -> f64 {
-        self.ready.load_ms
     }
 }
 

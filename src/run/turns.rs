@@ -4,7 +4,7 @@ use latency_gate_core::plan::Turns;
 use latency_gate_core::record::Record;
 
 use crate::error::{Error, Result};
-use crate::machine::{Host, Task, Tree};
+use crate::machine::{Host, Processes, Task, Threads, Tree};
 use crate::target::Running;
 use crate::workload::Request;
 
@@ -12,6 +12,10 @@ use crate::workload::Request;
 pub struct Process {
     pub running: Box<dyn Running>,
     pub tree: Tree,
+    /// In its latest warm-up pass.
+    pub threads: Option<Threads>,
+    /// How much longer its first request took than its second. `None` unless its load is timed.
+    pub first_request_ms: Option<f64>,
     /// In its group.
     pub place: usize,
     /// In the run.
@@ -21,6 +25,13 @@ pub struct Process {
 }
 
 impl Process {
+    pub fn new(running: Box<dyn Running>, place: usize, side: usize, has_company: bool) -> Self {
+        let mut process =
+            Self { running, tree: Tree::default(), threads: None, first_request_ms: None, place, side, has_company };
+        process.find_its_tree();
+        process
+    }
+
     /// Gives it a turn for as long as `work` takes.
     pub fn alone<T>(&mut self, work: impl FnOnce(&mut dyn Running) -> Result<T>) -> Result<T> {
         self.running.processes().resume();
@@ -53,12 +64,21 @@ pub fn each<T: Send>(
     if turns != Turns::Time {
         return processes.iter_mut().map(|process| process.alone(&work)).collect();
     }
-    let mut results: Vec<Option<Result<T>>> = processes.iter().map(|_| None).collect();
-    let tasks = processes.iter_mut().zip(&mut results).map(|(process, result)| {
-        let (Process { running, tree, side, .. }, work) = (&mut **process, &work);
-        let processes = running.processes().clone();
-        let work = move || *result = Some(work(running.as_mut()).map_err(Error::on_side(*side)));
-        Task { processes, tree, work: Box::new(work) }
+    let work = &work;
+    let tasks = processes.iter_mut().map(|process| {
+        let Process { running, tree, side, .. } = &mut **process;
+        (running.processes().clone(), tree.clone(), move || work(running.as_mut()).map_err(Error::on_side(*side)))
+    });
+    by_time(host, tasks.collect()).into_iter().collect()
+}
+
+/// The processes must be stopped. The results are in their order.
+pub fn by_time<T: Send>(host: &dyn Host, tasks: Vec<(Processes, Tree, impl FnOnce() -> T + Send)>) -> Vec<T> {
+    let mut results: Vec<Option<T>> = tasks.iter().map(|_| None).collect();
+    let tasks = tasks.into_iter().zip(&mut results).map(|((processes, tree, work), result)| Task {
+        processes,
+        tree,
+        work: Box::new(move || *result = Some(work())),
     });
     host.take_time_turns(tasks.collect());
     results.into_iter().flatten().collect()

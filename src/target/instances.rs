@@ -33,6 +33,10 @@ impl LoadingInstances {
 }
 
 impl Starting for LoadingInstances {
+    fn processes(&self) -> &Processes {
+        &self.processes
+    }
+
     fn finish(self: Box<Self>) -> Result<Box<dyn Running>> {
         let workers = self.workers.into_iter().map(Loading::finish).collect::<Result<_>>()?;
         Ok(Box::new(Instances { workers, processes: self.processes, settings: self.settings }))

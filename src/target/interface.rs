@@ -62,7 +62,9 @@ pub struct Start<'a> {
     pub timeout: Duration,
 }
 
-pub trait Starting {
+pub trait Starting: Send {
+    fn processes(&self) -> &Processes;
+
     /// Waits until it is ready.
     fn finish(self: Box<Self>) -> Result<Box<dyn Running>>;
 }
@@ -111,8 +113,10 @@ pub trait Running: Send {
     /// Tells it to end and does not wait, so that several can end at once.
     fn dismiss(&mut self) {}
 
-    /// From its start until it was ready, by the gate's clock.
-    fn load_ms(&self) -> f64;
+    /// From its start until it was ready, by its side's clock.
+    fn load_ms(&self) -> f64 {
+        self.ready().load_ms
+    }
 
     /// Whether an answer waits for those of earlier requests.
     fn preserves_order(&self) -> bool {

@@ -24,7 +24,7 @@ const BEYOND_CANDLE: &str =
 
 pub struct Worker {
     pub ready: Ready,
-    /// By the gate's clock, which also sees what a worker does before it starts its own.
+    /// The gate also sees what a worker does before it starts its own clock.
     pub load_ms: f64,
     link: Link,
     paced: Option<Paced>,
@@ -52,9 +52,11 @@ impl Loading {
     pub fn finish(self) -> Result<Worker> {
         let Self(mut link) = self;
         match link.receive("loading")? {
-            FromWorker::Ready(ready) if (1..=protocol::VERSION).contains(&ready.protocol) => {
-                let load_ms = milliseconds(link.last_heard.duration_since(link.started));
-                Ok(Worker { ready, load_ms, link, paced: None })
+            FromWorker::Ready(mut ready) if (1..=protocol::VERSION).contains(&ready.protocol) => {
+                let seen_ms = milliseconds(link.last_heard.duration_since(link.started));
+                let stops = link.clock.stops_in(link.started..link.last_heard);
+                stops.take_out_of(std::slice::from_mut(&mut ready.load_ms), seen_ms);
+                Ok(Worker { load_ms: stops.own_ms(seen_ms).max(ready.load_ms), ready, link, paced: None })
             }
             FromWorker::Ready(ready) => Err(link
                 .error(format!("speaks protocol {}, and this gate knows up to {}", ready.protocol, protocol::VERSION))

@@ -28,6 +28,7 @@ pub struct Change {
     least_excess: f64,
     /// It looks over the tolerance, and no round of its scenario alone has spoken against that.
     pub is_suspect: bool,
+    /// For planning further rounds.
     pub variance: Option<Variance>,
     pub rounds: usize,
     /// Of all prompt lengths together.
@@ -75,12 +76,13 @@ impl Change {
         let of = |rounds: &[Round], variance| {
             Self::paired(rounds, subject, check, variance, samples, (comparison.looks, risk))
         };
-        let of_whole = of(&whole, known_variance(pair, subject, check, &all));
+        let known = known_variance(pair, subject, check, &all);
+        let of_whole = of(&whole, known);
         let tolerance = tolerance.unwrap_or(f64::INFINITY);
         if confirming.is_empty() || of_whole.verdict(tolerance) == Verdict::Regression {
             return Some(Self { is_suspect: of_whole.looks_over(tolerance), ..of_whole });
         }
-        let of_all = of(&all, of_whole.variance);
+        let of_all = of(&all, known);
         if of_whole.looks_over(tolerance) && of(&confirming, None).looks_over(tolerance) {
             // Whole rounds must get their turn, or a suspect that stays undecided would hide the other checks.
             let is_suspect = confirming.len() < STARTS_TO_FAIL * whole.len();
@@ -122,8 +124,9 @@ impl Change {
             _ => None,
         };
         let mut estimate = by_spread;
-        if let Some(variance) = variance.filter(|_| !rounds.is_empty()) {
-            let changes = Vec::from_iter(rounds.iter().map(|round| (round.change(check.statistic), samples_of(round))));
+        let changes = Vec::from_iter(rounds.iter().map(|round| (round.change(check.statistic), samples_of(round))));
+        let variance = variance.filter(|_| !rounds.is_empty());
+        if let Some(variance) = variance {
             estimate = lean_on(variance.change(&changes, risk), by_spread, rounds.len());
         } else if samples < samples_needed(check.statistic) {
             // Pairing can still prove a slowdown from a few.
@@ -136,7 +139,7 @@ impl Change {
             by_spread,
             least_excess: looks.least_excess(rounds.len()),
             is_suspect: false,
-            variance,
+            variance: variance.map(|variance| variance.widened_by(&changes)),
             rounds: rounds.len(),
             samples,
             paired: true,

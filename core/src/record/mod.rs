@@ -138,7 +138,7 @@ pub struct Record {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SharedCores {
-    /// All sides were held to the same ones, or each kept all of the machine's busy.
+    /// Every side's busy threads were held to the same ones.
     Same,
     Free,
 }

@@ -224,7 +224,7 @@ impl Planner<'_> {
         if self.spent.whole_rounds >= STARTS_TO_PASS
             && result.is_some_and(|found| found.is_open() && !found.looks_slower())
         {
-            return most.max(2);
+            return most;
         }
 
         let change = result.map_or(0.0, largest_change);

@@ -55,6 +55,14 @@ impl Variance {
         Self { of_a_request: squares / freedom, freedom, ..self }
     }
 
+    /// With as much between processes as the rounds' log ratios show, each given with its number of requests.
+    pub fn widened_by(self, rounds: &[(f64, usize)]) -> Self {
+        let ratios = Vec::from_iter(rounds.iter().map(|&(ratio, _)| ratio));
+        let of_requests: f64 = rounds.iter().map(|&(_, requests)| self.of_a_request / requests as f64).sum();
+        let shown = (squared_deviations(&ratios) - of_requests) / rounds.len().saturating_sub(1).max(1) as f64;
+        Self { between_processes: self.between_processes.max(shown), ..self }
+    }
+
     pub fn of_a_round(self, requests: f64) -> f64 {
         self.between_processes + self.of_a_request / requests
     }

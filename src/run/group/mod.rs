@@ -24,7 +24,7 @@ use super::inspection::Traced;
 use super::vitals::Vitals;
 use super::{Conditions, Job, Progress, Side};
 use crate::error::{Error, Result};
-use crate::machine::{Cores, Threads};
+use crate::machine::Cores;
 use crate::target::{Form, Target};
 
 pub struct WorkerGroup<'a> {
@@ -40,8 +40,10 @@ pub struct WorkerGroup<'a> {
     /// The one that did not fit.
     left_out: Option<GroupSide<'a>>,
     conditions: Conditions<'a>,
-    /// The config's, or those that the first round showed to be enough.
+    /// The config's, or those of the latest start's busy threads.
     cores: Option<Cores>,
+    are_threads_held: bool,
+    loads_in_turns: bool,
     rounds: usize,
     /// What the latest start took to load.
     start_time: Duration,
@@ -68,7 +70,6 @@ struct GroupSide<'a> {
     loads_ms: Vec<f64>,
     /// The models of the GPUs that it was found on.
     cards: BTreeSet<String>,
-    threads: Option<Threads>,
 }
 
 impl GroupSide<'_> {
@@ -133,7 +134,6 @@ impl<'a> WorkerGroup<'a> {
                 facts: None,
                 loads_ms: Vec::new(),
                 cards: BTreeSet::new(),
-                threads: None,
             })
         };
         let sides: Vec<GroupSide> = all.iter().enumerate().filter_map(of_side).collect();
@@ -150,6 +150,8 @@ impl<'a> WorkerGroup<'a> {
             left_out: None,
             conditions,
             cores: None,
+            are_threads_held: false,
+            loads_in_turns: false,
             rounds: 0,
             start_time: Duration::ZERO,
             pass_times: BTreeMap::new(),
@@ -210,7 +212,7 @@ impl<'a> WorkerGroup<'a> {
     pub fn switch(&mut self, turns: Turns, why: Switch) {
         (self.conditions.show)(Progress::Switching { turns, why: &why });
         self.notes.push(Note::TurnsChanged { target: self.name(), turns, why });
-        self.turns = Some(turns);
+        (self.turns, self.loads_in_turns) = (Some(turns), false);
     }
 
     /// Adds its part of a round to each side's `records`.
@@ -275,24 +277,25 @@ impl<'a> WorkerGroup<'a> {
     fn serve(&mut self, places: &[usize], round: &mut Round, records: &mut [Records]) -> Attempt<Option<Disturbance>> {
         let host = self.conditions.host;
         let mut vitals = Vitals::before_start(host, places.len())?;
-        let mut started = self.start(places, &round.jobs)?;
+        let (mut processes, mut last_pass) = self.start(places, &round.jobs)?;
         vitals.when_warm()?;
-        self.settle(&started.processes, &vitals)?;
+        self.settle(&processes, &vitals)?;
+        self.hold_threads(&processes);
         // Sides that run one after another must be sent the same.
         if let Some(replan) = round.replan.take() {
             round.plan.extend(replan(self.costs()));
         }
-        started.processes.iter().for_each(|process| process.running.processes().begin_serving());
+        processes.iter().for_each(|process| process.running.processes().begin_serving());
 
         let _aside = self.cores.as_ref().map(|cores| host.step_aside(cores));
         for (place, job) in round.jobs.iter().enumerate() {
-            let warm = started.last_pass.as_mut().map(|pass| std::mem::take(&mut pass[place]));
-            self.send(&mut started.processes, job, round, warm, records)?;
+            let warm = last_pass.as_mut().map(|pass| std::mem::take(&mut pass[place]));
+            self.send(&mut processes, job, round, warm, records)?;
         }
         vitals.when_measured()?;
-        let disturbance = vitals.disturbance(&started.processes);
-        self.record_usage(&mut started, round, &vitals, records)?;
-        started.processes.iter_mut().for_each(|process| process.running.dismiss());
+        let disturbance = vitals.disturbance(&processes);
+        self.record_usage(&mut processes, round, &vitals, records)?;
+        processes.iter_mut().for_each(|process| process.running.dismiss());
         Ok(disturbance)
     }
 

@@ -7,22 +7,17 @@ use latency_gate_core::plan::Turns;
 use latency_gate_core::record::{Record, Records, SharedCores};
 
 use super::{Attempt, RoundError, WorkerGroup};
-use crate::machine::{Cores, is_cpu};
+use crate::machine::{Cores, Threads, is_cpu};
 use crate::run::Job;
 use crate::run::turns::Process;
 use crate::run::vitals::Vitals;
 use crate::target::Form;
 
-/// An engine with more busy threads is left to the scheduler, which knows which cores are halves of one.
-const MOST_CORES_FOR_A_GPU: usize = 4;
-
 impl WorkerGroup<'_> {
     /// A remote service's variance is not its processes'.
     pub(super) fn shared_cores(&self) -> Option<SharedCores> {
         let is_started = self.sides.iter().all(|side| side.target.form() != Form::RemoteService);
-        let cores = self.cores.as_ref().map_or(Cores::allowed(), Cores::count);
-        let fill_them = self.sides.iter().all(|side| side.threads.is_some_and(|threads| threads.fill(cores)));
-        let are_the_same = Cores::CAN_BE_HELD && (cores == 1 || self.turns == Some(Turns::Time) && fill_them);
+        let are_the_same = Cores::CAN_BE_HELD && (self.are_threads_held || self.conditions.settings.cores == Some(1));
         (self.runs_together() && is_started).then_some(if are_the_same { SharedCores::Same } else { SharedCores::Free })
     }
 
@@ -38,55 +33,56 @@ impl WorkerGroup<'_> {
         if self.jobs.iter().any(|job| job.checks(Metric::GpuMemory)) && vitals.cannot_tell_apart(processes) {
             return Err(RoundError::Crowded(Switch::GpuMemoryNotByProcess));
         }
-        self.settle_turns(processes);
-        let threads: Option<Vec<usize>> = self.sides.iter().map(|side| Some(side.threads?.busy)).collect();
-        let Some(threads) = threads.and_then(|threads| threads.into_iter().max()) else { return Ok(()) };
-        match self.cores.as_ref().map(Cores::count) {
-            Some(cores) if threads > cores => {
-                self.notes.push(Note::TooFewCores { target: self.name(), threads, cores })
-            }
-            None if self.may_be_held_to(threads) => {
-                let cores = self.conditions.host.cores(threads);
-                processes.iter().for_each(|process| process.tree.confine(&cores));
-                self.cores = Some(cores);
-            }
-            _ => {}
+        let turns = self.turns_for(processes);
+        if self.turns.replace(turns).is_some_and(|asked| asked != turns) {
+            self.switch(turns, Switch::CannotPace);
         }
+        self.loads_in_turns &= turns == Turns::Time;
         Ok(())
     }
 
-    fn settle_turns(&mut self, processes: &[Process]) {
-        let can_pace = processes.iter().all(|process| process.running.ready().can_pace);
-        // One token is one turn either way.
-        let gains = |job: &Job| !self.is_under_load(job) && job.workload.output_tokens > 1;
-        // A server does not say where it runs, and in a container NVML cannot.
-        let is_on_cpu = self.is_on_cpu() && !processes.iter().any(|process| process.tree.has_a_gpu_open());
-        let can_slice = Cores::CAN_BE_HELD && self.are_requests_free();
-        match self.turns {
-            None if is_on_cpu && can_slice => self.turns = Some(Turns::Time),
-            None if can_pace && self.jobs.iter().any(gains) => self.turns = Some(Turns::Token),
-            None => self.turns = Some(Turns::Request),
-            Some(Turns::Token) if !can_pace => self.switch(Turns::Request, Switch::CannotPace),
-            Some(Turns::Time) if !can_slice => self.switch(Turns::Request, Switch::CannotPace),
-            Some(_) => {}
+    /// Cores differ in speed, so the threads that were busy in the warm-up get the same ones on every side.
+    pub(super) fn hold_threads(&mut self, processes: &[Process]) {
+        (self.cores, self.are_threads_held) = (self.conditions.cores(), false);
+        let sides: Option<Vec<&Threads>> = processes.iter().map(|process| process.threads.as_ref()).collect();
+        let Some(sides) = sides.filter(|sides| sides.len() > 1) else { return };
+        let threads = sides.iter().map(|side| side.busy.len()).max().unwrap_or(1);
+        if let Some(cores) = self.conditions.settings.cores
+            && self.rounds == 0
+            && sides.iter().any(|side| side.busy.len() > cores && side.were_queued)
+        {
+            self.notes.push(Note::TooFewCores { target: self.name(), threads, cores });
+        }
+        // Threads that are started for overlapping requests would inherit one core.
+        if !self.conditions.as_blessed && !self.jobs.iter().any(|job| self.is_under_load(job)) {
+            let cores = self.cores.get_or_insert_with(|| self.conditions.host.cores(threads));
+            sides.iter().for_each(|side| cores.deal(&side.busy));
+            self.are_threads_held = true;
         }
     }
 
-    /// Whether that many cores are all that any side will use, and leave one for the gate unless there is only one.
-    fn may_be_held_to(&self, cores: usize) -> bool {
-        // Requests that overlap may wake threads that the warm-up did not.
-        let is_one_at_a_time = !self.jobs.iter().any(|job| self.is_under_load(job));
-        let are_workers = self.sides.iter().all(|side| side.target.form() == Form::Worker);
-        let is_few = cores <= if self.is_on_cpu() { 1 } else { MOST_CORES_FOR_A_GPU };
-        let leaves_one = cores < Cores::allowed() || Cores::allowed() == 1;
-        let is_seen = are_workers || self.turns == Some(Turns::Time);
-        !self.conditions.as_blessed && is_one_at_a_time && is_seen && is_few && leaves_one
+    /// The config's where those are possible, or else the best.
+    pub(super) fn turns_for(&self, processes: &[Process]) -> Turns {
+        let can_pace = processes.iter().all(|process| process.running.ready().can_pace);
+        // One token is one turn either way.
+        let gains = |job: &Job| !self.is_under_load(job) && job.workload.output_tokens > 1;
+        let can_slice = Cores::CAN_BE_HELD && self.are_requests_free();
+        match self.turns {
+            None if can_slice && self.is_on_cpu(processes) => Turns::Time,
+            None if can_pace && self.jobs.iter().any(gains) => Turns::Token,
+            Some(Turns::Token) if can_pace => Turns::Token,
+            Some(Turns::Time) if can_slice => Turns::Time,
+            Some(Turns::Process) => Turns::Process,
+            _ => Turns::Request,
+        }
     }
 
-    fn is_on_cpu(&self) -> bool {
-        self.sides.iter().all(|side| match side.target.form() {
-            Form::Worker => side.facts.as_ref().is_none_or(|facts| is_cpu(&facts.device)),
-            Form::StartedServer | Form::RemoteService => side.cards.is_empty(),
+    /// A server does not say where it runs, and in a container NVML cannot.
+    fn is_on_cpu(&self, processes: &[Process]) -> bool {
+        processes.iter().all(|process| {
+            let side = &self.sides[process.place];
+            let says_so = side.target.form() != Form::Worker || is_cpu(&process.running.ready().device);
+            says_so && side.cards.is_empty() && !process.tree.has_a_gpu_open()
         })
     }
 
@@ -99,7 +95,7 @@ impl WorkerGroup<'_> {
             Vec::from_iter(side.requests.iter().filter(|record| self.serves(&record.scenario)).cloned())
         };
         let sides: Vec<Vec<Record>> = records.iter().map(own).collect();
-        if let Some(why) = cross_check::against_paced_turns(&sides, !self.is_on_cpu()) {
+        if let Some(why) = cross_check::against_paced_turns(&sides, self.turns == Some(Turns::Token)) {
             self.switch(Turns::Request, why);
         }
     }

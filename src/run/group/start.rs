@@ -1,31 +1,30 @@
 //! Starting a group's targets. A `place` is a side's among those of the group.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Switch;
+use latency_gate_core::plan::Turns;
+use latency_gate_core::stats::GROSS_FACTOR;
 
 use super::warm_up::Pass;
 use super::{Attempt, GroupSide, RoundError, WorkerGroup};
 use crate::error::{Error, Exit, Result};
 use crate::machine::{Claim, Whereabouts};
 use crate::run::Job;
-use crate::run::turns::Process;
+use crate::run::turns::{self, Process};
 use crate::target::{Start, Starting};
 
-/// Processes that are loaded and warm.
-pub struct Started {
-    pub processes: Vec<Process>,
-    pub(super) last_pass: Option<Pass>,
-    /// Of a process that was started alone, where its load time is checked.
-    pub(super) first_request_ms: Option<f64>,
-}
+/// Sides that hold this much memory load in turns, unless they take longer than this to load.
+const LARGE_BYTES: u64 = 100_000_000;
+const QUICK_START: Duration = Duration::from_secs(5);
+
+/// Processes that are loaded and warm, and the last pass of their warm-up.
+type Started = (Vec<Process>, Option<Pass>);
 
 impl WorkerGroup<'_> {
     pub fn start(&mut self, places: &[usize], jobs: &[Job]) -> Attempt<Started> {
-        if let Some(cores) = self.conditions.cores() {
-            self.cores = Some(cores);
-        }
         match self.load_and_warm(places, jobs) {
             Err(RoundError::Failed(error)) if places.len() > 1 && self.may_work_alone(&error) => {
                 Err(RoundError::Crowded(Switch::FailedBesideAnother { cause: error.first_line().into() }))
@@ -41,14 +40,18 @@ impl WorkerGroup<'_> {
     }
 
     fn load_and_warm(&mut self, places: &[usize], jobs: &[Job]) -> Attempt<Started> {
-        let started = self.conditions.host.now();
-        let mut processes = self.load(places)?;
-        self.start_time = self.conditions.host.now() - started;
+        let is_timed = self.checks_load_time(jobs);
+        // A side's first start may find the disk's cache, or the driver's, empty.
+        let mut processes = self.load(
+            places,
+            is_timed && (self.loads_in_turns && places.len() > 1 || self.rounds > 0 && places.len() == 1),
+        )?;
+        if self.rounds == 0 && !self.loads_in_turns && self.gains_by_loading_in_turns(&processes, is_timed) {
+            self.loads_in_turns = true;
+            drop(processes);
+            processes = self.load(places, is_timed)?;
+        }
         self.require_one_device(&processes)?;
-        let times_its_load =
-            !self.runs_together() && !self.is_remote() && jobs.iter().any(|job| job.checks(Metric::LoadTime));
-        let first_request_ms = times_its_load.then(|| self.first_request_ms(&mut processes[0])).transpose()?;
-
         let last_pass = self.warm_up(&mut processes, jobs)?;
         for process in &processes {
             if self.rounds == 0 && self.sides[process.place].is_candidate {
@@ -57,27 +60,55 @@ impl WorkerGroup<'_> {
             // An engine may first touch its GPU for a request.
             self.sides[process.place].cards = self.require_reserved(process)?;
         }
-        Ok(Started { processes, last_pass, first_request_ms })
+        Ok((processes, last_pass))
     }
 
-    /// They load at once. In turn, the first would get the system's scattered free pages and the others whole
-    /// blocks, which has made the same code 9% faster.
-    pub(super) fn load(&mut self, places: &[usize]) -> Attempt<Vec<Process>> {
-        let loading = places.iter().map(|&place| self.begin_loading(place)).collect::<Result<Vec<_>>>()?;
+    pub(super) fn checks_load_time(&self, jobs: &[Job]) -> bool {
+        !self.is_remote() && jobs.iter().any(|job| job.checks(Metric::LoadTime))
+    }
+
+    /// From a first start without turns.
+    fn gains_by_loading_in_turns(&self, processes: &[Process], is_timed: bool) -> bool {
+        let loads_ms = || processes.iter().map(|process| process.running.load_ms());
+        // Turns would hide a wait that goes on beside work.
+        let are_alike = loads_ms().all(|one| loads_ms().all(|other| one <= other * GROSS_FACTOR));
+        let is_large = processes.iter().any(|process| process.tree.held_bytes() > Some(LARGE_BYTES));
+        let is_worth_it = is_timed || is_large && self.start_time < QUICK_START;
+        processes.len() > 1 && self.turns_for(processes) == Turns::Time && are_alike && is_worth_it
+    }
+
+    /// One after another, or on different cores, the sides would get memory of different speed: the same code has been 9%
+    /// faster. So they load at once, and better still in turns by time.
+    pub(super) fn load(&mut self, places: &[usize], is_timed: bool) -> Attempt<Vec<Process>> {
+        let (host, has_company) = (self.conditions.host, places.len() > 1);
+        let (started, in_turns, mut loading) = (host.now(), self.loads_in_turns && has_company, Vec::new());
+        for &place in places {
+            let (starting, side) = (self.begin_loading(place)?, self.sides[place].side);
+            let processes = starting.processes().clone();
+            if in_turns {
+                processes.pause();
+            }
+            let tree = processes.tree();
+            loading.push((processes, tree, move || starting.finish().map_err(Error::on_side(side))));
+        }
+        let loaded: Result<Vec<_>> = match in_turns {
+            true => turns::by_time(host, loading).into_iter().collect(),
+            false => loading.into_iter().map(|(.., finish)| finish()).collect(),
+        };
+        self.start_time = host.now() - started;
         let mut processes = Vec::new();
-        for (&place, starting) in places.iter().zip(loading) {
-            let side = self.sides[place].side;
-            let running = starting.finish().map_err(Error::on_side(side))?;
+        for (&place, running) in places.iter().zip(loaded?) {
             self.sides[place].loads_ms.push(running.ready().load_ms);
-            let mut process = Process { tree: Default::default(), running, place, side, has_company: places.len() > 1 };
-            process.find_its_tree();
+            let process = Process::new(running, place, self.sides[place].side, has_company);
             self.require_reserved(&process)?;
-            if let (Some(cores), None) = (&self.cores, self.conditions.settings.cores) {
-                process.tree.confine(cores);
+            if has_company {
+                process.running.processes().pause();
             }
             processes.push(process);
         }
-        processes.iter().filter(|process| process.has_company).for_each(|process| process.running.processes().pause());
+        if is_timed {
+            self.time_first_requests(&mut processes)?;
+        }
         Ok(processes)
     }
 

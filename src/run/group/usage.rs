@@ -2,19 +2,18 @@
 
 use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Note;
+use latency_gate_core::plan::Turns;
 use latency_gate_core::record::Records;
 use latency_gate_core::record::soak::Soak;
 use latency_gate_core::record::usage::{ProcessRecord, Usage};
 
-use super::start::Started;
 use super::{Attempt, Round, WorkerGroup};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::run::soak::{self, Soaking};
-use crate::run::turns::Process;
+use crate::run::turns::{self, Process};
 use crate::run::vitals::Vitals;
 use crate::run::{Conditions, Job};
-use crate::target::dispatcher::milliseconds;
-use crate::target::{Form, Running};
+use crate::target::Form;
 
 /// The fewest that have both a prefill and a step.
 const SHORT_TOKENS: usize = 2;
@@ -23,15 +22,14 @@ impl WorkerGroup<'_> {
     /// After the round's requests.
     pub(super) fn record_usage(
         &mut self,
-        started: &mut Started,
+        processes: &mut [Process],
         round: &Round,
         vitals: &Vitals,
         records: &mut [Records],
     ) -> Attempt<()> {
-        let mut processes: Vec<&mut Process> = started.processes.iter_mut().collect();
+        let mut processes: Vec<&mut Process> = processes.iter_mut().collect();
         processes.sort_by_key(|process| process.side);
         let mut usages: Vec<Usage> = processes.iter().map(|process| self.usage(process, vitals)).collect();
-        usages[0].first_request_ms = started.first_request_ms.filter(|_| usages[0].load_ms.is_some());
 
         let Conditions { soaks, settings, .. } = self.conditions;
         let is_wanted = self.owes_a_soak || round.jobs.iter().any(|job| round.plan[&job.scenario].soak);
@@ -55,11 +53,12 @@ impl WorkerGroup<'_> {
         if self.sides[process.place].target.form() == Form::RemoteService {
             return Usage::default();
         }
-        let (load_ms, memory) = (Some(load_ms(process.running.as_ref())), process.running.memory());
+        let (load_ms, memory) = (Some(process.running.load_ms()), process.running.memory());
+        let is_timed = process.first_request_ms.is_some() || !self.runs_together() && self.rounds > 0;
         Usage {
-            // A side's first start may find the disk's cache, or the driver's, empty.
-            load_ms: load_ms.filter(|_| !self.runs_together() && self.rounds > 0),
-            shared_load_ms: load_ms.filter(|_| self.runs_together()),
+            load_ms: load_ms.filter(|_| is_timed),
+            first_request_ms: process.first_request_ms,
+            shared_load_ms: load_ms.filter(|_| self.runs_together() && !is_timed),
             memory_bytes: memory.peak,
             serving_memory_bytes: memory.serving_peak,
             gpu_memory_bytes: vitals.peak_gpu_bytes(process),
@@ -67,32 +66,38 @@ impl WorkerGroup<'_> {
         }
     }
 
-    /// Sides that load together slow each other, which would halve the change of a checked load time.
+    /// Sides that load at once slow each other, which would halve the change of a checked load time.
     pub(super) fn time_loads_alone(&mut self, order: &[usize], round: &Round, records: &mut [Records]) -> Attempt<()> {
-        if !self.runs_together() || !round.jobs.iter().any(|job| job.checks(Metric::LoadTime)) {
+        if !self.runs_together() || !self.checks_load_time(&round.jobs) || self.loads_in_turns {
             return Ok(());
         }
         for &place in order {
-            let mut process = self.load(&[place])?.remove(0);
-            let (load_ms, first_request_ms) = (load_ms(process.running.as_ref()), self.first_request_ms(&mut process)?);
-            for record in records[process.side].processes.iter_mut().filter(|record| self.serves(&record.scenario)) {
-                (record.usage.load_ms, record.usage.first_request_ms) = (Some(load_ms), Some(first_request_ms));
+            for Process { running, side, first_request_ms, .. } in self.load(&[place], true)? {
+                for record in records[side].processes.iter_mut().filter(|record| self.serves(&record.scenario)) {
+                    (record.usage.load_ms, record.usage.first_request_ms) = (Some(running.load_ms()), first_request_ms);
+                }
             }
         }
         Ok(())
     }
 
-    /// How much longer a new process takes for its first request than for its second.
-    pub(super) fn first_request_ms(&self, process: &mut Process) -> Result<f64> {
-        let (workload, host) = (&self.cheapest().workload, self.conditions.host);
+    /// A server may load its model only for its first request.
+    pub(super) fn time_first_requests(&self, processes: &mut [Process]) -> Result<()> {
+        let workload = &self.cheapest().workload;
         let tokens = if self.takes_short_requests == Some(true) { SHORT_TOKENS } else { usize::MAX };
-        let mut times_ms = [0.0; 2];
-        for (number, time_ms) in times_ms.iter_mut().enumerate() {
-            let (request, asked) = (workload.spare(number, usize::MAX).cut_to(tokens), host.now());
-            process.serve_aside(&request, workload.batch_size)?;
-            *time_ms = milliseconds(host.now() - asked);
-        }
-        Ok((times_ms[0] - times_ms[1]).max(0.0))
+        let requests = [0, 1].map(|number| workload.spare(number, usize::MAX).cut_to(tokens));
+        let turns = if processes.len() > 1 { Turns::Time } else { Turns::Request };
+        let added_ms = turns::each(&mut Vec::from_iter(&mut *processes), turns, self.conditions.host, |running| {
+            let mut time_ms = |request| {
+                let record = running.warm(request, workload.batch_size)?;
+                Ok::<_, Error>(
+                    [record.value(Metric::Total), record.untimed_ms, record.reset_ms].iter().flatten().sum::<f64>(),
+                )
+            };
+            Ok((time_ms(&requests[0])? - time_ms(&requests[1])?).max(0.0))
+        })?;
+        processes.iter_mut().zip(added_ms).for_each(|(process, added)| process.first_request_ms = Some(added));
+        Ok(())
     }
 
     pub(super) fn serves(&self, scenario: &str) -> bool {
@@ -150,9 +155,4 @@ impl WorkerGroup<'_> {
             .map(|(soak, failed)| Soak { failures: soak.failures + failed, requests: soak.requests + failed, ..soak })
             .collect())
     }
-}
-
-/// A worker's own figure lacks what it did before it started its clock.
-fn load_ms(running: &dyn Running) -> f64 {
-    running.load_ms().max(running.ready().load_ms)
 }

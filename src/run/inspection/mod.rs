@@ -51,7 +51,6 @@ impl Inspection<'_> {
         let mut started = Vec::new();
         for starting in loading {
             let running = starting.finish()?;
-            self.cores.iter().for_each(|cores| running.processes().tree().confine(cores));
             running.processes().find_strays();
             started.push(InspectedSide { running, served: Vec::new() });
         }

@@ -129,8 +129,13 @@ impl Inspection<'_> {
     ) -> Result<Vec<Served>> {
         let mut started = self.start(launches, &BTreeMap::new())?;
         let _aside = self.cores.as_ref().map(|cores| self.conditions.host.step_aside(cores));
-        let mut order: Vec<&mut InspectedSide> = started.iter_mut().collect();
-        serve(&mut order, &self.opening(&warm_up.request), warm_up.batch_size)?;
+        let usage = |side: &InspectedSide| side.running.processes().tree().usage();
+        let before: Vec<_> = started.iter().map(usage).collect();
+        serve(&mut Vec::from_iter(&mut started), &self.opening(&warm_up.request), warm_up.batch_size)?;
+        if let (Some(cores), Likeness::SameCore) = (&self.cores, self.likeness) {
+            let sides = started.iter().zip(&before).filter_map(|(side, before)| usage(side).threads_since(before));
+            sides.for_each(|threads| cores.deal(&threads.busy));
+        }
 
         sampler.record(true);
         let mut sides: Vec<Served> =

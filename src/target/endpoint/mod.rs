@@ -82,7 +82,7 @@ impl Endpoint {
         let Some(server) = &mut self.server else { return Ok(()) };
         while let Err(why) = self.runtime.block_on(self.client.readiness()) {
             server.require_alive("before it was ready")?;
-            if self.started.elapsed() > self.timeout {
+            if self.processes.clock.since(self.started) > self.timeout {
                 let what = format!("was not ready after {} ({why})", humantime::format_duration(self.timeout));
                 return Err(server.error(&what).next(
                     "check that `start` listens on `{port}` and that `ready` is right, or raise `measure.timeout`",
@@ -90,12 +90,16 @@ impl Endpoint {
             }
             std::thread::sleep(READINESS_PULSE);
         }
-        self.ready.load_ms = milliseconds(self.started.elapsed());
+        self.ready.load_ms = milliseconds(self.processes.clock.since(self.started));
         Ok(())
     }
 }
 
 impl Starting for Endpoint {
+    fn processes(&self) -> &Processes {
+        &self.processes
+    }
+
     fn finish(mut self: Box<Self>) -> Result<Box<dyn Running>> {
         self.wait_until_ready()?;
         Ok(self)
@@ -113,10 +117,6 @@ impl Running for Endpoint {
 
     fn dismiss(&mut self) {
         self.server.iter_mut().for_each(Server::dismiss);
-    }
-
-    fn load_ms(&self) -> f64 {
-        self.ready.load_ms
     }
 
     fn require_alive(&mut self) -> Result<()> {
