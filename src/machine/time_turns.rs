@@ -7,9 +7,9 @@ use std::time::Duration;
 use super::{Processes, Tree};
 
 /// Longer turns let the machine's drift in, and shorter ones spend more on refilling the caches.
-const TURN: Duration = Duration::from_millis(5);
+const TURN: Duration = Duration::from_millis(3);
 /// Of CPU time. A side that has used less of its turn was mostly waiting.
-const LEAST_WORK: Duration = Duration::from_millis(2);
+const LEAST_WORK: Duration = Duration::from_micros(1500);
 const PULSE: Duration = Duration::from_millis(1);
 
 /// What a side is to do, such as a request. It runs on a thread of its own, and must time by the side's clock.

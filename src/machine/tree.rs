@@ -7,7 +7,7 @@ use std::time::Duration;
 
 /// `/proc` counts in these on every architecture that runs models.
 const TICK: Duration = Duration::from_millis(10);
-/// A thread that runs for less of the busiest one's time is a helper, which can share a core.
+/// A thread that runs for less of the time is a helper, which can share a core.
 const BUSY_SHARE: f64 = 0.01;
 
 #[derive(Debug, Clone, Default)]
@@ -16,9 +16,8 @@ pub struct Tree(BTreeSet<u32>);
 /// The CPU time that a tree has used so far.
 #[derive(Default)]
 pub struct Usage {
-    by_thread: BTreeMap<u32, Duration>,
-    /// What its threads have waited for a core.
-    queued: Duration,
+    /// How long each has run, and how long it has waited for a core.
+    by_thread: BTreeMap<u32, [Duration; 2]>,
     /// Threads and children that have ended too.
     total: Duration,
 }
@@ -28,8 +27,8 @@ pub struct Usage {
 pub struct Threads {
     /// From the busiest on, in the order of their starts. A pool's threads are thus next to each other.
     pub busy: Vec<u32>,
-    /// They waited for a core for over a tenth of the time that they ran.
-    pub were_queued: bool,
+    /// One for each, or one for all if they only hand their work to each other, as to a pool of one.
+    pub cores: usize,
 }
 
 impl Tree {
@@ -165,29 +164,32 @@ impl Tree {
         for (id, thread) in self.threads() {
             let text = read(format!("/proc/{id}/task/{thread}/schedstat"));
             let mut times = text.split(' ').filter_map(|time| time.parse().ok()).map(Duration::from_nanos);
-            usage.by_thread.extend(times.next().map(|time| (thread, time)));
-            usage.queued += times.next().unwrap_or_default();
+            usage.by_thread.extend(times.next().map(|run| (thread, [run, times.next().unwrap_or_default()])));
         }
         usage
     }
 }
 
 impl Usage {
-    /// `None` where threads that came and went did part of the work, since nothing says how many ran at once.
-    pub fn threads_since(&self, earlier: &Self) -> Option<Threads> {
-        let used = |thread: &u32| {
-            self.by_thread[thread].saturating_sub(earlier.by_thread.get(thread).copied().unwrap_or_default())
+    /// In the `time` since `earlier`. `None` where threads that came and went did part of the work, since nothing says
+    /// how many ran at once.
+    pub fn threads_since(&self, earlier: &Self, time: Duration) -> Option<Threads> {
+        let since = |thread: &u32, place: usize| {
+            let before = earlier.by_thread.get(thread).copied().unwrap_or_default();
+            self.by_thread[thread][place].saturating_sub(before[place])
         };
-        let seen: Duration = self.by_thread.keys().map(used).sum();
-        if self.total.saturating_sub(earlier.total).saturating_sub(seen) > (3 * TICK).max(seen / 10) {
+        let ran: Duration = self.by_thread.keys().map(|thread| since(thread, 0)).sum();
+        if self.total.saturating_sub(earlier.total).saturating_sub(ran) > (3 * TICK).max(time / 10) {
             return None;
         }
-        let busiest = self.by_thread.keys().max_by_key(|thread| used(thread))?;
+        let busiest = self.by_thread.keys().max_by_key(|thread| since(thread, 0))?;
         let threads = self.by_thread.range(busiest..).chain(self.by_thread.range(..busiest)).map(|(&thread, _)| thread);
-        Some(Threads {
-            busy: threads.filter(|thread| used(thread) >= used(busiest).mul_f64(BUSY_SHARE)).collect(),
-            were_queued: self.queued.saturating_sub(earlier.queued) > seen / 10,
-        })
+        let busy =
+            Vec::from_iter(threads.filter(|thread| since(thread, 0) >= time.mul_f64(BUSY_SHARE) || thread == busiest));
+        // An idle pool's thread that yields to another process also counts as waiting.
+        let waited: Duration = busy.iter().map(|thread| since(thread, 1).min(since(thread, 0))).sum();
+        let fill_one_core = (0.85..1.02).contains(&ran.div_duration_f64(time)) && waited < time / 6;
+        Some(Threads { cores: if fill_one_core { 1 } else { busy.len() }, busy })
     }
 }
 
@@ -211,18 +213,27 @@ pub(super) fn numbered_in(folder: PathBuf) -> impl Iterator<Item = u32> {
 mod tests {
     use super::*;
 
+    /// Over a second, from each thread's ms of running and of waiting.
+    fn threads(times_ms: &[[u64; 2]], total_ms: u64) -> Option<(Vec<u32>, usize)> {
+        let by_thread = (0..).zip(times_ms.iter().map(|times| times.map(Duration::from_millis))).collect();
+        let usage = Usage { by_thread, total: Duration::from_millis(total_ms) };
+        usage.threads_since(&Usage::default(), Duration::from_secs(1)).map(|found| (found.busy, found.cores))
+    }
+
     #[test]
     fn each_busy_thread_needs_a_core_and_work_that_no_thread_shows_is_not_guessed_at() {
-        let needed = |threads_ms: &[u64], total_ms| {
-            let by_thread = (0..).zip(threads_ms.iter().map(|&time| Duration::from_millis(time))).collect();
-            Usage { by_thread, total: Duration::from_millis(total_ms), ..Usage::default() }
-                .threads_since(&Usage::default())
-                .map(|threads| threads.busy)
-        };
-        assert_eq!(needed(&[990, 2, 0], 1000), Some(vec![0]));
-        assert_eq!(needed(&[3], 0), Some(vec![0]));
-        assert_eq!(needed(&[30, 700, 1, 30, 30], 790), Some(vec![1, 3, 4, 0]));
-        assert_eq!(needed(&[100], 3000), None);
-        assert_eq!(needed(&[], 0), None);
+        assert_eq!(threads(&[[990, 0], [2, 0]], 1000), Some((vec![0], 1)));
+        assert_eq!(threads(&[[3, 0]], 0), Some((vec![0], 1)));
+        assert_eq!(threads(&[[30, 0], [700, 0], [1, 0], [30, 0]], 760), Some((vec![1, 3, 0], 3)));
+        assert_eq!([threads(&[[100, 0]], 3000), threads(&[], 0)], [None, None]);
+    }
+
+    /// As Candle's threads were recorded, alone and beside a busy process.
+    #[test]
+    fn threads_that_hand_over_share_a_core_and_those_that_run_at_once_do_not() {
+        let cores = |times_ms: &[[u64; 2]]| threads(times_ms, 1000).unwrap().1;
+        assert_eq!([cores(&[[860, 0], [140, 4]]), cores(&[[910, 13], [60, 919]])], [1, 1]);
+        assert_eq!(cores(&[[640, 6], [270, 55], [260, 524]]), 3);
+        assert_eq!(cores(&[[570, 24], [190, 752], [180, 760]]), 3);
     }
 }

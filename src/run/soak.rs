@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use latency_gate_core::judge::REQUESTS_FOR_A_RARE_ONE;
 use latency_gate_core::judge::soak::{MOST_REQUESTS, still_climbs};
 use latency_gate_core::metric::{Check, Metric};
 use latency_gate_core::record::soak::{Moment, Soak};
@@ -35,9 +36,11 @@ impl Soaking<'_> {
     pub fn run(&self, processes: &mut [&mut Process], usages: &[&Usage]) -> Result<Vec<Soak>> {
         let Conditions { host, settings, .. } = self.conditions;
         let started = host.now();
+        let counts_errors = self.checks.iter().any(|check| check.name.metric == Metric::ErrorRate);
+        let fewest = if counts_errors { REQUESTS_FOR_A_RARE_ONE } else { FEWEST_REQUESTS };
         let is_usual = |served: usize| match settings.soak {
             Some(requests) => served < requests,
-            None => served < FEWEST_REQUESTS || served < MOST_USUAL_REQUESTS && host.now() < started + self.time,
+            None => served < fewest || served < MOST_USUAL_REQUESTS && host.now() < started + self.time,
         };
         let mut courses: Vec<Vec<Moment>> = vec![Vec::new(); processes.len()];
         let mut card = self.vitals.card_now()?;

@@ -85,10 +85,11 @@ impl Evidence {
     }
 }
 
+pub const REQUESTS_FOR_A_RARE_ONE: usize = 36;
+
 /// Whether a run is too short to have met a slow or failed request that comes now and then.
 pub(super) fn is_thin(rounds: usize, requests: usize) -> bool {
-    const FEWEST_REQUESTS: usize = 36;
-    rounds < STARTS_TO_FAIL && requests < FEWEST_REQUESTS
+    rounds < STARTS_TO_FAIL && requests < REQUESTS_FOR_A_RARE_ONE
 }
 
 /// What an interval says of a budget. `least_excess` is from [`Looks`](crate::stats::looks::Looks).

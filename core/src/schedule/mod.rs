@@ -15,7 +15,7 @@ use crate::stats::variance::{OF_A_REQUEST, ON_THE_SAME_CORES, Variance};
 const STRAIGHT_EVERY: usize = 5;
 const MOST_PASSES: usize = 64;
 /// Of the distance to a verdict, what an interval should take. The rest is for where its value happens to fall.
-const SHARE_FOR_THE_INTERVAL: f64 = 0.6;
+const SHARE_FOR_THE_INTERVAL: f64 = 0.7;
 
 /// By scenario.
 pub type Costs = BTreeMap<String, Cost>;

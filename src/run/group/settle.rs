@@ -46,10 +46,10 @@ impl WorkerGroup<'_> {
         (self.cores, self.are_threads_held) = (self.conditions.cores(), false);
         let sides: Option<Vec<&Threads>> = processes.iter().map(|process| process.threads.as_ref()).collect();
         let Some(sides) = sides.filter(|sides| sides.len() > 1) else { return };
-        let threads = sides.iter().map(|side| side.busy.len()).max().unwrap_or(1);
+        let threads = sides.iter().map(|side| side.cores).max().unwrap_or(1);
         if let Some(cores) = self.conditions.settings.cores
             && self.rounds == 0
-            && sides.iter().any(|side| side.busy.len() > cores && side.were_queued)
+            && threads > cores
         {
             self.notes.push(Note::TooFewCores { target: self.name(), threads, cores });
         }

@@ -1,5 +1,7 @@
 //! Passes over every prompt shape, until a target stops getting faster.
 
+use std::time::Duration;
+
 use latency_gate_core::describe::{WarmUp, WorkerFacts};
 use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Note;
@@ -75,13 +77,15 @@ impl WorkerGroup<'_> {
     fn pass(&mut self, processes: &mut [Process], jobs: &[Job], number: usize) -> Result<Pass> {
         let host = self.conditions.host;
         let before: Vec<_> = processes.iter().map(|process| process.running.processes().tree().usage()).collect();
-        let mut pass = Pass::new();
+        let (mut pass, mut times) = (Pass::new(), vec![Duration::ZERO; self.sides.len()]);
         for Job { scenario, workload, .. } in jobs {
             let (started, mut answers) = (host.now(), Vec::new());
             for shape in 0..self.shapes_to_warm(workload) {
                 let (request, mut of_shape) = (workload.aside(number * workload.shapes + shape), Vec::new());
                 for process in turns::in_order(processes, !number.is_multiple_of(2)) {
+                    let asked = host.now();
                     of_shape.push((process.side, process.serve_aside(&request, workload.batch_size)?));
+                    times[process.place] += host.now() - asked;
                 }
                 answers.push(of_shape);
             }
@@ -91,7 +95,7 @@ impl WorkerGroup<'_> {
         }
         for (process, before) in processes.iter_mut().zip(before) {
             process.find_its_tree();
-            process.threads = process.tree.usage().threads_since(&before);
+            process.threads = process.tree.usage().threads_since(&before, times[process.place]);
         }
         Ok(pass)
     }

@@ -130,10 +130,12 @@ impl Inspection<'_> {
         let mut started = self.start(launches, &BTreeMap::new())?;
         let _aside = self.cores.as_ref().map(|cores| self.conditions.host.step_aside(cores));
         let usage = |side: &InspectedSide| side.running.processes().tree().usage();
-        let before: Vec<_> = started.iter().map(usage).collect();
+        let (before, asked) = (Vec::from_iter(started.iter().map(usage)), Instant::now());
         serve(&mut Vec::from_iter(&mut started), &self.opening(&warm_up.request), warm_up.batch_size)?;
         if let (Some(cores), Likeness::SameCore) = (&self.cores, self.likeness) {
-            let sides = started.iter().zip(&before).filter_map(|(side, before)| usage(side).threads_since(before));
+            let time = asked.elapsed() / started.len() as u32;
+            let sides =
+                started.iter().zip(&before).filter_map(|(side, before)| usage(side).threads_since(before, time));
             sides.for_each(|threads| cores.deal(&threads.busy));
         }
 
