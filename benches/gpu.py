@@ -95,6 +95,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("gate", type=Path, help="a release binary")
     parser.add_argument("--only", default="", help="run only the cases whose names hold this text")
+    parser.add_argument("--runs", type=int, default=40, help="at most so many of each")
     parser.add_argument("--at-once", type=int, default=1, help="runs at the same time, which slow each other")
     arguments = parser.parse_args()
 
@@ -105,11 +106,11 @@ def main() -> None:
         for case in (case for case in CASES if arguments.only in case.name):
             run_with_seed = partial(run, arguments.gate.resolve(), Path(programs), case)
             with ThreadPoolExecutor(arguments.at_once) as pool:
-                runs = list(pool.map(run_with_seed, range(case.runs)))
+                runs = list(pool.map(run_with_seed, range(min(case.runs, arguments.runs))))
             counts = [sum(verdict == word for verdict, _ in runs) for word in ("regression", "pass", "inconclusive")]
             seconds = [spent for _, spent in runs]
             times = [f"{statistics.median(seconds):.1f} s", f"{max(seconds):.0f} s"]
-            print("|", " | ".join(map(str, [case.name, case.runs, *counts, *times])), "|", flush=True)
+            print("|", " | ".join(map(str, [case.name, len(runs), *counts, *times])), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ def server_config(gguf: Path, concurrency: int) -> str:
     checks = {"ttft.p50": {"tolerance": "10%"}, "tpot.p50": {"tolerance": "5%"}}
     scenario: Json = {"target": "server", "prompts": {"tokens": [32]}, "output_tokens": 24, "checks": checks}
     if concurrency > 1:
-        scenario["load"] = {"concurrency": concurrency}
+        scenario |= {"load": {"concurrency": concurrency}, "requests": concurrency}
     target = {"endpoint": endpoint | {"body": {"ignore_eos": True}}}
     return json.dumps({"version": 1, "targets": {"server": target}, "scenarios": {"chat": scenario}})
 

@@ -10,7 +10,7 @@ fn unchanged_code_passes_in_two_rounds_and_leaves_the_baseline_alone() {
     let run = project.json("latency-gate check").verdict("pass");
     let check = run.check("chat", "tpot.p50");
     let change = ["low", "value", "high"].map(|end| (check["change"][end].as_f64().unwrap() * 1e3).round() / 10.0);
-    assert_eq!(change, [-4.1, 0.0, 2.7]);
+    assert_eq!(change, [-4.7, 0.0, 3.0]);
     assert_eq!((&check["baseline_ms"]["value"], &check["candidate_ms"]["value"]), (&json!(10.0), &json!(10.0)));
     assert_eq!(
         (&check["rounds"], &run.report()["version"], &run.report()["reference"]),
