@@ -162,4 +162,22 @@ mod tests {
         assert_eq!(of(4, 3, 1, 2), (vec![1, 2, 3], vec![0]));
         assert_eq!(of(2, 9, 0, 1), (vec![0, 1], vec![]));
     }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn threads_get_a_core_each_and_one_that_has_chosen_its_own_keeps_it() {
+        let dealt = |cores: Vec<usize>, place: usize, own: Option<usize>| {
+            let on_a_thread = move || {
+                own.into_iter().for_each(|core| affinity::set(0, &[core]).unwrap());
+                let mut threads = vec![i32::MAX.cast_unsigned(); place];
+                threads.push(0);
+                Cores { workers: cores, gate: Vec::new() }.deal(&threads);
+                affinity::get(0)
+            };
+            std::thread::spawn(on_a_thread).join().unwrap()
+        };
+        let (first, last) = (ALLOWED[0], ALLOWED[ALLOWED.len() - 1]);
+        assert_eq!([0, 1, 2].map(|place| dealt(vec![first, last], place, None)), [[last], [first], [last]]);
+        assert_eq!(dealt(vec![first, last], 0, Some(first)), [first]);
+    }
 }

@@ -157,6 +157,10 @@ impl Tree {
         self.0.iter().flat_map(of_process)
     }
 
+    pub fn thread_ids(&self) -> Vec<u32> {
+        self.threads().map(|(_, thread)| thread).collect()
+    }
+
     pub fn usage(&self) -> Usage {
         // In user and system mode, its own and its ended children's.
         let ticks: u64 = self.0.iter().flat_map(|&id| stat(id).into_iter().skip(11).take(4)).sum();

@@ -1,6 +1,6 @@
 //! What each scenario sends.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use latency_gate_core::metric::{Check, Metric};
 use latency_gate_core::plan::{Plan, Requests};
@@ -16,11 +16,13 @@ pub struct Job {
     pub scenario: String,
     pub workload: Workload,
     pub checks: Vec<Check>,
+    /// Those that call it, on any side.
+    pub routes: BTreeSet<String>,
 }
 
 impl Job {
     pub fn unchecked(scenario: &str, workload: Workload) -> Self {
-        Self { scenario: scenario.into(), workload, checks: Vec::new() }
+        Self { scenario: scenario.into(), workload, checks: Vec::new(), routes: BTreeSet::new() }
     }
 
     pub fn checks_gpu_work(&self) -> bool {
@@ -62,7 +64,10 @@ pub fn jobs(plan: &Plan, workloads: &BTreeMap<String, Workload>, sides: &[&Side]
                 None => Workload::new(requests, &side.folder, seed)?,
             };
             let checks = plan.scenario(scenario).map(|found| found.checks.clone()).unwrap_or_default();
-            jobs.insert(scenario, Job { scenario: scenario.clone(), workload, checks });
+            let graphs = sides.iter().flat_map(|side| &side.recipe.routes);
+            let routes = graphs.filter(|(_, graph)| graph.calls().contains_key(scenario.as_str()));
+            let routes = routes.map(|(name, _)| name.clone()).collect();
+            jobs.insert(scenario, Job { scenario: scenario.clone(), workload, checks, routes });
         }
     }
     Ok(jobs.into_values().collect())

@@ -30,7 +30,7 @@ use latency_gate_core::note::{Disturbance, Note, Switch};
 use latency_gate_core::observations::Observations;
 use latency_gate_core::plan::{Measure, Turns};
 use latency_gate_core::record::Records;
-use latency_gate_core::schedule::{self, Cost, Costs, RoundPlan, Spent};
+use latency_gate_core::schedule::{self, Costs, RoundPlan, Spent};
 pub use rehearsal::rehearse;
 pub use side::Side;
 
@@ -93,9 +93,10 @@ pub enum Progress<'a> {
     Ended,
 }
 
-/// The candidate ended or hung while it served these scenarios, and the other sides did not.
+/// The candidate ended or hung, and the other sides did not.
 pub struct Crash {
-    pub scenarios: Vec<String>,
+    /// The scenarios that it was serving, and the routes that call them.
+    pub subjects: Vec<String>,
     pub error: Error,
 }
 
@@ -113,7 +114,7 @@ pub struct Run<'a> {
     pub has_left: Option<usize>,
     records: Vec<Records>,
     groups: Vec<WorkerGroup<'a>>,
-    notes: Vec<Note>,
+    pub notes: Vec<Note>,
     probes: Vec<Probe>,
     disturbed_rounds: usize,
     started: Instant,
@@ -162,16 +163,7 @@ impl<'a> Run<'a> {
 
     /// What each scenario has taken, on all sides together.
     pub fn costs(&self) -> Costs {
-        let routes = |scenario: &str| {
-            let all = self.sides.iter().flat_map(|side| &side.recipe.routes);
-            all.filter(|(_, graph)| graph.calls().contains_key(scenario)).map(|(name, _)| name.clone()).collect()
-        };
-        let mut costs = Costs::new();
-        for (group, workers) in self.groups.iter().enumerate() {
-            let placed = |(name, cost): (String, Cost)| (name.clone(), Cost { group, routes: routes(&name), ..cost });
-            costs.extend(workers.costs().into_iter().map(placed));
-        }
-        costs
+        self.groups.iter().flat_map(WorkerGroup::costs).collect()
     }
 
     pub fn spent(&self) -> Spent {
@@ -246,13 +238,7 @@ impl<'a> Run<'a> {
         let (mut records, mut disturbance) = (vec![Records::default(); self.sides.len()], None);
         for place in 0..self.groups.len() {
             let known = self.costs();
-            let replan = |own: Costs| {
-                let newer = |(name, cost): (String, Cost)| {
-                    let Cost { group, routes, .. } = known[&name].clone();
-                    (name, Cost { group, routes, ..cost })
-                };
-                plan_for(&known.clone().into_iter().chain(own.into_iter().map(newer)).collect())
-            };
+            let replan = |own: Costs| plan_for(&known.clone().into_iter().chain(own).collect());
             match self.groups[place].round(self.rounds, plan, &replan, &mut records) {
                 Ok(found) => disturbance = disturbance.or(found),
                 Err(error) => return self.overcome(place, error).map(|()| None),
@@ -274,9 +260,11 @@ impl<'a> Run<'a> {
             RoundError::Crowded(why) => self.groups[group].switch(Turns::Process, why),
             RoundError::Crashed(error) => {
                 // Trying it alone was of no use, and is not worth a word.
-                self.groups[group].notes.retain(|note| !matches!(note, Note::TurnsChanged { .. }));
-                let scenarios = self.groups[group].jobs.iter().map(|job| job.scenario.clone()).collect();
-                self.crash = Some(Crash { scenarios, error });
+                self.groups[group]
+                    .notes
+                    .retain(|note| !matches!(note, Note::TurnsChanged { why: Switch::FailedBesideAnother { .. }, .. }));
+                let subjects = self.groups[group].jobs.iter().flat_map(|job| job.routes.iter().chain([&job.scenario]));
+                self.crash = Some(Crash { subjects: subjects.cloned().collect(), error });
             }
             RoundError::OtherGpu => {
                 // Another gate may be waiting for this one's card while it holds the other.
@@ -363,8 +351,7 @@ impl<'a> Run<'a> {
     }
 
     pub fn notes(&self) -> impl Iterator<Item = &Note> {
-        let of_quota = self.spent().all_requests.then_some(&Note::OutOfRequests);
-        self.notes.iter().chain(self.groups.iter().flat_map(|group| &group.notes)).chain(of_quota)
+        self.notes.iter().chain(self.groups.iter().flat_map(|group| &group.notes))
     }
 }
 

@@ -47,4 +47,4 @@ pub fn text(measured: Measured, checks: &[String], folder: &Path) -> String {
 const STOCK_TARGET: &str = "\
 # A stock model, for trying the gate out. It runs none of your code; `init --package NAME` gates a crate.
     candle: { model: __MODEL__, device: auto }
-    env: { RAYON_NUM_THREADS: \"1\" }  # A model this small decodes no faster on more, and far less steadily.";
+    env: { RAYON_NUM_THREADS: \"1\" }  # This model is too small to gain from more. Remove it for any other target.";

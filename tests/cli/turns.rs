@@ -108,6 +108,32 @@ fn both_sides_get_the_same_core_and_the_waiting_one_is_stopped() {
     assert!(sides_of(&log, "stopped").starts_with("aaa"));
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn sides_start_on_one_core_only_after_a_round_has_shown_that_they_need_no_more() {
+    let config = CONFIG.replace("rounds: 6", "turns: time, long_life: 0");
+    let project = Project::with(&format!("{config}      load_time: {{ tolerance: 1000% }}\n"));
+    project.set(r#"sleep 0.2; sed -n "s/^Cpus_allowed_list:.//p" /proc/$$/status >>"$LOG.cores""#);
+    project.commit();
+    project.json("check --base HEAD").verdict("pass");
+    let log = std::fs::read_to_string(project.outside("log.cores")).unwrap();
+    let log: Vec<&str> = log.lines().collect();
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let all = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:\t")).unwrap();
+    assert_eq!(log[..4], [all; 4]);
+    assert!(log[4].parse::<usize>().is_ok() && log[5] == log[4], "{log:?}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_side_that_is_stopped_with_a_lock_does_not_hang_the_other() {
+    let config = CONFIG.replace("rounds: 6", "turns: time, long_life: 0, timeout: 60s, time_limit: 1s");
+    let project = Project::with(&format!("{config}      load_time: {{ tolerance: 1000% }}\n"));
+    project.set(r#"(flock 9; until [ $((loop += 1)) = 50000 ]; do :; done) 9>"$LOG.lock""#);
+    project.commit();
+    project.json("check --base HEAD").exits(0);
+}
+
 #[test]
 fn a_decided_target_stops_using_time() {
     let slow = "  stalls: { target: other, prompts: { tokens: [8] }, output_tokens: 9, checks: { tbt.tail: { tolerance: 10% } } }\n";

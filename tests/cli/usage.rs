@@ -57,6 +57,24 @@ fn a_load_time_is_taken_alone_and_by_the_gates_clock() {
     assert_eq!(run.report()["scenarios"]["chat"]["candidate"]["loaded_beside_others"], false);
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_load_in_turns_does_not_hide_a_wait_beside_its_work() {
+    let project = Project::with(&with_check("load_time: { tolerance: 1000% }"));
+    let work = "until [ $((loop += 1)) = 100000 ]; do :; done";
+    project.set(work);
+    project.commit();
+    let load_ms = |waiting: &str| {
+        project.set(&format!("{waiting} & {work}; wait"));
+        let report = project.json("check --base HEAD").verdict("pass").report();
+        assert_eq!(report["scenarios"]["chat"]["candidate"]["loaded_beside_others"], false);
+        report["scenarios"]["chat"]["candidate"]["load_time_ms"].as_f64().unwrap()
+    };
+    assert!(load_ms("true") > 0.0);
+    project.edit("thresholds.yaml", "tolerance: 1000%", "budget: 1h");
+    assert!(load_ms("sleep 0.5") >= 500.0);
+}
+
 #[test]
 fn unchecked_memory_and_load_time_are_shown_and_their_growth_is_a_warning() {
     let project = Project::blessed(CONFIG);

@@ -13,9 +13,9 @@ use crate::observations::pairs::Pair;
 use crate::observations::{Observations, Subject, Way};
 use crate::record::Record;
 use crate::stats::GROSS_FACTOR;
-use crate::stats::describe::{deviation, log_ms, mean, median, quantile, squared_deviations, statistic_of};
+use crate::stats::describe::{log_ms, mean, median, quantile, squared_deviations, statistic_of};
 use crate::stats::looks::STARTS_TO_PASS;
-use crate::stats::paired::Round;
+use crate::stats::paired::{Mean, Round};
 
 /// Standard errors. Moving to request turns for nothing costs time, and may leave a small slowdown undecided.
 const ERRORS_TO_DISAGREE: f64 = 5.0;
@@ -97,10 +97,10 @@ fn both_ways(pair: Pair, scenario: Subject, metric: Metric, statistic: Statistic
     let drifts = [pair.baseline, pair.candidate].into_iter().filter_map(|side| drift(side, metric, statistic));
     let drift = drifts.reduce(f64::min).unwrap_or(0.0);
     let requests = pair.requests(scenario, Way::Straight).len().max(count);
-    let of_rounds = if count > 1 { deviation(&differences) / (count as f64).sqrt() } else { 0.0 };
-    let error = of_rounds.max(SQRT_2 * drift / (requests as f64).sqrt());
+    let difference = Mean::plain(&differences);
+    let error = difference.error.max(SQRT_2 * drift / (requests as f64).sqrt());
     let paced = mean(&Vec::from_iter(paced.into_values()));
-    Some(BothWays { paced, straight: paced + mean(&differences), error, rounds: count })
+    Some(BothWays { paced, straight: paced + difference.value, error, rounds: count })
 }
 
 /// How far the machine moves between requests that are alike, as the deviation of their log times.

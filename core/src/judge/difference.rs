@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::Comparison;
 use crate::observations::{Observations, Subject};
 use crate::record::Record;
-use crate::stats::describe::{deviation, mean, student};
+use crate::stats::describe::mean;
+use crate::stats::paired::Mean;
 
 pub struct Difference {
     /// With each request as a unit, which is quick to show and easy to fool.
@@ -13,31 +14,6 @@ pub struct Difference {
     /// With each round as a unit, or each request of a single one.
     pub by_round: Mean,
     pub rounds: usize,
-}
-
-#[derive(Clone, Copy)]
-pub struct Mean {
-    value: f64,
-    error: f64,
-    pub freedom: usize,
-}
-
-impl Mean {
-    fn of(values: &[f64]) -> Self {
-        let error = if values.len() > 1 { deviation(values) / (values.len() as f64).sqrt() } else { 0.0 };
-        Self { value: mean(values), error, freedom: values.len() - 1 }
-    }
-
-    /// Of independent samples.
-    fn less(self, other: Self) -> Self {
-        let freedom = self.freedom.min(other.freedom);
-        Self { value: self.value - other.value, error: self.error.hypot(other.error), freedom }
-    }
-
-    /// Whether it is over zero, at that risk.
-    pub fn is_over(self, risk: f64) -> bool {
-        self.freedom > 0 && self.value > student(risk, self.freedom) * self.error
-    }
 }
 
 impl Difference {
@@ -48,8 +24,8 @@ impl Difference {
             |round: &[(&(usize, usize), &f64)]| mean(&Vec::from_iter(round.iter().map(|(_, value)| **value)));
         let rounds: Vec<f64> = values.chunk_by(|a, b| a.0.0 == b.0.0).map(of_round).collect();
         rounds.first()?;
-        let by_request = Mean::of(&Vec::from_iter(values.iter().map(|(_, value)| **value)));
-        let by_round = if rounds.len() > 1 { Mean::of(&rounds) } else { by_request };
+        let by_request = Mean::plain(&Vec::from_iter(values.iter().map(|(_, value)| **value)));
+        let by_round = if rounds.len() > 1 { Mean::plain(&rounds) } else { by_request };
         Some(Self { by_request, by_round, rounds: rounds.len() })
     }
 }

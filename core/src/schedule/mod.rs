@@ -23,8 +23,8 @@ pub type Costs = BTreeMap<String, Cost>;
 /// What a scenario takes, on all sides together. The times are zero until its processes have been warmed up.
 #[derive(Debug, Clone, Default)]
 pub struct Cost {
-    /// Scenarios with the same number share their processes.
-    pub group: usize,
+    /// Scenarios that share their processes have the same: the first of their names.
+    pub group: String,
     /// Of loading those.
     pub start: Duration,
     /// Of one request of each shape, or under load of the whole schedule.
@@ -96,7 +96,7 @@ pub fn next(plan: &Plan, costs: &Costs, results: &[CheckResult], spent: Spent, o
         return Next::Round(planner.round(|name, cost| is_of(suspect, name, cost), true));
     }
     let is_open = |(name, cost): &(&String, &Cost)| is_too_early || open.iter().any(|result| is_of(result, name, cost));
-    let groups: BTreeSet<usize> = costs.iter().filter(is_open).map(|(_, cost)| cost.group).collect();
+    let groups: BTreeSet<&String> = costs.iter().filter(is_open).map(|(_, cost)| &cost.group).collect();
     if groups.is_empty() {
         return Next::Stop;
     }

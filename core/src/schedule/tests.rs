@@ -8,8 +8,12 @@ fn setting() -> (Plan, Costs) {
     let like_chat = |name: &str| Scenario { name: name.into(), ..plan.scenarios[0].clone() };
     plan.scenarios.extend([like_chat("long"), like_chat("other")]);
     let second = Duration::from_secs(1);
-    let cost = |group| Cost { group, start: second, pass: second, usual_passes: 4, ..Cost::default() };
-    (plan, [("chat", 0), ("long", 0), ("other", 1)].map(|(name, group)| (name.into(), cost(group))).into())
+    let cost =
+        |group: &str| Cost { group: group.into(), start: second, pass: second, usual_passes: 4, ..Cost::default() };
+    (
+        plan,
+        [("chat", "chat"), ("long", "chat"), ("other", "other")].map(|(name, group)| (name.into(), cost(group))).into(),
+    )
 }
 
 fn after(rounds: usize) -> Spent {

@@ -1,6 +1,6 @@
 //! The change between two sides that took turns. The round is the independent unit.
 
-use super::describe::{interquartile_mean, log_ms, mean, statistic_of, student};
+use super::describe::{deviation, interquartile_mean, log_ms, mean, statistic_of, student};
 use super::{Estimate, Risk, exceedance};
 use crate::metric::Statistic;
 
@@ -51,6 +51,23 @@ pub struct Mean {
 }
 
 impl Mean {
+    /// Of values that are all alike. There must be one.
+    pub fn plain(values: &[f64]) -> Self {
+        let error = if values.len() > 1 { deviation(values) / (values.len() as f64).sqrt() } else { 0.0 };
+        Self { value: mean(values), error, degrees_of_freedom: values.len() - 1 }
+    }
+
+    /// Of independent samples.
+    pub fn less(self, other: Self) -> Self {
+        let degrees_of_freedom = self.degrees_of_freedom.min(other.degrees_of_freedom);
+        Self { value: self.value - other.value, error: self.error.hypot(other.error), degrees_of_freedom }
+    }
+
+    /// Whether it is over zero, at that risk.
+    pub fn is_over(self, risk: f64) -> bool {
+        self.degrees_of_freedom > 0 && self.value > student(risk, self.degrees_of_freedom) * self.error
+    }
+
     /// Takes out the effect of load order where both orders were run at least twice. Needs two rounds.
     ///
     /// What the orders differ by beyond `order_effect` each way counts as noise. Rare stalls can

@@ -72,12 +72,7 @@ impl<'a> Comparisons<'a> {
         };
         let results = decide::decide(&mut run, &self.baselines.plan, self.owed_rounds(), judge)?;
         if let Some(crash) = &run.crash {
-            return Ok(Decided {
-                results: self.after(crash, &run, results),
-                run,
-                notes: Vec::new(),
-                second_routes: None,
-            });
+            return Ok(Decided { results: self.after(crash, results), run, notes: Vec::new(), second_routes: None });
         }
         let (own, note) = judged(&self.first, &run)?;
         let mut decided = Decided { results, run, notes: note.into_iter().collect(), second_routes: None };
@@ -119,11 +114,8 @@ impl<'a> Comparisons<'a> {
     }
 
     /// Every check that rests on what the candidate crashed in fails, unless the pull request's base crashes too.
-    fn after(&self, crash: &Crash, run: &Run, mut results: Vec<CheckResult>) -> Vec<CheckResult> {
-        let costs = run.costs();
-        let is_hit = |subject: &str| {
-            crash.scenarios.iter().any(|scenario| scenario == subject || costs[scenario].routes.contains(subject))
-        };
+    fn after(&self, crash: &Crash, mut results: Vec<CheckResult>) -> Vec<CheckResult> {
+        let is_hit = |subject: &str| crash.subjects.iter().any(|hit| hit == subject);
         for (subject, check) in self.baselines.plan.checks().filter(|(subject, _)| is_hit(subject)) {
             let mut failed =
                 CheckResult::unmeasured(subject, check, Finding::Crashed { cause: crash.error.in_one_line() });

@@ -44,6 +44,8 @@ pub struct WorkerGroup<'a> {
     cores: Option<Cores>,
     are_threads_held: bool,
     loads_in_turns: bool,
+    /// No side kept more than one busy while it loaded.
+    loads_on_one_core: bool,
     rounds: usize,
     /// What the latest start took to load.
     start_time: Duration,
@@ -152,6 +154,7 @@ impl<'a> WorkerGroup<'a> {
             cores: None,
             are_threads_held: false,
             loads_in_turns: false,
+            loads_on_one_core: false,
             rounds: 0,
             start_time: Duration::ZERO,
             pass_times: BTreeMap::new(),
@@ -182,7 +185,6 @@ impl<'a> WorkerGroup<'a> {
         TargetFacts { turns: self.turns, cores, sides: Sides { baseline, candidate } }
     }
 
-    /// Without their groups and routes, which the run knows.
     pub fn costs(&self) -> Costs {
         // Numbers that may be stored or held to stored ones must always be of the same work.
         let is_fixed = self.sides.len() == 1 || self.conditions.as_blessed || !self.are_requests_free();
@@ -192,7 +194,8 @@ impl<'a> WorkerGroup<'a> {
             usual_passes: job.workload.repeats * job.workload.requests.len() / self.pass_size(job),
             is_fixed: is_fixed || self.is_under_load(job),
             in_time_turns: self.turns == Some(Turns::Time),
-            ..Cost::default()
+            group: self.jobs[0].scenario.clone(),
+            routes: job.routes.clone(),
         };
         self.jobs.iter().map(|job| (job.scenario.clone(), cost(job))).collect()
     }

@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use latency_gate_core::metric::Metric;
+use latency_gate_core::metric::{Check, Metric};
 use latency_gate_core::note::Switch;
 use latency_gate_core::plan::Turns;
-use latency_gate_core::stats::GROSS_FACTOR;
 
 use super::warm_up::Pass;
 use super::{Attempt, GroupSide, RoundError, WorkerGroup};
@@ -46,10 +45,14 @@ impl WorkerGroup<'_> {
             places,
             is_timed && (self.loads_in_turns && places.len() > 1 || self.rounds > 0 && places.len() == 1),
         )?;
-        if self.rounds == 0 && !self.loads_in_turns && self.gains_by_loading_in_turns(&processes, is_timed) {
+        if self.rounds == 0 && !self.loads_in_turns && self.gains_by_loading_in_turns(&processes, jobs) {
             self.loads_in_turns = true;
             drop(processes);
             processes = self.load(places, is_timed)?;
+            self.loads_on_one_core = processes.iter().all(|process| {
+                let time = Duration::from_secs_f64(process.running.load_ms() / 1e3);
+                process.tree.usage().threads_since(&Default::default(), time).is_some_and(|threads| threads.cores == 1)
+            });
         }
         self.require_one_device(&processes)?;
         let last_pass = self.warm_up(&mut processes, jobs)?;
@@ -68,20 +71,26 @@ impl WorkerGroup<'_> {
     }
 
     /// From a first start without turns.
-    fn gains_by_loading_in_turns(&self, processes: &[Process], is_timed: bool) -> bool {
+    fn gains_by_loading_in_turns(&self, processes: &[Process], jobs: &[Job]) -> bool {
         let loads_ms = || processes.iter().map(|process| process.running.load_ms());
         // Turns would hide a wait that goes on beside work.
-        let are_alike = loads_ms().all(|one| loads_ms().all(|other| one <= other * GROSS_FACTOR));
+        let hide_nothing = |check: &Check| {
+            let most = check.tolerance.filter(|_| check.budget.is_none()).map_or(0.0, |tolerance| 1.0 + tolerance);
+            loads_ms().all(|one| loads_ms().all(|other| one <= other * most))
+        };
+        let mut checks = jobs.iter().flat_map(|job| &job.checks).filter(|check| check.name.metric == Metric::LoadTime);
         let is_large = processes.iter().any(|process| process.tree.held_bytes() > Some(LARGE_BYTES));
-        let is_worth_it = is_timed || is_large && self.start_time < QUICK_START;
-        processes.len() > 1 && self.turns_for(processes) == Turns::Time && are_alike && is_worth_it
+        let is_worth_it = self.checks_load_time(jobs) || is_large && self.start_time < QUICK_START;
+        processes.len() > 1 && self.turns_for(processes) == Turns::Time && checks.all(hide_nothing) && is_worth_it
     }
 
     /// One after another, or on different cores, the sides would get memory of different speed: the same code has been 9%
-    /// faster. So they load at once, and better still in turns by time.
+    /// faster. So they load at once, and better still in turns by time on one core.
     pub(super) fn load(&mut self, places: &[usize], is_timed: bool) -> Attempt<Vec<Process>> {
         let (host, has_company) = (self.conditions.host, places.len() > 1);
         let (started, in_turns, mut loading) = (host.now(), self.loads_in_turns && has_company, Vec::new());
+        // Only sides that have needed no more, since an engine sizes its pools by the cores that it finds.
+        let one_core = self.cores.clone().filter(|cores| in_turns && self.loads_on_one_core && cores.count() == 1);
         for &place in places {
             let (starting, side) = (self.begin_loading(place)?, self.sides[place].side);
             let processes = starting.processes().clone();
@@ -89,10 +98,14 @@ impl WorkerGroup<'_> {
                 processes.pause();
             }
             let tree = processes.tree();
+            one_core.iter().for_each(|core| core.deal(&tree.thread_ids()));
             loading.push((processes, tree, move || starting.finish().map_err(Error::on_side(side))));
         }
         let loaded: Result<Vec<_>> = match in_turns {
-            true => turns::by_time(host, loading).into_iter().collect(),
+            true => {
+                let _aside = host.step_aside(&host.cores(1));
+                turns::by_time(host, loading).into_iter().collect()
+            }
             false => loading.into_iter().map(|(.., finish)| finish()).collect(),
         };
         self.start_time = host.now() - started;
