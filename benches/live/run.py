@@ -127,13 +127,14 @@ def main() -> None:
 
     if not arguments.table:
         cores = sorted(os.sched_getaffinity(0))[-2:]
-        prepare(work)
+        (work / "bin").mkdir(parents=True, exist_ok=True)
         if arguments.earlier:
             shutil.copy(arguments.earlier, work / "bin" / EARLIER)
         jobs = jobs_left(work, arguments.only)
         needed = [name for name in ("hyperfine", "perfgate") if any(name in tool for tool, _, _ in jobs)] + ["taskset"]
         if len(cores) < 2 or not all(map(shutil.which, needed)):
             parser.error(f"this needs two cores, and on PATH: {', '.join(needed)}")
+        prepare(work)
         for _, case, index in jobs:
             if case == RELINKED and not (work / f"bin/for-gate-{index}").exists():
                 relink(work, index)

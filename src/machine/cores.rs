@@ -9,7 +9,7 @@ use super::tree::numbered_in;
 static ALLOWED: LazyLock<Vec<usize>> = LazyLock::new(|| {
     let mut cores = affinity::get(0);
     // Cores are taken from the end, and two halves of one core are much slower than two cores.
-    cores.sort_by_key(|core| {
+    cores.sort_by_cached_key(|core| {
         let halves =
             std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"));
         halves.unwrap_or_default().split(['-', ',', '\n']).next() == Some(&core.to_string())

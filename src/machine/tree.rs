@@ -237,6 +237,7 @@ mod tests {
     fn threads_that_hand_over_share_a_core_and_those_that_run_at_once_do_not() {
         let cores = |times_ms: &[[u64; 2]]| threads(times_ms, 1000).unwrap().1;
         assert_eq!([cores(&[[860, 0], [140, 4]]), cores(&[[910, 13], [60, 919]])], [1, 1]);
+        assert_eq!([cores(&[[810, 0], [185, 0]]), cores(&[[900, 0], [185, 0]])], [1, 2]);
         assert_eq!(cores(&[[640, 6], [270, 55], [260, 524]]), 3);
         assert_eq!(cores(&[[570, 24], [190, 752], [180, 760]]), 3);
     }

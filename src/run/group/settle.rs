@@ -95,7 +95,9 @@ impl WorkerGroup<'_> {
             Vec::from_iter(side.requests.iter().filter(|record| self.serves(&record.scenario)).cloned())
         };
         let sides: Vec<Vec<Record>> = records.iter().map(own).collect();
-        if let Some(why) = cross_check::against_paced_turns(&sides, self.turns == Some(Turns::Token)) {
+        let mut workers = self.sides.iter().filter(|side| side.target.form() == Form::Worker);
+        let is_on_gpu = workers.any(|side| side.facts.as_ref().is_some_and(|facts| !is_cpu(&facts.device)));
+        if let Some(why) = cross_check::against_paced_turns(&sides, is_on_gpu) {
             self.switch(Turns::Request, why);
         }
     }

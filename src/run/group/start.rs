@@ -13,7 +13,7 @@ use crate::error::{Error, Exit, Result};
 use crate::machine::{Claim, Whereabouts};
 use crate::run::Job;
 use crate::run::turns::{self, Process};
-use crate::target::{Start, Starting};
+use crate::target::{Running, Start, Starting};
 
 /// Sides that hold this much memory load in turns, unless they take longer than this to load.
 const LARGE_BYTES: u64 = 100_000_000;
@@ -41,10 +41,8 @@ impl WorkerGroup<'_> {
     fn load_and_warm(&mut self, places: &[usize], jobs: &[Job]) -> Attempt<Started> {
         let is_timed = self.checks_load_time(jobs);
         // A side's first start may find the disk's cache, or the driver's, empty.
-        let mut processes = self.load(
-            places,
-            is_timed && (self.loads_in_turns && places.len() > 1 || self.rounds > 0 && places.len() == 1),
-        )?;
+        let can_be_timed = if places.len() > 1 { self.loads_in_turns } else { self.rounds > 0 };
+        let mut processes = self.load(places, is_timed && can_be_timed)?;
         if self.rounds == 0 && !self.loads_in_turns && self.gains_by_loading_in_turns(&processes, jobs) {
             self.loads_in_turns = true;
             drop(processes);
@@ -87,28 +85,10 @@ impl WorkerGroup<'_> {
     /// One after another, or on different cores, the sides would get memory of different speed: the same code has been 9%
     /// faster. So they load at once, and better still in turns by time on one core.
     pub(super) fn load(&mut self, places: &[usize], is_timed: bool) -> Attempt<Vec<Process>> {
-        let (host, has_company) = (self.conditions.host, places.len() > 1);
-        let (started, in_turns, mut loading) = (host.now(), self.loads_in_turns && has_company, Vec::new());
-        // Only sides that have needed no more, since an engine sizes its pools by the cores that it finds.
-        let one_core = self.cores.clone().filter(|cores| in_turns && self.loads_on_one_core && cores.count() == 1);
-        for &place in places {
-            let (starting, side) = (self.begin_loading(place)?, self.sides[place].side);
-            let processes = starting.processes().clone();
-            if in_turns {
-                processes.pause();
-            }
-            let tree = processes.tree();
-            one_core.iter().for_each(|core| core.deal(&tree.thread_ids()));
-            loading.push((processes, tree, move || starting.finish().map_err(Error::on_side(side))));
-        }
-        let loaded: Result<Vec<_>> = match in_turns {
-            true => {
-                let _aside = host.step_aside(&host.cores(1));
-                turns::by_time(host, loading).into_iter().collect()
-            }
-            false => loading.into_iter().map(|(.., finish)| finish()).collect(),
-        };
-        self.start_time = host.now() - started;
+        let (started, has_company) = (self.conditions.host.now(), places.len() > 1);
+        let loaded =
+            if self.loads_in_turns && has_company { self.load_in_turns(places) } else { self.load_at_once(places) };
+        self.start_time = self.conditions.host.now() - started;
         let mut processes = Vec::new();
         for (&place, running) in places.iter().zip(loaded?) {
             self.sides[place].loads_ms.push(running.ready().load_ms);
@@ -123,6 +103,28 @@ impl WorkerGroup<'_> {
             self.time_first_requests(&mut processes)?;
         }
         Ok(processes)
+    }
+
+    fn load_at_once(&self, places: &[usize]) -> Result<Vec<Box<dyn Running>>> {
+        let loading = places.iter().map(|&place| self.begin_loading(place)).collect::<Result<Vec<_>>>()?;
+        let sides = places.iter().map(|&place| self.sides[place].side);
+        sides.zip(loading).map(|(side, starting)| starting.finish().map_err(Error::on_side(side))).collect()
+    }
+
+    fn load_in_turns(&self, places: &[usize]) -> Result<Vec<Box<dyn Running>>> {
+        let (host, mut loading) = (self.conditions.host, Vec::new());
+        // Only sides that have needed no more, since an engine sizes its pools by the cores that it finds.
+        let one_core = self.cores.as_ref().filter(|cores| self.loads_on_one_core && cores.count() == 1);
+        for &place in places {
+            let (starting, side) = (self.begin_loading(place)?, self.sides[place].side);
+            let processes = starting.processes().clone();
+            processes.pause();
+            let tree = processes.tree();
+            one_core.iter().for_each(|core| core.deal(&tree.thread_ids()));
+            loading.push((processes, tree, move || starting.finish().map_err(Error::on_side(side))));
+        }
+        let _aside = host.step_aside(&host.cores(1));
+        turns::by_time(host, loading).into_iter().collect()
     }
 
     fn begin_loading(&self, place: usize) -> Result<Box<dyn Starting>> {

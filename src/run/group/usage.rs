@@ -8,7 +8,7 @@ use latency_gate_core::record::soak::Soak;
 use latency_gate_core::record::usage::{ProcessRecord, Usage};
 
 use super::{Attempt, Round, WorkerGroup};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::run::soak::{self, Soaking};
 use crate::run::turns::{self, Process};
 use crate::run::vitals::Vitals;
@@ -88,11 +88,9 @@ impl WorkerGroup<'_> {
         let requests = [0, 1].map(|number| workload.spare(number, usize::MAX).cut_to(tokens));
         let turns = if processes.len() > 1 { Turns::Time } else { Turns::Request };
         let added_ms = turns::each(&mut Vec::from_iter(&mut *processes), turns, self.conditions.host, |running| {
-            let mut time_ms = |request| {
+            let mut time_ms = |request| -> Result<f64> {
                 let record = running.warm(request, workload.batch_size)?;
-                Ok::<_, Error>(
-                    [record.value(Metric::Total), record.untimed_ms, record.reset_ms].iter().flatten().sum::<f64>(),
-                )
+                Ok(record.value(Metric::Total).unwrap_or(0.0) + record.untimed_ms.unwrap_or(0.0))
             };
             Ok((time_ms(&requests[0])? - time_ms(&requests[1])?).max(0.0))
         })?;
