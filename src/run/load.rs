@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use latency_gate_core::observations::load::end_ms;
-use latency_gate_core::plan::{Arrivals, Load};
+use latency_gate_core::plan::{Arrivals, Load, Turns};
 use latency_gate_core::record::Record;
 
 use crate::error::{Error, Result};
@@ -16,12 +16,16 @@ use crate::workload::Workload;
 pub const HEAD_START: Duration = Duration::from_millis(5);
 /// Between the first requests of a fixed concurrency, which the client could not all open at one instant.
 const STAGGER_MS: f64 = 0.5;
+/// In turns by time the others wait this long after the first, or until it is answered. Which of them joined its batch
+/// would otherwise depend on where a turn ended, and differ between the sides.
+const LEAD_MS: f64 = 20.0;
 
 /// The records in the order of the requests, which are numbered from `first`. Without a `load`, requests go one at a time.
-pub fn run(running: &mut dyn Running, workload: &Workload, first: usize) -> Result<Vec<Record>> {
+pub fn run(running: &mut dyn Running, workload: &Workload, first: usize, turns: Turns) -> Result<Vec<Record>> {
     let load = workload.load.clone().unwrap_or(Load { arrivals: None, concurrency: Some(1) });
     let (count, slots) = (workload.requests.len(), load.concurrency.unwrap_or(usize::MAX));
     let staggered: Vec<f64> = (0..slots.min(count)).map(|slot| slot as f64 * STAGGER_MS).collect();
+    let mut lead_ms = if turns == Turns::Time && load.arrivals.is_none() { LEAD_MS } else { 0.0 };
     let starts_ms = if load.arrivals.is_some() { &workload.starts_ms } else { &staggered };
     let clock = running.processes().clock.clone();
     let records = std::thread::scope(|scope| {
@@ -34,7 +38,7 @@ pub fn run(running: &mut dyn Running, workload: &Workload, first: usize) -> Resu
         while sent.len() < count || in_flight > 0 {
             let id = sent.len();
             let scheduled = match starts_ms.get(id) {
-                Some(&time) => after(start, time),
+                Some(&time) => after(start, if id == 0 { time } else { time + lead_ms }),
                 None => clock.now(),
             };
             let next = (id < count && in_flight < slots).then_some(scheduled);
@@ -48,6 +52,7 @@ pub fn run(running: &mut dyn Running, workload: &Workload, first: usize) -> Resu
                     freed = clock.now();
                 }
                 in_flight -= 1;
+                lead_ms = lead_ms.min(milliseconds(clock.now() - start));
                 let (scheduled, due) = sent[id];
                 records[id] = Record {
                     start_ms: Some(unix_ms(scheduled)),

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use latency_gate_core::judge::REQUESTS_FOR_A_RARE_ONE;
 use latency_gate_core::judge::soak::{MOST_REQUESTS, still_climbs};
 use latency_gate_core::metric::{Check, Metric};
 use latency_gate_core::record::soak::{Moment, Soak};
@@ -16,7 +15,6 @@ use crate::machine::gpu::Sample;
 use crate::workload::Request;
 
 /// Unless the config gives their number, there are as many requests as fit in the time.
-pub const FEWEST_REQUESTS: usize = 20;
 const MOST_USUAL_REQUESTS: usize = 128;
 pub const USUAL_TIME: Duration = Duration::from_millis(1500);
 
@@ -24,6 +22,7 @@ pub struct Soaking<'a> {
     /// By its number. Each has a new prompt.
     pub request: &'a dyn Fn(usize) -> Request,
     pub batch_size: usize,
+    pub fewest: usize,
     pub time: Duration,
     /// Those that limit memory decide how long it goes on.
     pub checks: Vec<&'a Check>,
@@ -36,11 +35,9 @@ impl Soaking<'_> {
     pub fn run(&self, processes: &mut [&mut Process], usages: &[&Usage]) -> Result<Vec<Soak>> {
         let Conditions { host, settings, .. } = self.conditions;
         let started = host.now();
-        let counts_errors = self.checks.iter().any(|check| check.name.metric == Metric::ErrorRate);
-        let fewest = if counts_errors { REQUESTS_FOR_A_RARE_ONE } else { FEWEST_REQUESTS };
         let is_usual = |served: usize| match settings.soak {
             Some(requests) => served < requests,
-            None => served < fewest || served < MOST_USUAL_REQUESTS && host.now() < started + self.time,
+            None => served < self.fewest || served < MOST_USUAL_REQUESTS && host.now() < started + self.time,
         };
         let mut courses: Vec<Vec<Moment>> = vec![Vec::new(); processes.len()];
         let mut card = self.vitals.card_now()?;

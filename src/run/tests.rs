@@ -2,6 +2,8 @@ use std::time::Duration;
 
 use latency_gate_core::note::{Disturbance, Note};
 use latency_gate_core::plan::Plan;
+use latency_gate_core::record::Record;
+use latency_gate_core::record::usage::Usage;
 
 use super::MOST_REDONE;
 use super::scripted::{Cue, ScriptedHost, plan};
@@ -40,6 +42,34 @@ fn a_far_percentile_gets_more_blocks_unless_the_config_states_the_requests() {
     };
     assert_eq!(places(""), (0..8).map(|request| (1, request / 4, request)).collect::<Vec<_>>());
     assert_eq!(places("requests: 2"), [(1, 0, 0), (1, 0, 1)]);
+}
+
+/// What the candidate's first process showed, beside a baseline with the same script.
+fn first_usage(keys: &str, script: fn(Cue) -> Record) -> Usage {
+    let scenario = "target: engine, prompts: { tokens: [8] }, output_tokens: 2";
+    let (plan, host) = (plan(&format!("scenarios: {{ chat: {{ {scenario}, {keys} }} }}")), ScriptedHost::new());
+    let sides = ['a', 'b'].map(|name| host.side(name, &plan, script));
+    let mut run = host.open(&plan, &sides.each_ref());
+    run.measure(1).unwrap();
+    run.candidate().processes_of("chat").next().unwrap().usage.clone()
+}
+
+#[test]
+fn a_soak_makes_up_the_requests_that_an_error_rate_lacks() {
+    let soak = |keys| first_usage(keys, |cue| cue.answer(500.0, 1.0)).soak.unwrap().requests;
+    assert_eq!(soak("requests: 4"), 20);
+    // One more runs straight through.
+    assert_eq!(soak("requests: 4, checks: { error_rate: { budget: 1% } }"), 36 - 5);
+    assert_eq!(soak("requests: 30, checks: { error_rate: { budget: 1% } }"), 20);
+}
+
+#[test]
+fn a_first_requests_reset_counts_once_towards_the_load_time() {
+    let usage = first_usage("checks: { load_time: { tolerance: 25% } }", |cue| {
+        let reset_ms = Some(if cue.number == 0 { 40.0 } else { 0.0 });
+        Record { reset_ms, untimed_ms: reset_ms, ..cue.answer(10.0, 1.0) }
+    });
+    assert_eq!(usage.first_request_ms, Some(40.0));
 }
 
 /// Gives each kept round's TTFT, which is the number of its attempt, and the run's notes.

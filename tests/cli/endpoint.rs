@@ -270,6 +270,20 @@ fn every_prompt_shape_is_warmed_on_a_started_server() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn in_turns_by_time_one_request_opens_a_concurrent_load() {
+    let project = started_server("", "4", "ttft=60");
+    project.edit("thresholds.yaml", "output_tokens: 2,", "output_tokens: 2, load: { concurrency: 3 }, requests: 3,");
+    project.edit("thresholds.yaml", "probe: false", "probe: false, long_life: 0, time_limit: 1s");
+    project.commit();
+    project.json("check --base HEAD --records ..").has_a_verdict();
+    let starts = Vec::from_iter(project.records("../candidate.jsonl").iter().map(|record| record["start_ms"].as_f64()));
+    let after_the_last = |place: usize| (2.0 * (starts[place].unwrap() - starts[place - 1].unwrap())).round() / 2.0;
+    // The second pass runs straight through.
+    assert_eq!([1, 2, 4, 5].map(after_the_last), [20.5, 0.5, 0.5, 0.5]);
+}
+
 #[test]
 fn a_server_that_refuses_short_answers_is_soaked_with_whole_ones() {
     let project = started_server("", "4", "least=2");

@@ -41,65 +41,64 @@ fn two_sides(name: &str, plan: &Plan, noise: &Noise, slowdown: f64) -> Rates {
     count(&name, |seed| check(plan, noise.engine(seed, 1), noise.engine(seed, 0).slowed(slowdown)))
 }
 
-/// With `init`'s config, whose tightest tolerance is 5%.
-fn assert_error_rates(name: &str, measure: &str, noise: Noise) {
-    let plan = init_config(measure);
-    let [unchanged, half, over] = [0.0, 0.025, 0.075].map(|slowdown| two_sides(name, &plan, &noise, slowdown));
-    assert!(unchanged.red <= 0.001 && half.red <= 0.01 && over.red >= 0.95, "{unchanged:?} {half:?} {over:?}");
+/// Each with `init`'s config, whose tightest tolerance is 5%.
+fn noises() -> [(&'static str, Plan, Noise); 6] {
+    [
+        ("recorded time turns", "cores: 1", Noise::recorded(&IN_TIME_TURNS)),
+        ("recorded token turns", "cores: 1, turns: token", Noise::recorded(&IN_TOKEN_TURNS)),
+        ("drift", "cores: 1", Noise { drift: 0.2, slow_drift: (0.15, 0.9), ..Noise::plain() }),
+        ("stalls", "cores: 1", Noise { stalls: 0.01, ..Noise::plain() }),
+        ("heavy tails", "cores: 1", Noise { heavy_tails: true, ..Noise::plain() }),
+        ("free cores", "", Noise { process: 0.025, ..Noise::plain() }),
+    ]
+    .map(|(name, measure, noise)| (name, init_config(measure), noise))
 }
 
-#[test]
-fn recorded_time_turns() {
-    assert_error_rates("recorded time turns", "cores: 1", Noise::recorded(&IN_TIME_TURNS));
-}
-
-#[test]
-fn recorded_token_turns() {
-    assert_error_rates("recorded token turns", "cores: 1, turns: token", Noise::recorded(&IN_TOKEN_TURNS));
-}
-
-#[test]
-fn drift() {
-    assert_error_rates("drift", "cores: 1", Noise { drift: 0.2, slow_drift: (0.15, 0.9), ..Noise::plain() });
-}
-
-#[test]
-fn stalls() {
-    assert_error_rates("stalls", "cores: 1", Noise { stalls: 0.01, ..Noise::plain() });
-}
-
-#[test]
-fn heavy_tails() {
-    assert_error_rates("heavy tails", "cores: 1", Noise { heavy_tails: true, ..Noise::plain() });
-}
-
-#[test]
-fn free_cores() {
-    assert_error_rates("free cores", "", Noise { process: 0.025, ..Noise::plain() });
-}
-
-#[test]
-fn an_unchanged_engine_with_two_speeds_is_not_red() {
-    for slow_processes in [0.5, 0.15] {
-        let noise = Noise { slow_processes, ..Noise::recorded(&IN_TIME_TURNS) };
-        let found = two_sides(&format!("two speeds, {slow_processes} slow"), &init_config("cores: 1"), &noise, 0.0);
-        assert!(found.red <= 0.005, "{found:?}");
-    }
-}
-
-#[test]
-fn three_sides() {
+/// The base is slower than the blessed commit by `base`, and the candidate than the base by `own`.
+fn three_sides(base: f64, own: f64) -> Rates {
     let (plan, noise) = (init_config("cores: 1"), Noise::recorded(&IN_TIME_TURNS));
-    let rates = |base: f64, own: f64| {
-        count(&format!("three sides, the base +{}% and its own +{}%", base * 100.0, own * 100.0), |seed| {
-            let candidate = noise.engine(seed, 0).slowed((1.0 + base) * (1.0 + own) - 1.0);
-            pull_request(&plan, [noise.engine(seed, 1).slowed(base), noise.engine(seed, 2), candidate], None)
-        })
-    };
-    for base in [0.0, 0.05, 0.2] {
-        assert!(rates(base, 0.0).red <= 0.001);
-    }
-    assert!(rates(0.0, 0.025).red <= 0.01 && rates(0.0, 0.075).red >= 0.95 && rates(0.04, 0.04).red >= 0.95);
+    count(&format!("three sides, the base +{}% and its own +{}%", base * 100.0, own * 100.0), |seed| {
+        let candidate = noise.engine(seed, 0).slowed((1.0 + base) * (1.0 + own) - 1.0);
+        pull_request(&plan, [noise.engine(seed, 1).slowed(base), noise.engine(seed, 2), candidate], None)
+    })
+}
+
+#[test]
+fn unchanged_code_is_not_red_under_any_noise() {
+    let found = noises().map(|(name, plan, noise)| two_sides(name, &plan, &noise, 0.0));
+    assert!(found.iter().all(|rates| rates.red <= 0.001), "{found:?}");
+}
+
+#[test]
+fn unchanged_code_is_not_red_with_three_sides() {
+    assert!(three_sides(0.0, 0.0).red <= 0.001);
+}
+
+#[test]
+fn unchanged_code_with_two_speeds_is_not_red() {
+    let found = [0.5, 0.15].map(|slow_processes| {
+        let noise = Noise { slow_processes, ..Noise::recorded(&IN_TIME_TURNS) };
+        two_sides(&format!("two speeds, {slow_processes} slow"), &init_config("cores: 1"), &noise, 0.0)
+    });
+    assert!(found.iter().all(|rates| rates.red <= 0.005), "{found:?}");
+}
+
+#[test]
+fn slower_by_half_the_tolerance_is_seldom_red() {
+    let found = noises().map(|(name, plan, noise)| two_sides(name, &plan, &noise, 0.025));
+    assert!(found.iter().chain([&three_sides(0.0, 0.025)]).all(|rates| rates.red <= 0.01), "{found:?}");
+}
+
+#[test]
+fn slower_by_one_and_a_half_times_the_tolerance_is_red() {
+    let found = noises().map(|(name, plan, noise)| two_sides(name, &plan, &noise, 0.075));
+    assert!(found.iter().chain([&three_sides(0.0, 0.075)]).all(|rates| rates.red >= 0.95), "{found:?}");
+}
+
+#[test]
+fn a_slower_base_makes_a_pull_request_red_only_with_its_own_slowdown() {
+    assert!(three_sides(0.05, 0.0).red <= 0.001 && three_sides(0.2, 0.0).red <= 0.001);
+    assert!(three_sides(0.04, 0.04).red >= 0.95);
 }
 
 fn chat(checks: &str, route_checks: &str, measure: &str) -> Plan {

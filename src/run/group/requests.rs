@@ -90,7 +90,7 @@ impl WorkerGroup<'_> {
         let sides = |order: &[&mut Process]| Vec::from_iter(order.iter().map(|process| process.side));
         if self.is_under_load(job) {
             let mut order = turns::in_order(processes, false);
-            let by_side = turns::each(&mut order, turns, host, |running| load::run(running, workload, first))?;
+            let by_side = turns::each(&mut order, turns, host, |running| load::run(running, workload, first, turns))?;
             let sides = sides(&order);
             let of_request =
                 |request: usize| sides.iter().zip(&by_side).map(|(&side, all)| (side, all[request].clone())).collect();

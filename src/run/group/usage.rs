@@ -1,5 +1,6 @@
 //! What a round's processes took from the machine, and their soak.
 
+use latency_gate_core::judge::REQUESTS_FOR_A_RARE_ONE;
 use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Note;
 use latency_gate_core::plan::Turns;
@@ -17,6 +18,8 @@ use crate::target::Form;
 
 /// The fewest that have both a prefill and a step.
 const SHORT_TOKENS: usize = 2;
+/// Of a soak.
+const FEWEST_REQUESTS: usize = 20;
 
 impl WorkerGroup<'_> {
     /// After the round's requests.
@@ -34,7 +37,7 @@ impl WorkerGroup<'_> {
         let Conditions { soaks, settings, .. } = self.conditions;
         let is_wanted = self.owes_a_soak || round.jobs.iter().any(|job| round.plan[&job.scenario].soak);
         if is_wanted && soaks && settings.soak != Some(0) && self.are_requests_free() {
-            let soaks = self.soak(&mut processes, &usages, vitals)?;
+            let soaks = self.soak(&mut processes, &usages, self.fewest_in_a_soak(records), vitals)?;
             usages.iter_mut().zip(soaks).for_each(|(usage, soak)| usage.soak = Some(soak));
         }
         for (process, usage) in processes.iter().zip(usages).filter(|(_, usage)| *usage != Usage::default()) {
@@ -72,10 +75,9 @@ impl WorkerGroup<'_> {
             return Ok(());
         }
         for &place in order {
-            for Process { running, side, first_request_ms, .. } in self.load(&[place], true)? {
-                for record in records[side].processes.iter_mut().filter(|record| self.serves(&record.scenario)) {
-                    (record.usage.load_ms, record.usage.first_request_ms) = (Some(running.load_ms()), first_request_ms);
-                }
+            let Process { running, side, first_request_ms, .. } = self.load(&[place], true)?.remove(0);
+            for record in records[side].processes.iter_mut().filter(|record| self.serves(&record.scenario)) {
+                (record.usage.load_ms, record.usage.first_request_ms) = (Some(running.load_ms()), first_request_ms);
             }
         }
         Ok(())
@@ -107,14 +109,27 @@ impl WorkerGroup<'_> {
         self.jobs.iter().min_by_key(|job| job.workload.shortest().planned_tokens()).unwrap_or(&self.jobs[0])
     }
 
+    /// An error rate is not passed on few requests, and a soak's are the cheapest.
+    fn fewest_in_a_soak(&self, records: &[Records]) -> usize {
+        let of_candidate = &records[records.len() - 1].requests;
+        let served = |job: &Job| of_candidate.iter().filter(|record| record.scenario == job.scenario).count();
+        let counted = self.jobs.iter().filter(|job| job.checks(Metric::ErrorRate));
+        counted.map(|job| REQUESTS_FOR_A_RARE_ONE.saturating_sub(served(job))).fold(FEWEST_REQUESTS, usize::max)
+    }
+
     /// None where a baseline has refused its requests, after which its processes may be gone.
-    fn soak(&mut self, processes: &mut [&mut Process], usages: &[Usage], vitals: &Vitals) -> Result<Vec<Soak>> {
+    fn soak(
+        &mut self,
+        processes: &mut [&mut Process],
+        usages: &[Usage],
+        fewest: usize,
+        vitals: &Vitals,
+    ) -> Result<Vec<Soak>> {
         let Job { scenario, workload, .. } = self.cheapest().clone();
         let time = soak::USUAL_TIME.max(self.start_time / 20);
         let of_a_request = self.pass_times.get(&scenario).copied().unwrap_or_default() / workload.shapes as u32;
         let is_short = self.takes_short_requests != Some(false);
-        let prompt =
-            if is_short && of_a_request * soak::FEWEST_REQUESTS as u32 > time { SHORT_TOKENS } else { usize::MAX };
+        let prompt = if is_short && of_a_request * FEWEST_REQUESTS as u32 > time { SHORT_TOKENS } else { usize::MAX };
         // The first two are for the time of a first request.
         let request = |number: usize, tokens| {
             workload.spare(2 + number, prompt).cut_to(if is_short { tokens } else { usize::MAX })
@@ -143,6 +158,7 @@ impl WorkerGroup<'_> {
         let soaking = Soaking {
             request: &|number| request(2 + number, SHORT_TOKENS),
             batch_size: workload.batch_size,
+            fewest,
             time,
             checks: self.jobs.iter().flat_map(|job| &job.checks).collect(),
             vitals,
