@@ -1,6 +1,6 @@
 """Verdicts and seconds on the real model, under the config that `init` writes, and with a started llama-server.
 
-It goes on from its results file. Build nothing while it runs.
+docs/benchmarks.md has the method. It goes on from its results file. Build nothing while it runs.
 """
 
 import argparse
