@@ -9,7 +9,6 @@ use latency_gate_core::record::{Records, SharedCores};
 use latency_gate_core::schedule::RoundPlan;
 
 use super::{GroupSide, WorkerGroup};
-use crate::machine::is_cpu;
 use crate::run::Job;
 use crate::run::inspection::{Inspection, Traced};
 use crate::target::Form;
@@ -28,7 +27,7 @@ impl<'a> WorkerGroup<'a> {
         let uses_a_gpu = |side: &&GroupSide| match side.target.form() {
             // A server does not say, and in a container NVML cannot.
             Form::StartedServer => !side.cards.is_empty() || self.jobs.iter().any(Job::checks_gpu_work),
-            _ => side.facts.as_ref().is_some_and(|facts| !is_cpu(&facts.device)),
+            _ => side.names_a_gpu(),
         };
         let likeness = match (self.turns, self.shared_cores()) {
             (Some(Turns::Process), _) => Likeness::OneAfterAnother,

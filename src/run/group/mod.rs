@@ -24,7 +24,7 @@ use super::inspection::Traced;
 use super::vitals::Vitals;
 use super::{Conditions, Job, Progress, Side};
 use crate::error::{Error, Result};
-use crate::machine::Cores;
+use crate::machine::{Cores, is_cpu};
 use crate::target::{Form, Target};
 
 pub struct WorkerGroup<'a> {
@@ -78,6 +78,11 @@ impl GroupSide<'_> {
     fn facts(&self) -> Option<WorkerFacts> {
         let facts = self.facts.clone()?;
         Some(WorkerFacts { load_ms: median(&self.loads_ms), ..facts })
+    }
+
+    /// Only a worker says which device it is on.
+    fn names_a_gpu(&self) -> bool {
+        self.facts.as_ref().is_some_and(|facts| !is_cpu(&facts.device))
     }
 }
 

@@ -6,7 +6,7 @@ use latency_gate_core::note::{Note, Switch};
 use latency_gate_core::plan::Turns;
 use latency_gate_core::record::{Record, Records, SharedCores};
 
-use super::{Attempt, RoundError, WorkerGroup};
+use super::{Attempt, GroupSide, RoundError, WorkerGroup};
 use crate::machine::{Cores, Threads, is_cpu};
 use crate::run::Job;
 use crate::run::turns::Process;
@@ -96,7 +96,7 @@ impl WorkerGroup<'_> {
         };
         let sides: Vec<Vec<Record>> = records.iter().map(own).collect();
         let mut workers = self.sides.iter().filter(|side| side.target.form() == Form::Worker);
-        let is_on_gpu = workers.any(|side| side.facts.as_ref().is_some_and(|facts| !is_cpu(&facts.device)));
+        let is_on_gpu = workers.any(GroupSide::names_a_gpu);
         if let Some(why) = cross_check::against_paced_turns(&sides, is_on_gpu) {
             self.switch(Turns::Request, why);
         }
