@@ -3,7 +3,7 @@
 use super::samples::{Pairing, budget, judge, plan, rounds, tolerance};
 use super::*;
 use crate::metric::{Check, Metric, Sla, Statistic};
-use crate::record::{Record, sample_record};
+use crate::record::{Record, SharedCores, sample_record};
 
 fn steady(record: Record) -> Vec<Record> {
     rounds(10, |_, _| record.clone())
@@ -269,4 +269,13 @@ fn advice_names_no_tolerance_over_the_whole_and_no_sensitivity_from_two_rounds()
     };
     assert!((30..100).contains(&needed), "{needed}");
     assert_eq!(result.evidence.detectable, None);
+}
+
+#[test]
+fn a_median_of_one_round_is_told_to_get_a_second_and_not_more_samples() {
+    let side = |ms| rounds(1, |_, _| Record { cores: Some(SharedCores::Same), ..sample_record(ms, &[1.0]) });
+    let findings = |ms| paired(tolerance("ttft.p50", 0.05), &side(100.0), &side(ms)).findings;
+    let advice = Advice::MoreRounds { needed: 2, found: 1, would_pass: None };
+    assert_eq!(findings(100.0), [Finding::Undecided { advice, looks_slower: false }]);
+    assert_eq!(findings(110.0), [Finding::Undecided { advice: Advice::RoundsToFail { found: 1 }, looks_slower: true }]);
 }

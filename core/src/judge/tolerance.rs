@@ -7,7 +7,7 @@ use crate::observations::{Failures, Subject};
 use crate::record::Length;
 use crate::stats::GROSS_FACTOR;
 use crate::stats::describe::samples_needed;
-use crate::stats::looks::STARTS_TO_FAIL;
+use crate::stats::looks::{STARTS_TO_FAIL, STARTS_TO_PASS};
 
 /// A wider tolerance lets a doubled time through, and is no advice.
 const WIDEST_SUGGESTED: f64 = 1.0;
@@ -90,7 +90,8 @@ fn too_few_stored(comparison: &Comparison, subject: Subject, change: Change) -> 
 pub(super) fn advice(change: Change, tolerance: f64) -> Advice {
     let found = change.rounds;
     let needed = samples_needed(change.check.statistic);
-    if change.samples < needed && change.estimate.high.is_none() {
+    // A known variance bounds the change from any number of samples.
+    if change.samples < needed && change.estimate.high.is_none() && change.variance.is_none() {
         return Advice::MoreSamples { needed, found: change.samples };
     }
     let would_pass = change.estimate.high.map(|high| (high * 100.0).ceil() / 100.0);
@@ -104,6 +105,9 @@ pub(super) fn advice(change: Change, tolerance: f64) -> Advice {
     match change.rounds_to_settle(tolerance) {
         Some(needed) if needed < MOST_ROUNDS_SUGGESTED => Advice::MoreRounds { needed, found, would_pass },
         Some(_) => Advice::TooCloseToTolerance { would_pass },
+        None if change.variance.is_some() && found < STARTS_TO_PASS => {
+            Advice::MoreRounds { needed: STARTS_TO_PASS, found, would_pass }
+        }
         None => Advice::Unbounded,
     }
 }
