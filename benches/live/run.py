@@ -19,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from cases import CASES, PEER_RUNS, RELINKED, SMALL_SLOWDOWN, UNCHANGED, Case
-from tools import EARLIER, PATIENCE, PATIENT_PEERS, PEERS, TOOLS, Outcome, Trial
+from tools import EARLIER, PATIENCE, PATIENT_PEERS, PEERS, TOOLS, Outcome, Setup
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -41,9 +41,9 @@ def prepare(work: Path) -> None:
     for name in ["cargo-latency-gate", "for-gate", "for-commands", "for-criterion"]:
         shutil.copy(built / name, programs)
 
-    trial = Trial(UNCHANGED, 0, min(os.sched_getaffinity(0)), work, work, 0, 0, 0)
+    setup = Setup(UNCHANGED, 0, min(os.sched_getaffinity(0)), work, work, 0, 0, 0)
     start = time.monotonic()
-    shares = [float(trial.run(trial.program("for-commands")).stdout) for _ in range(3)]
+    shares = [float(setup.run(setup.program("for-commands")).stdout) for _ in range(3)]
     (work / "command.json").write_text(json.dumps([(time.monotonic() - start) / 3, statistics.mean(shares)]))
 
 
@@ -89,9 +89,9 @@ def work_through(jobs: Iterator[Job], core: int, work: Path) -> None:
             scratch = Path(folder) / "run"
             scratch.mkdir()
             command = json.loads((work / "command.json").read_text())
-            trial = Trial(case, index, core, work, scratch, seconds_for(tool, case, work), *command)
+            setup = Setup(case, index, core, work, scratch, seconds_for(tool, case, work), *command)
             start = time.monotonic()
-            outcome = TOOLS[tool](trial)
+            outcome = TOOLS[tool](setup)
         seconds = time.monotonic() - start
         with (work / "results.jsonl").open("a") as file:
             file.write(

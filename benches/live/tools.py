@@ -30,7 +30,7 @@ Outcome = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Trial:
+class Setup:
     case: Case
     index: int
     core: int
@@ -63,10 +63,10 @@ class Trial:
         return self.case.tolerance * self.decoding_share
 
 
-def gate_config(trial: Trial, candidate: bool) -> str:
-    case = trial.case
-    worker = f"for-gate-{trial.index}" if case == RELINKED and candidate else "for-gate"
-    target: Outcome = {"command": [str(trial.program(worker))], "env": {"SLOWDOWN": case.slowdown} if candidate else {}}
+def gate_config(setup: Setup, candidate: bool) -> str:
+    case = setup.case
+    worker = f"for-gate-{setup.index}" if case == RELINKED and candidate else "for-gate"
+    target: Outcome = {"command": [str(setup.program(worker))], "env": {"SLOWDOWN": case.slowdown} if candidate else {}}
     checks = {"ttft.p50": {"tolerance": "10%"}, "tpot.p50": {"tolerance": f"{case.tolerance:.0%}"}}
     scenario = {"target": "engine", "prompts": {"tokens": [16]}, "output_tokens": 9, "requests": 2, "checks": checks}
     measure = {"cores": 1, "time_limit": "3m"}
@@ -85,22 +85,22 @@ def gate_config(trial: Trial, candidate: bool) -> str:
     )
 
 
-def gate(trial: Trial, program: str = "cargo-latency-gate") -> Outcome:
-    config = trial.scratch / "thresholds.yaml"
-    config.write_text(gate_config(trial, candidate=False))
+def gate(setup: Setup, program: str = "cargo-latency-gate") -> Outcome:
+    config = setup.scratch / "thresholds.yaml"
+    config.write_text(gate_config(setup, candidate=False))
     for words in ["init", "add .", "-c user.name=benchmark -c user.email=benchmark@example.com commit --message=base"]:
-        trial.run("git", *words.split()).check_returncode()
-    config.write_text(gate_config(trial, candidate=True))
+        setup.run("git", *words.split()).check_returncode()
+    config.write_text(gate_config(setup, candidate=True))
 
-    bursts = ["taskset", "--cpu-list", str(trial.core), sys.executable, "-c", BURSTS]
-    neighbour = subprocess.Popen(bursts) if trial.case == SHARED_CORE else None
+    bursts = ["taskset", "--cpu-list", str(setup.core), sys.executable, "-c", BURSTS]
+    neighbour = subprocess.Popen(bursts) if setup.case == SHARED_CORE else None
     try:
-        records = trial.work / "records" / program / f"{trial.case.name}-{trial.index}"
-        done = trial.run(
-            trial.program(program),
+        records = setup.work / "records" / program / f"{setup.case.name}-{setup.index}"
+        done = setup.run(
+            setup.program(program),
             *["check", "--base=HEAD", "--message-format=json", "--records", records],
-            LATENCY_GATE_LOCK_DIR=str(trial.scratch),
-            LATENCY_GATE_CACHE=f"{trial.scratch}-cache",
+            LATENCY_GATE_LOCK_DIR=str(setup.scratch),
+            LATENCY_GATE_CACHE=f"{setup.scratch}-cache",
         )
     finally:
         if neighbour:
@@ -123,42 +123,42 @@ def verdict(failed: bool) -> str:
     return "regression" if failed else "pass"
 
 
-def hyperfine(trial: Trial) -> Outcome:
+def hyperfine(setup: Setup) -> Outcome:
     """It gives no verdict, so the ratio of its two means is held to the tolerance."""
-    options = ["--shell=none", f"--runs={trial.repeats()}", "--export-json=out.json"]
-    trial.run("hyperfine", *options, *trial.commands()).check_returncode()
-    before, after = (result["mean"] for result in json.loads((trial.scratch / "out.json").read_text())["results"])
-    return {"verdict": verdict(after / before - 1 > trial.command_tolerance()), "change": {"value": after / before - 1}}
+    options = ["--shell=none", f"--runs={setup.repeats()}", "--export-json=out.json"]
+    setup.run("hyperfine", *options, *setup.commands()).check_returncode()
+    before, after = (result["mean"] for result in json.loads((setup.scratch / "out.json").read_text())["results"])
+    return {"verdict": verdict(after / before - 1 > setup.command_tolerance()), "change": {"value": after / before - 1}}
 
 
-def criterion(trial: Trial) -> Outcome:
+def criterion(setup: Setup) -> Outcome:
     # It needs more samples to gain from more time.
-    samples = max(10, round(trial.peer_seconds / 4.5))
-    seconds = trial.peer_seconds / 2 - CRITERION_OVERHEAD
+    samples = max(10, round(setup.peer_seconds / 4.5))
+    seconds = setup.peer_seconds / 2 - CRITERION_OVERHEAD
     options = f"--bench --noplot --sample-size={samples} --warm-up-time=1 --measurement-time={seconds}".split()
-    program = trial.program("for-criterion")
-    trial.run(program, *options, "--save-baseline=base", CRITERION_HOME=".").check_returncode()
-    compare = ["--baseline=base", f"--noise-threshold={trial.case.tolerance}"]
-    done = trial.run(program, *options, *compare, CRITERION_HOME=".", SLOWDOWN=trial.case.slowdown)
+    program = setup.program("for-criterion")
+    setup.run(program, *options, "--save-baseline=base", CRITERION_HOME=".").check_returncode()
+    compare = ["--baseline=base", f"--noise-threshold={setup.case.tolerance}"]
+    done = setup.run(program, *options, *compare, CRITERION_HOME=".", SLOWDOWN=setup.case.slowdown)
     done.check_returncode()
-    change = json.loads((trial.scratch / "chat/decoding/change/estimates.json").read_text())["mean"]["point_estimate"]
+    change = json.loads((setup.scratch / "chat/decoding/change/estimates.json").read_text())["mean"]["point_estimate"]
     return {"verdict": verdict("has regressed" in done.stdout), "change": {"value": change}}
 
 
-def perfgate(trial: Trial) -> Outcome:
-    before, after = trial.commands()
+def perfgate(setup: Setup) -> Outcome:
+    before, after = setup.commands()
     options = [
-        f"--repeat={trial.repeats()}",
-        f"--fail-on-regression={trial.command_tolerance() * 100}",
+        f"--repeat={setup.repeats()}",
+        f"--fail-on-regression={setup.command_tolerance() * 100}",
         "--out=out.json",
     ]
-    done = trial.run("perfgate", "paired", "--name=chat", "--baseline", before, "--current", after, *options)
-    stats = json.loads((trial.scratch / "out.json").read_text())["stats"]
+    done = setup.run("perfgate", "paired", "--name=chat", "--baseline", before, "--current", after, *options)
+    stats = json.loads((setup.scratch / "out.json").read_text())["stats"]
     change = stats["wall_diff_ms"]["mean"] / stats["baseline_wall_ms"]["mean"]
     return {"verdict": verdict(done.returncode != 0), "change": {"value": change}, "said": done.stderr}
 
 
-Tool = Callable[[Trial], Outcome]
+Tool = Callable[[Setup], Outcome]
 
 PEERS: dict[str, Tool] = {"hyperfine": hyperfine, "criterion": criterion, "perfgate": perfgate}
 PATIENT_PEERS = {f"{name}, {PATIENCE} times as long": peer for name, peer in PEERS.items()}
