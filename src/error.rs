@@ -31,6 +31,8 @@ pub struct Error {
     pub crashed: bool,
     /// The place in its run of the side that it came from.
     pub side: Option<usize>,
+    /// The scenarios that a target could not serve, and the routes that call them.
+    pub subjects: Vec<String>,
 }
 
 impl Error {
@@ -43,6 +45,7 @@ impl Error {
             out_of_memory: false,
             crashed: false,
             side: None,
+            subjects: Vec::new(),
         }
     }
 

@@ -56,6 +56,9 @@ pub struct Part {
     /// For each subject whose tolerances may not pass, why.
     #[serde(default)]
     pub doubts: BTreeMap<String, String>,
+    /// The same where that is an error.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub errors: BTreeMap<String, String>,
 }
 
 /// A [`Comparison`] of the routes, with one shard's records.
@@ -204,10 +207,10 @@ pub fn judge_routes(parts: &[Part], strict: bool) -> Result<Vec<CheckResult>, Re
         add_the_rest(pull_request::fold(judge_compared(comparison)?, second), comparison)
     })?;
     let doubts = parts.iter().flat_map(|part| part.doubts.clone());
-    judge::doubt_tolerances(
-        &mut results,
-        &doubts.map(|(subject, why)| (subject, Finding::DoubtOfAShard(why))).collect(),
-    );
+    let errors = parts.iter().flat_map(|part| part.errors.clone());
+    let doubts = doubts.map(|(subject, why)| (subject, Finding::DoubtOfAShard(why)));
+    let errors = errors.map(|(subject, why)| (subject, Finding::DoubtOfAShard(why).confirmed_if(true)));
+    judge::doubt_tolerances(&mut results, &doubts.chain(errors).collect());
     Ok(results)
 }
 

@@ -23,7 +23,8 @@ pub fn explain<'q>(
     run: &mut Run,
     details: &mut Details,
 ) -> Vec<Note> {
-    let mut slower: Vec<&mut CheckResult> = results.iter_mut().filter(|result| needs_a_cause(result)).collect();
+    let mut slower: Vec<&mut CheckResult> =
+        results.iter_mut().filter(|result| needs_a_cause(result) && !run.has_crashed(&result.subject)).collect();
     slower.sort_by_key(|result| Reverse(result.verdict()));
     let task = |result: &CheckResult| {
         let planned = plan_of(result);
@@ -34,7 +35,7 @@ pub fn explain<'q>(
     let (tasks, slower): (Vec<_>, Vec<_>) =
         slower.into_iter().filter_map(|result| Some((task(result)?, result))).unzip();
 
-    if tasks.is_empty() || run.crash.is_some() {
+    if tasks.is_empty() {
         return Vec::new();
     }
 

@@ -68,9 +68,8 @@ impl Entry {
 
 /// A wide interval tells its own weakness, and a doubt does not.
 fn is_trusted(check: &ReportedCheck) -> bool {
-    let is_only_undecided = check.findings.iter().all(|kind| kind == "undecided");
     let is_a_share = check.evidence.rate.is_some_and(|rate| rate.unit == Unit::Share);
-    !is_a_share && (check.verdict != Verdict::Inconclusive || is_only_undecided)
+    !is_a_share && check.verdict != Verdict::Error && !check.in_doubt
 }
 
 pub fn record(report: &Report, repository: &Repository, remote: Option<&str>) -> Result<()> {

@@ -96,8 +96,7 @@ fn fix_or_accept(outcome: &Outcome) -> Vec<Block> {
 fn bound_to_accept<'a>(failed: impl Iterator<Item = &'a ReportedCheck>) -> Option<String> {
     const ROOM: f64 = 0.02;
     let of_check = |check: &ReportedCheck| {
-        let is_bounded = |kind: &String| !["drifted", "leaks", "over_new_baseline"].contains(&kind.as_str());
-        if !check.evidence.is_over_tolerance() || !check.findings.iter().all(is_bounded) {
+        if !check.evidence.is_over_tolerance() || check.fails_outright {
             return None;
         }
         check.evidence.changes().filter_map(|change| change.high.or(change.value)).reduce(f64::max)

@@ -153,7 +153,18 @@ fn a_pass_says_what_it_rules_out_and_a_short_run_claims_no_sensitivity() {
 }
 
 #[test]
-fn the_reason_is_the_finding_that_more_rounds_would_not_mend() {
+fn a_bound_to_accept_is_offered_only_where_it_would_cover_the_failure() {
+    let offers_one = |further: Option<Finding>| {
+        let findings = [Finding::OverTolerance { length: None, excess: 1.07 }].into_iter().chain(further).collect();
+        let result = CheckResult { evidence: changed_by(0.12, 0.02), findings, ..CheckResult::default() };
+        comment(&report(vec![ReportedCheck::from(&result)], Vec::new())).contains("accept --up-to")
+    };
+    let faults = [Finding::Drifted, Finding::FailsMoreRequests.confirmed_if(true)];
+    assert!(offers_one(None) && !faults.map(Some).into_iter().any(offers_one));
+}
+
+#[test]
+fn the_reason_is_the_finding_that_more_rounds_would_not_fix() {
     let reason = |findings: &[Finding]| {
         let (metric, evidence) = (Some(Metric::Ttft), changed_by(0.0, 0.1));
         words::reason(&CheckResult { metric, evidence, findings: findings.to_vec(), ..CheckResult::default() })

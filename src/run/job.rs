@@ -7,7 +7,7 @@ use latency_gate_core::plan::{Plan, Requests};
 use latency_gate_core::sizing;
 
 use super::Side;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::workload::Workload;
 
 /// It runs on every side that has its scenario.
@@ -25,6 +25,11 @@ impl Job {
         Self { scenario: scenario.into(), workload, checks: Vec::new(), routes: BTreeSet::new() }
     }
 
+    /// Its scenario, and the routes that call it.
+    pub fn subjects(&self) -> impl Iterator<Item = String> {
+        [&self.scenario].into_iter().chain(&self.routes).cloned()
+    }
+
     pub fn checks_gpu_work(&self) -> bool {
         self.checks.iter().any(|check| check.name.metric.is_traced())
     }
@@ -32,6 +37,11 @@ impl Job {
     pub fn checks(&self, metric: Metric) -> bool {
         self.checks.iter().any(|check| check.name.metric == metric)
     }
+}
+
+/// A crash takes with it all that its process serves.
+pub(super) fn in_serving<'a>(jobs: impl IntoIterator<Item = &'a Job>, error: Error) -> Error {
+    Error { subjects: jobs.into_iter().filter(|_| error.crashed).flat_map(Job::subjects).collect(), ..error }
 }
 
 /// Each scenario's workload, repeated as often as its checks need.

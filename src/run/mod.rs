@@ -55,7 +55,7 @@ pub struct Conditions<'a> {
     pub as_blessed: bool,
     /// One process of each side goes on to serve many short requests.
     pub soaks: bool,
-    /// A crash of the candidate alone ends the run with a [`Crash`], and not with an error.
+    /// A crash of the candidate alone takes its scenarios out of the run, which goes on.
     pub blames_crashes: bool,
     /// The side that leaves the run where the sides do not fit in memory.
     pub may_leave: Option<usize>,
@@ -93,13 +93,6 @@ pub enum Progress<'a> {
     Ended,
 }
 
-/// The candidate ended or hung, and the other sides did not.
-pub struct Crash {
-    /// The scenarios that it was serving, and the routes that call them.
-    pub subjects: Vec<String>,
-    pub error: Error,
-}
-
 /// The rounds measured so far. It keeps other gates off the device while it lives.
 pub struct Run<'a> {
     /// The last one is the candidate.
@@ -107,7 +100,8 @@ pub struct Run<'a> {
     pub conditions: Conditions<'a>,
     pub rounds: usize,
     whole_rounds: usize,
-    pub crash: Option<Crash>,
+    /// Where the candidate ended or hung, and the other sides did not.
+    pub crashes: Vec<Error>,
     /// The host's state at the start.
     pub health: Facts,
     /// The side that did not fit.
@@ -134,7 +128,7 @@ impl<'a> Run<'a> {
             conditions,
             rounds: 0,
             whole_rounds: 0,
-            crash: None,
+            crashes: Vec::new(),
             health: host.state(),
             has_left: None,
             records: vec![Records::default(); sides.len()],
@@ -163,7 +157,12 @@ impl<'a> Run<'a> {
 
     /// What each scenario has taken, on all sides together.
     pub fn costs(&self) -> Costs {
-        self.groups.iter().flat_map(WorkerGroup::costs).collect()
+        self.groups.iter().flat_map(WorkerGroup::costs).filter(|(scenario, _)| !self.has_crashed(scenario)).collect()
+    }
+
+    /// Whether the subject rests on a target that is out of the run.
+    pub fn has_crashed(&self, subject: &str) -> bool {
+        self.crashes.iter().flat_map(|crash| &crash.subjects).any(|hit| hit == subject)
     }
 
     pub fn spent(&self) -> Spent {
@@ -181,7 +180,7 @@ impl<'a> Run<'a> {
         if self.rounds == 0 {
             show(Progress::WarmingUp);
         }
-        while self.crash.is_none() {
+        loop {
             let (start, before, plan) = (host.now(), host.reading()?, plan_for(&self.costs()));
             let Some((mut records, during)) = self.attempt(&plan, plan_for)? else { continue };
             if self.must_redo(during.or(before.disturbance_until(&host.reading()?))) {
@@ -198,9 +197,8 @@ impl<'a> Run<'a> {
                 self.take_probe();
             }
             self.count_round(start + tracing);
-            break;
+            return Ok(());
         }
-        Ok(())
     }
 
     pub fn take_probe(&mut self) {
@@ -251,7 +249,7 @@ impl<'a> Run<'a> {
         let host = self.conditions.host;
         let may_leave = self.conditions.may_leave.filter(|&side| self.groups[group].has_side(side));
         match error {
-            RoundError::Failed(error) => return Err(error),
+            RoundError::Failed(error) => return Err(job::in_serving(&self.groups[group].jobs, error)),
             RoundError::Crowded(Switch::DoNotFit | Switch::OutOfMemory) if may_leave.is_some() => {
                 self.has_left = may_leave;
                 self.groups.iter_mut().for_each(|group| may_leave.into_iter().for_each(|side| group.leave_out(side)));
@@ -263,8 +261,7 @@ impl<'a> Run<'a> {
                 self.groups[group]
                     .notes
                     .retain(|note| !matches!(note, Note::TurnsChanged { why: Switch::FailedBesideAnother { .. }, .. }));
-                let subjects = self.groups[group].jobs.iter().flat_map(|job| job.routes.iter().chain([&job.scenario]));
-                self.crash = Some(Crash { subjects: subjects.cloned().collect(), error });
+                self.crashes.push(job::in_serving(&self.groups[group].jobs, error));
             }
             RoundError::OtherGpu => {
                 // Another gate may be waiting for this one's card while it holds the other.

@@ -16,6 +16,8 @@ pub struct Process {
     pub threads: Option<Threads>,
     /// How much longer its first request took than its second. `None` unless its load is timed.
     pub first_request_ms: Option<f64>,
+    /// Of the requests that were not measured.
+    pub failures_aside: usize,
     /// In its group.
     pub place: usize,
     /// In the run.
@@ -26,8 +28,16 @@ pub struct Process {
 
 impl Process {
     pub fn new(running: Box<dyn Running>, place: usize, side: usize, has_company: bool) -> Self {
-        let mut process =
-            Self { running, tree: Tree::default(), threads: None, first_request_ms: None, place, side, has_company };
+        let mut process = Self {
+            running,
+            tree: Tree::default(),
+            threads: None,
+            first_request_ms: None,
+            failures_aside: 0,
+            place,
+            side,
+            has_company,
+        };
         process.find_its_tree();
         process
     }
@@ -44,7 +54,9 @@ impl Process {
 
     /// A request that is not measured.
     pub fn serve_aside(&mut self, request: &Request, batch_size: usize) -> Result<Record> {
-        self.alone(|running| running.warm(request, batch_size))
+        let record = self.alone(|running| running.warm(request, batch_size))?;
+        self.failures_aside += usize::from(!record.succeeded());
+        Ok(record)
     }
 
     /// An engine may start its helpers at any time.

@@ -293,8 +293,20 @@ fn a_server_that_refuses_short_answers_is_soaked_with_whole_ones() {
         .says("failed a short request")
         .says("min_tokens is over max_tokens");
     let records = project.records("../candidate.jsonl");
-    let life = records.iter().map(|record| &record["process_usage"]["long_life"]).find(|soak| !soak.is_null()).unwrap();
-    assert!(life["requests"].as_u64() >= Some(20) && life["failures"].is_null(), "{life}");
+    let soak = records.iter().map(|record| &record["process_usage"]["long_life"]).find(|soak| !soak.is_null()).unwrap();
+    assert!(soak["requests"].as_u64() >= Some(20) && soak["failures"].is_null(), "{soak}");
+}
+
+#[test]
+fn a_pull_request_is_not_red_for_a_base_that_answers_no_request() {
+    let project = started_server("", "4", "ttft=20");
+    project.write("script", "least=3");
+    project.commit();
+    project.git("switch --quiet --create feature");
+    for script in ["least=3", "ttft=0"] {
+        project.write("script", script);
+        assert!(project.json("check --pull-request-base main").verdict("inconclusive").has_note("base_not_measured"));
+    }
 }
 
 #[test]

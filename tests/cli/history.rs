@@ -93,6 +93,16 @@ fn runs_at_once_lose_nothing() {
 }
 
 #[test]
+fn a_gain_from_work_that_left_the_clock_is_not_kept() {
+    let project = with_a_remote();
+    project.edit("thresholds.yaml", "probe: false", "probe: false, long_life: 0");
+    project.set("ON_REQUEST='sleep 0.2' GAP=5");
+    project.commit();
+    project.gate("check --out ../report.json").exits(3).says("tpot.p50");
+    project.gate("record ../report.json").exits(0).says("nothing to keep");
+}
+
+#[test]
 fn neither_a_pull_request_nor_uncommitted_code_is_kept() {
     let project = with_a_remote();
     project.set("GAP=12");

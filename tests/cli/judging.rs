@@ -91,7 +91,8 @@ fn a_new_workload_runs_on_both_sides_and_asks_for_bless() {
     project.edit("thresholds.yaml", "output_tokens: 4", "output_tokens: 6");
     let run = project.json("check").verdict("pass");
     assert!(run.has_note("workload_changed") && run.check("chat", "tpot.p50")["drift"].is_null());
-    assert_eq!(run.report()["scenarios"]["chat"]["baseline"]["output_tokens"], 6);
+    let baseline = &run.report()["scenarios"]["chat"]["baseline"];
+    assert_eq!(baseline["output_tokens"], 6 * baseline["requests"].as_u64().unwrap());
 }
 
 #[test]

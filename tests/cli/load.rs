@@ -195,7 +195,7 @@ fn a_route_is_explained_and_a_length_that_was_not_measured_is_refused() {
     assert_eq!((shares, run.change("answer", "ttft.p50")), (vec![[160.0, 75.0], [120.0, 25.0]], 13.0));
     assert!(run.has_note("fan_out_unmeasured"));
     project.edit("thresholds.yaml", "output_tokens: 2", "output_tokens: 9");
-    project.gate("compare baseline.jsonl candidate.jsonl").exits(3).says("for 9 tokens");
+    project.gate("compare candidate.jsonl baseline.jsonl").exits(3).says("for 9 tokens");
 }
 
 #[test]

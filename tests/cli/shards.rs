@@ -69,6 +69,18 @@ fn a_missing_repeated_failed_or_foreign_shard_is_an_error() {
 }
 
 #[test]
+fn a_file_that_both_sides_use_is_an_error_for_a_route_across_shards_too() {
+    let project = Project::with(&format!("{}{ROUTE}", CONFIG.split_once("    checks:").unwrap().0));
+    project.write(".gitignore", "ignored");
+    project.write("ignored/tool", "");
+    project.set(&format!(". {}/ignored/tool", project.root.display()));
+    project.commit();
+    project.bless();
+    project.json("check").verdict("error");
+    merged(&project, "").verdict("error").says("uses the working tree's `ignored/tool`");
+}
+
+#[test]
 fn a_route_that_a_pull_request_adds_is_compared_unless_only_stored_numbers_count() {
     let project = Project::blessed(CONFIG);
     project.git("switch --quiet --create feature");

@@ -109,6 +109,38 @@ fn a_broken_base_leaves_the_blessed_commit_and_no_pass() {
 }
 
 #[test]
+fn a_pull_request_is_not_red_for_a_base_that_dies_after_many_requests() {
+    let project = branch(CONFIG, "ON_REQUEST='[ $((served += 1)) = 18 ] && FAULT=crash'");
+    project.json(CHECK).verdict("inconclusive").says("the base branch already has this fault");
+    project.set("");
+    assert!(project.json(CHECK).verdict("inconclusive").has_note("base_not_measured"));
+}
+
+/// `chat` is served by `engine`, and `new` by a worker whose NAME is `other`.
+fn two_targets(new: &str) -> String {
+    let other = "  other: { command: [sh, worker.sh], env: { NAME: other } }\nscenarios:";
+    CONFIG.replace("scenarios:", other) + &new.replace("engine", "other")
+}
+
+#[test]
+fn a_crash_of_the_base_excuses_nothing_in_another_target() {
+    let project = branch(&two_targets(NEW), "[ $NAME = other ] || FAULT=crash");
+    let run = project.json(CHECK).verdict("inconclusive");
+    assert_eq!(run.change("new", "ttft.p50"), 0.0);
+    for settings in ["TTFT=300; [ $NAME = other ] || FAULT=crash", "[ $NAME != other ] || FAULT=crash"] {
+        project.set(settings);
+        assert_eq!(project.json(CHECK).verdict("regression").check("new", "ttft.p50")["verdict"], "regression");
+    }
+}
+
+#[test]
+fn a_crash_that_no_check_rests_on_is_an_error() {
+    let project = branch(&two_targets(&NEW.replace(", checks: { ttft.p50: { tolerance: 5% } }", "")), "");
+    project.set("[ $NAME != other ] || FAULT=crash");
+    project.gate(CHECK).exits(3).says("index out of bounds");
+}
+
+#[test]
 fn a_shallow_checkout_of_the_branch_itself_finds_where_it_began() {
     let origin = branch(CONFIG, "GAP=7");
     origin.set("GAP=9.8");

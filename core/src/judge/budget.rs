@@ -19,7 +19,9 @@ pub fn hold(
     let candidate_ms = comparison.candidate.absolute(subject, check, risk);
     let failures = comparison.candidate.own_failures(subject, check.metric);
     let units = comparison.candidate.units(subject, check.metric, failures).len();
-    let verdict = against_budget(candidate_ms, limit_ms, comparison.looks.least_excess(units));
+    let has_the_starts = comparison.looks.confirms(comparison.candidate.straight_rounds(subject, check.metric));
+    let least_excess = if has_the_starts { comparison.looks.least_excess(units) } else { f64::INFINITY };
+    let verdict = against_budget(candidate_ms, limit_ms, least_excess);
     let budget = Budget { limit_ms, candidate_ms, verdict, enforced: comparison.enforce_budgets };
     result.evidence.budget = Some(budget);
 

@@ -287,17 +287,17 @@ fn critical(risk: f64, rounds: usize) -> f64 {
 
 fn course(pair: Pair, subject: Subject) -> Course {
     let scenarios = pair.candidate.scenarios_in(subject);
-    let is_one_life = |side: Observations| {
+    let is_one_process = |side: Observations| {
         scenarios.iter().all(|scenario| {
-            let mut lives = side.all_of(scenario).map(|record| record.process.unwrap_or(record.round));
-            let first = lives.next();
-            lives.all(|life| Some(life) == first)
+            let mut processes = side.all_of(scenario).map(|record| record.process.unwrap_or(record.round));
+            let first = processes.next();
+            processes.all(|process| Some(process) == first)
         })
     };
     let is_under_load = |side: Observations| {
         scenarios.iter().any(|scenario| side.all_of(scenario).any(|record| record.send_lag_ms.is_some()))
     };
-    if is_one_life(pair.baseline) && is_one_life(pair.candidate) {
+    if is_one_process(pair.baseline) && is_one_process(pair.candidate) {
         Course::Stretches
     } else if is_under_load(pair.baseline) && is_under_load(pair.candidate) {
         Course::SameRounds

@@ -236,7 +236,7 @@ pub enum Limit {
     Budget,
     Drift,
     NewBaseline,
-    /// It crashes, fails requests, leaks or slows down as it lives.
+    /// It crashes, fails requests, leaks or slows down over many requests.
     Fault,
     /// The sides did not do the same work, or the times are not of that work. This one is an error.
     SameWork,

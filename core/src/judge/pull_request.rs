@@ -74,10 +74,16 @@ fn weigh(mut own: CheckResult, mut creep: CheckResult) -> CheckResult {
         |result: &CheckResult| (result.verdict(), result.verdict() == Verdict::Inconclusive && result.looks_slower());
     let (mut shown, other) = if badness(&creep) > badness(&own) { (creep, own) } else { (own, creep) };
     shown.evidence.is_suspect |= other.evidence.is_suspect;
-    let is_open = other.is_open();
-    let doubts = other.findings.into_iter().filter(|finding| matches!(finding.effect(), Effect::Withholds(_)));
-    shown.findings.extend(doubts.filter(|doubt| !shown.findings.contains(doubt)).collect::<Vec<_>>());
-    shown.evidence.is_thin |= is_open;
+    shown.evidence.is_thin |= other.is_open();
+    // A broken tolerance or budget is left out, since the row does not have its figures.
+    let stands = |finding: &&Finding| match finding.effect() {
+        Effect::Fails(breach) => {
+            matches!(breach.limit, Limit::Fault | Limit::SameWork) && other.excuse_for(breach).is_none()
+        }
+        effect => matches!(effect, Effect::Withholds(_)),
+    };
+    let further = other.findings.iter().filter(stands).filter(|finding| !shown.findings.contains(finding));
+    shown.findings.extend(Vec::from_iter(further.cloned()));
     shown
 }
 
@@ -184,6 +190,14 @@ mod tests {
         for [own, creep] in [[doubt(), undecided(true)], [undecided(true), doubt()]] {
             assert!(weigh(result([own]), result([creep])).findings.contains(&doubt()));
         }
+    }
+
+    #[test]
+    fn an_error_against_the_base_is_kept_beside_a_worse_verdict() {
+        let (mut own, error) = (changed(0.01, 0.002), doubt().confirmed_if(true));
+        own.findings.push(error.clone());
+        let result = weigh(own, changed(0.055, 0.001));
+        assert!(result.verdict() == Verdict::Regression && result.findings.contains(&error), "{result:?}");
     }
 
     #[test]

@@ -69,12 +69,15 @@ pub fn examine_share(comparison: &Comparison, subject: Subject, check: &Check, r
     let violations = |side| Violations::of(side, subject, check.name.metric, risk);
     let Violations { share, untold } = violations(comparison.candidate);
     let limit = check.budget.unwrap_or(1.0);
+    // A process that happens to be slow breaks an SLA in all of its requests.
+    let has_the_starts = check.name.metric != Metric::Sla
+        || comparison.looks.confirms(comparison.candidate.straight_rounds(subject, Metric::Sla));
     let rate = Rate {
         unit: Unit::Share,
         baseline: comparison.pair_with(subject).map(|pair| violations(pair.baseline).share),
         candidate: share,
         limit: Some(limit),
-        broken: share.is_over(limit),
+        broken: share.is_over(limit) && has_the_starts,
     };
 
     let mut findings = Vec::new();
@@ -98,7 +101,7 @@ pub fn examine_rate(comparison: &Comparison, subject: Subject, check: &Check, ri
     let per_second = |time: Estimate| time.inverse().map(|a_millisecond| a_millisecond * 1e3);
     let undecided = |looks_slower| Finding::Undecided { advice: Advice::MoreRequests, looks_slower };
     let candidate_ms = time(comparison.candidate);
-    let straight_rounds = record::by_round(comparison.candidate.attempts(subject.name, Way::Straight)).len();
+    let straight_rounds = comparison.candidate.straight_rounds(subject, check.name.metric);
     let more_time = check.tolerance.map(|loss| loss / (1.0 - loss).max(1e-9));
     let change = Change::of(comparison, subject, check.name, more_time, risk);
 

@@ -5,6 +5,7 @@ use crate::metric::{Check, Metric, Unit};
 use crate::observations::{Observations, Subject};
 use crate::record::soak::{Moment, Soak, Times, rise_bytes};
 use crate::record::usage::Usage;
+use crate::stats::looks::STARTS_TO_FAIL;
 use crate::stats::share::is_surely_more;
 use crate::stats::variance::OF_MEMORY;
 use crate::stats::{GROSS_FACTOR, Risk};
@@ -147,7 +148,8 @@ impl<'a> Soaks<'a> {
         };
         let finding = Finding::InSoak(self.in_every_one(failures)?);
         let before = (!self.baseline.is_empty()).then(|| counts(&self.baseline));
-        Some(finding.confirmed_if(is_surely_more(counts(&self.candidate), before, risk)))
+        let always_fails = self.are_paired && self.candidate.len() >= STARTS_TO_FAIL;
+        Some(finding.confirmed_if(always_fails || is_surely_more(counts(&self.candidate), before, risk)))
     }
 
     fn of_leak(&self, check: &Check) -> Option<Finding> {

@@ -199,6 +199,14 @@ impl<'a> Observations<'a> {
         units.into_iter().map(samples).filter(|samples| !samples.is_empty()).collect()
     }
 
+    /// How many starts a figure that is held to a budget rests on.
+    pub fn straight_rounds(self, subject: Subject, metric: Metric) -> usize {
+        if subject.is_route || metric.is_of_process() {
+            return self.units(subject, metric, Failures::LeftOut).len();
+        }
+        record::by_round(self.attempts(subject.name, Way::Straight)).len()
+    }
+
     pub fn processes_of(self, scenario: &str) -> impl Iterator<Item = &'a ProcessRecord> {
         self.processes.iter().filter(move |process| process.scenario == scenario)
     }

@@ -91,7 +91,7 @@ pub fn next(plan: &Plan, costs: &Costs, results: &[CheckResult], spent: Spent, o
         open.retain(|result| gets_overtime(result));
     }
 
-    let suspects = open.iter().filter(|result| result.evidence.is_suspect);
+    let suspects = open.iter().filter(|result| result.evidence.is_suspect && planner.can_be_served_apart(result));
     if let Some(suspect) = suspects.max_by(|a, b| planner.promise(a).total_cmp(&planner.promise(b))) {
         return Next::Round(planner.round(|name, cost| is_of(suspect, name, cost), true));
     }
@@ -139,6 +139,12 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
+    /// Otherwise a round of its scenarios is a whole one, and the other open checks need theirs as much.
+    fn can_be_served_apart(&self, suspect: &CheckResult) -> bool {
+        let (own, others): (Vec<_>, Vec<_>) = self.costs.iter().partition(|(name, cost)| is_of(suspect, name, cost));
+        own.iter().any(|(_, cost)| others.iter().any(|(_, other)| other.group == cost.group))
+    }
+
     /// One failure settles a run, so the suspect that can fail soonest comes first.
     fn promise(&self, suspect: &CheckResult) -> f64 {
         let costs = self.costs.iter().filter(|(name, cost)| is_of(suspect, name, cost));

@@ -49,6 +49,14 @@ fn an_open_check_gets_all_that_its_processes_serve_and_a_suspect_only_its_own() 
 }
 
 #[test]
+fn a_suspect_that_has_its_processes_to_itself_takes_no_round_from_another_target() {
+    let (plan, costs) = setting();
+    let results = [CheckResult { subject: "other".into(), ..suspect() }, result([undecided(false)])];
+    let Next::Round(round) = next(&plan, &costs, &results, after(5), 0) else { panic!("it has stopped") };
+    assert_eq!((Vec::from_iter(round.keys()).len(), round["other"].straight_passes), (3, 1));
+}
+
+#[test]
 fn a_failure_ends_the_run() {
     assert_eq!(served(result([Finding::Drifted]), after(1)), "");
 }

@@ -47,8 +47,8 @@ pub struct Baselines {
     pub notes: Vec<Note>,
     /// The pull request's base could not be measured.
     pub lacks_base: bool,
-    /// And that was because it crashed.
-    pub base_crashes: bool,
+    /// The subjects in which it crashed or failed requests.
+    pub broken_on_base: Vec<String>,
     /// The first is the pull request's base, or runs the same.
     pub first_is_the_base: bool,
     /// What takes the base's place if that happens.
@@ -81,7 +81,7 @@ impl Baselines {
             removed: Vec::new(),
             notes: pull_request.map(PullRequest::notes).unwrap_or_default(),
             lacks_base: false,
-            base_crashes: false,
+            broken_on_base: Vec::new(),
             first_is_the_base: false,
             spare: None,
             after_acceptance,
@@ -198,7 +198,7 @@ impl Baselines {
 
     fn note_missing_base(&mut self, error: &Error) {
         self.notes.push(Note::BaseNotMeasured { cause: error.first_line().into() });
-        (self.lacks_base, self.base_crashes, self.first_is_the_base) = (true, error.crashed, false);
+        (self.lacks_base, self.broken_on_base, self.first_is_the_base) = (true, error.subjects.clone(), false);
     }
 
     /// Goes on with the blessed commit or the budgets alone, if there are any.
@@ -220,7 +220,7 @@ impl Baselines {
         self.notes.retain(|note| !matches!(note, Note::BaseNotMeasured { .. }));
         self.notes.push(Note::OldBaselineUnusable { cause: error.first_line().into() });
         (self.plan, self.first, self.spare, self.lacks_base) = (*plan, Some(baseline), None, false);
-        (self.base_crashes, self.first_is_the_base) = (false, false);
+        (self.broken_on_base, self.first_is_the_base) = (Vec::new(), false);
         true
     }
 

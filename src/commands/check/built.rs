@@ -95,6 +95,8 @@ impl<'a> BuiltSides<'a> {
             is_fixed |=
                 vetting::fix(gate, side).map_err(SideError::of(baselines.second.as_ref().map(Second::baseline)))?;
         }
-        if is_fixed { Ok(()) } else { Err(error.into()) }
+        // It may take more requests than a rehearsal's to break a side.
+        let is_of_the_first = self.first.is_some() && error.side == Some(0) && !error.subjects.is_empty();
+        if is_fixed { Ok(()) } else { Err(SideError::of(baselines.first.as_ref().filter(|_| is_of_the_first))(error)) }
     }
 }

@@ -14,8 +14,8 @@ use super::remarks;
 use super::subjects::Subjects;
 use crate::commands::Gate;
 use crate::commands::decide::{self, ComparisonPlan};
-use crate::error::Result;
-use crate::run::{Conditions, Crash, Run, Side};
+use crate::error::{Error, Result};
+use crate::run::{Conditions, Run, Side};
 
 pub struct Comparisons<'a> {
     gate: &'a Gate,
@@ -68,13 +68,10 @@ impl<'a> Comparisons<'a> {
         let mut run = self.open(&self.sides, (self.sides.len() > 2).then_some(1), blames_crashes)?;
         let judge = |run: &Run| {
             let second = self.second.as_ref().filter(|_| run.has_left.is_none());
-            Ok(self.fold(judged(&self.first, run)?.0, second.map(|second| judged(second, run)).transpose()?))
+            Ok(self.fold(self.own(run)?.0, second.map(|second| judged(second, run)).transpose()?))
         };
         let results = decide::decide(&mut run, &self.baselines.plan, self.owed_rounds(), judge)?;
-        if let Some(crash) = &run.crash {
-            return Ok(Decided { results: self.after(crash, results), run, notes: Vec::new(), second_routes: None });
-        }
-        let (own, note) = judged(&self.first, &run)?;
+        let (own, note) = self.own(&run)?;
         let mut decided = Decided { results, run, notes: note.into_iter().collect(), second_routes: None };
         let Some(second) = &self.second else { return Ok(decided) };
         if decided.run.has_left.is_none() {
@@ -83,7 +80,9 @@ impl<'a> Comparisons<'a> {
             return Ok(decided);
         }
         let has_failed = own.iter().any(|result| result.verdict() == Verdict::Regression);
-        if !has_failed || self.gate.shard.is_some() || matches!(self.baselines.second, Some(Second::Reason { .. })) {
+        let is_needed_anyway =
+            self.gate.shard.is_some() || matches!(self.baselines.second, Some(Second::Reason { .. }));
+        if decided.run.crashes.is_empty() && (!has_failed || is_needed_anyway) {
             decided.run.release();
             self.decide_apart(second, own, &mut decided)?;
             decided.run.reserve()?;
@@ -113,21 +112,40 @@ impl<'a> Comparisons<'a> {
         Ok(())
     }
 
-    /// Every check that rests on what the candidate crashed in fails, unless the pull request's base crashes too.
-    fn after(&self, crash: &Crash, mut results: Vec<CheckResult>) -> Vec<CheckResult> {
-        let is_hit = |subject: &str| crash.subjects.iter().any(|hit| hit == subject);
-        for (subject, check) in self.baselines.plan.checks().filter(|(subject, _)| is_hit(subject)) {
-            let mut failed =
-                CheckResult::unmeasured(subject, check, Finding::Crashed { cause: crash.error.in_one_line() });
-            if self.baselines.base_crashes {
-                failed.findings.push(Finding::Inherited { limit: Limit::Fault, up_to: f64::INFINITY, is_open: false });
+    /// The first comparison. What rests on a target that crashed fails, unless the pull request's base is broken there.
+    fn own(&self, run: &Run) -> Result<(Vec<CheckResult>, Option<Note>)> {
+        self.require_answers_of_base(run)?;
+        let (mut results, note) = judged(&self.first, run)?;
+        let is_broken_on_base = |subject: &String| self.baselines.broken_on_base.contains(subject);
+        for crash in &run.crashes {
+            let checks = self.baselines.plan.checks().filter(|(name, _)| crash.subjects.iter().any(|hit| hit == name));
+            let crashed = Finding::Crashed { cause: crash.in_one_line() };
+            let failed =
+                Vec::from_iter(checks.map(|(name, check)| CheckResult::unmeasured(name, check, crashed.clone())));
+            let fails_no_check = failed.iter().all(|result| is_broken_on_base(&result.subject));
+            if fails_no_check && !crash.subjects.iter().all(is_broken_on_base) {
+                return Err(crash.clone());
             }
-            match results.iter_mut().find(|result| result.is_same_check(&failed)) {
-                Some(result) => result.findings.extend(failed.findings),
-                None => results.push(failed),
-            }
+            results.extend(failed);
         }
-        results
+        let is_unserved = |found: &Finding| matches!(found, Finding::Crashed { .. } | Finding::RequestsFailed { .. });
+        for result in results.iter_mut().filter(|result| is_broken_on_base(&result.subject)) {
+            let inherited = Finding::Inherited { limit: Limit::Fault, up_to: f64::INFINITY, is_open: false };
+            result.findings.extend(result.findings.iter().any(is_unserved).then_some(inherited));
+        }
+        Ok((results, note))
+    }
+
+    /// A base that answers nothing of a scenario is as broken as one that crashes, and leaves the blessed commit.
+    fn require_answers_of_base(&self, run: &Run) -> Result<()> {
+        let (Some(Second::Creep(_)), Some(side)) = (&self.baselines.second, self.first.baseline) else { return Ok(()) };
+        let base = run.observations(side);
+        let mut scenarios = self.baselines.plan.scenarios.iter().map(|scenario| &scenario.name);
+        let Some(scenario) = scenarios.find(|name| base.has_scenario(name) && base.failed_share(name) == 1.0) else {
+            return Ok(());
+        };
+        let error = Error::measure(format!("the base answered no request of `{scenario}`"));
+        Err(Error { side: Some(side), subjects: vec![scenario.clone()], ..error })
     }
 
     /// The one that a result's figures are of.

@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use baselines::{AfterAcceptance, Baselines, Second};
 use built::{BuiltSides, SideError};
 use comparisons::{Comparisons, Decided};
-use latency_gate_core::judge::{self, Finding, speed_up};
+use latency_gate_core::judge::{self, Effect, Finding, speed_up};
 use latency_gate_core::note::Note;
 use latency_gate_core::shard::{Part, RouteComparison};
 pub use pull_request::PullRequest;
@@ -113,9 +113,8 @@ fn measure(
     let code_in_use = CodeInUse::watch(reference, built.first(), built.candidate);
     let Decided { mut results, mut run, notes: of_deciding, second_routes } =
         comparisons.decide(!options.is_bisecting)?;
-    if let Some(crash) = &run.crash {
-        console::error(&crash.error);
-    } else if options.pull_request.as_ref().is_none_or(|pull_request| pull_request.reason.is_none()) {
+    run.crashes.iter().for_each(console::error);
+    if options.pull_request.as_ref().is_none_or(|pull_request| pull_request.reason.is_none()) {
         gpus::require_used(gate, &run)?;
     }
     let doubts = subjects::doubts(gate, baselines, built, &run);
@@ -151,7 +150,9 @@ fn measure(
     let routes = comparisons.routes_for_merge(&comparison);
     let part = gate.shard.zip(routes).map(|(shard, routes)| {
         let (creep, acceptance) = second_for_merge(baselines, second_routes);
-        Part { shard, run: run_id.into(), routes, creep, acceptance, doubts: in_words(doubts) }
+        let (errors, doubts) = doubts.into_iter().partition(|(_, doubt)| matches!(doubt.effect(), Effect::Fails(_)));
+        let (errors, doubts) = (in_words(errors), in_words(doubts));
+        Part { shard, run: run_id.into(), routes, creep, acceptance, doubts, errors }
     });
     let kind = match (built.first(), comparisons.first.stored) {
         (Some(_), _) => ReferenceKind::Replay,

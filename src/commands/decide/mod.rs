@@ -120,7 +120,7 @@ impl<'a> ComparisonPlan<'a> {
     }
 
     pub fn judge(&self, run: &Run) -> Result<Vec<CheckResult>> {
-        Ok(self.comparison(run).judge(|subject| self.subjects.contains(subject))?)
+        Ok(self.comparison(run).judge(|subject| self.subjects.contains(subject) && !run.has_crashed(subject))?)
     }
 }
 
@@ -149,9 +149,6 @@ pub fn decide(
             Next::Round(round) => round,
             Next::Stop => RoundPlan::new(),
         })?;
-        if run.crash.is_some() {
-            return Ok(results);
-        }
         results = judge(run)?;
         if results.iter().any(drift::is_notable) {
             (0..PROBES_OF_DRIFT).for_each(|_| run.take_probe());

@@ -3,7 +3,7 @@ use std::time::Duration;
 use latency_gate_core::judge::pull_request::{Second, fold};
 use latency_gate_core::judge::{Finding, Span, Verdict};
 use latency_gate_core::plan::Turns;
-use latency_gate_core::record::Records;
+use latency_gate_core::record::{Record, Records};
 use latency_gate_core::stats::looks::STARTS_TO_FAIL;
 
 use super::noise::{Engine, IN_TIME_TURNS, Noise};
@@ -137,7 +137,7 @@ fn a_leak_is_growth_past_the_tolerance_and_nothing_else() {
 }
 
 #[test]
-fn an_engine_that_slows_down_as_it_lives_fails() {
+fn an_engine_that_slows_down_over_many_requests_fails() {
     let ageing = engine(0).changed(|cue, record| record.scaled(1.0 + 0.15 * cue.number.saturating_sub(12) as f64));
     assert_eq!(with_init_config(ageing).verdict(), Verdict::Regression);
 }
@@ -168,6 +168,31 @@ fn a_budget_an_sla_or_a_rate_that_is_missed_three_times_over_fails() {
         let noise = Noise { drift: 0.02, ..Noise::plain() };
         let found = check(&chat(keys, "time_limit: 1s"), noise.engine(1, 1), noise.engine(1, 0).slowed(2.0));
         assert_eq!(found.verdict(), Verdict::Regression, "{keys}: {:?}", found.results);
+    }
+}
+
+#[test]
+fn one_slow_process_breaks_no_budget_and_no_sla() {
+    for keys in ["checks: { tpot.p50: { budget: 30ms } }", "sla: { tpot: 30ms, violations: 20% }"] {
+        let noise = Noise { drift: 0.0, ..Noise::plain() };
+        let first_is_slow =
+            noise.engine(1, 0).changed(|cue, record| record.scaled(if cue.life < 2 { 2.0 } else { 1.0 }));
+        let found = check(&chat(&format!("requests: 30, {keys}"), ""), noise.engine(1, 1), first_is_slow);
+        assert!(found.verdict() <= Verdict::Inconclusive && found.rounds > 1, "{keys}: {:?}", found.results);
+    }
+}
+
+#[test]
+fn one_request_that_fails_in_every_process_fails_in_seven_starts_although_time_has_run_out() {
+    let plan = |measure| chat("checks: { ttft.p50: { tolerance: 10% } }", measure);
+    let is_the_first: fn(Cue) -> bool = |cue| cue.number == 0;
+    for fails in [is_the_first, |cue| cue.request.output_tokens == 1] {
+        let failing = |side| {
+            engine(side).changed(move |cue, record| if fails(cue) { Record::failure("503", "") } else { record })
+        };
+        let found = check(&plan("time_limit: 1s"), engine(1), failing(0));
+        assert_eq!((found.verdict(), found.rounds), (Verdict::Regression, STARTS_TO_FAIL), "{:?}", found.results);
+        assert_eq!(check(&plan(""), failing(1), failing(0)).verdict(), Verdict::Pass);
     }
 }
 

@@ -1,6 +1,6 @@
 //! A judged check, as reports hold it and as rows show it.
 
-use latency_gate_core::judge::{CheckResult, Evidence, Figures, Finding, Verdict, speed_up};
+use latency_gate_core::judge::{CheckResult, Evidence, Figures, Finding, Limit, Verdict, speed_up};
 use latency_gate_core::metric::Unit;
 use latency_gate_core::stats::Estimate;
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,9 @@ pub struct ReportedCheck {
     /// Something other than a wide interval keeps it from passing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_doubt: bool,
+    /// It fails for something other than its tolerance or budget, such as a crash, a leak or drift.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fails_outright: bool,
     /// Why the check is undecided and what would settle it, or what failed if not its limits.
     #[serde(default)]
     pub reason: Option<String>,
@@ -50,6 +53,9 @@ impl From<&CheckResult> for ReportedCheck {
             findings,
             in_doubt: verdict == Verdict::Inconclusive
                 && result.findings.iter().any(|finding| !matches!(finding, Finding::Undecided { .. })),
+            fails_outright: result.breaches().any(|breach| {
+                !matches!(breach.limit, Limit::Tolerance(_) | Limit::Budget) && result.excuse_for(breach).is_none()
+            }),
             reason: words::reason(result),
             accepted,
             line: result.line,

@@ -237,7 +237,7 @@ pub(super) fn symptom(symptom: Symptom) -> String {
             format!("in a soak, the candidate failed {count} of {of} short requests")
         }
         Symptom::Ageing { metric, added_ms, usual_ms, of } => format!(
-            "the candidate slows down as it lives: over {of} short requests, a {} of about {} grew by {}",
+            "the candidate gets slower the more it has served: over {of} short requests, a {} of about {} grew by {}",
             metric.name(),
             milliseconds(usual_ms),
             milliseconds(added_ms)

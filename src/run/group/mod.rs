@@ -46,6 +46,8 @@ pub struct WorkerGroup<'a> {
     loads_in_turns: bool,
     /// No side kept more than one busy while it loaded.
     loads_on_one_core: bool,
+    /// Nor in the latest whole round. One scenario alone may need fewer than all do.
+    serves_on_one_core: bool,
     rounds: usize,
     /// What the latest start took to load.
     start_time: Duration,
@@ -160,6 +162,7 @@ impl<'a> WorkerGroup<'a> {
             are_threads_held: false,
             loads_in_turns: false,
             loads_on_one_core: false,
+            serves_on_one_core: false,
             rounds: 0,
             start_time: Duration::ZERO,
             pass_times: BTreeMap::new(),
@@ -281,7 +284,7 @@ impl<'a> WorkerGroup<'a> {
         Ok(disturbance)
     }
 
-    /// One life of some of the sides' processes.
+    /// Starts some of the sides' processes, measures them, and ends them.
     fn serve(&mut self, places: &[usize], round: &mut Round, records: &mut [Records]) -> Attempt<Option<Disturbance>> {
         let host = self.conditions.host;
         let mut vitals = Vitals::before_start(host, places.len())?;
@@ -289,6 +292,9 @@ impl<'a> WorkerGroup<'a> {
         vitals.when_warm()?;
         self.settle(&processes, &vitals)?;
         self.hold_threads(&processes);
+        if !round.is_confirming {
+            self.serves_on_one_core = self.cores.as_ref().is_some_and(|cores| cores.count() == 1);
+        }
         // Sides that run one after another must be sent the same.
         if let Some(replan) = round.replan.take() {
             round.plan.extend(replan(self.costs()));

@@ -114,7 +114,7 @@ impl WorkerGroup<'_> {
     fn load_in_turns(&self, places: &[usize]) -> Result<Vec<Box<dyn Running>>> {
         let (host, mut loading) = (self.conditions.host, Vec::new());
         // Only sides that have needed no more, since an engine sizes its pools by the cores that it finds.
-        let one_core = self.cores.as_ref().filter(|cores| self.loads_on_one_core && cores.count() == 1);
+        let one_core = (self.loads_on_one_core && self.serves_on_one_core).then(|| host.cores(1));
         for &place in places {
             let (starting, side) = (self.begin_loading(place)?, self.sides[place].side);
             let processes = starting.processes().clone();

@@ -89,14 +89,15 @@ impl WorkerGroup<'_> {
         let tokens = if self.takes_short_requests == Some(true) { SHORT_TOKENS } else { usize::MAX };
         let requests = [0, 1].map(|number| workload.spare(number, usize::MAX).cut_to(tokens));
         let turns = if processes.len() > 1 { Turns::Time } else { Turns::Request };
-        let added_ms = turns::each(&mut Vec::from_iter(&mut *processes), turns, self.conditions.host, |running| {
-            let mut time_ms = |request| -> Result<f64> {
-                let record = running.warm(request, workload.batch_size)?;
-                Ok(record.value(Metric::Total).unwrap_or(0.0) + record.untimed_ms.unwrap_or(0.0))
-            };
-            Ok((time_ms(&requests[0])? - time_ms(&requests[1])?).max(0.0))
+        let answers = turns::each(&mut Vec::from_iter(&mut *processes), turns, self.conditions.host, |running| {
+            Ok([running.warm(&requests[0], workload.batch_size)?, running.warm(&requests[1], workload.batch_size)?])
         })?;
-        processes.iter_mut().zip(added_ms).for_each(|(process, added)| process.first_request_ms = Some(added));
+        for (process, records) in processes.iter_mut().zip(answers) {
+            process.failures_aside += records.iter().filter(|record| !record.succeeded()).count();
+            let [first_ms, second_ms] =
+                records.map(|record| record.value(Metric::Total).unwrap_or(0.0) + record.untimed_ms.unwrap_or(0.0));
+            process.first_request_ms = Some((first_ms - second_ms).max(0.0));
+        }
         Ok(())
     }
 
@@ -135,10 +136,13 @@ impl WorkerGroup<'_> {
             workload.spare(2 + number, prompt).cut_to(if is_short { tokens } else { usize::MAX })
         };
 
+        // A server may refuse its first requests after every start, which only another side can show to be new.
+        if self.sides.len() == 1 {
+            processes.iter_mut().for_each(|process| process.failures_aside = 0);
+        }
         // These shapes are new to them. An answer of one token takes a path of its own in many an engine.
-        let mut failures = vec![0; processes.len()];
         for (number, tokens) in [1, SHORT_TOKENS].into_iter().enumerate() {
-            for (process, failures) in processes.iter_mut().zip(&mut failures) {
+            for process in processes.iter_mut() {
                 let may_refuse = is_short && (self.sides.len() == 1 || !self.sides[process.place].is_candidate);
                 let answer = process.serve_aside(&request(number, tokens), workload.batch_size);
                 let refusal = match &answer {
@@ -150,7 +154,7 @@ impl WorkerGroup<'_> {
                     (self.takes_short_requests, self.owes_a_soak) = (Some(false), true);
                     return Ok(Vec::new());
                 }
-                *failures += usize::from(!answer?.succeeded());
+                answer?;
             }
         }
         (self.takes_short_requests, self.owes_a_soak) = (Some(is_short), false);
@@ -164,9 +168,11 @@ impl WorkerGroup<'_> {
             vitals,
             conditions: self.conditions,
         };
-        let soaks = soaking.run(processes, &Vec::from_iter(usages))?.into_iter().zip(failures);
-        Ok(soaks
-            .map(|(soak, failed)| Soak { failures: soak.failures + failed, requests: soak.requests + failed, ..soak })
-            .collect())
+        let soaks = soaking.run(processes, &Vec::from_iter(usages))?;
+        let with_earlier_failures = |(soak, process): (Soak, &&mut Process)| {
+            let failures = process.failures_aside;
+            Soak { failures, requests: soak.requests + failures.saturating_sub(soak.failures), ..soak }
+        };
+        Ok(soaks.into_iter().zip(&*processes).map(with_earlier_failures).collect())
     }
 }
