@@ -5,6 +5,7 @@ use std::io::{IsTerminal, Write};
 
 use anstyle::{AnsiColor, Style};
 
+use crate::secrets;
 use crate::text::printable;
 
 /// A line in cargo's style, with its verb right-aligned.
@@ -40,7 +41,7 @@ pub fn end_progress() {
 fn labelled(label: &str, color: AnsiColor, message: impl Display) {
     end_progress();
     let style = Style::new().bold().fg_color(Some(color.into()));
-    let message = message.to_string().lines().map(printable).collect::<Vec<_>>().join("\n");
+    let message = secrets::hide(&message.to_string()).lines().map(printable).collect::<Vec<_>>().join("\n");
     // Nothing useful can be done about a closed stderr.
     let _ = writeln!(anstream::stderr(), "{style}{label}{style:#} {message}");
 }

@@ -5,6 +5,8 @@ use std::path::Path;
 
 use latency_gate_core::batching::UnmeasuredSize;
 
+use crate::secrets;
+
 /// The process's exit status. Scripts rely on these numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
@@ -40,7 +42,7 @@ impl Error {
     pub fn input(cause: impl Display) -> Self {
         Self {
             exit: Exit::WrongInput,
-            cause: cause.to_string(),
+            cause: secrets::hide(&cause.to_string()),
             next_step: None,
             out_of_memory: false,
             crashed: false,
@@ -72,7 +74,7 @@ impl Error {
     }
 
     pub fn next(self, step: impl Display) -> Self {
-        Self { next_step: Some(step.to_string()), ..self }
+        Self { next_step: Some(secrets::hide(&step.to_string())), ..self }
     }
 
     pub fn first_line(&self) -> &str {
@@ -90,7 +92,7 @@ impl Error {
 
     /// Says what was being done, ahead of the cause.
     pub fn during(self, activity: impl Display) -> Self {
-        Self { cause: format!("{activity}: {}", self.cause), ..self }
+        Self { cause: secrets::hide(&format!("{activity}: {}", self.cause)), ..self }
     }
 }
 

@@ -191,8 +191,7 @@ pub fn resolved(path: &Path) -> io::Result<PathBuf> {
 
 /// The way from the folder `from` to `to`, both absolute.
 pub fn relative(to: &Path, from: &Path) -> PathBuf {
-    let shared = to.components().zip(from.components()).take_while(|(a, b)| a == b).count();
-    from.components().skip(shared).map(|_| Component::ParentDir).chain(to.components().skip(shared)).collect()
+    pathdiff::diff_paths(to, from).unwrap_or_else(|| to.to_owned())
 }
 
 /// A path as the user would type it from the current folder.

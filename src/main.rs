@@ -20,6 +20,7 @@ mod record;
 mod report;
 mod run;
 mod scaffold;
+mod secrets;
 mod target;
 mod text;
 mod units;

@@ -174,8 +174,7 @@ pub fn suggest<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> 
 
 /// One word of a command that people paste.
 pub fn for_a_shell(word: &str) -> String {
-    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
-    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    shlex::try_quote(&printable(word)).unwrap_or_default().into_owned()
 }
 
 pub fn quoted<'a>(words: impl Iterator<Item = &'a str>) -> String {

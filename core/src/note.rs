@@ -1,8 +1,8 @@
 //! Findings about a whole run. They inform, and change no verdict.
 
-use crate::judge::Role;
 use crate::judge::cross_check::Disagreement;
 use crate::judge::soak::Symptom;
+use crate::judge::{Acceptance, Role};
 use crate::metric::{CheckName, Metric};
 use crate::plan::Turns;
 use crate::policy::Loosening;
@@ -212,8 +212,7 @@ pub enum Note {
     },
     NewAcceptance {
         file: String,
-        reason: String,
-        up_to: f64,
+        acceptance: Acceptance,
     },
     #[strum(serialize = "new_acceptance")]
     AcceptedTooEarly {

@@ -1,5 +1,6 @@
 //! A pull request's config under its base's rules, so that it cannot judge itself.
 
+use crate::judge::Acceptance;
 use crate::metric::{Check, CheckName, Metric, Unit};
 use crate::plan::{Plan, Reference, Route, Scenario, Target, TargetKind};
 
@@ -69,36 +70,46 @@ pub fn with_subjects_of(base: &Plan, own: &Plan) -> Plan {
     plan
 }
 
-/// `judged` with the budgets of `own`, which an accepted slowdown is held to.
-pub fn with_budgets_of(own: &Plan, judged: &Plan) -> Plan {
-    let mut plan = judged.clone();
+/// The base's rules, with those of `own` in their place as far as its acceptances cover them.
+pub fn eased(base: &Plan, own: &Plan, accepted: &[Acceptance]) -> Plan {
+    let is_named =
+        |subject: &str, check: &Check| accepted.iter().any(|one| one.names(subject, &check.name.to_string()));
+    let takes_all = accepted.iter().any(Acceptance::covers_everything);
+    let mut plan = base.clone();
     for scenario in &mut plan.scenarios {
-        scenario.sla = own.scenario(&scenario.name).and_then(|own| own.sla.clone()).or(scenario.sla.take());
+        let Some(now) = own.scenario(&scenario.name) else { continue };
+        if scenario.checks.iter().any(|check| check.name.metric == Metric::Sla && is_named(&now.name, check)) {
+            scenario.sla.clone_from(&now.sla);
+        }
+        if takes_all {
+            scenario.capacity = now.capacity;
+        }
+        let is_new = |check: &&Check| base.check(&now.name, check).is_none() && is_named(&now.name, check);
+        scenario.checks.extend(now.checks.iter().filter(is_new));
     }
     for (subject, checks) in plan.subjects_mut() {
-        checks.iter_mut().for_each(|check| check.budget = own.check(subject, check).and_then(|own| own.budget));
-    }
-    plan
-}
-
-/// `judged` with the budgets of `own`, as far as they are at most `up_to` easier.
-pub fn with_budgets_eased(own: &Plan, judged: &Plan, up_to: f64) -> Plan {
-    let mut plan = judged.clone();
-    for (subject, checks) in plan.subjects_mut() {
+        checks.retain(|check| {
+            own.check(subject, check).is_some() || removal(own, accepted, subject, &check.name.to_string()).is_none()
+        });
         for check in checks {
-            let (Some(before), wanted) = (check.budget, own.check(subject, check).and_then(|own| own.budget)) else {
-                continue;
-            };
-            check.budget = Some(match check.name.metric.unit() {
-                Unit::Milliseconds | Unit::Bytes | Unit::Count => {
-                    wanted.unwrap_or(f64::INFINITY).min(before * (1.0 + up_to))
-                }
-                Unit::PerSecond => wanted.unwrap_or(0.0).max(before / (1.0 + up_to)),
-                Unit::Share => before,
+            let wanted = own.check(subject, check).and_then(|own| own.budget);
+            let up_to = accepted.iter().filter_map(|one| one.bound_of(subject, check)).fold(0.0, f64::max);
+            check.budget = check.budget.and_then(|before| match check.name.metric.unit() {
+                _ if takes_all => wanted,
+                Unit::Share => wanted.filter(|_| is_named(subject, check)).or(Some(before)),
+                _ if up_to == 0.0 => Some(before),
+                Unit::PerSecond => Some(wanted.unwrap_or(0.0).max(before / (1.0 + up_to))),
+                _ => Some(wanted.unwrap_or(f64::INFINITY).min(before * (1.0 + up_to))),
             });
         }
     }
     plan
+}
+
+/// The acceptance that lets `own` do without a check.
+pub fn removal<'a>(own: &Plan, accepted: &'a [Acceptance], subject: &str, check: &str) -> Option<&'a Acceptance> {
+    let is_gone = own.subjects().all(|(kept, _)| kept != subject);
+    accepted.iter().find(|one| one.covers_removal(subject, check, is_gone))
 }
 
 /// One way in which a pull request's config asks less than its base's.

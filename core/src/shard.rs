@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::judge::pull_request::{self, Second};
+use crate::judge::pull_request;
 use crate::judge::{self, Allowance, Baseline, CheckResult, Comparison, Finding, Refusal};
 use crate::observations::{Observations, Runs};
 use crate::plan::{Plan, Route};
@@ -47,12 +47,9 @@ pub struct Part {
     /// Equal for the shards of one commit and config.
     pub run: String,
     pub routes: RouteComparison,
-    /// Where `routes` are against a pull request's base, the same against the blessed commit.
+    /// Where `routes` are against later code, such as a pull request's base, the same against the blessed commit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub creep: Option<RouteComparison>,
-    /// The reason of the pull request's own `bless`, and the routes against that baseline.
-    #[serde(default)]
-    pub acceptance: Option<(String, RouteComparison)>,
     /// For each subject whose tolerances may not pass, why.
     #[serde(default)]
     pub doubts: BTreeMap<String, String>,
@@ -197,14 +194,10 @@ pub fn judge_routes(parts: &[Part], strict: bool) -> Result<Vec<CheckResult>, Re
         None => joined(|part| part.creep.as_ref().or(Some(&part.routes))),
     };
     let rules = Rules { strict, comparisons: 1 + usize::from(against_blessed.is_some()) };
-    let against_new = joined(|part| part.acceptance.as_ref().map(|(_, routes)| routes));
-    let second = match (against_blessed, against_new.zip(parts[0].acceptance.as_ref())) {
-        (Some(blessed), _) => Some(Second::Blessed(blessed.with_comparison(rules, judge_compared)?)),
-        (_, Some((new, (reason, _)))) => Some(Second::NewBaseline(new.with_comparison(rules, judge_compared)?, reason)),
-        (None, None) => None,
-    };
+    let creep = against_blessed.map(|blessed| blessed.with_comparison(rules, judge_compared)).transpose()?;
     let mut results = first.ok_or(Refusal::ShardMissing(None))?.with_comparison(rules, |comparison| {
-        add_the_rest(pull_request::fold(judge_compared(comparison)?, second), comparison)
+        let own = judge_compared(comparison)?;
+        add_the_rest(pull_request::fold(own, creep.unwrap_or_default(), comparison.is_against_base), comparison)
     })?;
     let doubts = parts.iter().flat_map(|part| part.doubts.clone());
     let errors = parts.iter().flat_map(|part| part.errors.clone());

@@ -1,16 +1,18 @@
-//! The files under `baselines/accepted/`: a reason and a bound each, for all testbeds.
+//! The files under `baselines/accepted/`: a reason each, and what it covers.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use latency_gate_core::judge::{Allowance, Span};
+use latency_gate_core::judge::Acceptance;
 use latency_gate_core::plan::Plan;
 use serde::{Deserialize, Serialize};
 
-use super::VERSION;
 use crate::error::{Error, Result};
 use crate::{files, text, units};
 
+/// Version 1 has a bound for all checks. An older gate would take any other file for that, so those are version 2.
+const VERSION: u32 = 2;
 /// Of the reason, in a file's name.
 const MOST_WORDS: usize = 6;
 
@@ -18,8 +20,15 @@ const MOST_WORDS: usize = 6;
 pub struct AcceptanceFile {
     pub version: u32,
     pub reason: String,
+    /// Each as `SUBJECT:CHECK`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<String>,
     /// As a reviewer reads it, such as `12%`.
-    pub up_to: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub up_to: Option<String>,
+    /// From `bless --reason`: it goes with that testbed's new baseline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub testbed: Option<String>,
     #[serde(default)]
     pub time: String,
 }
@@ -44,9 +53,17 @@ pub fn name(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into()
 }
 
+/// `SUBJECT:CHECK`, with the check spelt as reports spell it.
+pub fn check_of_subject(text: &str) -> std::result::Result<String, String> {
+    let (subject, check) = text.rsplit_once(':').ok_or("write the scenario or route too, as in `chat:tpot.p50`")?;
+    Ok(format!("{}:{}", subject.trim(), units::check_name(check.trim())?))
+}
+
 impl AcceptanceFile {
-    pub fn new(reason: String, up_to: f64, time: String) -> Self {
-        Self { version: VERSION, reason, up_to: text::percent(up_to), time }
+    pub fn new(Acceptance { reason, checks, up_to }: Acceptance, testbed: Option<String>) -> Self {
+        let version = if checks.is_empty() && up_to.is_some() { 1 } else { VERSION };
+        let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        Self { version, reason, checks, up_to: up_to.map(text::percent), testbed, time }
     }
 
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
@@ -54,9 +71,17 @@ impl AcceptanceFile {
             Error::input(format!("{}: {problem}", files::shown(path)))
                 .next("fix the file, or remove it and run `cargo latency-gate accept` again")
         };
-        super::require_known_version(text, path, &damaged)?;
-        let file: Self = serde_json::from_str(text).map_err(|error| damaged(error.to_string()))?;
-        units::percentage(&file.up_to).map_err(|fix| damaged(format!("`up_to` is `{}`; {fix}", file.up_to)))?;
+        super::require_known_version(text, path, VERSION, &damaged)?;
+        let mut file: Self = serde_json::from_str(text).map_err(|error| damaged(error.to_string()))?;
+        if let Some(up_to) = &file.up_to {
+            units::percentage(up_to).map_err(|fix| damaged(format!("`up_to` is `{up_to}`; {fix}")))?;
+        }
+        for name in &mut file.checks {
+            *name = check_of_subject(name).map_err(|fix| damaged(format!("`checks` has `{name}`; {fix}")))?;
+        }
+        if file.acceptance().covers_everything() != file.testbed.is_some() {
+            return Err(damaged("it needs `checks` or `up_to`, or else only a `testbed`".into()));
+        }
         if file.reason.trim().is_empty() {
             return Err(damaged("it gives no reason".into()));
         }
@@ -67,9 +92,9 @@ impl AcceptanceFile {
         Self::parse(&files::read_text_up_to(path, files::LARGEST_CONFIG)?, path)
     }
 
-    pub fn allowance(&self) -> Allowance {
-        let up_to = units::percentage(&self.up_to).unwrap_or_default();
-        Allowance { reason: self.reason.clone(), up_to, span: Span::TheChangeAlone }
+    pub fn acceptance(&self) -> Acceptance {
+        let up_to = self.up_to.as_ref().and_then(|up_to| units::percentage(up_to).ok());
+        Acceptance { reason: self.reason.clone(), checks: self.checks.clone(), up_to }
     }
 
     /// Under a name that no other branch will choose. Gives its path.

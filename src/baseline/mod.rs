@@ -2,8 +2,9 @@
 
 pub mod acceptance;
 mod layout;
+mod migration;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use latency_gate_core::batching;
@@ -16,8 +17,8 @@ use serde::{Deserialize, Serialize};
 use crate::checkout::is_commit_id;
 use crate::error::{Error, Result};
 use crate::files;
-use crate::machine::Facts;
 use crate::machine::probe::Probe;
+use crate::machine::{Claim, Facts, Machine, View};
 use crate::target::Pinned;
 
 pub const VERSION: u32 = 1;
@@ -28,7 +29,7 @@ pub const FOLDER: &str = "baselines";
 pub struct BaselineFile {
     pub version: u32,
     pub testbed: String,
-    /// Why a slowdown is intended, from `bless --reason`.
+    /// Where earlier releases kept the acceptance of `bless --reason`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The names of the accepted slowdowns that its code contains.
@@ -113,6 +114,19 @@ impl Recipe {
         }
     }
 
+    /// Gives each target that `blessed` has as well the model and the weights that it was pinned to there.
+    pub fn pin_like(&mut self, blessed: &Self) {
+        for (name, pinned) in &mut self.targets {
+            let is_same_model = |then: &&Pinned| match (&then.target.kind, &pinned.target.kind) {
+                (TargetKind::Candle(_), _) | (_, TargetKind::Candle(_)) => then.target.kind == pinned.target.kind,
+                _ => then.target.weights == pinned.target.weights,
+            };
+            if let Some(then) = blessed.targets.get(name).filter(is_same_model) {
+                *pinned = Pinned { target: pinned.target.clone(), ..then.clone() };
+            }
+        }
+    }
+
     pub fn runs_sources(&self) -> bool {
         self.targets.values().any(|pinned| pinned.target.runs_sources())
     }
@@ -161,16 +175,11 @@ pub struct Run {
 }
 
 impl Run {
-    /// The first release did not look at its targets' processes, and took the card in the first slot for theirs.
-    pub fn knows_its_card(&self) -> bool {
-        !self.records.processes.is_empty()
-    }
-
-    pub fn held_gpu_memory(&self, scenario: &str) -> bool {
-        self.records
-            .processes
-            .iter()
-            .any(|process| process.scenario == scenario && process.usage.gpu_memory_bytes.is_some())
+    /// The scenarios whose target said that it was on a GPU, or was found on one.
+    fn on_gpu(&self) -> BTreeSet<String> {
+        let said = self.devices.iter().filter(|(_, device)| Claim::of_device(device, View::default()).is_some());
+        let found = self.records.processes.iter().filter(|process| process.usage.gpu_memory_bytes.is_some());
+        said.map(|(scenario, _)| scenario).chain(found.map(|process| &process.scenario)).cloned().collect()
     }
 }
 
@@ -182,22 +191,51 @@ pub fn path(plan: &Plan, testbed: &str) -> PathBuf {
     folder(plan).join(format!("{testbed}.json"))
 }
 
-/// A baseline, and whether it was made on this testbed.
+/// A baseline, as this gate understands it.
 pub struct Found {
     pub path: PathBuf,
     pub file: BaselineFile,
+    /// It was made on this testbed.
     pub own: bool,
+    /// The scenarios that ran on a GPU.
+    pub on_gpu: BTreeSet<String>,
 }
 
-/// This testbed's baseline, or else the newest of another's.
-pub fn find(plan: &Plan, testbed: &str) -> Result<Option<Found>> {
-    choose(listed(plan), &path(plan, testbed), files::read_text)
+/// Where a gate runs, for which baselines are loaded.
+#[derive(Clone, Copy)]
+pub struct Testbed<'a> {
+    pub name: &'a str,
+    pub plan: &'a Plan,
+    pub machine: &'a Machine,
 }
 
-/// Every testbed's, but for those that cannot be read.
-pub fn all(plan: &Plan, testbed: &str) -> Vec<Found> {
-    let own = path(plan, testbed);
-    listed(plan).into_iter().filter_map(|path| choose(vec![path], &own, files::read_text).ok()?).collect()
+impl Testbed<'_> {
+    pub fn load(self, text: &str, path: &Path) -> Result<Found> {
+        let (file, own) = (BaselineFile::parse(text, path)?, path == self::path(self.plan, self.name));
+        let mut found = Found { on_gpu: file.newest().on_gpu(), file, own, path: path.to_owned() };
+        migration::migrate(&mut found, text, self);
+        Ok(found)
+    }
+
+    /// Its baseline in the working tree, or else the newest of another's.
+    pub fn find(self) -> Result<Option<Found>> {
+        self.choose(listed(self.plan), files::read_text)
+    }
+
+    /// Every testbed's, but for those that cannot be read.
+    pub fn all(self) -> Vec<Found> {
+        listed(self.plan).into_iter().filter_map(|path| self.choose(vec![path], files::read_text).ok()?).collect()
+    }
+
+    /// Like [`Self::find`], among `paths` whose text `read` gives.
+    pub fn choose(self, mut paths: Vec<PathBuf>, read: impl Fn(&Path) -> Result<String>) -> Result<Option<Found>> {
+        let own = path(self.plan, self.name);
+        let has_own = paths.contains(&own);
+        paths.retain(|path| if has_own { *path == own } else { is_one(self.plan, path) });
+        paths.sort();
+        let found = paths.iter().map(|path| self.load(&read(path)?, path)).collect::<Result<Vec<_>>>()?;
+        Ok(found.into_iter().max_by_key(|found| (found.own, found.file.newest().time.clone())))
+    }
 }
 
 pub fn is_one(plan: &Plan, path: &Path) -> bool {
@@ -211,26 +249,12 @@ pub fn listed(plan: &Plan) -> Vec<PathBuf> {
     paths
 }
 
-/// Like [`find`], among `paths` whose text `read` gives.
-pub fn choose(mut paths: Vec<PathBuf>, own: &Path, read: impl Fn(&Path) -> Result<String>) -> Result<Option<Found>> {
-    let open = |path: &PathBuf| {
-        Ok(Found { file: BaselineFile::parse(&read(path)?, path)?, own: path == own, path: path.clone() })
-    };
-    if let Some(path) = paths.iter().find(|path| *path == own) {
-        return open(path).map(Some);
-    }
-    paths.retain(|path| path.extension().is_some_and(|end| end == "json") && path.parent() == own.parent());
-    paths.sort();
-    let others = paths.iter().map(open).collect::<Result<Vec<_>>>()?;
-    Ok(others.into_iter().max_by(|a, b| a.file.newest().time.cmp(&b.file.newest().time)))
-}
-
-fn require_known_version(text: &str, path: &Path, damaged: &dyn Fn(String) -> Error) -> Result<()> {
+fn require_known_version(text: &str, path: &Path, newest: u32, damaged: &dyn Fn(String) -> Error) -> Result<()> {
     let version = crate::input::json::format_version(text).map_err(|error| damaged(error.to_string()))?;
-    if version <= VERSION {
+    if version <= newest {
         return Ok(());
     }
-    let cause = format!("{} has format version {version}, and this gate reads up to {VERSION}", files::shown(path));
+    let cause = format!("{} has format version {version}, and this gate reads up to {newest}", files::shown(path));
     Err(Error::input(cause).next("upgrade cargo-latency-gate"))
 }
 
@@ -245,7 +269,7 @@ impl BaselineFile {
                 "keep one side whole (`git checkout --ours` or `--theirs`), or run `cargo latency-gate bless` again",
             ));
         }
-        require_known_version(text, path, &damaged)?;
+        require_known_version(text, path, VERSION, &damaged)?;
         let file: Self = serde_json::from_str(text).map_err(|error| damaged(error.to_string()))?;
         file.defect().map_or(Ok(file), |defect| Err(damaged(defect)))
     }

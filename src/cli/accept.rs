@@ -1,24 +1,26 @@
-use std::time::SystemTime;
-
-use latency_gate_core::judge::Verdict;
+use latency_gate_core::judge::{Acceptance, Verdict};
 use serde_json::json;
 
 use super::Global;
 use super::bless::reason;
-use crate::baseline::acceptance::AcceptanceFile;
+use crate::baseline::acceptance::check_of_subject;
+use crate::commands::accept;
 use crate::config::Purpose;
 use crate::error::Result;
-use crate::report::Block;
+use crate::report::{Block, words};
 use crate::{files, units};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Why the slowdown is worth it
+    /// Why the change is worth it
     #[arg(long, value_name = "TEXT", value_parser = reason)]
     reason: String,
-    /// The most that any check may get slower, such as 12%
-    #[arg(long, value_name = "PERCENT", value_parser = bound)]
-    up_to: f64,
+    /// A check that it covers, such as chat:tpot.p50; may be repeated [default: all]
+    #[arg(long = "check", value_name = "SUBJECT:CHECK", value_parser = check_of_subject)]
+    checks: Vec<String>,
+    /// The most that each may get slower, such as 12%. Without it, a leak, other work or a removal is accepted
+    #[arg(long, value_name = "PERCENT", value_parser = bound, required_unless_present = "checks")]
+    up_to: Option<f64>,
 }
 
 fn bound(text: &str) -> std::result::Result<f64, String> {
@@ -29,11 +31,9 @@ fn bound(text: &str) -> std::result::Result<f64, String> {
 impl Args {
     pub fn run(self, global: &Global) -> Result<()> {
         let plan = global.plan_for(Purpose::JudgeRecords)?;
-        let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-        let file = AcceptanceFile::new(self.reason, self.up_to, now);
-        let path = files::shown(&file.write(&plan)?);
-        let next =
-            format!("Commit it with the change. That may then be up to {} slower, on every testbed.", file.up_to);
+        let acceptance = Acceptance { reason: self.reason, checks: self.checks, up_to: self.up_to };
+        let next = format!("Commit it with the change. On every testbed, it accepts {}.", words::accepted(&acceptance));
+        let path = files::shown(&accept::accept(&plan, acceptance)?);
         let headline = Block::Headline { verdict: Verdict::Pass, word: "Wrote", text: path.clone() };
         global.show(&json!({ "written": [path] }), &[headline, Block::Paragraph(next)])
     }

@@ -1,5 +1,5 @@
 use super::Global;
-use crate::commands::{bless, check};
+use crate::commands::bless;
 use crate::error::Result;
 use crate::files;
 use crate::report::figures;
@@ -9,7 +9,7 @@ pub struct Args {
     /// Add this run to the baseline's earlier ones, so that `--stored` knows how the machine varies over time
     #[arg(long)]
     append: bool,
-    /// Why a slowdown is intended; the pull request that carries this baseline then passes as accepted
+    /// Also accept, on this testbed, all that has changed up to this baseline
     #[arg(long, value_name = "TEXT", value_parser = reason)]
     reason: Option<String>,
 }
@@ -20,11 +20,9 @@ pub fn reason(text: &str) -> std::result::Result<String, &'static str> {
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<()> {
-        let mut gate = global.gate(global.plan()?)?;
-        if self.append {
-            gate = check::connecting_as_blessed(gate, None);
-        }
-        let (overview, path) = bless::bless(&gate, self.append, self.reason)?;
-        global.show(&overview, &figures::of_bless(&overview, &files::shown(&path)))
+        let gate = global.gate(global.plan()?)?;
+        let (overview, paths) = bless::bless(&gate, self.append, self.reason)?;
+        let written: Vec<String> = paths.iter().map(|path| files::shown(path)).collect();
+        global.show(&overview, &figures::of_bless(&overview, &written.join(" and ")))
     }
 }

@@ -96,8 +96,7 @@ impl Args {
         let mut plan = pull_request.map_or_else(|| own.clone(), PullRequest::plan);
         plan.fail_on_drift = self.drift.as_ref().map_or(plan.fail_on_drift, |action| action == "fail");
         let gate = global.gate(plan).map_err(|error| explained(error, pull_request))?;
-        let gate = gate.on_shard(self.shard).under_its_blessed_name().with_only(&self.scenarios)?;
-        Ok(check::connecting_as_blessed(gate, pull_request))
+        gate.on_shard(self.shard).with_only(&self.scenarios)
     }
 }
 

@@ -38,7 +38,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, global: &Global) -> Result<()> {
         self.html.iter().try_for_each(|path| global.require_replaceable(path))?;
-        let gate = global.gate(global.plan()?)?.under_its_blessed_name().with_only(&self.scenarios)?;
+        let gate = global.gate(global.plan()?)?.with_only(&self.scenarios)?;
         let rounds = self.rounds.unwrap_or(gate.plan.measure.rounds);
         let measuring = self.measure.then_some(Measuring { at_once: self.at_once, rounds });
         let found = history::history(&gate, &Options { range: self.range, check: self.check, measuring })?;

@@ -68,8 +68,8 @@ enum Command {
     /// Compare the working tree with the baseline, and fail on a regression
     #[command(after_help = example("check --base main --out report.json"))]
     Check(check::Args),
-    /// Accept a slowdown up to a bound, on every testbed, without measuring
-    #[command(after_help = example("accept --reason \"exact top-p sampling\" --up-to 12%"))]
+    /// Accept an intended slowdown or other change, on every testbed, without measuring
+    #[command(after_help = example("accept --check chat:tpot.p50 --up-to 12% --reason \"exact top-p sampling\""))]
     Accept(accept::Args),
     /// Find the commit that made a check slower, and say why
     #[command(after_help = example("bisect v1.0..main --scenario chat"))]

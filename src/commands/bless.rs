@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use latency_gate_core::describe::{self, CheckedValue};
-use latency_gate_core::judge::{self, Baseline, Comparison};
+use latency_gate_core::judge::{self, Acceptance, Baseline, Comparison};
 use latency_gate_core::note::Note;
 use latency_gate_core::observations::Runs;
 use latency_gate_core::plan::{Plan, Reference};
@@ -13,7 +13,8 @@ use latency_gate_core::stats::looks::Looks;
 
 use super::snapshot::Snapshot;
 use super::{Gate, gpus, sides};
-use crate::baseline::{self, BaselineFile, Recipe, acceptance};
+use crate::baseline::acceptance::{self, AcceptanceFile};
+use crate::baseline::{self, BaselineFile, Recipe};
 use crate::checkout::Repository;
 use crate::error::{Error, Result};
 use crate::machine::probe::Probe;
@@ -28,11 +29,12 @@ const FILES_NAMED: usize = 5;
 /// A round of `check` has two sides, and now and then repeats some requests straight through.
 const CHECK_ROUND_FACTOR: f64 = 2.4;
 
-/// With `append`, the new run joins the earlier ones. Returns old against new, and the file written.
-pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overview, PathBuf)> {
+/// With `append`, the new run joins the earlier ones. Returns old against new, and the files written.
+pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overview, Vec<PathBuf>)> {
     gpus::require_for_bless(gate)?;
     let path = baseline::path(&gate.plan, &gate.testbed);
-    let read_old = || path.exists().then(|| BaselineFile::parse(&files::read_text(&path)?, &path)).transpose();
+    let load = || -> Result<BaselineFile> { Ok(gate.baselines().load(&files::read_text(&path)?, &path)?.file) };
+    let read_old = || path.exists().then(load).transpose();
     let mut old = match read_old() {
         Err(error) if !append => {
             console::warn(format!("{}; it will be replaced", error.cause));
@@ -73,11 +75,20 @@ pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overv
         records: baseline::compact(run.candidate().into()),
     });
     runs.drain(..runs.len().saturating_sub(MOST_RUNS));
-    let reason = reason.or(old_reason);
+    let everything = |reason| Acceptance { reason, checks: Vec::new(), up_to: None };
+    let accept = |reason| AcceptanceFile::new(everything(reason), Some(gate.testbed.clone())).write(&gate.plan);
+    let acceptance_file = reason.map(accept).transpose()?;
     let accepted = acceptance::listed(&gate.plan).iter().map(|path| acceptance::name(path)).collect();
-    BaselineFile { version: baseline::VERSION, testbed: gate.testbed.clone(), reason, accepted, recipe, runs }
-        .write(&path)?;
-    Ok((overview, path))
+    BaselineFile {
+        version: baseline::VERSION,
+        testbed: gate.testbed.clone(),
+        reason: old_reason,
+        accepted,
+        recipe,
+        runs,
+    }
+    .write(&path)?;
+    Ok((overview, [path].into_iter().chain(acceptance_file).collect()))
 }
 
 /// The baseline would name one commit, and hold the numbers of other code.

@@ -3,7 +3,7 @@
 use latency_gate_core::plan::{Device, Plan, Target, TargetKind};
 
 use super::Gate;
-use crate::baseline::{self, Found, Recipe};
+use crate::baseline::{Found, Recipe};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::machine::{Claim, Gpu, View, is_cpu};
@@ -27,55 +27,14 @@ pub(super) fn claim(target: &Target) -> Option<Claim> {
     Some(Claim { view: View::of(|name| target.env.get(name).cloned()), ordinal })
 }
 
-/// What the first release took every target to use.
-pub(super) fn claim_by_slot(plan: &Plan) -> Option<Claim> {
-    Some(Claim { view: View::of_the_gate().by_slot(), ordinal: claims(plan).first()?.ordinal })
-}
-
-/// What a baseline says of one scenario.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum OnGpu {
-    No,
-    /// A server does not say what it runs on, and the first release did not look.
-    Perhaps,
-    Yes,
-}
-
-fn was_on_gpu(blessed: &baseline::Run, scenario: &str, device: &str) -> OnGpu {
-    if is_cpu(device) {
-        OnGpu::No
-    } else if Claim::of_device(device, View::default()).is_some() || blessed.held_gpu_memory(scenario) {
-        OnGpu::Yes
-    } else if blessed.machine.contains_key("gpu") && !blessed.knows_its_card() {
-        OnGpu::Perhaps
-    } else {
-        OnGpu::No
-    }
-}
-
-/// The scenarios that were blessed on a GPU, at least that surely, and whose target may still use one.
-fn blessed_on_gpu<'a>(gate: &Gate, found: &'a Found, surely: OnGpu) -> Vec<&'a str> {
-    let blessed = found.file.newest();
-    let mut scenarios = Vec::new();
-    for (scenario, device) in &blessed.devices {
-        let requests = gate.plan.scenario(scenario).and_then(|scenario| scenario.requests.as_ref());
-        let Some(target) = requests.and_then(|requests| gate.plan.targets.get(&requests.target)) else { continue };
-        let on_gpu = was_on_gpu(blessed, scenario, device);
-        let is_kept_off = on_gpu == OnGpu::Perhaps && hides_all_gpus(target);
-        if on_gpu >= surely && claim(target).is_some() && !is_kept_off {
-            scenarios.push(scenario.as_str());
-        }
-    }
-    scenarios
-}
-
-fn hides_all_gpus(target: &Target) -> bool {
-    target.env.get("CUDA_VISIBLE_DEVICES").is_some_and(|visible| ["", "-1"].contains(&visible.trim()))
+/// The scenarios that were blessed on a GPU, and whose target may still use one.
+fn blessed_on_gpu<'a>(gate: &Gate, found: &'a Found) -> impl Iterator<Item = &'a String> {
+    found.on_gpu.iter().filter(|scenario| gate.plan.target_of(scenario).and_then(claim).is_some())
 }
 
 /// A baseline that cannot be read is reported by whatever needs it.
 fn baseline_of(gate: &Gate) -> Option<Found> {
-    baseline::find(&gate.plan, &gate.testbed).ok().flatten()
+    gate.baselines().find().ok().flatten()
 }
 
 /// Before anything is built: both sides would fall back on the CPU alike, and pass.
@@ -84,24 +43,24 @@ pub(super) fn require_as_blessed(gate: &Gate) -> Result<()> {
         return Ok(());
     }
     let Some(chosen) = baseline_of(gate) else { return Ok(()) };
-    require_none_blessed(gate, &chosen, OnGpu::Yes)?;
+    require_none_blessed(gate, &chosen)?;
     if chosen.own && gate.plan.testbed.is_some() && Gpu::fault().is_none() {
         return Ok(());
     }
     // Without its GPU a runner takes its CPU's name, and may find a baseline under that.
     let has_a_card = Gpu::fault().is_some() || !Gpu::all().is_empty();
     let cpu = gate.machine.fingerprint().remove("cpu");
-    for found in baseline::all(&gate.plan, &gate.testbed) {
+    for found in gate.baselines().all() {
         let was_this_machine = !chosen.own && found.file.newest().machine.get("cpu") == cpu.as_ref();
         if has_a_card || was_this_machine {
-            require_none_blessed(gate, &found, OnGpu::Perhaps)?;
+            require_none_blessed(gate, &found)?;
         }
     }
     Ok(())
 }
 
-fn require_none_blessed(gate: &Gate, found: &Found, surely: OnGpu) -> Result<()> {
-    match blessed_on_gpu(gate, found, surely).first() {
+fn require_none_blessed(gate: &Gate, found: &Found) -> Result<()> {
+    match blessed_on_gpu(gate, found).next() {
         Some(scenario) if found.file.newest().machine.contains_key("gpu") => {
             Err(Gpu::fault().unwrap_or_else(|| gone(scenario, found, "this machine shows none")))
         }
@@ -114,7 +73,7 @@ pub(super) fn require_for_bless(gate: &Gate) -> Result<()> {
     let replaced = baseline_of(gate).filter(|found| found.own);
     match replaced {
         _ if Gpu::fault().is_some() => require_as_blessed(gate),
-        Some(found) if gate.machine.gpus().is_empty() => require_none_blessed(gate, &found, OnGpu::Yes),
+        Some(found) if gate.machine.gpus().is_empty() => require_none_blessed(gate, &found),
         _ => Ok(()),
     }
 }
@@ -131,8 +90,8 @@ pub(super) fn require_kept(gate: &Gate, run: &Run) -> Result<()> {
 
 fn require_off_the_cpu(gate: &Gate, found: &Found, run: &Run) -> Result<()> {
     let devices = run.devices();
-    let is_on_cpu = |scenario: &&str| devices.get(*scenario).is_some_and(|device| is_cpu(device));
-    match blessed_on_gpu(gate, found, OnGpu::Perhaps).into_iter().find(is_on_cpu) {
+    let is_on_cpu = |scenario: &&String| devices.get(*scenario).is_some_and(|device| is_cpu(device));
+    match blessed_on_gpu(gate, found).find(is_on_cpu) {
         Some(scenario) => Err(gone(scenario, found, "it now runs on the CPU")),
         None => Ok(()),
     }

@@ -1,6 +1,7 @@
 //! What the commands do: get the sides ready, measure them, and have them judged.
 
 pub mod abilities;
+pub mod accept;
 pub mod bisect;
 pub mod bless;
 pub mod calibrate;
@@ -30,11 +31,11 @@ use std::rc::Rc;
 
 use latency_gate_core::describe::Sides;
 use latency_gate_core::note::Note;
-use latency_gate_core::plan::{Connections, Plan, Target, TargetKind};
+use latency_gate_core::plan::{Plan, Target};
 use latency_gate_core::record::Record;
 use latency_gate_core::shard::Shard;
 
-use crate::baseline::{self, Recipe};
+use crate::baseline::{self, Recipe, Testbed};
 use crate::checkout::{Cache, Checkout, Repository};
 use crate::config::Select;
 use crate::error::{Error, Result};
@@ -53,8 +54,6 @@ pub struct Measured {
 pub struct Gate {
     pub plan: Plan,
     pub machine: Machine,
-    /// As the first release saw it.
-    machine_by_slot: Machine,
     pub testbed: String,
     pub repository: Option<Repository>,
     /// Set where other machines run some of the scenarios.
@@ -78,7 +77,6 @@ impl Gate {
             checkouts: RefCell::default(),
             shard: None,
             chosen: None,
-            machine_by_slot: Machine::inspect(gpus::claim_by_slot(&plan).as_slice()),
             plan,
             machine,
             seed,
@@ -115,32 +113,8 @@ impl Gate {
         Some(Note::Partial { scenarios: self.chosen.clone()?.into_iter().collect(), of: self.plan.scenarios.len() })
     }
 
-    /// On a machine with cards of several models, the first release may have named this testbed after another.
-    pub fn under_its_blessed_name(self) -> Self {
-        if self.plan.testbed.is_some() || baseline::path(&self.plan, &self.testbed).exists() {
-            return self;
-        }
-        let testbed = self.machine_by_slot.testbed();
-        match baseline::find(&self.plan, &testbed) {
-            Ok(Some(found)) if found.own && !found.file.newest().knows_its_card() => Self { testbed, ..self },
-            _ => self,
-        }
-    }
-
-    /// A baseline that was measured over new connections goes on using them.
-    fn connecting_as(mut self, blessed: &Recipe) -> Self {
-        for scenario in &self.plan.scenarios {
-            let target = scenario.requests.as_ref().and_then(|requests| self.plan.targets.get_mut(&requests.target));
-            let were_new = blessed.endpoint_of(&scenario.name).is_some_and(|then| then.connections == Connections::New);
-            if let (Some(Target { kind: TargetKind::Endpoint(now), .. }), true) = (target, were_new) {
-                now.connections = Connections::New;
-            }
-        }
-        self
-    }
-
-    fn has_endpoints(&self) -> bool {
-        self.plan.targets.values().any(|target| target.endpoint().is_some())
+    fn baselines(&self) -> Testbed<'_> {
+        Testbed { name: &self.testbed, plan: &self.plan, machine: &self.machine }
     }
 
     fn runs(&self, scenario: &str) -> bool {

@@ -13,7 +13,6 @@ use crate::report::{self, Audience, markdown};
 pub enum When {
     Always,
     /// On a regression, an error, or whatever else a green build should not hide. An existing comment is always brought up to date.
-    #[value(alias = "on-regression")]
     Regression,
     Never,
 }

@@ -10,6 +10,8 @@ use framehop::{ExplicitModuleSectionInfo, Module, Unwinder as _};
 use memmap2::Mmap;
 use object::{Object, ObjectSection, ObjectSegment};
 pub use processor::REGISTERS;
+use procfs_core::FromRead;
+use procfs_core::process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps};
 
 pub const IS_SUPPORTED: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
 const DEEPEST: usize = 256;
@@ -119,19 +121,15 @@ struct Mapping {
     addresses: Range<u64>,
     offset: u64,
     /// Its device and inode. A side's own view of the files can give two files one path.
-    identity: String,
+    identity: ((i32, i32), u64),
     path: PathBuf,
 }
 
 impl Mapping {
-    fn parse(line: &str) -> Option<Self> {
-        let [addresses, rights, offset, device, inode, path] = line.splitn(6, ' ').collect::<Vec<_>>()[..] else {
-            return None;
-        };
-        let (number, (start, end)) = (|text| u64::from_str_radix(text, 16).ok(), addresses.split_once('-')?);
-        let path = Some(path.trim_start()).filter(|path| path.starts_with('/') && rights.contains('x'))?;
-        let (addresses, offset) = (number(start)?..number(end)?, number(offset)?);
-        Some(Self { addresses, offset, identity: format!("{device} {inode}"), path: path.into() })
+    fn of(map: MemoryMap) -> Option<Self> {
+        let MMapPath::Path(path) = map.pathname else { return None };
+        let (addresses, identity) = (map.address.0..map.address.1, (map.dev, map.inode));
+        map.perms.contains(MMPermissions::EXECUTE).then_some(Self { addresses, offset: map.offset, identity, path })
     }
 }
 
@@ -153,7 +151,7 @@ impl Process {
 #[derive(Default)]
 pub struct Unwinder {
     binaries: Vec<Binary>,
-    by_identity: HashMap<String, usize>,
+    by_identity: HashMap<((i32, i32), u64), usize>,
     processes: HashMap<u32, Process>,
     cache: processor::Cache,
 }
@@ -182,13 +180,13 @@ impl Unwinder {
     }
 
     fn read_maps(&mut self, id: u32) {
-        let maps = std::fs::read_to_string(format!("/proc/{id}/maps")).unwrap_or_default();
+        let maps = MemoryMaps::from_file(format!("/proc/{id}/maps")).map(|maps| maps.0).unwrap_or_default();
         let mut process = self.processes.remove(&id).unwrap_or_default();
         // One that has ended keeps what was known.
         if !maps.is_empty() {
             process = Process { readings: process.readings, ..Process::default() };
         }
-        for mapping in maps.lines().filter_map(Mapping::parse) {
+        for mapping in maps.into_iter().filter_map(Mapping::of) {
             let Some(binary) = self.open(id, &mapping) else { continue };
             let Some((module, bias)) = self.binaries[binary].module(&mapping) else { continue };
             process.tables.add_module(module);
@@ -203,7 +201,7 @@ impl Unwinder {
             let file = File::open(format!("/proc/{id}/root{}", mapping.path.display())).ok()?;
             // SAFETY: a process is running this file, so nothing is writing it.
             let bytes = Arc::new(unsafe { Mmap::map(&file) }.ok()?);
-            self.by_identity.insert(mapping.identity.clone(), self.binaries.len());
+            self.by_identity.insert(mapping.identity, self.binaries.len());
             self.binaries.push(Binary { path: mapping.path.clone(), bytes });
         }
         self.by_identity.get(&mapping.identity).copied()

@@ -5,6 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use latency_gate_core::note::{Concern, Disturbance};
+use procfs_core::{FromRead, LoadAverage};
 use sysinfo::System;
 
 use super::gpu::sample_all;
@@ -81,9 +82,7 @@ pub(super) fn concerns(machine: &Machine) -> Vec<Concern> {
     let mut concerns = Vec::new();
     let load = System::load_average().one;
     // The average also remembers the gate's own builds, so something else must be running now.
-    let running = std::fs::read_to_string("/proc/loadavg")
-        .ok()
-        .and_then(|text| text.split([' ', '/']).nth(3)?.parse::<usize>().ok());
+    let running = LoadAverage::from_file("/proc/loadavg").ok().map(|load| load.cur);
     if load > 0.75 * Cores::available() as f64 && running.is_none_or(|count| count > 1) {
         concerns.push(Concern::Busy { load, cores: Cores::available() });
     }

@@ -5,6 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use procfs_core::FromRead;
+use procfs_core::process::{MMapPath, MemoryMaps, Schedstat, Stat, Status};
+
 /// `/proc` counts in these on every architecture that runs models.
 const TICK: Duration = Duration::from_millis(10);
 /// A thread that runs for less of the time is a helper, which can share a core.
@@ -39,9 +42,9 @@ impl Tree {
         }
         let (mut members, mut parents) = (BTreeSet::new(), BTreeMap::new());
         for id in numbered_in("/proc".into()) {
-            let [_, parent, group, ..] = stat(id)[..] else { continue };
-            parents.insert(id, parent as u32);
-            if leaders.contains(&(group as u32)) {
+            let Some(Stat { ppid, pgrp, .. }) = stat(id) else { continue };
+            parents.insert(id, ppid.cast_unsigned());
+            if leaders.contains(&pgrp.cast_unsigned()) {
                 members.insert(id);
             }
         }
@@ -59,7 +62,8 @@ impl Tree {
         while let Some(id) = unseen.pop() {
             members.insert(id);
             for thread in numbered_in(format!("/proc/{id}/task").into()) {
-                let children = read(format!("/proc/{id}/task/{thread}/children"));
+                let children =
+                    std::fs::read_to_string(format!("/proc/{id}/task/{thread}/children")).unwrap_or_default();
                 unseen.extend(children.split_whitespace().filter_map(|child| child.parse::<u32>().ok()));
             }
         }
@@ -83,7 +87,7 @@ impl Tree {
 
     /// The sum of each member's peak resident memory.
     pub fn peak_bytes(&self) -> Option<u64> {
-        self.memory(&["VmHWM:"])
+        self.memory(|status| status.vmhwm)
     }
 
     /// From now on [`Self::peak_bytes`] leaves out what came before. Gives whether the kernel allowed that.
@@ -96,17 +100,14 @@ impl Tree {
 
     /// What they hold now, apart from files such as weights, whose pages come in as they are first read.
     pub fn held_bytes(&self) -> Option<u64> {
-        self.memory(&["RssAnon:", "RssShmem:", "VmSwap:"])
+        self.memory(|status| {
+            [status.rssanon, status.rssshmem, status.vmswap].into_iter().flatten().reduce(u64::saturating_add)
+        })
     }
 
-    fn memory(&self, labels: &[&str]) -> Option<u64> {
-        let kilobytes = |line: &str| {
-            let rest = labels.iter().find_map(|label| line.strip_prefix(label))?;
-            rest.split_whitespace().next()?.parse::<u64>().ok()
-        };
-        let statuses: Vec<String> = self.0.iter().map(|id| read(format!("/proc/{id}/status"))).collect();
-        let sizes = statuses.iter().flat_map(|status| status.lines()).filter_map(kilobytes);
-        sizes.map(|kilobytes| kilobytes * 1024).reduce(u64::saturating_add)
+    fn memory(&self, kilobytes: impl Fn(Status) -> Option<u64>) -> Option<u64> {
+        let statuses = self.0.iter().filter_map(|id| Status::from_file(format!("/proc/{id}/status")).ok());
+        statuses.filter_map(kilobytes).map(|kilobytes| kilobytes * 1024).reduce(u64::saturating_add)
     }
 
     /// The files on disk that they have mapped, or open only for reading.
@@ -114,8 +115,9 @@ impl Tree {
         const WRITABLE: u32 = 0o200;
         let mut files = BTreeSet::new();
         for id in &self.0 {
-            let maps = read(format!("/proc/{id}/maps"));
-            files.extend(maps.lines().filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..]))));
+            let maps = MemoryMaps::from_file(format!("/proc/{id}/maps")).into_iter().flatten();
+            files
+                .extend(maps.filter_map(|map| if let MMapPath::Path(file) = map.pathname { Some(file) } else { None }));
             let open = PathBuf::from(format!("/proc/{id}/fd")).read_dir().into_iter().flatten().flatten();
             let for_reading = open.filter(|link| link.metadata().is_ok_and(|found| found.mode() & WRITABLE == 0));
             files.extend(for_reading.filter_map(|link| link.path().read_link().ok()));
@@ -136,8 +138,8 @@ impl Tree {
 
     /// Whether a thread is on a core, or ready for one.
     pub(super) fn is_running(&self) -> bool {
-        let runs = |stat: String| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('R'));
-        self.threads().any(|(id, thread)| runs(read(format!("/proc/{id}/task/{thread}/stat"))))
+        let stat = |(id, thread)| Stat::from_file(format!("/proc/{id}/task/{thread}/stat")).ok();
+        self.threads().filter_map(stat).any(|stat| stat.state == 'R')
     }
 
     /// Of its living members. It is cheap enough for every turn.
@@ -163,12 +165,12 @@ impl Tree {
 
     pub fn usage(&self) -> Usage {
         // In user and system mode, its own and its ended children's.
-        let ticks: u64 = self.0.iter().flat_map(|&id| stat(id).into_iter().skip(11).take(4)).sum();
+        let ticks = |stat: Stat| (stat.utime + stat.stime).saturating_add_signed(stat.cutime + stat.cstime);
+        let ticks: u64 = self.0.iter().filter_map(|&id| stat(id)).map(ticks).sum();
         let mut usage = Usage { total: TICK.mul_f64(ticks as f64), ..Usage::default() };
         for (id, thread) in self.threads() {
-            let text = read(format!("/proc/{id}/task/{thread}/schedstat"));
-            let mut times = text.split(' ').filter_map(|time| time.parse().ok()).map(Duration::from_nanos);
-            usage.by_thread.extend(times.next().map(|run| (thread, [run, times.next().unwrap_or_default()])));
+            let Ok(times) = Schedstat::from_file(format!("/proc/{id}/task/{thread}/schedstat")) else { continue };
+            usage.by_thread.insert(thread, [times.sum_exec_runtime, times.run_delay].map(Duration::from_nanos));
         }
         usage
     }
@@ -197,16 +199,9 @@ impl Usage {
     }
 }
 
-/// Empty for a process that has just ended.
-fn read(path: String) -> String {
-    std::fs::read_to_string(path).unwrap_or_default()
-}
-
-/// The fields after the name, which may hold anything. Those that are no count are zero.
-fn stat(id: u32) -> Vec<u64> {
-    let text = read(format!("/proc/{id}/stat"));
-    let fields = text.rsplit_once(')').unwrap_or_default().1.split_whitespace();
-    fields.map(|field| field.parse().unwrap_or(0)).collect()
+/// `None` for a process that has just ended.
+fn stat(id: u32) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{id}/stat")).ok()
 }
 
 pub(super) fn numbered_in(folder: PathBuf) -> impl Iterator<Item = u32> {

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpgrp};
+use procfs_core::FromRead;
+use procfs_core::process::{LimitValue, Limits, Stat};
 
 /// For what is killed to be gone, and for what it started meanwhile to be found.
 const TIME_TO_DIE: Duration = Duration::from_secs(1);
@@ -31,9 +33,10 @@ impl Mark {
     }
 
     fn of(process: Pid) -> Option<Self> {
-        let limits = std::fs::read_to_string(format!("/proc/{process}/limits")).ok()?;
-        let values = limits.lines().find_map(|line| line.strip_prefix("Max file locks"))?;
-        values.split_whitespace().next()?.parse().ok().map(Self)
+        match Limits::from_file(format!("/proc/{process}/limits")).ok()?.max_file_locks.soft_limit {
+            LimitValue::Value(mark) => Some(Self(mark)),
+            LimitValue::Unlimited => None,
+        }
     }
 }
 
@@ -123,10 +126,8 @@ impl Family {
 
 /// `None` for a process that has ended, whether or not it was waited for.
 fn group_of_living(process: Pid) -> Option<Pid> {
-    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
-    let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-    let (state, group, threads) = (*fields.first()?, fields.get(2)?, *fields.get(17)?);
+    let stat = Stat::from_file(format!("/proc/{process}/stat")).ok()?;
     // The first thread is a zombie while the others still free the memory and the GPU.
-    let has_ended = state == "Z" && threads == "1";
-    if has_ended { None } else { group.parse().ok().map(Pid::from_raw) }
+    let has_ended = stat.state == 'Z' && stat.num_threads == 1;
+    (!has_ended).then(|| Pid::from_raw(stat.pgrp))
 }

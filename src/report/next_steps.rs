@@ -1,10 +1,12 @@
 //! What to do after a verdict.
 
-use latency_gate_core::judge::Verdict;
+use latency_gate_core::judge::{Against, Verdict};
+use latency_gate_core::metric::Unit;
 
 use super::document::Block;
 use super::model::{Commits, Outcome, ReferenceKind, Report, ReportedCheck};
 use crate::checkout::is_commit_id;
+use crate::text::for_a_shell;
 
 pub fn blocks(report: &Report) -> Vec<Block> {
     let say = |text: &str| vec![Block::Paragraph(text.into())];
@@ -25,6 +27,11 @@ pub fn blocks(report: &Report) -> Vec<Block> {
         (_, Verdict::Regression) => {
             find_the_commit(outcome).into_iter().flatten().chain(fix_or_accept(outcome)).collect()
         }
+        (Report::Check(_), Verdict::Error)
+            if !is_of_files && outcome.checks.iter().any(|check| check.can_be_accepted) =>
+        {
+            fix_or_accept(outcome)
+        }
         _ => Vec::new(),
     }
 }
@@ -34,22 +41,24 @@ fn has_failed_on_figures(check: &ReportedCheck) -> bool {
     check.verdict == Verdict::Regression && check.evidence.is_held_to_a_limit()
 }
 
-/// The words may come from a stranger's report, and people paste these lines into a shell.
-fn is_plain(word: &str) -> bool {
-    word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
+fn config_option(outcome: &Outcome) -> String {
+    let config = outcome.config.as_ref().filter(|path| *path != crate::config::DEFAULT_FILE);
+    config.map(|path| format!(" --config {}", for_a_shell(path))).unwrap_or_default()
 }
 
-fn config_option(outcome: &Outcome) -> String {
-    let config = outcome.config.as_ref().filter(|path| is_plain(path) && *path != crate::config::DEFAULT_FILE);
-    config.map(|path| format!(" --config {path}")).unwrap_or_default()
+fn is_plain(word: &str) -> bool {
+    for_a_shell(word) == word
 }
 
 fn revision_option(option: &str, revision: Option<&str>) -> String {
     match revision {
         None => String::new(),
         Some(commit) if is_commit_id(commit) => format!(" {option} {commit:.12}"),
-        Some(name) if is_plain(&name.replace(['~', '^'], "")) && !name.starts_with('-') => format!(" {option} {name}"),
-        Some(_) => format!(" {option} REF"),
+        // No shell gives these a meaning within a word.
+        Some(name) if name.starts_with(char::is_alphanumeric) && is_plain(&name.replace(['~', '^'], "")) => {
+            format!(" {option} {name}")
+        }
+        Some(name) => format!(" {option} {}", for_a_shell(name.trim_start_matches('-'))),
     }
 }
 
@@ -71,36 +80,55 @@ fn find_the_commit(outcome: &Outcome) -> Option<[Block; 2]> {
 fn fix_or_accept(outcome: &Outcome) -> Vec<Block> {
     let config = config_option(outcome);
     let stored = if outcome.reference == Some(ReferenceKind::Stored) { " --stored" } else { "" };
-    let failed = || outcome.checks.iter().filter(|check| check.verdict == Verdict::Regression);
-    let raise = if failed().any(|check| check.evidence.breaks_budget()) { "raise the budget, " } else { "" };
+    let breaks_budget = |check: &ReportedCheck| check.verdict == Verdict::Regression && check.evidence.breaks_budget();
+    let raise = if outcome.checks.iter().any(breaks_budget) { "raise the budget, " } else { "" };
     let testbed = outcome.details.testbed.as_ref();
     let testbed = testbed.map_or("the same testbed".into(), |name| format!("the testbed `{name}`"));
-    let bound = bound_to_accept(failed());
-    let accept = if bound.is_some() { "accept it from any machine or " } else { "" };
+    let acceptances = acceptances(&outcome.checks);
+    let accept = if acceptances.is_empty() { "" } else { "accept it from any machine or " };
     let base = revision_option("--base", outcome.base.as_deref());
     let pull_request = revision_option("--pull-request-base", outcome.pull_request_base.as_deref());
 
     let reason = "--reason \"why it is worth it\"";
     let mut commands = vec![format!("cargo latency-gate check{config}{stored}{base}{pull_request}")];
-    commands.extend(bound.map(|bound| format!("cargo latency-gate accept{config} --up-to {bound} {reason}")));
+    commands.extend(acceptances.iter().map(|covers| format!("cargo latency-gate accept{config}{covers} {reason}")));
     commands.push(format!("cargo latency-gate bless{config} {reason}"));
     vec![
         Block::Paragraph(format!(
-            "Next: reproduce it and fix it. If it is intended, {raise}{accept}bless it on {testbed}, and commit the file."
+            "Next: reproduce it and fix it. If it is intended, {raise}{accept}bless it on {testbed}, and commit what that writes."
         )),
         Block::Verbatim(commands.join("\n")),
     ]
 }
 
-/// A bound that these failures would pass under, with room for noise. `None` if one is of a kind that no bound covers.
-fn bound_to_accept<'a>(failed: impl Iterator<Item = &'a ReportedCheck>) -> Option<String> {
+/// The options of each `accept` that it takes for these checks to pass.
+fn acceptances(checks: &[ReportedCheck]) -> Vec<String> {
+    let option =
+        |check: &ReportedCheck| format!(" --check {}", for_a_shell(&format!("{}:{}", check.subject, check.check)));
+    let bounded = |check| Some(format!("{} --up-to {:.0}%", option(check), (bound(check)? * 100.0).ceil()));
+    let unbounded: String = checks.iter().filter(|check| check.can_be_accepted).map(option).collect();
+    // A doubt, such as what the base carries, is nothing to accept.
+    let not_passed = checks.iter().filter(|check| check.verdict != Verdict::Pass && !check.in_doubt);
+    not_passed.filter_map(bounded).chain(Some(unbounded).filter(|options| !options.is_empty())).collect()
+}
+
+/// What its figures would pass under, with room for noise. A run that fails one check may leave another undecided.
+fn bound(check: &ReportedCheck) -> Option<f64> {
     const ROOM: f64 = 0.02;
-    let of_check = |check: &ReportedCheck| {
-        if !check.evidence.is_over_tolerance() || check.fails_outright {
-            return None;
-        }
-        check.evidence.changes().filter_map(|change| change.high.or(change.value)).reduce(f64::max)
+    let (evidence, shown) = (&check.evidence, check.measured());
+    let changes: Vec<_> = match evidence.blame.filter(|_| evidence.against == Some(Against::Blessed)) {
+        Some(blame) => vec![blame.own],
+        None => evidence.changes().collect(),
     };
-    let largest = failed.map(of_check).collect::<Option<Vec<f64>>>()?.into_iter().reduce(f64::max)?;
-    Some(format!("{:.0}%", ((largest + ROOM) * 100.0).ceil()))
+    let looks_over = evidence.tolerance.is_some() && evidence.changes().any(|change| change.value > evidence.tolerance);
+    let of_tolerance = changes.iter().filter(|_| looks_over).filter_map(|change| change.high.or(change.value));
+    let of_budget =
+        shown.candidate.zip(shown.budget).filter(|_| evidence.breaks_budget()).and_then(|(figure, budget)| {
+            Some(match shown.unit {
+                Unit::Share => figure.high.or(figure.value)?.min(1.0 - ROOM),
+                Unit::PerSecond => budget / figure.low.or(figure.value)? - 1.0,
+                _ => figure.high.or(figure.value)? / budget - 1.0,
+            })
+        });
+    of_tolerance.chain(of_budget).filter(|bound| bound.is_finite()).reduce(f64::max).map(|largest| largest + ROOM)
 }

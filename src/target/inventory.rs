@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Launch, Pinned};
-use crate::files;
+use crate::{files, secrets};
 
 /// Python's have the same tables as cargo's.
 const LOCK_FILES: [(&str, Topic); 3] =
@@ -48,8 +48,8 @@ fn add_settings(inventory: &mut Inventory, key: &str, value: &Value) {
                 add_settings(inventory, format!("{key}.{name}").trim_start_matches('.'), field);
             }
         }
-        Value::String(text) => inventory.add(topic, key, [text.clone()]),
-        other => inventory.add(topic, key, [other.to_string()]),
+        Value::String(text) => inventory.add(topic, key, [secrets::hide(text)]),
+        other => inventory.add(topic, key, [secrets::hide(&other.to_string())]),
     }
 }
 

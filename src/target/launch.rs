@@ -18,6 +18,7 @@ use crate::checkout::Isolation;
 use crate::error::{Error, Result};
 use crate::machine::{Cores, View};
 use crate::process::{self, Group};
+use crate::secrets;
 
 #[derive(Clone, Default)]
 pub struct Launch {
@@ -60,7 +61,7 @@ impl Target for Launch {
 
     fn facts(&self) -> WorkerFacts {
         WorkerFacts {
-            description: self.description.clone(),
+            description: secrets::hide(&self.description),
             commit: self.commit.clone(),
             binary_hash: self.binary_hash.clone(),
             toolchain: self.toolchain.clone(),

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::secrets;
+
 const LINES: usize = 12;
 const LINE_CHARACTERS: usize = 300;
 const LONGEST_LINE: u64 = 256 << 20;
@@ -25,7 +27,7 @@ impl Log {
             while pipe.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes).is_ok_and(|count| count > 0) {
                 if let Some(line) = sort(&String::from_utf8_lossy(&bytes)).filter(|line| !line.trim().is_empty()) {
                     let mut lines = log.0.lock().unwrap_or_else(PoisonError::into_inner);
-                    lines.push_back(line.trim_end().chars().take(LINE_CHARACTERS).collect());
+                    lines.push_back(secrets::hide(line.trim_end()).chars().take(LINE_CHARACTERS).collect());
                     if lines.len() > LINES {
                         lines.pop_front();
                     }

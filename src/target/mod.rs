@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::checkout::Checkout;
 use crate::error::{Error, Result};
-use crate::files;
+use crate::{files, secrets};
 use latency_gate_core::note::Note;
 
 /// A target as configured, with everything fixed that could move under it. Stored in baselines.
@@ -56,6 +56,10 @@ impl From<plan::Target> for Pinned {
 }
 
 impl Pinned {
+    pub fn is_pinned(&self) -> bool {
+        *self != self.target.clone().into()
+    }
+
     /// The files and folders of weights that are read from disk, relative to the config.
     pub fn local_weights(&self, folder: &Path) -> Vec<PathBuf> {
         let TargetKind::Candle(candle) = &self.target.kind else { return self.target.weights.clone() };
@@ -150,6 +154,7 @@ pub struct Prepared {
 /// Downloads, builds and hashes whatever the target needs, so that starting it does nothing else.
 pub fn prepare(pinned: &Pinned, site: Site) -> Result<Prepared> {
     let target = &pinned.target;
+    target.env.iter().for_each(|(name, value)| secrets::add_variable(name, value));
     let own_code = site.checkout.filter(|_| target.runs_sources());
     let mut launch = Launch {
         folder: site.folder.to_owned(),

@@ -1,6 +1,6 @@
 //! A slowdown that is accepted up to a bound, before and after its merge.
 
-use crate::project::{CONFIG, Project, Run};
+use crate::project::{BASELINE, CONFIG, Project, Run};
 use crate::pull_request::{CHECK, branch};
 
 /// A branch that is 10% slower, and accepts 14%.
@@ -143,4 +143,115 @@ fn a_wrong_bound_or_a_damaged_file_is_exit_2() {
     Run::of(project.gate_command("accept --up-to 5% --reason").arg(" ")).exits(2).says("say why");
     project.write("baselines/accepted/edited.json", r#"{"version":1,"reason":"why","up_to":"much"}"#);
     project.gate(CHECK).exits(2).says("edited.json: `up_to` is `much`");
+}
+
+/// Runs each `accept` that a red report prints, and commits.
+fn accept_as_told(project: &Project, red: &Run) -> Vec<String> {
+    let lines = red.stdout.lines().filter_map(|line| line.trim().strip_prefix("cargo latency-gate accept"));
+    let told: Vec<String> =
+        lines.map(|line| line.split(" --reason").next().unwrap().trim().replace('\'', "")).collect();
+    for options in &told {
+        project.gate(&format!("accept {options} --reason intended")).exits(0);
+    }
+    project.commit();
+    told
+}
+
+#[test]
+fn a_red_report_gives_each_check_its_own_bound_which_covers_no_other() {
+    let project = branch(CONFIG, "");
+    project.set("TTFT=180");
+    let told = accept_as_told(&project, &project.gate(CHECK).exits(1));
+    assert!(told.len() == 1 && told[0].starts_with("--check chat:ttft.p50 --up-to 8"), "{told:?}");
+    project.json(CHECK).verdict("pass");
+    project.set("TTFT=180 GAP=12");
+    let told = accept_as_told(&project, &project.gate(CHECK).exits(1));
+    assert!(told.len() == 1 && told[0].starts_with("--check chat:tpot.p50 --up-to 2"), "{told:?}");
+    project.json(CHECK).verdict("pass");
+}
+
+#[test]
+fn other_work_is_accepted_without_a_bound_which_lets_no_slowdown_through() {
+    let project = branch(&CONFIG.replace("rounds: 6", "rounds: 2, max_rounds: 10, long_life: 0, turns: request"), "");
+    project.set("ON_REQUEST='sleep 0.2'");
+    let told = accept_as_told(&project, &project.gate(CHECK).exits(3));
+    assert!(told.len() == 1 && !told[0].contains("--up-to"), "{told:?}");
+    project.json(CHECK).verdict("pass");
+    project.set("ON_REQUEST='sleep 0.2' GAP=12");
+    project.json(CHECK).verdict("regression");
+}
+
+#[test]
+fn an_sla_is_accepted_with_its_new_limits_or_up_to_a_share() {
+    let config = CONFIG.replace("    checks:\n", "    sla: { ttft: 105ms, violations: 10% }\n    checks:\n");
+    let project = branch(&config, "");
+    project.set("TTFT=108");
+    project.edit("thresholds.yaml", "105ms", "110ms");
+    project.gate(CHECK).exits(1);
+    project.gate("accept --check chat:sla --reason longer-prompts").exits(0);
+    project.json(CHECK).verdict("pass");
+
+    let project = branch(&config, "");
+    project.set("TTFT=108");
+    accept_as_told(&project, &project.gate(CHECK).exits(1));
+    project.json(CHECK).verdict("pass");
+    merge(&project, "--squash");
+    project.write("later.txt", "");
+    project.commit();
+    project.json("check").verdict("pass");
+}
+
+#[test]
+fn a_removed_scenario_is_accepted_by_name_and_a_name_that_never_was_is_refused() {
+    let old = "  old: { target: engine, prompts: { tokens: [2] }, output_tokens: 2, checks: { ttft.p50: { tolerance: 5% } } }\n";
+    let project = branch(&format!("{CONFIG}{old}"), "");
+    project.write("thresholds.yaml", CONFIG);
+    project.set("SHORT_TTFT=900");
+    project.gate(CHECK).exits(1);
+    project.gate("accept --check chta:tpot.p50 --reason why").exits(2).says("did you mean `chat:tpot.p50`");
+    project.gate("accept --check tpot.p50 --reason why").exits(2).says("`chat:tpot.p50`");
+    project.gate("accept --check old:ttft.p50 --reason retired").exits(0);
+    for check in [CHECK, "check"] {
+        assert_eq!(project.json(check).verdict("pass").check("old", "ttft.p50")["accepted"], "retired");
+    }
+}
+
+#[test]
+fn the_bound_is_held_whatever_commits_follow() {
+    let project = accepted(CONFIG);
+    project.set("GAP=20");
+    merge(&project, "--squash");
+    project.write("later.txt", "");
+    project.commit();
+    assert_eq!(project.json("check").verdict("regression").change("chat", "tpot.p50"), 100.0);
+}
+
+#[test]
+fn it_unpins_no_weights() {
+    let project = Project::with(&CONFIG.replace("worker.sh]", "worker.sh], weights: [model]"));
+    project.write(".gitignore", "model");
+    project.write("model/weights", "GAP=10");
+    project.set(". ./model/weights");
+    project.commit();
+    project.bless();
+    project.set(". ./model/weights; TTFT=112");
+    project.gate("accept --reason why --up-to 14%").exits(0);
+    project.commit();
+    project.write("later.txt", "");
+    project.commit();
+    project.json("check").verdict("pass");
+    project.write("model/weights", "GAP=20");
+    for check in ["check", CHECK] {
+        project.gate(check).exits(3).says("not the ones that were blessed");
+    }
+}
+
+#[test]
+fn a_reason_that_an_earlier_release_kept_in_the_baseline_still_accepts() {
+    let project = branch(CONFIG, "");
+    project.set("GAP=12");
+    project.commit();
+    project.gate("bless").exits(0);
+    project.edit(BASELINE, r#""testbed": "lab","#, r#""testbed": "lab", "reason": "better-answers","#);
+    assert_eq!(project.json(CHECK).verdict("pass").check("chat", "tpot.p50")["accepted"], "better-answers");
 }

@@ -97,7 +97,7 @@ fn blessing_itself_takes_a_reason_which_covers_only_what_was_blessed() {
     );
     assert!(project.gate(CHECK).stdout.starts_with("Accepted"));
     project.set("GAP=12.9");
-    project.gate(CHECK).exits(1).says("also fails against the pull request's own baseline");
+    project.gate(CHECK).exits(1).says("+7.5%");
 }
 
 #[test]

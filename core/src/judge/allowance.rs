@@ -1,78 +1,143 @@
-//! A slowdown that was accepted up to a bound, which widens the tolerances.
+//! What was accepted on purpose, and what that does to a check.
 
 use serde::{Deserialize, Serialize};
 
-use super::{CheckResult, Finding};
-use crate::metric::Check;
+use super::{CheckResult, Finding, Verdict};
+use crate::metric::{Check, Unit};
 
+/// With a bound it covers its checks' figures, and without one what else can be intended, such as a leak.
+///
+/// One that has neither checks nor a bound covers both, and needs a new baseline to take their place.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Allowance {
+pub struct Acceptance {
     pub reason: String,
+    /// Each as `SUBJECT:CHECK`. None stands for all.
+    pub checks: Vec<String>,
     /// As a fraction.
-    pub up_to: f64,
-    pub span: Span,
+    pub up_to: Option<f64>,
 }
 
-/// What lies between the two sides of a comparison.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Span {
-    /// The bound takes the tolerance's place.
-    TheChangeAlone,
-    /// Those have the tolerance to spend, so the bound comes on top of it.
-    OtherChangesToo,
+impl Acceptance {
+    pub fn covers_everything(&self) -> bool {
+        self.checks.is_empty() && self.up_to.is_none()
+    }
+
+    /// A bound for all checks is of their speed, and names none of them.
+    pub fn names(&self, subject: &str, check: &str) -> bool {
+        self.covers_everything() || self.checks.contains(&format!("{subject}:{check}"))
+    }
+
+    /// A subject that is gone needs only one of its checks named.
+    pub fn covers_removal(&self, subject: &str, check: &str, is_subject_gone: bool) -> bool {
+        let is_of_subject = |name: &String| name.rsplit_once(':').is_some_and(|(named, _)| named == subject);
+        self.names(subject, check) || is_subject_gone && self.checks.iter().any(is_of_subject)
+    }
+
+    pub fn bound_of(&self, subject: &str, check: &Check) -> Option<f64> {
+        let is_for_all = self.checks.is_empty() && check.name.metric.unit() != Unit::Share;
+        self.up_to.filter(|_| is_for_all || self.names(subject, &check.name.to_string()))
+    }
+}
+
+/// The acceptances that lie between the two sides of a comparison.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Allowance {
+    /// Of each change that had any. The bounds of one change do not add up, and those of several do.
+    pub changes: Vec<Vec<Acceptance>>,
+    /// Other changes lie between as well. They have the tolerance to spend, so the bounds come on top of it.
+    pub is_on_top: bool,
 }
 
 impl Allowance {
-    /// Of slowdowns that came one after another.
-    pub fn of_all(allowances: impl IntoIterator<Item = Self>) -> Option<Self> {
-        allowances.into_iter().reduce(|earlier, later| Self {
-            reason: [earlier.reason, later.reason].join("; "),
-            up_to: compounded(earlier.up_to, later.up_to),
-            span: Span::OtherChangesToo,
+    fn bounds<'a>(&'a self, subject: &'a str, check: &'a Check) -> impl Iterator<Item = (f64, &'a str)> {
+        self.changes.iter().filter_map(move |change| {
+            let bounds = change.iter().filter_map(|one| Some((one.bound_of(subject, check)?, one.reason.as_str())));
+            bounds.max_by(|a, b| a.0.total_cmp(&b.0))
         })
     }
 
-    pub fn over(self, span: Span) -> Self {
-        Self { span, ..self }
+    pub(super) fn widen(&self, subject: &str, check: &Check) -> Check {
+        let bounds = || self.bounds(subject, check).map(|(bound, _)| bound);
+        let tolerance = check.tolerance.map(|tolerance| match self.is_on_top || self.changes.len() > 1 {
+            true => bounds().fold(tolerance, |so_far, bound| (1.0 + so_far) * (1.0 + bound) - 1.0),
+            false => bounds().fold(tolerance, f64::max),
+        });
+        // A share has no baseline to grow from, so its bound is the share itself.
+        let is_a_share = check.name.metric.unit() == Unit::Share;
+        let budget = check.budget.map(|budget| if is_a_share { bounds().fold(budget, f64::max) } else { budget });
+        Check { tolerance, budget, ..*check }
     }
 
-    pub(super) fn widen(&self, check: &Check) -> Check {
-        let widened = |tolerance: f64| match self.span {
-            Span::TheChangeAlone => tolerance.max(self.up_to),
-            Span::OtherChangesToo => compounded(tolerance, self.up_to),
+    /// For a result that needed an acceptance. `check` is as the config has it.
+    pub(super) fn findings(&self, result: &CheckResult, check: &Check) -> Vec<Finding> {
+        let evidence = &result.evidence;
+        let is_over_tolerance = check.tolerance.is_some_and(|tolerance| {
+            evidence
+                .changes()
+                .any(|change| change.value > Some(tolerance) || change.is_over(0.0) && !change.is_under(tolerance))
+        });
+        let is_over_share =
+            evidence.rate.is_some_and(|rate| rate.unit == Unit::Share && rate.candidate.value > check.budget);
+        let reasons: Vec<&str> = self.bounds(&result.subject, check).map(|(_, reason)| reason).collect();
+        let is_widened = self.widen(&result.subject, check) != *check;
+        let bounded = (is_widened && (is_over_tolerance || is_over_share))
+            .then(|| Finding::HeldToAcceptedBound { reason: reasons.join("; ") });
+
+        let is_needed = |one: &&Acceptance| match one.covers_everything() {
+            true => result.verdict() >= Verdict::Error || result.looks_slower(),
+            false => result.findings.iter().any(Finding::can_be_intended),
         };
-        Check { tolerance: check.tolerance.map(widened), ..*check }
+        let unbounded = self.changes.iter().flatten().filter(|one| one.up_to.is_none());
+        let covering = unbounded.filter(|one| one.names(&result.subject, &result.check)).filter(is_needed);
+        let accepted =
+            |one: &Acceptance| Finding::Accepted { reason: one.reason.clone(), figures: one.covers_everything() };
+        bounded.into_iter().chain(covering.map(accepted)).collect()
     }
-
-    /// For a result that needed it, by the look of any prompt length. `check` is as the config has it.
-    pub(super) fn finding(&self, result: &CheckResult, check: &Check) -> Option<Finding> {
-        let tolerance = check.tolerance.filter(|_| result.evidence.tolerance > check.tolerance)?;
-        let is_needed = result
-            .evidence
-            .changes()
-            .any(|change| change.value > Some(tolerance) || change.is_over(0.0) && !change.is_under(tolerance));
-        is_needed.then(|| Finding::HeldToAcceptedBound { reason: self.reason.clone() })
-    }
-}
-
-fn compounded(first: f64, second: f64) -> f64 {
-    (1.0 + first) * (1.0 + second) - 1.0
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::judge::samples::tolerance;
+    use crate::judge::samples::{over_tolerance, result, tolerance};
+
+    fn accepted(checks: &[&str], up_to: Option<f64>) -> Acceptance {
+        Acceptance { reason: "worth it".into(), checks: checks.iter().map(|&name| name.into()).collect(), up_to }
+    }
 
     #[test]
-    fn a_bound_replaces_a_narrower_tolerance_or_comes_on_top_of_it() {
-        let accepted = |up_to| Allowance { reason: "worth it".into(), up_to, span: Span::TheChangeAlone };
-        let limit = |allowance: Allowance| {
-            (allowance.widen(&tolerance("tpot.p50", 0.05)).tolerance.unwrap() * 1e4).round() / 100.0
+    fn a_bound_replaces_a_narrower_tolerance_of_its_checks_or_comes_on_top_of_it() {
+        let limit = |changes: &[&[(&[&str], f64)]], is_on_top| {
+            let change =
+                |all: &&[(&[&str], f64)]| all.iter().map(|&(checks, up_to)| accepted(checks, Some(up_to))).collect();
+            let allowance = Allowance { changes: changes.iter().map(change).collect(), is_on_top };
+            (allowance.widen("chat", &tolerance("tpot.p50", 0.05)).tolerance.unwrap() * 1e4).round() / 100.0
         };
-        assert_eq!([limit(accepted(0.12)), limit(accepted(0.01))], [12.0, 5.0]);
-        assert_eq!(limit(accepted(0.12).over(Span::OtherChangesToo)), 17.6);
-        assert_eq!(limit(Allowance::of_all([accepted(0.1), accepted(0.2)]).unwrap()), 38.6);
+        assert_eq!([limit(&[&[(&[], 0.12)]], false), limit(&[&[(&[], 0.01)]], false)], [12.0, 5.0]);
+        assert_eq!(limit(&[&[(&["chat:tpot.p50"], 0.12), (&[], 0.1)]], true), 17.6);
+        assert_eq!(limit(&[&[(&[], 0.1)], &[(&[], 0.2)]], false), 38.6);
+        assert_eq!(limit(&[&[(&["chat:ttft.p50", "long:tpot.p50"], 0.8)]], false), 5.0);
+    }
+
+    #[test]
+    fn a_bound_covers_only_figures_and_nothing_covers_a_crash() {
+        let check = tolerance("tpot.p50", 0.05);
+        let verdict = |acceptance: Acceptance, finding: &Finding| {
+            let mut result = CheckResult::new("chat", &check, result([]).evidence, vec![finding.clone()]);
+            result
+                .findings
+                .extend(Allowance { changes: vec![vec![acceptance]], is_on_top: false }.findings(&result, &check));
+            result.verdict()
+        };
+        let shorter = Finding::ShorterOutput { baseline_tokens: 16.0, candidate_tokens: 2.0 }.confirmed_if(true);
+        let (named, other) = (&["chat:tpot.p50"], &["chat:ttft.p50"]);
+        assert_eq!(verdict(accepted(named, None), &shorter), Verdict::Pass);
+        assert_eq!(verdict(accepted(other, None), &shorter), Verdict::Error);
+        assert_eq!(verdict(accepted(named, Some(0.5)), &shorter), Verdict::Error);
+        assert_eq!(verdict(accepted(named, None), &over_tolerance(2.0)), Verdict::Regression);
+        assert_eq!(verdict(accepted(&[], None), &over_tolerance(2.0)), Verdict::Pass);
+        for fault in [Finding::Crashed { cause: String::new() }, Finding::FailsMoreRequests.confirmed_if(true)] {
+            assert_eq!(verdict(accepted(&[], None), &fault), Verdict::Regression);
+        }
     }
 }

@@ -81,13 +81,13 @@ impl<'a> Comparison<'a> {
         if let Err(refusal) = refusal::require_measured(self, subject, check) {
             return Ok(CheckResult::unmeasured(subject.name, check, self.finding_of(refusal)));
         }
-        let widened = self.allowance.map_or(*check, |allowance| allowance.widen(check));
+        let widened = self.allowance.map_or(*check, |allowance| allowance.widen(subject.name, check));
         let mut result = self.hold_to_limits(subject, &widened, risk);
         if self.sides().flat_map(|side| side.records).any(|record| record.simulated) {
             result.findings.insert(0, Finding::Simulated);
         }
         if check.is_of_speed() {
-            result.findings.extend(soak::findings(self, subject, check, risk));
+            result.findings.extend(soak::findings(self, subject, &widened, risk));
         }
         if let (true, Some(pair)) = (self.is_against_base && result.breaks_budget(), self.pair_with(subject)) {
             let base_alone = Self { baseline: Baseline::None, candidate: pair.baseline, ..*self };
@@ -96,7 +96,7 @@ impl<'a> Comparison<'a> {
         if check.name.metric.is_time() {
             drift::hold(&mut result, self, subject, check, risk);
         }
-        result.findings.extend(self.allowance.and_then(|allowance| allowance.finding(&result, check)));
+        result.findings.extend(self.allowance.map(|allowance| allowance.findings(&result, check)).unwrap_or_default());
         result.findings.extend(speed_up::finding(&result));
         Ok(result)
     }

@@ -20,8 +20,6 @@ pub enum Finding {
     },
     /// The replayed baseline is over the tolerance of its own stored numbers, under `drift: fail`.
     Drifted,
-    /// It also fails against the baseline that the pull request blessed on purpose.
-    OverNewBaseline,
     /// The candidate ended or hung, where the baseline served the same round.
     Crashed {
         cause: String,
@@ -145,9 +143,6 @@ pub enum Finding {
         tool: Tool,
         metric: Metric,
     },
-    UndecidedAgainstNewBaseline {
-        more_rounds_help: bool,
-    },
     /// Even a sweep's lowest rate was too high.
     NoRateHolds(Shortfall),
 
@@ -169,6 +164,8 @@ pub enum Finding {
     },
     Accepted {
         reason: String,
+        /// Its tolerance too, since a new baseline takes the old one's place.
+        figures: bool,
     },
 
     FirstFailure {
@@ -235,7 +232,6 @@ pub enum Limit {
     Tolerance(Option<Length>),
     Budget,
     Drift,
-    NewBaseline,
     /// It crashes, fails requests, leaks or slows down over many requests.
     Fault,
     /// The sides did not do the same work, or the times are not of that work. This one is an error.
@@ -246,6 +242,8 @@ pub enum Limit {
 pub struct Breach {
     pub limit: Limit,
     pub excess: f64,
+    /// An acceptance without a bound covers it.
+    pub can_be_intended: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -279,8 +277,8 @@ pub enum Excuse {
     Explains { limit: Limit, up_to: f64, more_rounds_help: bool },
     /// Covers everything, and lets nothing pass.
     Void,
-    /// Covers the old baseline's limits, and lets the check pass.
-    Intended,
+    /// Covers what can be intended, with `figures` a tolerance too, and lets the check pass.
+    Intended { figures: bool },
 }
 
 impl Excuse {
@@ -288,8 +286,24 @@ impl Excuse {
         match self {
             Self::Explains { limit, up_to, .. } => breach.limit == limit && breach.excess <= up_to,
             Self::Void => true,
-            Self::Intended => breach.limit != Limit::NewBaseline,
+            Self::Intended { figures } => {
+                breach.can_be_intended || figures && matches!(breach.limit, Limit::Tolerance(_) | Limit::Drift)
+            }
         }
+    }
+
+    pub fn is_intended(self) -> bool {
+        matches!(self, Self::Intended { .. })
+    }
+
+    /// Whether a finding that withholds a pass could only turn into a breach that this lets pass.
+    pub(super) fn lifts(self, finding: &Finding) -> bool {
+        let Self::Intended { figures } = self else { return false };
+        let is_of_a_tolerance = match finding {
+            Finding::Undecided { advice: Advice::BudgetInsideInterval { .. } | Advice::BudgetUnbounded, .. } => false,
+            _ => matches!(finding.effect(), Effect::Withholds(Reservation { about: About::Interval, .. })),
+        };
+        finding.can_be_intended() || figures && is_of_a_tolerance
     }
 }
 
@@ -320,6 +334,12 @@ impl Finding {
         if is_beyond_chance { Self::Confirmed(self.into()) } else { Self::Unconfirmed(self.into()) }
     }
 
+    /// A leak, a slowing over many requests, or other work than the baseline's. Nobody intends a request to fail.
+    pub fn can_be_intended(&self) -> bool {
+        let (Self::Confirmed(found) | Self::Unconfirmed(found)) = self else { return false };
+        !matches!(**found, Self::FailsMoreRequests | Self::InSoak(Symptom::Failures { .. }) | Self::DoubtOfAShard(_))
+    }
+
     pub fn effect(&self) -> Effect {
         use Effect::{Excuses, Fails, Informs, Withholds};
         const UNDECIDED: Reservation =
@@ -327,12 +347,12 @@ impl Finding {
         const DOUBT: Reservation =
             Reservation { about: About::Measurement, more_rounds_help: false, outlook: Outlook::WithinLimits };
         const PASSING_DOUBT: Reservation = Reservation { more_rounds_help: true, ..DOUBT };
-        let outright = |limit| Fails(Breach { limit, excess: f64::INFINITY });
+        let by = |limit, excess| Fails(Breach { limit, excess, can_be_intended: self.can_be_intended() });
+        let outright = |limit| by(limit, f64::INFINITY);
         match *self {
-            Self::OverTolerance { length, excess } => Fails(Breach { limit: Limit::Tolerance(length), excess }),
-            Self::OverBudget { excess } => Fails(Breach { limit: Limit::Budget, excess }),
+            Self::OverTolerance { length, excess } => by(Limit::Tolerance(length), excess),
+            Self::OverBudget { excess } => by(Limit::Budget, excess),
             Self::Drifted => outright(Limit::Drift),
-            Self::OverNewBaseline => outright(Limit::NewBaseline),
             Self::Crashed { .. } | Self::RequestsFailed { .. } => outright(Limit::Fault),
             Self::Confirmed(ref found) if matches!(**found, Self::InSoak(_) | Self::FailsMoreRequests) => {
                 outright(Limit::Fault)
@@ -385,7 +405,6 @@ impl Finding {
             | Self::Removed
             | Self::NotInLog
             | Self::BeyondTool { .. }
-            | Self::UndecidedAgainstNewBaseline { .. }
             | Self::NoRateHolds(_) => Withholds(DOUBT),
 
             Self::SendLag { limit, up_to } => Excuses(Excuse::Explains { limit, up_to, more_rounds_help: true }),
@@ -396,7 +415,7 @@ impl Finding {
                 Excuses(Excuse::Explains { limit, up_to, more_rounds_help: is_open })
             }
             Self::Simulated => Excuses(Excuse::Void),
-            Self::Accepted { .. } => Excuses(Excuse::Intended),
+            Self::Accepted { figures, .. } => Excuses(Excuse::Intended { figures }),
 
             Self::FirstFailure { .. }
             | Self::CrossesLimit

@@ -23,7 +23,7 @@ pub fn excuses(comparison: &Comparison, subject: Subject, check: CheckName, resu
                 let part = subject.at(length);
                 lag_factor(comparison.candidate, part, check)? / lag_factor(comparison.baseline_side()?, part, check)?
             }
-            Limit::Drift | Limit::NewBaseline | Limit::Fault | Limit::SameWork => return None,
+            Limit::Drift | Limit::Fault | Limit::SameWork => return None,
         };
         (up_to > 1.0).then_some(Finding::SendLag { limit, up_to })
     };

@@ -156,8 +156,7 @@ fn findings() -> impl Strategy<Value = Finding> {
         excuse().prop_map(|(limit, up_to)| Finding::Inherited { limit, up_to, is_open: false }),
         prop::sample::select(vec![
             Finding::Drifted,
-            Finding::OverNewBaseline,
-            Finding::Accepted { reason: String::new() },
+            Finding::Accepted { reason: String::new(), figures: true },
             Finding::CrossesLimit,
         ]),
         doubts(),
@@ -224,7 +223,7 @@ proptest! {
         place: prop::sample::Index,
     ) {
         let Effect::Withholds(why) = doubt.effect() else { panic!("{doubt:?}") };
-        let is_of_the_interval = why.about == About::Interval || why.more_rounds_help;
+        let is_of_the_interval = why.about == About::Interval;
         let before = samples::result(findings);
         let mut after = before.clone();
         after.findings.insert(place.index(before.findings.len() + 1), doubt);

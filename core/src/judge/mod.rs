@@ -26,7 +26,7 @@ mod tolerance;
 mod untimed;
 mod usage;
 
-pub use allowance::{Allowance, Span};
+pub use allowance::{Acceptance, Allowance};
 pub use clock::Clocks;
 pub use comparison::{Baseline, Comparison, UNKNOWN_MACHINE_CHANGE};
 pub use doubts::{MOST_MISSING, Miscounts, doubt_tolerances};

@@ -1,75 +1,53 @@
-//! One result for each check of a pull request, from its two comparisons.
+//! One result for each check, from two comparisons.
 //!
-//! It answers for its own change, and for crossing a limit. It never answers for what its base has done.
+//! A pull request answers for its own change, and for crossing a limit. It never answers for what its base has done.
 
-use super::{Against, Blame, CheckResult, Effect, Finding, Limit, Verdict};
+use super::{Against, Blame, CheckResult, Effect, Excuse, Finding, Limit, Verdict};
 use crate::metric::Unit;
 use crate::record::Length;
 use crate::stats::Estimate;
 
-/// The same checks against a second baseline.
-pub enum Second<'a> {
-    /// The blessed commit, for what has crept in.
-    Blessed(Vec<CheckResult>),
-    /// What the pull request blessed on purpose, with its reason. What it added after `bless` still fails.
-    NewBaseline(Vec<CheckResult>, &'a str),
-}
-
-/// `own` are against the base.
-pub fn fold(mut own: Vec<CheckResult>, second: Option<Second>) -> Vec<CheckResult> {
-    match second {
-        None => {}
-        Some(Second::Blessed(results)) => {
-            for creep in results {
-                match own.iter_mut().find(|result| result.is_same_check(&creep)) {
-                    Some(result) => *result = weigh(std::mem::take(result), creep),
-                    None => own.push(creep),
-                }
-            }
-        }
-        Some(Second::NewBaseline(results, reason)) => {
-            for again in &results {
-                own.iter_mut()
-                    .filter(|result| result.is_same_check(again))
-                    .for_each(|result| accept(result, again, reason));
-            }
-        }
+/// `creep` are the same checks against what was blessed. `own` are against later code, such as a pull request's base.
+pub fn fold(mut own: Vec<CheckResult>, creep: Vec<CheckResult>, is_against_base: bool) -> Vec<CheckResult> {
+    for mut creep in creep {
+        let Some(result) = own.iter_mut().find(|result| result.is_same_check(&creep)) else {
+            own.push(creep);
+            continue;
+        };
+        creep.evidence.against = Some(Against::Blessed);
+        result.evidence.drift = creep.evidence.drift;
+        let first = std::mem::take(result);
+        *result = if is_against_base { weigh(first, creep) } else { worse(first, creep) };
     }
     own
 }
 
-fn accept(result: &mut CheckResult, again: &CheckResult, reason: &str) {
-    let needs_a_reason = result.verdict() >= Verdict::Error || result.looks_slower();
-    if !needs_a_reason || again.verdict() == Verdict::Error {
-        return;
-    }
-    result.findings.push(Finding::Accepted { reason: reason.into() });
-    // Only whole rounds can pass it against the new baseline.
-    result.evidence.is_suspect = again.evidence.is_suspect;
-    result.findings.extend(match again.verdict() {
-        Verdict::Pass => None,
-        Verdict::Inconclusive => Some(Finding::UndecidedAgainstNewBaseline { more_rounds_help: again.is_open() }),
-        Verdict::Regression | Verdict::Error => Some(Finding::OverNewBaseline),
-    });
-}
-
-/// The worse of the two, less what the base already carried, with all that keeps the other from passing.
+/// The worse of the two, less what the base already carried.
 fn weigh(mut own: CheckResult, mut creep: CheckResult) -> CheckResult {
-    (own.evidence.against, creep.evidence.against) = (Some(Against::Base), Some(Against::Blessed));
-    own.evidence.drift = creep.evidence.drift;
-    own.evidence.blame = split(&own, &creep, own.evidence.length);
-    creep.evidence.blame = split(&own, &creep, creep.evidence.length);
+    own.evidence.against = Some(Against::Base);
+    // A baseline that the pull request has blessed is no earlier than its base.
+    if !own.findings.iter().any(|finding| matches!(finding, Finding::Accepted { figures: true, .. })) {
+        own.evidence.blame = split(&own, &creep, own.evidence.length);
+        creep.evidence.blame = split(&own, &creep, creep.evidence.length);
+    }
+    let is_accepted = |limit: Limit| {
+        own.breaches().any(|breach| breach.limit == limit && own.excuse_for(breach).is_some_and(Excuse::is_intended))
+    };
 
     let finding = |limit: Limit| match limit {
         // Where one prompt length failed, what the base did to another is no excuse.
         Limit::Tolerance(length) => of_tolerance(&creep, limit, split(&own, &creep, length)?),
         // The comparison with the base shows what of these is the pull request's own.
-        Limit::Budget | Limit::Fault | Limit::SameWork => Some(inherited(limit, false)),
-        Limit::Drift | Limit::NewBaseline => None,
+        Limit::Budget | Limit::Fault | Limit::SameWork => (!is_accepted(limit)).then(|| inherited(limit, false)),
+        Limit::Drift => None,
     };
     let findings: Vec<Finding> = creep.breaches().filter_map(|breach| finding(breach.limit)).collect();
     creep.findings.splice(0..0, findings);
+    worse(own, creep)
+}
 
+/// With all that keeps the other from passing.
+fn worse(own: CheckResult, creep: CheckResult) -> CheckResult {
     let badness =
         |result: &CheckResult| (result.verdict(), result.verdict() == Verdict::Inconclusive && result.looks_slower());
     let (mut shown, other) = if badness(&creep) > badness(&own) { (creep, own) } else { (own, creep) };
@@ -80,7 +58,7 @@ fn weigh(mut own: CheckResult, mut creep: CheckResult) -> CheckResult {
         Effect::Fails(breach) => {
             matches!(breach.limit, Limit::Fault | Limit::SameWork) && other.excuse_for(breach).is_none()
         }
-        effect => matches!(effect, Effect::Withholds(_)),
+        effect => matches!(effect, Effect::Withholds(_)) && other.verdict() != Verdict::Pass,
     };
     let further = other.findings.iter().filter(stands).filter(|finding| !shown.findings.contains(finding));
     shown.findings.extend(Vec::from_iter(further.cloned()));
@@ -144,6 +122,10 @@ mod tests {
     use super::*;
     use crate::judge::samples::{doubt, over_tolerance, result, undecided};
     use crate::judge::{against_tolerance, excess};
+
+    fn weigh(own: CheckResult, creep: CheckResult) -> CheckResult {
+        fold(vec![own], vec![creep], true).remove(0)
+    }
 
     fn changed(change: f64, reach: f64) -> CheckResult {
         let interval = Estimate::around(change, reach, reach);
@@ -210,17 +192,17 @@ mod tests {
     }
 
     #[test]
-    fn a_reason_accepts_what_passes_against_the_new_baseline_and_leaves_doubts() {
-        for (own_findings, again, verdict) in [
-            (vec![undecided(true)], vec![], Verdict::Pass),
-            (vec![doubt().confirmed_if(true)], vec![], Verdict::Pass),
-            (vec![doubt()], vec![], Verdict::Inconclusive),
-            (vec![], vec![undecided(false)], Verdict::Inconclusive),
-            (vec![], vec![over_tolerance(1.1)], Verdict::Regression),
-        ] {
-            let own = result(own_findings.into_iter().chain([over_tolerance(2.0)]));
-            let results = fold(vec![own], Some(Second::NewBaseline(vec![result(again)], "it is worth it")));
-            assert_eq!(results[0].verdict(), verdict, "{results:?}");
-        }
+    fn what_was_added_after_a_new_baseline_fails() {
+        let error = doubt().confirmed_if(true);
+        let mut own = changed(0.5, 0.01);
+        own.findings.extend([error.clone(), Finding::Accepted { reason: "it is worth it".into(), figures: true }]);
+        let again = [changed(0.0, 0.01), changed(0.04, 0.1), changed(0.2, 0.01), result([error])];
+        let verdicts = again.map(|again| weigh(own.clone(), again).verdict());
+        assert_eq!(verdicts, [Verdict::Pass, Verdict::Inconclusive, Verdict::Regression, Verdict::Error]);
+    }
+
+    #[test]
+    fn outside_a_pull_request_nothing_is_inherited() {
+        assert_eq!(fold(vec![changed(0.0, 0.01)], vec![changed(1.0, 0.01)], false)[0].verdict(), Verdict::Regression);
     }
 }

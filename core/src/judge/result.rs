@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::evidence::Evidence;
-use super::finding::{About, Breach, Effect, Excuse, Finding, Limit, Outlook, Reservation};
+use super::finding::{Breach, Effect, Excuse, Finding, Limit, Outlook, Reservation};
 use crate::metric::{Check, Metric};
 
 /// Ordered from best to worst. A check that cannot be judged never hides another's failure.
@@ -59,22 +59,18 @@ impl CheckResult {
     }
 
     pub fn verdict(&self) -> Verdict {
-        let is_intended = self.excuses().any(|excuse| excuse == Excuse::Intended);
         let of_finding = |finding: &Finding| match finding.effect() {
             Effect::Fails(breach) => match self.excuse_for(breach) {
                 None if breach.limit == Limit::SameWork => Verdict::Error,
                 None => Verdict::Regression,
-                Some(Excuse::Intended) => Verdict::Pass,
+                Some(Excuse::Intended { .. }) => Verdict::Pass,
                 Some(_) => Verdict::Inconclusive,
             },
-            // The new baseline's intervals take the place of the old one's.
-            Effect::Withholds(why) if is_intended && (why.about == About::Interval || why.more_rounds_help) => {
-                Verdict::Pass
-            }
+            Effect::Withholds(_) if self.excuses().any(|excuse| excuse.lifts(finding)) => Verdict::Pass,
             Effect::Withholds(_) | Effect::Excuses(Excuse::Void) => Verdict::Inconclusive,
             Effect::Excuses(_) | Effect::Informs => Verdict::Pass,
         };
-        let has_grounds = is_intended || self.evidence.is_held_to_a_limit();
+        let has_grounds = self.excuses().any(Excuse::is_intended) || self.evidence.is_held_to_a_limit();
         let least = if has_grounds { Verdict::Pass } else { Verdict::Inconclusive };
         self.findings.iter().map(of_finding).fold(least, Verdict::max)
     }
@@ -88,7 +84,7 @@ impl CheckResult {
 
     /// The excuse that covers a breach, and of several the one that lets it pass.
     pub fn excuse_for(&self, breach: Breach) -> Option<Excuse> {
-        self.excuses().filter(|excuse| excuse.covers(breach)).max_by_key(|&excuse| excuse == Excuse::Intended)
+        self.excuses().filter(|excuse| excuse.covers(breach)).max_by_key(|excuse| excuse.is_intended())
     }
 
     /// Excused or not.
@@ -115,9 +111,7 @@ impl CheckResult {
     pub fn is_open(&self) -> bool {
         let may_outgrow =
             |breach| matches!(self.excuse_for(breach), Some(Excuse::Explains { more_rounds_help: true, .. }));
-        let may_change = self.breaches().any(may_outgrow)
-            || self.reservations().any(|found| found.more_rounds_help)
-            || self.findings.contains(&Finding::UndecidedAgainstNewBaseline { more_rounds_help: true });
+        let may_change = self.breaches().any(may_outgrow) || self.reservations().any(|found| found.more_rounds_help);
         match self.verdict() {
             Verdict::Pass => self.evidence.is_thin,
             // An error can still turn out to be a failure as well.
@@ -160,7 +154,7 @@ mod tests {
     use crate::record::Length;
 
     fn accepted() -> Finding {
-        Finding::Accepted { reason: "it is worth it".into() }
+        Finding::Accepted { reason: "it is worth it".into(), figures: true }
     }
 
     fn lag(up_to: f64) -> Finding {
@@ -205,7 +199,10 @@ mod tests {
         assert_eq!(result([over_tolerance(9.0), accepted()]).verdict(), Verdict::Pass);
         assert_eq!(result([over_tolerance(1.1), accepted(), lag(2.0)]).verdict(), Verdict::Pass);
         assert_eq!(result([over_tolerance(9.0), accepted(), doubt()]).verdict(), Verdict::Inconclusive);
-        assert_eq!(result([over_tolerance(9.0), accepted(), Finding::OverNewBaseline]).verdict(), Verdict::Regression);
+        assert_eq!(
+            result([over_tolerance(9.0), accepted(), Finding::OverBudget { excess: 1.1 }]).verdict(),
+            Verdict::Regression
+        );
         assert_eq!(CheckResult { findings: vec![accepted()], ..CheckResult::default() }.verdict(), Verdict::Pass);
     }
 

@@ -28,7 +28,7 @@ pub struct EndpointTarget {
     pub max_tokens_field: String,
     /// Whether prompts are sent without a nonce, and so may hit the prefix cache.
     pub warm_cache: bool,
-    #[serde(default, skip_serializing_if = "Connections::is_new")]
+    #[serde(default)]
     pub connections: Connections,
     pub timeout_ms: f64,
     pub max_requests: Option<usize>,
@@ -46,16 +46,10 @@ pub enum Api {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Connections {
-    /// One for each request, as in a baseline that does not say.
+    /// One for each request.
     #[default]
     New,
     Reuse,
-}
-
-impl Connections {
-    fn is_new(&self) -> bool {
-        *self == Self::New
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

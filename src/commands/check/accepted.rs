@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use latency_gate_core::judge::{Allowance, Span};
+use latency_gate_core::judge::{Acceptance, Allowance};
+use latency_gate_core::metric::{CheckName, Unit};
 
 use crate::baseline::Recipe;
 use crate::baseline::acceptance::{self, AcceptanceFile};
@@ -17,10 +18,10 @@ const MOST_COMMITS_WITHOUT_SOURCES: usize = 10;
 /// What a baseline does not contain yet.
 #[derive(Default)]
 pub struct Accepted {
-    /// Oldest first.
-    merged: Vec<(Arrival, Allowance)>,
-    /// Of several, the widest.
-    pub fresh: Option<Allowance>,
+    /// By the commit that brought them, oldest first.
+    merged: Vec<(Arrival, Vec<Acceptance>)>,
+    /// The candidate's own.
+    pub fresh: Vec<Acceptance>,
 }
 
 impl Accepted {
@@ -33,88 +34,105 @@ impl Accepted {
                 continue;
             }
             let text = repository.text_at(base, &path, files::LARGEST_CONFIG)?.unwrap_or_default();
-            accepted.add_merged(repository, base, &path, AcceptanceFile::parse(&text, &path)?.allowance())?;
+            let Some(acceptance) = for_all_testbeds(&AcceptanceFile::parse(&text, &path)?) else { continue };
+            accepted.add_merged(repository, base, &path, acceptance)?;
         }
         Ok(accepted)
     }
 
     /// Those of the working tree. One is fresh until other sources are built on it, or it would be held to itself.
     pub fn here(gate: &Gate, blessed: &[String]) -> Result<Self> {
-        let (mut accepted, mut fresh) = (Self::default(), Vec::new());
+        let mut accepted = Self::default();
         for path in acceptance::listed(&gate.plan).iter().filter(|path| !blessed.contains(&acceptance::name(path))) {
-            let allowance = AcceptanceFile::read(path)?.allowance();
+            let Some(acceptance) = for_all_testbeds(&AcceptanceFile::read(path)?) else { continue };
             match (&gate.repository, gate.head()) {
                 (Some(repository), Some(head)) if repository.holds(&head, path) => {
-                    accepted.add_merged(repository, &head, path, allowance)?;
+                    accepted.add_merged(repository, &head, path, acceptance)?;
                 }
-                _ => fresh.push(allowance),
+                _ => accepted.fresh.push(acceptance),
             }
         }
         while let Some((arrival, _)) = accepted.merged.last() {
             if !is_the_candidate(gate, &arrival.commit)? || config_differs(gate, &arrival.commit)? {
                 break;
             }
-            fresh.extend(accepted.merged.pop().map(|(_, allowance)| allowance));
+            accepted.fresh.extend(accepted.merged.pop().into_iter().flat_map(|(_, change)| change));
         }
-        Ok(Self { fresh: widest(fresh), ..accepted })
+        Ok(accepted)
     }
 
-    fn add_merged(&mut self, repository: &Repository, tip: &str, path: &Path, allowance: Allowance) -> Result<()> {
-        let arrival = repository.arrival(tip, path)?;
-        // One that a revert has brought back was given for another change.
-        if !arrival.is_a_return {
-            self.merged.push((arrival, allowance));
-            self.merged.sort_by_key(|(arrival, _)| std::cmp::Reverse(arrival.commits_since));
+    /// For a comparison with any commit: all that the working tree has, and that commit never had.
+    pub fn since(gate: &Gate, commit: &str) -> Result<Self> {
+        let repository = gate.require_repository()?;
+        let mut known = Vec::new();
+        for path in acceptance::listed(&gate.plan) {
+            if repository.holds(commit, &path) || repository.has_ever_held(commit, &path)? {
+                known.push(acceptance::name(&path));
+            }
         }
+        Self::here(gate, &known)
+    }
+
+    fn add_merged(&mut self, repository: &Repository, tip: &str, path: &Path, acceptance: Acceptance) -> Result<()> {
+        let arrival = repository.arrival(tip, path)?;
+        match self.merged.iter_mut().find(|(known, _)| known.commit == arrival.commit) {
+            // One that a revert has brought back was given for another change.
+            _ if arrival.is_a_return => {}
+            Some((_, change)) => change.push(acceptance),
+            None => self.merged.push((arrival, vec![acceptance])),
+        }
+        self.merged.sort_by_key(|(arrival, _)| std::cmp::Reverse(arrival.commits_since));
         Ok(())
     }
 
-    /// The commit that brought the latest of them, and its reason.
+    /// The commit that brought the latest of them, and a reason that it gave.
     pub fn latest(&self) -> Option<(&str, &str)> {
-        self.merged.last().map(|(arrival, allowance)| (arrival.commit.as_str(), allowance.reason.as_str()))
+        let (arrival, change) = self.merged.last()?;
+        Some((&arrival.commit, &change.first()?.reason))
     }
 
-    /// For a comparison with what was blessed before all of them.
-    pub fn all(&self, span: Span) -> Option<Allowance> {
-        let merged = self.merged.iter().map(|(_, allowance)| allowance.clone().over(Span::OtherChangesToo));
-        Allowance::of_all(merged.chain(self.only_fresh(span)))
+    /// For a comparison with what came before all of them.
+    pub fn all(&self, is_on_top: bool) -> Allowance {
+        let merged = self.merged.iter().map(|(_, change)| change.clone());
+        allowance(merged.chain([self.fresh.clone()]), is_on_top)
     }
 
-    pub fn only_fresh(&self, span: Span) -> Option<Allowance> {
-        self.fresh.clone().map(|allowance| allowance.over(span))
+    /// For a comparison with what has the merged ones. The bound of a share holds against any baseline.
+    pub fn only_fresh(&self) -> Allowance {
+        let is_a_share = |name: &String| {
+            let check = name.rsplit_once(':').and_then(|(_, check)| check.parse::<CheckName>().ok());
+            check.is_some_and(|check| check.metric.unit() == Unit::Share)
+        };
+        let of_shares = self.merged.iter().flat_map(|(_, change)| change.clone()).filter_map(|mut one| {
+            one.checks.retain(is_a_share);
+            (!one.checks.is_empty()).then_some(one)
+        });
+        allowance([of_shares.chain(self.fresh.clone()).collect()], false)
     }
 }
 
-/// `accept` was run again, for the same change.
-pub fn widest(allowances: impl IntoIterator<Item = Allowance>) -> Option<Allowance> {
-    allowances.into_iter().max_by(|a, b| a.up_to.total_cmp(&b.up_to))
+fn allowance(changes: impl IntoIterator<Item = Vec<Acceptance>>, is_on_top: bool) -> Allowance {
+    Allowance { changes: changes.into_iter().filter(|change| !change.is_empty()).collect(), is_on_top }
 }
 
-/// For a comparison with any commit: all that the working tree has, and that commit never had.
-pub fn since(gate: &Gate, commit: &str) -> Result<Option<Allowance>> {
-    let repository = gate.require_repository()?;
-    let mut allowances = Vec::new();
-    for path in acceptance::listed(&gate.plan) {
-        if !repository.holds(commit, &path) && !repository.has_ever_held(commit, &path)? {
-            allowances.push(AcceptanceFile::read(&path)?.allowance());
-        }
-    }
-    Ok(Allowance::of_all(allowances))
+/// That of `bless --reason` counts only in the pull request that brings its baseline.
+fn for_all_testbeds(file: &AcceptanceFile) -> Option<Acceptance> {
+    file.testbed.is_none().then(|| file.acceptance())
 }
 
-/// Outside a pull request: whether the candidate is just one change away from the sources with that hash.
-pub fn span_since(gate: &Gate, sources: Option<&String>) -> Result<Span> {
-    let (Some(repository), Some(sources)) = (&gate.repository, sources) else { return Ok(Span::TheChangeAlone) };
+/// Outside a pull request: whether more than one change lies between the candidate and the sources with that hash.
+pub fn has_other_changes_since(gate: &Gate, sources: Option<&String>) -> Result<bool> {
+    let (Some(repository), Some(sources)) = (&gate.repository, sources) else { return Ok(false) };
     let first_parent = |commit: &String| repository.local_commit(&format!("{commit}^"));
     for commit in std::iter::successors(gate.head(), first_parent).take(MOST_COMMITS_WITHOUT_SOURCES) {
         if repository.sources_hash(&commit, &gate.own_files())? == *sources {
-            return Ok(Span::TheChangeAlone);
+            return Ok(false);
         }
         if !is_the_candidate(gate, &commit)? {
             break;
         }
     }
-    Ok(Span::OtherChangesToo)
+    Ok(true)
 }
 
 /// An untracked file, such as a saved report, is no further change.

@@ -1,9 +1,8 @@
 //! What the candidate is held against, and with what allowance.
 
-use latency_gate_core::judge::{Allowance, CheckResult, Span};
+use latency_gate_core::judge::{Acceptance, Allowance, CheckResult};
 use latency_gate_core::note::Note;
 use latency_gate_core::plan::{self, Plan};
-use latency_gate_core::policy;
 
 use super::Options;
 use super::accepted::{self, Accepted};
@@ -17,15 +16,7 @@ use crate::run::Side;
 /// One thing that the candidate is held against.
 pub struct Baseline {
     pub reference: Reference,
-    pub allowance: Option<Allowance>,
-}
-
-/// What a pull request is held against besides.
-pub enum Second {
-    /// The blessed commit.
-    Creep(Baseline),
-    /// Its own baseline, blessed with a reason. `plan` has its own budgets.
-    Reason { baseline: Baseline, reason: String, plan: Box<Plan> },
+    pub allowance: Allowance,
 }
 
 /// What stands for "as it should be" once a slowdown has been accepted.
@@ -37,10 +28,12 @@ pub enum AfterAcceptance {
 }
 
 pub struct Baselines {
-    pub plan: Plan,
     pub replay: bool,
     pub first: Option<Baseline>,
-    pub second: Option<Second>,
+    /// What was blessed, where the first is other code.
+    pub second: Option<Baseline>,
+    /// The second is the pull request's own, which it blessed with a reason.
+    pub second_is_new: bool,
     pub enforce_budgets: bool,
     /// Entries for the checks that are gone, so that leaving one out is never a plain pass.
     pub removed: Vec<CheckResult>,
@@ -51,21 +44,9 @@ pub struct Baselines {
     pub broken_on_base: Vec<String>,
     /// The first is the pull request's base, or runs the same.
     pub first_is_the_base: bool,
-    /// What takes the base's place if that happens.
+    /// The base's baseline, where the pull request's own has taken its place.
     spare: Option<Baseline>,
     after_acceptance: AfterAcceptance,
-}
-
-impl Second {
-    pub fn baseline(&self) -> &Baseline {
-        let (Self::Creep(baseline) | Self::Reason { baseline, .. }) = self;
-        baseline
-    }
-
-    pub fn baseline_mut(&mut self) -> &mut Baseline {
-        let (Self::Creep(baseline) | Self::Reason { baseline, .. }) = self;
-        baseline
-    }
 }
 
 impl Baselines {
@@ -73,10 +54,10 @@ impl Baselines {
         let pull_request = options.pull_request.as_ref();
         let blessed = Reference::in_force(gate, pull_request)?;
         let mut baselines = Self {
-            plan: gate.plan.clone(),
             replay: options.replays(&gate.plan),
             first: None,
             second: None,
+            second_is_new: false,
             enforce_budgets: options.strict || !blessed.as_ref().is_some_and(Reference::is_from_another_testbed),
             removed: Vec::new(),
             notes: pull_request.map(PullRequest::notes).unwrap_or_default(),
@@ -86,34 +67,59 @@ impl Baselines {
             spare: None,
             after_acceptance,
         };
+        let of_pull_request = pull_request.map(PullRequest::acceptances);
         if let Some(name) = &options.base {
             let reference = Reference::at(gate, name, Origin::Named)?;
-            baselines.removed = removed::checks(gate, Some(&reference), pull_request, None)?;
-            let allowance = accepted::since(gate, reference.tip())?;
+            let accepted = Accepted::since(gate, reference.tip())?;
+            let allowance = accepted.all(false);
+            let in_force = of_pull_request.unwrap_or_else(|| allowance.changes.concat());
+            baselines.removed = removed::checks(gate, Some(&reference), pull_request, &in_force)?;
             baselines.first = Some(Baseline { reference, allowance });
             return Ok(baselines);
         }
 
-        let reason = pull_request.and_then(|pull_request| pull_request.reason.as_deref());
-        baselines.removed = removed::checks(gate, blessed.as_ref(), pull_request, reason)?;
+        let contained = blessed.as_ref().map(Reference::accepted).unwrap_or_default();
+        let mut accepted = match pull_request {
+            Some(pull_request) => Accepted::at(gate, &pull_request.base, contained)?,
+            None => Accepted::here(gate, contained)?,
+        };
+        accepted.fresh.extend(of_pull_request.unwrap_or_default());
+        baselines.removed =
+            removed::checks(gate, blessed.as_ref(), pull_request, &accepted.all(false).changes.concat())?;
+        baselines.set_latest(gate, blessed, &accepted)?;
         match pull_request {
-            Some(pull_request) => baselines.set_for_pull_request(gate, pull_request, blessed, candidate)?,
-            None => baselines.set_for_branch(gate, options, blessed)?,
+            Some(pull_request) => baselines.set_for_pull_request(gate, pull_request, &accepted, candidate)?,
+            None => baselines.set_for_branch(gate, options, &accepted)?,
         }
         Ok(baselines)
     }
 
-    fn set_for_branch(&mut self, gate: &Gate, options: &Options, blessed: Option<Reference>) -> Result<()> {
-        let contained = blessed.as_ref().map(Reference::accepted).unwrap_or_default();
-        let accepted = Accepted::here(gate, contained)?;
-        self.first = self.latest(gate, blessed, &accepted)?;
+    /// The commit that brought the latest acceptance, with the baseline second, or else the baseline alone.
+    fn set_latest(&mut self, gate: &Gate, blessed: Option<Reference>, accepted: &Accepted) -> Result<()> {
+        // Stored numbers, and so drift, are of the blessed commit alone.
+        let is_wanted = self.after_acceptance == AfterAcceptance::ItsCommit && self.replay && !gate.plan.fail_on_drift;
+        // One that was blessed on a branch which was merged later may hold a slowdown of its own.
+        let is_later = |commit: &str| blessed.as_ref().is_none_or(|blessed| !blessed.came_in_after(gate, commit));
+        let latest = accepted.latest().filter(|(commit, _)| is_wanted && is_later(commit));
+        if let Some((commit, reason)) = latest {
+            self.notes.push(Note::HeldToAcceptance { commit: commit.into(), reason: reason.into() });
+            let mut reference = Reference::at(gate, commit, Origin::Accepted)?;
+            blessed.iter().for_each(|blessed| reference.recipe.pin_like(&blessed.recipe));
+            self.first = Some(Baseline::new(reference, accepted));
+        }
+        let place = if latest.is_some() { &mut self.second } else { &mut self.first };
+        *place = blessed.map(|reference| Baseline::new(reference, accepted));
+        Ok(())
+    }
+
+    fn set_for_branch(&mut self, gate: &Gate, options: &Options, accepted: &Accepted) -> Result<()> {
         let has_nothing = self.first.is_none() && subjects::require_budgets(&gate.plan).is_err();
         if let (Some(commit), true) = (&options.before_push, has_nothing && self.replay) {
-            self.first = Some(Baseline { reference: Reference::at(gate, commit, Origin::Base)?, allowance: None });
+            self.first = Some(Baseline::new(Reference::at(gate, commit, Origin::Base)?, accepted));
         }
-        if let (Some(first), Some(_)) = (&mut self.first, &accepted.fresh) {
+        if let Some(first) = self.first.as_mut().filter(|_| !accepted.fresh.is_empty()) {
             let sources = first.reference.recipe.sources_hash.as_ref();
-            first.allow(&accepted, accepted::span_since(gate, sources)?);
+            first.allowance.is_on_top |= accepted::has_other_changes_since(gate, sources)?;
         }
         Ok(())
     }
@@ -122,48 +128,20 @@ impl Baselines {
         &mut self,
         gate: &Gate,
         pull_request: &PullRequest,
-        blessed: Option<Reference>,
+        accepted: &Accepted,
         candidate: &Side,
     ) -> Result<()> {
-        let contained = blessed.as_ref().map(Reference::accepted).unwrap_or_default();
-        let mut accepted = Accepted::at(gate, &pull_request.base, contained)?;
-        accepted.fresh.clone_from(&pull_request.proposal.allowance);
-        self.first = self.latest(gate, blessed, &accepted)?;
-
-        if let Some(Allowance { up_to, .. }) = accepted.fresh {
-            self.plan = policy::with_budgets_eased(&pull_request.own_plan, &gate.plan, up_to);
-        }
-        if let (Some(reason), Some(own)) = (&pull_request.reason, pull_request.own_baseline(gate)?) {
-            let baseline = Baseline { reference: own, allowance: accepted.only_fresh(Span::TheChangeAlone) };
-            let plan = Box::new(policy::with_budgets_of(&pull_request.own_plan, &gate.plan));
-            self.second = Some(Second::Reason { baseline, reason: reason.clone(), plan });
-        }
+        // Whether a merged change kept to its bound is for the base branch's own check to say.
+        self.second = None;
         if self.replay {
-            self.put_base_first(gate, pull_request, &accepted, candidate)?;
+            self.put_base_first(gate, pull_request, accepted, candidate)?;
+        }
+        if let (Some(_), Some(own)) = (&pull_request.with_new_baseline, pull_request.own_baseline(gate)?) {
+            let mut new = Baseline::new(own, &Accepted::default());
+            new.allowance.changes.push(pull_request.proposal.acceptances.clone());
+            (self.spare, self.second_is_new) = (self.second.replace(new), true);
         }
         Ok(())
-    }
-
-    /// The commit that brought the latest accepted slowdown, or else the baseline.
-    fn latest(&mut self, gate: &Gate, blessed: Option<Reference>, accepted: &Accepted) -> Result<Option<Baseline>> {
-        let latest = match self.after_acceptance {
-            // Stored numbers, and so drift, are of the blessed commit alone.
-            AfterAcceptance::ItsCommit if self.replay && !self.plan.fail_on_drift => accepted.latest(),
-            _ => None,
-        };
-        let reference = match (latest, blessed) {
-            // It was blessed on a branch that was merged later, and may hold a slowdown of its own.
-            (Some((commit, _)), Some(blessed)) if blessed.came_in_after(gate, commit) => blessed,
-            (Some((commit, reason)), _) => {
-                self.notes.push(Note::HeldToAcceptance { commit: commit.into(), reason: reason.into() });
-                Reference::at(gate, commit, Origin::Accepted)?
-            }
-            (_, Some(blessed)) => blessed,
-            (_, None) => return Ok(None),
-        };
-        let mut baseline = Baseline { reference, allowance: None };
-        baseline.allow(accepted, Span::TheChangeAlone);
-        Ok(Some(baseline))
     }
 
     fn put_base_first(
@@ -175,7 +153,7 @@ impl Baselines {
     ) -> Result<()> {
         let base = match pull_request.built_on().and_then(|commit| Reference::at(gate, commit, Origin::Base)) {
             Ok(base) => base,
-            Err(error) if self.first.is_none() && subjects::require_budgets(&self.plan).is_err() => return Err(error),
+            Err(error) if self.first.is_none() && subjects::require_budgets(&gate.plan).is_err() => return Err(error),
             Err(error) => {
                 self.note_missing_base(&error);
                 return Ok(());
@@ -185,14 +163,8 @@ impl Baselines {
         if self.first.as_ref().is_some_and(|latest| latest.reference.runs_the_same_as(&base, candidate)) {
             return Ok(());
         }
-        let base = Baseline { reference: base, allowance: accepted.only_fresh(Span::TheChangeAlone) };
-        let Some(mut latest) = self.first.replace(base) else { return Ok(()) };
-        latest.allow(accepted, Span::OtherChangesToo);
-        // A baseline that is blessed anew leaves nothing to creep from.
-        match self.second {
-            None => self.second = Some(Second::Creep(latest)),
-            Some(_) => self.spare = Some(latest),
-        }
+        self.second = self.first.replace(Baseline::new(base, accepted));
+        self.second.iter_mut().for_each(|latest| latest.allowance.is_on_top = true);
         Ok(())
     }
 
@@ -202,39 +174,39 @@ impl Baselines {
     }
 
     /// Goes on with the blessed commit or the budgets alone, if there are any.
-    pub fn give_up_base(&mut self, error: &Error) -> bool {
-        if let Some(Second::Creep(blessed)) = self.second.take_if(|second| matches!(second, Second::Creep(_))) {
-            self.spare = Some(blessed);
-        }
-        if self.spare.is_none() && subjects::require_budgets(&self.plan).is_err() {
+    pub fn give_up_base(&mut self, gate: &Gate, error: &Error) -> bool {
+        if self.second_is_new || self.second.is_none() && subjects::require_budgets(&gate.plan).is_err() {
             return false;
         }
-        self.first = self.spare.take();
+        self.first = self.second.take();
         self.note_missing_base(error);
         true
     }
 
     /// For a pull request that blessed on purpose where nothing earlier can be compared with any more.
     pub fn fall_back_on_own_baseline(&mut self, error: &Error) -> bool {
-        let Some(Second::Reason { baseline, plan, .. }) = self.second.take() else { return false };
+        if !std::mem::take(&mut self.second_is_new) {
+            return false;
+        }
         self.notes.retain(|note| !matches!(note, Note::BaseNotMeasured { .. }));
         self.notes.push(Note::OldBaselineUnusable { cause: error.first_line().into() });
-        (self.plan, self.first, self.spare, self.lacks_base) = (*plan, Some(baseline), None, false);
-        (self.broken_on_base, self.first_is_the_base) = (Vec::new(), false);
+        (self.first, self.lacks_base, self.first_is_the_base) = (self.second.take(), false, false);
         true
     }
 
-    /// For a reason whose commit is gone, and whose sources have changed since.
-    pub fn drop_reason(&mut self) {
+    /// For a new baseline whose commit is gone, and whose sources have changed since.
+    pub fn drop_new_baseline(&mut self) {
         self.notes.push(Note::ReasonCoversNothing);
-        self.second = self.spare.take().map(Second::Creep);
+        (self.second, self.second_is_new) = (self.spare.take(), false);
+        let changes = self.first.iter_mut().chain(&mut self.second).flat_map(|found| &mut found.allowance.changes);
+        changes.for_each(|change| change.retain(|one| !Acceptance::covers_everything(one)));
     }
 
-    /// Once the all have been replayed.
+    /// Once they all have been replayed.
     pub fn all_notes(&self) -> Vec<Note> {
         let mut notes = self.notes.clone();
         notes.extend(self.all().flat_map(|baseline| baseline.reference.notes.clone()));
-        if let (Some(base), Some(Second::Creep(blessed))) = (&self.first, &self.second) {
+        if let (Some(base), Some(blessed), true) = (&self.first, &self.second, self.first_is_the_base) {
             let (base, blessed) = (base.reference.tip().to_owned(), blessed.reference.recipe.commit.clone());
             notes.push(Note::HeldAgainstBoth { base, blessed });
         }
@@ -242,16 +214,17 @@ impl Baselines {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Baseline> {
-        self.first.iter().chain(self.second.as_ref().map(Second::baseline))
+        self.first.iter().chain(&self.second)
     }
 }
 
 impl Baseline {
-    fn allow(&mut self, accepted: &Accepted, span: Span) {
-        self.allowance = match self.reference.origin {
-            Origin::Blessed => accepted.all(span),
-            Origin::Accepted | Origin::Base | Origin::Named => accepted.only_fresh(span),
+    fn new(reference: Reference, accepted: &Accepted) -> Self {
+        let allowance = match reference.origin {
+            Origin::Blessed => accepted.all(accepted.latest().is_some()),
+            Origin::Accepted | Origin::Base | Origin::Named => accepted.only_fresh(),
         };
+        Self { reference, allowance }
     }
 }
 

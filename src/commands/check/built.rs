@@ -1,6 +1,6 @@
 //! The sides of a check, built.
 
-use super::baselines::{Baseline, Baselines, Second};
+use super::baselines::{Baseline, Baselines};
 use super::reference::Origin;
 use crate::commands::Gate;
 use crate::commands::sides::vetting;
@@ -40,23 +40,22 @@ impl From<Error> for SideError {
 }
 
 impl<'a> BuiltSides<'a> {
-    /// Drops a reason that turns out to cover nothing.
+    /// Drops a new baseline that turns out to cover nothing.
     pub fn replay(gate: &Gate, baselines: &mut Baselines, candidate: &'a Side) -> Result<Self, SideError> {
         let mut built = Self { candidate, first: None, second: None };
         let (Some(first), true) = (&mut baselines.first, baselines.replay) else { return Ok(built) };
         built.first = Some(first.reference.replay(gate, candidate).map_err(SideError::of(Some(first)))?);
 
         let Some(second) = &mut baselines.second else { return Ok(built) };
-        let is_reason = matches!(second, Second::Reason { .. });
-        let of_second = SideError::of(Some(second.baseline()));
-        let reference = &mut second.baseline_mut().reference;
-        if is_reason && reference.has_the_build_of(gate, candidate)? {
+        let of_second = SideError::of(Some(second));
+        let reference = &mut second.reference;
+        if baselines.second_is_new && reference.has_the_build_of(gate, candidate)? {
             built.second = Some(SecondSide::TheCandidate);
             return Ok(built);
         }
         let side = reference.replay(gate, candidate).map_err(of_second)?;
-        if is_reason && reference.has_other_sources {
-            baselines.drop_reason();
+        if baselines.second_is_new && reference.has_other_sources {
+            baselines.drop_new_baseline();
             return Self::replay(gate, baselines, candidate);
         }
         built.second = Some(SecondSide::Replayed(Box::new(side)));
@@ -92,8 +91,7 @@ impl<'a> BuiltSides<'a> {
             is_fixed |= vetting::fix(gate, side).map_err(SideError::of(baselines.first.as_ref()))?;
         }
         if let Some(SecondSide::Replayed(side)) = &mut self.second {
-            is_fixed |=
-                vetting::fix(gate, side).map_err(SideError::of(baselines.second.as_ref().map(Second::baseline)))?;
+            is_fixed |= vetting::fix(gate, side).map_err(SideError::of(baselines.second.as_ref()))?;
         }
         // It may take more requests than a rehearsal's to break a side.
         let is_of_the_first = self.first.is_some() && error.side == Some(0) && !error.subjects.is_empty();

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use latency_gate_core::judge::pull_request::{self, Second as SecondResults};
+use latency_gate_core::judge::pull_request;
 use latency_gate_core::judge::{Against, CheckResult, Comparison, Finding, Limit, Verdict, drift};
 use latency_gate_core::note::Note;
 use latency_gate_core::shard::RouteComparison;
 use latency_gate_core::stats::looks::{Looks, STARTS_TO_FAIL};
 
-use super::baselines::{Baseline, Baselines, Second};
+use super::baselines::{Baseline, Baselines};
 use super::built::BuiltSides;
 use super::remarks;
 use super::subjects::Subjects;
@@ -38,28 +38,22 @@ pub struct Decided<'a> {
 impl<'a> Comparisons<'a> {
     pub fn new(gate: &'a Gate, baselines: &'a Baselines, built: &'a BuiltSides, subjects: &'a Subjects) -> Self {
         let sides: Vec<&Side> = built.replayed().chain([built.candidate]).collect();
-        let count = if matches!(baselines.second, Some(Second::Creep(_))) { 2 } else { 1 };
+        let count = baselines.all().count().max(1);
         let against =
             |baseline: Option<&'a Baseline>, side: Option<&Side>, subjects: &BTreeSet<&'a str>| ComparisonPlan {
                 baseline: side.and_then(|side| sides.iter().position(|known| std::ptr::eq(*known, side))),
                 stored: baseline.and_then(|baseline| baseline.reference.stored(gate)),
-                allowance: baseline.and_then(|baseline| baseline.allowance.as_ref()),
+                allowance: baseline.map(|baseline| &baseline.allowance).filter(|found| !found.changes.is_empty()),
                 subjects: subjects.iter().copied().filter(|subject| gate.reports(subject)).collect(),
-                looks: Looks::up_to(baselines.plan.measure.max_rounds).for_each_of(count),
+                looks: Looks::up_to(gate.plan.measure.max_rounds).for_each_of(count),
                 enforce_budgets: baselines.enforce_budgets,
-                ..ComparisonPlan::between([0, sides.len() - 1], &baselines.plan, gate.seed)
+                ..ComparisonPlan::between([0, sides.len() - 1], &gate.plan, gate.seed)
             };
         let first = ComparisonPlan {
             is_against_base: baselines.first_is_the_base,
             ..against(baselines.first.as_ref(), built.first(), &subjects.of_first)
         };
-        let second = baselines.second.as_ref().map(|second| {
-            let planned = against(Some(second.baseline()), built.second(), &subjects.of_second);
-            match second {
-                Second::Creep(_) => planned,
-                Second::Reason { plan, .. } => ComparisonPlan { plan, ..planned },
-            }
-        });
+        let second = baselines.second.as_ref().map(|second| against(Some(second), built.second(), &subjects.of_second));
         Self { gate, baselines, sides, first, second }
     }
 
@@ -70,7 +64,7 @@ impl<'a> Comparisons<'a> {
             let second = self.second.as_ref().filter(|_| run.has_left.is_none());
             Ok(self.fold(self.own(run)?.0, second.map(|second| judged(second, run)).transpose()?))
         };
-        let results = decide::decide(&mut run, &self.baselines.plan, self.owed_rounds(), judge)?;
+        let results = decide::decide(&mut run, &self.gate.plan, self.owed_rounds(), judge)?;
         let (own, note) = self.own(&run)?;
         let mut decided = Decided { results, run, notes: note.into_iter().collect(), second_routes: None };
         let Some(second) = &self.second else { return Ok(decided) };
@@ -80,9 +74,7 @@ impl<'a> Comparisons<'a> {
             return Ok(decided);
         }
         let has_failed = own.iter().any(|result| result.verdict() == Verdict::Regression);
-        let is_needed_anyway =
-            self.gate.shard.is_some() || matches!(self.baselines.second, Some(Second::Reason { .. }));
-        if decided.run.crashes.is_empty() && (!has_failed || is_needed_anyway) {
+        if decided.run.crashes.is_empty() && (!has_failed || self.gate.shard.is_some()) {
             decided.run.release();
             self.decide_apart(second, own, &mut decided)?;
             decided.run.reserve()?;
@@ -91,11 +83,7 @@ impl<'a> Comparisons<'a> {
     }
 
     fn fold(&self, own: Vec<CheckResult>, second: Option<(Vec<CheckResult>, Option<Note>)>) -> Vec<CheckResult> {
-        let second = self.baselines.second.as_ref().zip(second).map(|(baseline, (results, _))| match baseline {
-            Second::Creep(_) => SecondResults::Blessed(results),
-            Second::Reason { reason, .. } => SecondResults::NewBaseline(results, reason),
-        });
-        pull_request::fold(own, second)
+        pull_request::fold(own, second.map(|(results, _)| results).unwrap_or_default(), self.first.is_against_base)
     }
 
     /// The second comparison, where its side did not fit beside the other two.
@@ -104,7 +92,7 @@ impl<'a> Comparisons<'a> {
         let mut run = self.open(&self.sides[1..], None, false)?;
         // What the first run left open, this one cannot decide.
         let judge = |run: &Run| Ok(judged(&second, run)?.0);
-        decide::decide(&mut run, &self.baselines.plan, self.owed_rounds(), judge)?;
+        decide::decide(&mut run, &self.gate.plan, self.owed_rounds(), judge)?;
         let against_second = judged(&second, &run)?;
         decided.notes.extend(against_second.1.clone());
         decided.results = self.fold(own, Some(against_second));
@@ -118,7 +106,7 @@ impl<'a> Comparisons<'a> {
         let (mut results, note) = judged(&self.first, run)?;
         let is_broken_on_base = |subject: &String| self.baselines.broken_on_base.contains(subject);
         for crash in &run.crashes {
-            let checks = self.baselines.plan.checks().filter(|(name, _)| crash.subjects.iter().any(|hit| hit == name));
+            let checks = self.gate.plan.checks().filter(|(name, _)| crash.subjects.iter().any(|hit| hit == name));
             let crashed = Finding::Crashed { cause: crash.in_one_line() };
             let failed =
                 Vec::from_iter(checks.map(|(name, check)| CheckResult::unmeasured(name, check, crashed.clone())));
@@ -138,9 +126,10 @@ impl<'a> Comparisons<'a> {
 
     /// A base that answers nothing of a scenario is as broken as one that crashes, and leaves the blessed commit.
     fn require_answers_of_base(&self, run: &Run) -> Result<()> {
-        let (Some(Second::Creep(_)), Some(side)) = (&self.baselines.second, self.first.baseline) else { return Ok(()) };
+        let has_another = self.second.is_some() && self.first.is_against_base;
+        let Some(side) = self.first.baseline.filter(|_| has_another) else { return Ok(()) };
         let base = run.observations(side);
-        let mut scenarios = self.baselines.plan.scenarios.iter().map(|scenario| &scenario.name);
+        let mut scenarios = self.gate.plan.scenarios.iter().map(|scenario| &scenario.name);
         let Some(scenario) = scenarios.find(|name| base.has_scenario(name) && base.failed_share(name) == 1.0) else {
             return Ok(());
         };
@@ -161,9 +150,8 @@ impl<'a> Comparisons<'a> {
             needs_probe: self.first.baseline.is_none()
                 && self.baselines.all().any(|found| found.reference.has_numbers()),
             soaks: true,
-            // A crash that was blessed on purpose is held against the new baseline, like any other error.
-            blames_crashes: blames_crashes && !matches!(self.baselines.second, Some(Second::Reason { .. })),
-            as_blessed: self.baselines.plan.fail_on_drift,
+            blames_crashes,
+            as_blessed: self.gate.plan.fail_on_drift,
             may_leave,
             ..self.gate.conditions()
         };
@@ -171,18 +159,18 @@ impl<'a> Comparisons<'a> {
     }
 
     fn owed_rounds(&self) -> usize {
-        let has_routes = self.baselines.plan.routes.iter().any(|route| !route.checks.is_empty());
+        let has_routes = self.gate.plan.routes.iter().any(|route| !route.checks.is_empty());
         match self.first.baseline {
             // No shard can tell when a route is decided.
             _ if self.gate.shard.is_some() && has_routes => self.rounds_for_merge(),
             // Stored numbers and budgets are of whole runs, and a few rounds are not comparable with those.
-            Some(_) if !self.baselines.plan.fail_on_drift => 0,
+            Some(_) if !self.gate.plan.fail_on_drift => 0,
             _ => STARTS_TO_FAIL,
         }
     }
 
     fn rounds_for_merge(&self) -> usize {
-        self.baselines.plan.measure.rounds.max(latency_gate_core::judge::ROUNDS_FOR_A_TAIL).next_multiple_of(2)
+        self.gate.plan.measure.rounds.max(latency_gate_core::judge::ROUNDS_FOR_A_TAIL).next_multiple_of(2)
     }
 
     /// `None` unless this is a shard.

@@ -13,12 +13,12 @@ mod subjects;
 
 use std::collections::BTreeMap;
 
-use baselines::{AfterAcceptance, Baselines, Second};
+use baselines::{AfterAcceptance, Baselines};
 use built::{BuiltSides, SideError};
 use comparisons::{Comparisons, Decided};
 use latency_gate_core::judge::{self, Effect, Finding, speed_up};
 use latency_gate_core::note::Note;
-use latency_gate_core::shard::{Part, RouteComparison};
+use latency_gate_core::shard::Part;
 pub use pull_request::PullRequest;
 use reference::{Origin, Reference};
 use remarks::CodeInUse;
@@ -45,17 +45,6 @@ pub struct Options {
     pub is_bisecting: bool,
 }
 
-/// A baseline that cannot be read changes nothing here, and is reported where it is needed.
-pub fn connecting_as_blessed(gate: Gate, pull_request: Option<&PullRequest>) -> Gate {
-    if !gate.has_endpoints() {
-        return gate;
-    }
-    match Reference::in_force(&gate, pull_request) {
-        Ok(Some(blessed)) => gate.connecting_as(&blessed.recipe),
-        _ => gate,
-    }
-}
-
 pub fn check(gate: &Gate, options: &Options) -> Result<Measured> {
     gpus::require_as_blessed(gate)?;
     subjects::require_something_to_judge_by(gate, options)?;
@@ -74,7 +63,7 @@ pub fn check(gate: &Gate, options: &Options) -> Result<Measured> {
                 baselines = Baselines::of(gate, options, &candidate, AfterAcceptance::Baseline)?;
                 baselines.first.is_some()
             }
-            Some(Origin::Base) if baselines.give_up_base(&error) => true,
+            Some(Origin::Base) if baselines.give_up_base(gate, &error) => true,
             _ => baselines.fall_back_on_own_baseline(&error),
         };
         if !can_go_on {
@@ -114,7 +103,7 @@ fn measure(
     let Decided { mut results, mut run, notes: of_deciding, second_routes } =
         comparisons.decide(!options.is_bisecting)?;
     run.crashes.iter().for_each(console::error);
-    if options.pull_request.as_ref().is_none_or(|pull_request| pull_request.reason.is_none()) {
+    if options.pull_request.as_ref().is_none_or(|pull_request| pull_request.with_new_baseline.is_none()) {
         gpus::require_used(gate, &run)?;
     }
     let doubts = subjects::doubts(gate, baselines, built, &run);
@@ -144,15 +133,14 @@ fn measure(
     if gate.shard.is_none_or(|shard| shard.index == 1) {
         results.extend(baselines.removed.iter().filter(|result| gate.is_chosen(&result.subject)).cloned());
     }
-    results.extend(subjects.unjudged(&baselines.plan).into_iter().filter(|result| gate.reports(&result.subject)));
+    results.extend(subjects.unjudged(&gate.plan).into_iter().filter(|result| gate.reports(&result.subject)));
     let is_of_commits = options.pull_request.is_none() && doubts.is_empty();
     let commits = built.first().filter(|_| is_of_commits).and_then(|first| commits(gate, first, built.candidate));
     let routes = comparisons.routes_for_merge(&comparison);
     let part = gate.shard.zip(routes).map(|(shard, routes)| {
-        let (creep, acceptance) = second_for_merge(baselines, second_routes);
         let (errors, doubts) = doubts.into_iter().partition(|(_, doubt)| matches!(doubt.effect(), Effect::Fails(_)));
         let (errors, doubts) = (in_words(errors), in_words(doubts));
-        Part { shard, run: run_id.into(), routes, creep, acceptance, doubts, errors }
+        Part { shard, run: run_id.into(), routes, creep: second_routes, doubts, errors }
     });
     let kind = match (built.first(), comparisons.first.stored) {
         (Some(_), _) => ReferenceKind::Replay,
@@ -178,23 +166,13 @@ fn commits(gate: &Gate, baseline: &Side, candidate: &Side) -> Option<Commits> {
     uncommitted.ok()?.is_empty().then_some(commits)
 }
 
-fn second_for_merge(
-    baselines: &Baselines,
-    routes: Option<RouteComparison>,
-) -> (Option<RouteComparison>, Option<(String, RouteComparison)>) {
-    match &baselines.second {
-        Some(Second::Reason { reason, .. }) => (None, routes.map(|routes| (reason.clone(), routes))),
-        Some(Second::Creep(_)) | None => (routes, None),
-    }
-}
-
 fn in_words(doubts: BTreeMap<String, Finding>) -> BTreeMap<String, String> {
     doubts.into_iter().map(|(subject, doubt)| (subject, words::finding(&doubt))).collect()
 }
 
 /// What the shards of one run have in common.
 fn run_id(gate: &Gate, baselines: &Baselines) -> String {
-    let plan = &baselines.plan;
+    let plan = &gate.plan;
     let workloads: Vec<String> = gate.workloads.values().map(|workload| workload.fingerprint()).collect();
     let identity =
         |Reference { recipe, .. }: &Reference| format!("{:?}", (&recipe.commit, &recipe.targets, &recipe.routes));

@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use latency_gate_core::judge::Allowance;
+use latency_gate_core::judge::Acceptance;
 use latency_gate_core::note::Note;
 use latency_gate_core::plan::Plan;
 
-use super::accepted;
 use crate::baseline::acceptance::{self, AcceptanceFile};
 use crate::baseline::{self, BaselineFile};
 use crate::checkout::Repository;
@@ -19,10 +18,10 @@ const MOST_EARLIER_BASELINES: usize = 50;
 
 #[derive(Default)]
 pub struct Proposal {
-    /// From `bless --reason`, by testbed.
-    pub reasons: BTreeMap<String, String>,
     /// From `accept`.
-    pub allowance: Option<Allowance>,
+    pub acceptances: Vec<Acceptance>,
+    /// From `bless --reason`, by testbed.
+    pub with_new_baselines: BTreeMap<String, Acceptance>,
     pub notes: Vec<Note>,
 }
 
@@ -41,52 +40,54 @@ impl Proposal {
         let paths: BTreeSet<PathBuf> = at_base.into_iter().chain(here).filter(is_ours).collect();
         let edits: Vec<Edit> = paths.into_iter().filter_map(|path| Edit::of(repository, base, path)).collect();
 
+        let (mut of_bless, mut baselines) = (BTreeMap::new(), Vec::new());
         for edit in &edits {
             let file = repository.inside(&edit.path).display().to_string();
-            let Some(text) = &edit.after else {
-                let is_acceptance = acceptance::is_one(plan, &edit.path);
-                proposal.notes.push(if is_acceptance {
-                    Note::AcceptanceRemoved { file }
-                } else {
-                    Note::BaselineRemoved { file }
-                });
-                continue;
+            let text = match (&edit.after, acceptance::is_one(plan, &edit.path)) {
+                (Some(text), true) => text,
+                (Some(text), false) => {
+                    baselines.push((file, edit, BaselineFile::parse(text, &edit.path).ok()));
+                    continue;
+                }
+                (None, is_acceptance) => {
+                    let note =
+                        if is_acceptance { Note::AcceptanceRemoved { file } } else { Note::BaselineRemoved { file } };
+                    proposal.notes.push(note);
+                    continue;
+                }
             };
-            if acceptance::is_one(plan, &edit.path) {
-                let was_renamed = edits.iter().any(|other| other.before == edit.after);
-                let is_old = was_renamed || repository.has_ever_held(base, &edit.path)?;
-                proposal.add_acceptance(file.clone(), AcceptanceFile::parse(text, &edit.path)?.allowance(), is_old);
-                if !is_old && goes_on_after(repository, plan, base, &edit.path) {
+            let found = AcceptanceFile::parse(text, &edit.path)?;
+            let was_renamed = edits.iter().any(|other| other.before == edit.after);
+            if was_renamed || repository.has_ever_held(base, &edit.path)? {
+                proposal.notes.push(Note::OldReason { file });
+            } else if let Some(testbed) = found.testbed {
+                of_bless.insert((testbed, acceptance::name(&edit.path)), found.reason);
+            } else {
+                proposal.notes.push(Note::NewAcceptance { file: file.clone(), acceptance: found.acceptance() });
+                proposal.acceptances.push(found.acceptance());
+                if goes_on_after(repository, plan, base, &edit.path) {
                     proposal.notes.push(Note::AcceptedTooEarly { file });
                 }
+            }
+        }
+        for (file, edit, blessed) in baselines {
+            let blessed = blessed.filter(|blessed| edit.path == baseline::path(plan, &blessed.testbed));
+            let has_had_a_reason = |blessed: &&BaselineFile| blessed.reason.is_some() || !blessed.accepted.is_empty();
+            let reason = blessed.as_ref().and_then(|blessed| {
+                let mut contained = blessed.accepted.iter().rev().map(|name| (blessed.testbed.clone(), name.clone()));
+                contained.find_map(|key| of_bless.get(&key)).cloned()
+            });
+            let may_be_old = blessed.as_ref().filter(has_had_a_reason).filter(|_| reason.is_none());
+            if may_be_old.is_some_and(|blessed| is_old(repository, base, edit, blessed)) {
+                proposal.notes.push(Note::OldReason { file });
                 continue;
             }
-            match BaselineFile::parse(text, &edit.path) {
-                Ok(blessed) if blessed.reason.is_some() && is_old(repository, base, edit, &blessed) => {
-                    proposal.notes.push(Note::OldReason { file });
-                }
-                blessed => proposal.add_baseline(file, &edit.path, plan, blessed.ok()),
-            }
+            let reason = reason.or_else(|| blessed.as_ref()?.reason.clone());
+            proposal.notes.push(Note::NewBaseline { file, reason: reason.clone() });
+            let everything = |reason| Acceptance { reason, checks: Vec::new(), up_to: None };
+            proposal.with_new_baselines.extend(blessed.map(|blessed| blessed.testbed).zip(reason.map(everything)));
         }
         Ok(proposal)
-    }
-
-    fn add_acceptance(&mut self, file: String, allowance: Allowance, is_old: bool) {
-        if is_old {
-            return self.notes.push(Note::OldReason { file });
-        }
-        self.notes.push(Note::NewAcceptance { file, reason: allowance.reason.clone(), up_to: allowance.up_to });
-        self.allowance = accepted::widest(self.allowance.take().into_iter().chain([allowance]));
-    }
-
-    fn add_baseline(&mut self, file: String, path: &Path, plan: &Plan, blessed: Option<BaselineFile>) {
-        self.notes
-            .push(Note::NewBaseline { file, reason: blessed.as_ref().and_then(|blessed| blessed.reason.clone()) });
-        if let Some(BaselineFile { testbed, reason: Some(reason), .. }) = blessed
-            && path == baseline::path(plan, &testbed)
-        {
-            self.reasons.insert(testbed, reason);
-        }
     }
 }
 

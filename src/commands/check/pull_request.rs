@@ -1,5 +1,6 @@
 //! A pull request is judged by its base's thresholds and baselines, whatever it does to its own.
 
+use latency_gate_core::judge::Acceptance;
 use latency_gate_core::note::Note;
 use latency_gate_core::plan::Plan;
 use latency_gate_core::policy;
@@ -21,8 +22,8 @@ pub struct PullRequest {
     /// The pull request's config as it wrote it.
     pub own_plan: Plan,
     pub proposal: Proposal,
-    /// What it blessed with on this testbed, which is what it takes to remove a scenario or route.
-    pub reason: Option<String>,
+    /// The acceptance that goes with its new baseline of this testbed.
+    pub with_new_baseline: Option<Acceptance>,
 }
 
 impl PullRequest {
@@ -52,15 +53,15 @@ impl PullRequest {
         }
         let proposal = Proposal::of(&repository, own_plan, &base)?;
         // Until the testbed is known, any one's counts.
-        let reason = proposal.reasons.values().next().filter(|_| base_plan.is_some()).cloned();
-        Ok(Self { base, built_on, base_plan, own_plan: own_plan.clone(), proposal, reason })
+        let with_new_baseline = proposal.with_new_baselines.values().next().filter(|_| base_plan.is_some()).cloned();
+        Ok(Self { base, built_on, base_plan, own_plan: own_plan.clone(), proposal, with_new_baseline })
     }
 
-    /// Keeps only that testbed's reason. Gives whether this changes the plan.
+    /// Keeps only that testbed's new baseline. Gives whether this changes the plan.
     pub fn narrow_to(&mut self, testbed: &str) -> bool {
-        let had_a_reason = self.reason.is_some();
-        self.reason = self.proposal.reasons.get(testbed).filter(|_| had_a_reason).cloned();
-        let has_lost_it = had_a_reason && self.reason.is_none();
+        let had_a_reason = self.with_new_baseline.is_some();
+        self.with_new_baseline = self.proposal.with_new_baselines.get(testbed).filter(|_| had_a_reason).cloned();
+        let has_lost_it = had_a_reason && self.with_new_baseline.is_none();
         if has_lost_it {
             self.proposal.notes.push(Note::ReasonOfAnotherTestbed { testbed: testbed.into() });
         }
@@ -79,9 +80,13 @@ impl PullRequest {
         if self.base_plan.is_some() { Reference::blessed(gate) } else { Ok(None) }
     }
 
+    pub fn acceptances(&self) -> Vec<Acceptance> {
+        self.proposal.acceptances.iter().chain(&self.with_new_baseline).cloned().collect()
+    }
+
     /// How it changes the rules.
     pub fn notes(&self) -> Vec<Note> {
-        let gives_reason = self.reason.is_some() || self.proposal.allowance.is_some();
+        let gives_reason = !self.acceptances().is_empty();
         let of_config = match &self.base_plan {
             Some(base_plan) => loosened(base_plan, &self.own_plan, gives_reason),
             None => vec![Note::BaseHasNoConfig],
@@ -92,9 +97,8 @@ impl PullRequest {
     /// What this run measures and how it is judged.
     pub fn plan(&self) -> Plan {
         let Some(base) = &self.base_plan else { return self.own_plan.clone() };
-        let measured =
-            if self.reason.is_some() { self.own_plan.clone() } else { policy::with_subjects_of(base, &self.own_plan) };
-        policy::under_rules_of(base, &measured)
+        let rules = policy::eased(base, &self.own_plan, &self.acceptances());
+        policy::under_rules_of(&rules, &policy::with_subjects_of(&rules, &self.own_plan))
     }
 
     /// Adds to an error that it may come from something which the pull request removed.
@@ -102,7 +106,7 @@ impl PullRequest {
         if self.plan().subjects().count() == self.own_plan.subjects().count() {
             return error;
         }
-        let also = "the base's scenarios and routes are measured even where the pull request removes them, unless it has a `bless --reason`";
+        let also = "the base's scenarios and routes are measured even where the pull request removes them, unless it has an `accept --check SUBJECT:CHECK` for each";
         let step = error.next_step.as_ref().map_or(also.into(), |step| format!("{step}\nhelp: {also}"));
         error.next(step)
     }

@@ -8,7 +8,7 @@ use latency_gate_core::observations::Runs;
 use latency_gate_core::record::Records;
 
 use super::pull_request::PullRequest;
-use crate::baseline::{self, BaselineFile, Found, Recipe};
+use crate::baseline::{self, Found, Recipe};
 use crate::checkout::{self, Blessed};
 use crate::commands::decide::Stored;
 use crate::commands::{Gate, sides};
@@ -77,7 +77,7 @@ impl Reference {
 
     /// The working tree's baseline.
     pub fn blessed(gate: &Gate) -> Result<Option<Self>> {
-        Ok(baseline::find(&gate.plan, &gate.testbed)?.map(|found| Self::from_file(gate, found, "HEAD")))
+        Ok(gate.baselines().find()?.map(|found| Self::from_file(gate, found, "HEAD")))
     }
 
     /// The baseline that a commit holds.
@@ -85,7 +85,7 @@ impl Reference {
         let repository = gate.require_repository()?;
         let paths = repository.files_at(commit)?;
         let read = |path: &Path| Ok(repository.text_at(commit, path, files::LARGEST_FILE)?.unwrap_or_default());
-        let found = baseline::choose(paths, &baseline::path(&gate.plan, &gate.testbed), read)?;
+        let found = gate.baselines().choose(paths, read)?;
         Ok(found.map(|found| Self::from_file(gate, found, commit)))
     }
 
@@ -122,7 +122,7 @@ impl Reference {
             runs: Runs { records: &self.stored_records, graphs: &self.recipe.routes },
             probe: newest.probe,
             blessed_on: &newest.machine,
-            machine: if newest.knows_its_card() { &gate.machine } else { &gate.machine_by_slot },
+            machine: &gate.machine,
         })
     }
 
@@ -139,8 +139,8 @@ impl Reference {
     pub fn came_in_after(&self, gate: &Gate, commit: &str) -> bool {
         let (Some(repository), Some(found)) = (&gate.repository, &self.found) else { return false };
         let then = repository.text_at(commit, &found.path, files::LARGEST_FILE).ok().flatten();
-        let then = then.and_then(|text| BaselineFile::parse(&text, &found.path).ok());
-        then.is_none_or(|then| then.recipe != found.file.recipe)
+        let then = then.and_then(|text| gate.baselines().load(&text, &found.path).ok());
+        then.is_none_or(|then| then.file.recipe != found.file.recipe)
     }
 
     pub fn has_numbers(&self) -> bool {
@@ -165,10 +165,12 @@ impl Reference {
     pub fn runs_the_same_as(&self, base: &Self, candidate: &Side) -> bool {
         // The same settings can stand for other weights, which only preparing the target shows.
         let has_moved = |(name, now): (&String, &Pinned)| {
-            self.recipe.targets.get(name).is_some_and(|then| then.target == now.target && then != now)
+            self.recipe
+                .targets
+                .get(name)
+                .is_some_and(|then| then.target == now.target && then.is_pinned() && then != now)
         };
-        let may_have_moved = self.origin == Origin::Blessed && candidate.recipe.targets.iter().any(has_moved);
-        base.recipe.runs_the_same_as(&self.recipe) && !may_have_moved
+        base.recipe.runs_the_same_as(&self.recipe) && !candidate.recipe.targets.iter().any(has_moved)
     }
 
     /// Whether a replay of this would be the candidate.

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use latency_gate_core::judge::{CheckResult, Finding};
+use latency_gate_core::judge::{Acceptance, CheckResult, Finding};
 use latency_gate_core::plan::Plan;
+use latency_gate_core::policy;
 
 use super::pull_request::PullRequest;
 use super::reference::Reference;
@@ -21,7 +22,7 @@ pub fn checks(
     gate: &Gate,
     reference: Option<&Reference>,
     pull_request: Option<&PullRequest>,
-    reason: Option<&str>,
+    accepted: &[Acceptance],
 ) -> Result<Vec<CheckResult>> {
     let base_plan = pull_request.and_then(|pull_request| pull_request.base_plan.as_ref());
     let own = pull_request.map(|pull_request| pull_request.own_baseline(gate)).transpose()?.flatten();
@@ -30,11 +31,14 @@ pub fn checks(
     let still_blessed = |name: &Name| own.as_ref().is_none_or(|own| own.checks().any(|blessed| blessed == *name));
     earlier.extend(reference.into_iter().flat_map(Reference::checks).filter(still_blessed));
 
-    let finding = reason.map_or(Finding::Removed, |reason| Finding::Accepted { reason: reason.into() });
+    let finding = |subject: &str, check: &str| match policy::removal(&gate.plan, accepted, subject, check) {
+        Some(acceptance) => Finding::Accepted { reason: acceptance.reason.clone(), figures: false },
+        None => Finding::Removed,
+    };
     let entry = |(subject, check): &Name| CheckResult {
         subject: subject.clone(),
         check: check.clone(),
-        findings: vec![finding.clone()],
+        findings: vec![finding(subject, check)],
         ..CheckResult::default()
     };
     Ok(earlier.difference(&names(&gate.plan)).map(entry).collect())

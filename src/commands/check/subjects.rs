@@ -6,7 +6,7 @@ use latency_gate_core::judge::{self, CheckResult, Finding};
 use latency_gate_core::plan::Plan;
 
 use super::Options;
-use super::baselines::{Baseline, Baselines, Second};
+use super::baselines::{Baseline, Baselines};
 use super::built::BuiltSides;
 use super::reference::{Origin, Reference};
 use crate::baseline::acceptance;
@@ -35,8 +35,8 @@ impl<'a> Subjects<'a> {
         let mut subjects = Self::default();
         for (subject, _) in gate.plan.checks().filter(|(subject, _)| gate.is_chosen(subject)) {
             let by_first = covers(baselines.first.as_ref(), built.first(), subject);
-            let by_second = covers(baselines.second.as_ref().map(Second::baseline), built.second(), subject);
-            let is_compared = by_first || by_second && matches!(baselines.second, Some(Second::Creep(_)));
+            let by_second = covers(baselines.second.as_ref(), built.second(), subject);
+            let is_compared = by_first || by_second;
             match judge::require_budget(&gate.plan, subject) {
                 _ if is_compared => subjects.of_first.extend(by_first.then_some(subject)),
                 Ok(()) => subjects.of_first.extend([subject]),

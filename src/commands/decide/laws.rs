@@ -1,6 +1,6 @@
 //! The laws of a verdict, through the schedule, the run loop and the judge.
 
-use latency_gate_core::judge::{Allowance, Span, Verdict};
+use latency_gate_core::judge::{Acceptance, Allowance, Verdict};
 use latency_gate_core::metric::Metric;
 use latency_gate_core::plan::Plan;
 use latency_gate_core::record::Record;
@@ -59,8 +59,9 @@ impl Setting {
     fn verdict_with(&self, factor: f64, more: fn(Record) -> Record) -> Verdict {
         let base = self.base.unwrap_or(0.0);
         let candidate = self.engine(0).changed(move |_, record| more(record.scaled((1.0 + base) * factor)));
+        let acceptance = |up_to| Acceptance { reason: "it is worth it".into(), checks: Vec::new(), up_to: Some(up_to) };
         let allowance =
-            self.accepted.map(|up_to| Allowance { reason: "it is worth it".into(), up_to, span: Span::TheChangeAlone });
+            self.accepted.map(|up_to| Allowance { changes: vec![vec![acceptance(up_to)]], is_on_top: false });
         match self.base {
             None => check(&self.plan(), self.engine(1), candidate),
             Some(_) => pull_request(&self.plan(), [self.engine(1).slowed(base), self.engine(2), candidate], allowance),

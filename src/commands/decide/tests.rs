@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use latency_gate_core::judge::pull_request::{Second, fold};
-use latency_gate_core::judge::{Finding, Span, Verdict};
+use latency_gate_core::judge::pull_request::fold;
+use latency_gate_core::judge::{Finding, Verdict};
 use latency_gate_core::plan::Turns;
 use latency_gate_core::record::{Record, Records};
 use latency_gate_core::stats::looks::STARTS_TO_FAIL;
@@ -46,13 +46,13 @@ pub fn pull_request(plan: &Plan, engines: [Engine; 3], accepted: Option<Allowanc
     let sides = engines.map(|engine| host.side('a', plan, engine));
     let (looks, on_top) = (
         Looks::up_to(plan.measure.max_rounds).for_each_of(2),
-        accepted.clone().map(|own| own.over(Span::OtherChangesToo)),
+        accepted.clone().map(|own| Allowance { is_on_top: true, ..own }),
     );
     let against = |side| ComparisonPlan { looks, ..ComparisonPlan::between([side, 2], plan, 0) };
     let own = ComparisonPlan { is_against_base: true, allowance: accepted.as_ref(), ..against(0) };
     let creep = ComparisonPlan { allowance: on_top.as_ref(), ..against(1) };
     let mut run = host.open(plan, &sides.each_ref());
-    let judge = |run: &Run| Ok(fold(own.judge(run)?, Some(Second::Blessed(creep.judge(run)?))));
+    let judge = |run: &Run| Ok(fold(own.judge(run)?, creep.judge(run)?, true));
     Checked::of(decide(&mut run, plan, 0, judge).unwrap(), &run)
 }
 

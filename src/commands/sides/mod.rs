@@ -71,8 +71,6 @@ pub fn recipe_at(gate: &Gate, commit: &str) -> Result<Recipe> {
     let then = config_at(repository, commit, &gate.plan.file)?;
     let then = then.map(|plan| Plan { manifest_path: gate.plan.manifest_path.clone(), ..plan });
     let mut recipe = Recipe::of(then.as_ref().unwrap_or(&gate.plan));
-    // A baseline may have chosen them for this run, which is no change of the config.
-    recipe.change_endpoints(&Recipe::of(&gate.plan), |then, now| then.connections = now.connections);
     for (scenario, path) in recipe.batching_files(gate.plan.folder()) {
         // A file that git does not hold is the same on both sides.
         let settings = repository

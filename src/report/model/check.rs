@@ -23,6 +23,9 @@ pub struct ReportedCheck {
     /// It fails for something other than its tolerance or budget, such as a crash, a leak or drift.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub fails_outright: bool,
+    /// Some of that is what an acceptance without a bound covers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub can_be_accepted: bool,
     /// Why the check is undecided and what would settle it, or what failed if not its limits.
     #[serde(default)]
     pub reason: Option<String>,
@@ -38,7 +41,7 @@ impl From<&CheckResult> for ReportedCheck {
     fn from(result: &CheckResult) -> Self {
         let verdict = result.verdict();
         let accepted = result.findings.iter().find_map(|finding| match finding {
-            Finding::Accepted { reason } | Finding::HeldToAcceptedBound { reason } if verdict == Verdict::Pass => {
+            Finding::Accepted { reason, .. } | Finding::HeldToAcceptedBound { reason } if verdict == Verdict::Pass => {
                 Some(reason.clone())
             }
             _ => None,
@@ -56,6 +59,9 @@ impl From<&CheckResult> for ReportedCheck {
             fails_outright: result.breaches().any(|breach| {
                 !matches!(breach.limit, Limit::Tolerance(_) | Limit::Budget) && result.excuse_for(breach).is_none()
             }),
+            can_be_accepted: result
+                .breaches()
+                .any(|breach| breach.can_be_intended && result.excuse_for(breach).is_none()),
             reason: words::reason(result),
             accepted,
             line: result.line,

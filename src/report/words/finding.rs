@@ -55,7 +55,7 @@ fn failure_without_figures(result: &CheckResult) -> Option<&Finding> {
     });
     let rank = |limit: Limit| match limit {
         Limit::Tolerance(_) | Limit::Budget => 0,
-        Limit::Drift | Limit::NewBaseline | Limit::Fault => 1,
+        Limit::Drift | Limit::Fault => 1,
         Limit::SameWork => 2,
     };
     standing.min_by_key(|&(limit, _)| rank(limit)).filter(|&(limit, _)| rank(limit) > 0).map(|(_, found)| found)
@@ -68,7 +68,6 @@ pub fn finding(finding: &Finding) -> String {
         OverTolerance { .. } => "it is over its tolerance".into(),
         OverBudget { .. } => "it is over its budget".into(),
         Drifted => "the blessed code itself now runs slower on this machine, and `drift: fail` is set".into(),
-        OverNewBaseline => "it also fails against the pull request's own baseline and budget".into(),
         Crashed { cause } => format!("on requests that the baseline served, {cause}"),
         RequestsFailed { failed, of, first_fault } => format!(
             "{failed} of the candidate's {of} requests failed, and none of the baseline's; {}",
@@ -194,19 +193,19 @@ pub fn finding(finding: &Finding) -> String {
         BaseNotMeasured => "the pull request's base could not be measured, so its own change is not known".into(),
         DoubtOfAShard(words) => words.clone(),
         NewSubject => "it has no budget, and nothing earlier to be compared with until this is merged".into(),
-        Removed => "the config no longer has it; put it back, or `bless` on this testbed to drop it".into(),
+        Removed => {
+            "the config no longer has it; put it back, or drop it with `accept --check` or with `bless` on this testbed"
+                .into()
+        }
         NotInLog => "the log has no request of it; `--scenario` audits one alone".into(),
         BeyondTool { tool, metric } => beyond_tool(*tool, *metric).into(),
-        UndecidedAgainstNewBaseline { .. } => {
-            "it was blessed on purpose, and is undecided against that new baseline".into()
-        }
         NoRateHolds(why) => shortfall(why),
 
         Inherited { limit: Limit::Fault | Limit::SameWork, .. } => {
             "the base branch already has this fault; fix it there".into()
         }
         Inherited { .. } => "the base branch already carries this slowdown; fix it there, or `bless` it there".into(),
-        Accepted { reason } => format!("it was blessed on purpose: `{reason}`"),
+        Accepted { reason, .. } => format!("it was accepted: `{reason}`"),
 
         FirstFailure { line, fault } => first_failure(*line, fault),
         HeldToAcceptedBound { reason } => format!("that is the limit with what was accepted for `{reason}`"),

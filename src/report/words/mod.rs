@@ -7,5 +7,5 @@ mod progress;
 mod refusal;
 
 pub use finding::{finding, reason, shortfall};
-pub use note::{concern, is_warning, note};
+pub use note::{accepted, concern, is_warning, note};
 pub use progress::show_progress;

@@ -1,5 +1,6 @@
 //! What is said about a whole run.
 
+use latency_gate_core::judge::Acceptance;
 use latency_gate_core::metric::Metric;
 use latency_gate_core::note::{Concern, Difference, Disturbance, InspectionError, Note, Oddity, Seen, Switch};
 use latency_gate_core::record::Tool;
@@ -179,7 +180,7 @@ pub fn note(note: &Note) -> String {
             blessed.as_ref().map_or("the baseline".into(), |commit| format!("{commit:.12}"))
         ),
         HeldToAcceptance { commit, reason } => {
-            format!("{commit:.12} has taken the baseline's place, since it brought an accepted slowdown: `{reason}`.")
+            format!("{commit:.12} sets the speed to keep, since it brought an accepted change: `{reason}`.")
         }
         StandIn { blessed, replayed } => format!("{} Its sources are the same.", stand_in(blessed, replayed)),
         StandInDiffers { blessed, replayed } => format!(
@@ -197,8 +198,8 @@ pub fn note(note: &Note) -> String {
         BaseHasNoConfig => "The base has no such config, so the pull request's own applies.".into(),
         NewBaseline { file, reason: Some(reason) } => format!("`{file}` is blessed anew: `{reason}`."),
         NewBaseline { file, reason: None } => format!("`{file}` is blessed anew, with no reason given."),
-        NewAcceptance { file, reason, up_to } => {
-            format!("`{file}` accepts a slowdown of up to {}: `{reason}`.", text::percent(*up_to))
+        NewAcceptance { file, acceptance } => {
+            format!("`{file}` accepts {}: `{}`.", accepted(acceptance), acceptance.reason)
         }
         AcceptedTooEarly { file } => format!(
             "Sources change after the commit that adds `{file}`, and a rebase merge would hold the branch to that \
@@ -223,6 +224,15 @@ pub fn note(note: &Note) -> String {
         BaseNotMeasured { cause } => {
             format!("The pull request's base could not be measured: {cause}.")
         }
+    }
+}
+
+/// What an acceptance covers.
+pub fn accepted(Acceptance { checks, up_to, .. }: &Acceptance) -> String {
+    let checks = if checks.is_empty() { "any check".into() } else { quoted(checks.iter().map(String::as_str)) };
+    match up_to {
+        Some(bound) => format!("up to {} in {checks}", text::percent(*bound)),
+        None => format!("a leak, other work, a new SLA or a removal in {checks}, but no slowdown"),
     }
 }
 

@@ -88,9 +88,8 @@ impl Client {
             attempt = self.attempt(None, request, scheduled).await?;
             attempt.record.resent = true;
         }
-        let clean = |text: &Option<String>| {
-            text.as_ref().map(|text| shortened(&self.service.without_secrets(text), LONGEST_TEXT))
-        };
+        let clean =
+            |text: &Option<String>| text.as_ref().map(|text| shortened(&crate::secrets::hide(text), LONGEST_TEXT));
         let record = Record {
             error: clean(&attempt.record.error),
             model: clean(&attempt.record.model),

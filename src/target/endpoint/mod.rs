@@ -60,7 +60,7 @@ impl Endpoint {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::measure)?;
         let pool = service.reuses_connections().then(|| Pool::new(service)).transpose()?;
         let started = Instant::now();
-        let server = (!service.target.is_remote()).then(|| Server::start(service, launch, label, cores)).transpose()?;
+        let server = (!service.target.is_remote()).then(|| Server::start(launch, label, cores)).transpose()?;
         let processes = server
             .as_ref()
             .map(|server| Processes::of(vec![server.group.signals.clone()], Clock::default()))

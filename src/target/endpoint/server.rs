@@ -2,12 +2,11 @@
 
 use std::collections::VecDeque;
 use std::net::{Ipv4Addr, TcpListener};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use latency_gate_core::plan::PORT;
 
-use super::Service;
 use crate::error::{Error, Result};
 use crate::machine::Cores;
 use crate::process::Group;
@@ -22,7 +21,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(service: &Arc<Service>, launch: &Launch, label: &str, cores: Option<&Cores>) -> Result<Self> {
+    pub fn start(launch: &Launch, label: &str, cores: Option<&Cores>) -> Result<Self> {
         let port =
             free_port().map_err(|error| Error::measure(format!("there is no free port for {label}: {error}")))?;
         let with_port = |text: &String| text.replace(PORT, &port.to_string());
@@ -32,9 +31,8 @@ impl Server {
             ..launch.clone()
         };
         let (mut group, log) = (launch.spawn(label, cores, |_| {})?, Log::default());
-        let clean = |service: Arc<Service>| move |line: &str| Some(service.without_secrets(line));
-        log.follow(group.leader.stdout.take(), clean(Arc::clone(service)));
-        log.follow(group.leader.stderr.take(), clean(Arc::clone(service)));
+        log.follow(group.leader.stdout.take(), |line| Some(line.to_owned()));
+        log.follow(group.leader.stderr.take(), |line| Some(line.to_owned()));
         Ok(Self { port, group, label: label.into(), log })
     }
 

@@ -10,7 +10,7 @@ use reqwest::header::{CONNECTION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderVal
 use reqwest::{ClientBuilder, Url};
 
 use crate::error::{Error, Result, root_cause};
-use crate::process;
+use crate::{process, secrets};
 
 /// A service that has answered none of this many requests is not worth more.
 const FAILURES_TO_GIVE_UP: usize = 8;
@@ -22,7 +22,6 @@ pub struct Service {
     /// Opens a connection for each request.
     pub(super) unpooled: reqwest::Client,
     headers: HeaderMap,
-    secrets: Vec<String>,
     sent: AtomicUsize,
     failed: AtomicUsize,
     succeeded: AtomicUsize,
@@ -31,14 +30,13 @@ pub struct Service {
 
 impl Service {
     pub fn new(target: &EndpointTarget) -> Result<Self> {
-        let mut secrets = Vec::new();
-        let headers = headers(target, &mut secrets)?;
+        let headers = headers(target)?;
         let mut closing = headers.clone();
         // The side that closes keeps the port for a minute, and a client has far fewer to spare.
         closing.insert(CONNECTION, HeaderValue::from_static("close"));
         let unpooled = build(client_settings(target, closing).pool_max_idle_per_host(0))?;
         let [sent, failed, succeeded, dead_connections] = Default::default();
-        Ok(Self { target: target.clone(), unpooled, headers, secrets, sent, failed, succeeded, dead_connections })
+        Ok(Self { target: target.clone(), unpooled, headers, sent, failed, succeeded, dead_connections })
     }
 
     pub(super) fn pooled(&self, longest_idle: Duration) -> Result<reqwest::Client> {
@@ -51,11 +49,6 @@ impl Service {
 
     pub(super) fn count_dead_connection(&self) {
         self.dead_connections.fetch_add(1, Relaxed);
-    }
-
-    /// Servers echo keys in their errors and logs.
-    pub(super) fn without_secrets(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"))
     }
 
     pub fn requests_sent(&self) -> usize {
@@ -117,8 +110,8 @@ fn is_loopback(url: &str) -> bool {
     host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
-fn headers(target: &EndpointTarget, secrets: &mut Vec<String>) -> Result<HeaderMap> {
-    let mut secret = |variable: &str, prefix: &str| {
+fn headers(target: &EndpointTarget) -> Result<HeaderMap> {
+    let secret = |variable: &str, prefix: &str| {
         if process::SECRETS.contains(&variable) {
             return Err(Error::input(format!("{variable} is the workflow's own token, and is sent to no endpoint"))
                 .next("put the service's key in a variable of its own"));
@@ -131,10 +124,7 @@ fn headers(target: &EndpointTarget, secrets: &mut Vec<String>) -> Result<HeaderM
             .ok_or_else(unset)?;
         let mut value = HeaderValue::from_str(&format!("{prefix}{key}")).map_err(|_| unset())?;
         value.set_sensitive(true);
-        // After a scheme such as `Bearer`, the key may be echoed alone.
-        secrets.extend(
-            [Some(key.as_str()), key.split_once(' ').map(|(_, rest)| rest)].into_iter().flatten().map(str::to_owned),
-        );
+        secrets::add(&key);
         Ok(value)
     };
     let mut headers = HeaderMap::new();
