@@ -31,6 +31,8 @@ pub struct Error {
     pub out_of_memory: bool,
     /// A target ended, hung or gave up, which its code may be to blame for.
     pub crashed: bool,
+    /// The code of the side that it came from is not to blame.
+    pub of_runner: bool,
     /// The place in its run of the side that it came from.
     pub side: Option<usize>,
     /// The scenarios that a target could not serve, and the routes that call them.
@@ -46,6 +48,7 @@ impl Error {
             next_step: None,
             out_of_memory: false,
             crashed: false,
+            of_runner: false,
             side: None,
             subjects: Vec::new(),
         }
@@ -54,6 +57,15 @@ impl Error {
     /// The input is fine, but the measurement could not be made.
     pub fn measure(cause: impl Display) -> Self {
         Self { exit: Exit::CouldNotMeasure, ..Self::input(cause) }
+    }
+
+    pub fn of_runner(cause: impl Display) -> Self {
+        Self { of_runner: true, ..Self::measure(cause) }
+    }
+
+    /// Such a fault would meet every pull request, so it is never taken for one of the base's.
+    pub fn is_the_runners(&self) -> bool {
+        self.of_runner || shows_a_fault_of_the_runner(&self.cause)
     }
 
     pub fn crash(cause: impl Display) -> Self {
@@ -69,7 +81,7 @@ impl Error {
     }
 
     pub fn writing(path: &Path, cause: impl Display) -> Self {
-        Self::measure(format!("cannot write {}: {cause}", path.display()))
+        Self::of_runner(format!("cannot write {}: {cause}", path.display()))
             .next("check the folder's permissions and the free space on its disk")
     }
 
@@ -110,6 +122,26 @@ impl From<UnmeasuredSize> for Error {
         Self::input(format!("a batch of {size} was formed, and the costs do not reach that size"))
             .next("add that size to the costs; `profile --costs` measures them")
     }
+}
+
+/// In what a build or a target has printed.
+pub fn shows_a_fault_of_the_runner(text: &str) -> bool {
+    const SIGNS: [&str; 12] = [
+        "no space left on device",
+        "quota exceeded",
+        "read-only file system",
+        "input/output error",
+        "too many open files",
+        "signal: 9, sigkill",
+        "killed signal terminated",
+        "could not resolve host",
+        "temporary failure in name resolution",
+        "network is unreachable",
+        "failed to download",
+        "spurious network error",
+    ];
+    let text = text.to_lowercase();
+    SIGNS.iter().any(|sign| text.contains(sign))
 }
 
 /// The innermost cause, which is where HTTP clients keep the useful words.

@@ -1,7 +1,7 @@
 //! Reading, writing and hashing files, the same way everywhere.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::path::{Component, Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
@@ -109,7 +109,7 @@ pub fn stream_atomically(
         if is_stream(path) {
             return buffered(&mut File::create(path)?);
         }
-        path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let mut file = AtomicWriteFile::open(path)?;
         buffered(&mut file)?;
         file.commit()
@@ -125,16 +125,74 @@ pub fn hash_bytes(bytes: impl AsRef<[u8]>) -> String {
     short_hex(&Sha256::digest(bytes))
 }
 
+pub fn is_pythons_cache(path: &Path) -> bool {
+    path.iter().any(|part| part == "__pycache__")
+}
+
+/// Python opens only `__pycache__/engine.cpython-311.pyc` where that is up to date with `engine.py`.
+pub fn source_of(file: &Path) -> PathBuf {
+    match (file.parent(), file.file_prefix()) {
+        (Some(cache), Some(module)) if cache.ends_with("__pycache__") => {
+            cache.with_file_name(module).with_extension("py")
+        }
+        _ => file.to_owned(),
+    }
+}
+
+/// All under a path, in order, but for hidden files and caches.
+pub fn visible_under(path: &Path) -> impl Iterator<Item = walkdir::Result<walkdir::DirEntry>> {
+    let is_visible = |entry: &walkdir::DirEntry| {
+        let is_a_cache = || is_pythons_cache(entry.file_name().as_ref()) || entry.path().join("CACHEDIR.TAG").exists();
+        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".") && !is_a_cache()
+    };
+    walkdir::WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_visible)
+}
+
+/// Whether two files have the same bytes, or two links lead the same way.
+pub fn are_same(one: &Path, other: &Path) -> bool {
+    if one.is_symlink() || other.is_symlink() {
+        return one.read_link().ok() == other.read_link().ok();
+    }
+    let compare = || -> io::Result<bool> {
+        let length = one.metadata()?.len();
+        if length != other.metadata()?.len() {
+            return Ok(false);
+        }
+        let (mut one, mut other, mut theirs) = (BufReader::new(File::open(one)?), File::open(other)?, Vec::new());
+        while let own @ [_, ..] = one.fill_buf()? {
+            theirs.resize(own.len(), 0);
+            other.read_exact(&mut theirs)?;
+            if own != theirs {
+                return Ok(false);
+            }
+            one.consume(theirs.len());
+        }
+        Ok(true)
+    };
+    compare().unwrap_or(false)
+}
+
+pub fn copy_with_time(from: &Path, to: &Path) -> io::Result<()> {
+    if from.is_symlink() {
+        return std::os::unix::fs::symlink(from.read_link()?, to);
+    }
+    fs::copy(from, to)?;
+    File::open(to)?.set_modified(from.metadata()?.modified()?)
+}
+
+/// A file, a link or a whole folder, if it is there.
+pub fn remove(path: &Path) -> Result<()> {
+    let Ok(found) = path.symlink_metadata() else { return Ok(()) };
+    let removed = if found.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    removed.map_err(|error| Error::writing(path, error))
+}
+
 /// The hash of a file's contents, or of the names and contents of a folder's visible files.
 pub fn hash_path(path: &Path) -> Result<String> {
     let hash = || -> io::Result<String> {
         let mut hasher = Sha256::new();
         let mut buffer = vec![0; 1 << 20];
-        let visible =
-            |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
-        for entry in
-            walkdir::WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(visible)
-        {
+        for entry in visible_under(path) {
             let entry = entry?;
             if !entry.file_type().is_file() {
                 continue;

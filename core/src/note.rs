@@ -174,7 +174,6 @@ pub enum Note {
     },
     #[strum(serialize = "machine_changed")]
     DriverChanged,
-    DriftUnprobed,
     WorthBlessing {
         subject: String,
         check: String,

@@ -1,14 +1,20 @@
 //! Checkouts and their builds, kept outside every repository, up to a size limit.
 
-use std::fs::{self, File};
+use std::cmp::Reverse;
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use super::{Checkout, Repository};
+use super::{Checkout, Inputs, Repository};
 use crate::error::{Error, Result};
 use crate::units;
 use crate::{console, files};
 
 const DEFAULT_LIMIT_BYTES: u64 = 20_000_000_000;
+/// Of one config's commits. A further one takes the place of the least recently used, and so keeps its lent files.
+const COMMITS_KEPT: usize = 3;
+/// Names the config and the commit, and is written at each use.
+const LABEL: &str = "label";
+const WORKING_TREE: &str = "working tree";
 
 pub struct Cache {
     folder: PathBuf,
@@ -35,47 +41,86 @@ impl Cache {
         self.folder.with_file_name("searches")
     }
 
-    pub fn checkout(&self, repository: &Repository, commit: &str) -> Result<Checkout> {
-        let existing = self.folder.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
-        if existing.starts_with(&repository.root) {
-            return Err(Error::measure(format!("the cache {} is inside the repository, where the baseline would inherit the candidate's cargo settings", self.folder.display()))
+    /// Of a commit, or else of the working tree. It never waits: another gate's checkout is left to that gate.
+    pub fn checkout(
+        &self,
+        repository: &Repository,
+        config: &Path,
+        commit: Option<&str>,
+        inputs: &Inputs,
+    ) -> Result<Checkout> {
+        if files::resolved(&self.folder).is_ok_and(|folder| folder.starts_with(&repository.root)) {
+            return Err(Error::of_runner(format!("the cache {} is inside the repository, where the baseline would inherit the candidate's cargo settings", self.folder.display()))
                 .next("set LATENCY_GATE_CACHE to a folder outside it"));
         }
         let folder = fs::create_dir_all(&self.folder).and_then(|()| self.folder.canonicalize());
         let folder = folder.map_err(|error| Error::writing(&self.folder, error))?;
-        let entry =
-            folder.join(format!("{commit}-{}", files::hash_bytes(repository.root.as_os_str().as_encoded_bytes())));
-        // Beside the entry and never removed, so that waiting for it is safe while the entry is evicted.
-        let lock = files::lock(&entry.with_extension("lock"), || {
-            console::status("Waiting", format!("for another gate to finish with {commit:.12}"));
-        })?;
-        Checkout::open(repository, commit, entry, lock)
+        let of_config = format!("{}\n", config.display());
+        let wanted = format!("{of_config}{}", commit.unwrap_or(WORKING_TREE));
+
+        let known = entries(&folder);
+        let same = known.iter().filter(|entry| label(entry) == wanted);
+        let is_of_a_commit = |label: String| label.starts_with(&of_config) && !label.ends_with(WORKING_TREE);
+        let commits = Vec::from_iter(known.iter().filter(|entry| commit.is_some() && is_of_a_commit(label(entry))));
+        let spare = commits.iter().rev().copied().filter(|_| commits.len() >= COMMITS_KEPT);
+        // The names are short, since a socket's whole path may have only 107 bytes.
+        let unused = (0..).map(|number: u32| folder.join(format!("{number:02}"))).filter(|entry| !entry.exists());
+        for entry in same.chain(spare).cloned().chain(unused) {
+            let Some(lock) = lock(&entry)? else { continue };
+            let (found, file) = (label(&entry), entry.join(LABEL));
+            // Another gate may have had it in the meantime.
+            if !found.starts_with(&of_config) {
+                remove(&entry)?;
+            }
+            fs::create_dir_all(&entry)
+                .and_then(|()| fs::write(&file, &wanted))
+                .map_err(|error| Error::writing(&file, error))?;
+            return Checkout::open(repository, commit, inputs, entry, lock);
+        }
+        Err(Error::writing(&folder, "it has no free name"))
     }
 
     /// Removes the least recently used entries over the limit, except those in use.
     pub fn trim(&self) {
-        let entries = self.folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut entries: Vec<PathBuf> =
-            entries.filter(|entry| entry.is_dir() && entry.with_extension("lock").exists()).collect();
-        entries.sort_by_cached_key(|entry| std::cmp::Reverse(Checkout::last_used(entry)));
         let mut total = 0;
-        for entry in entries {
+        for entry in entries(&self.folder) {
             total += size(&entry);
-            let lock = File::open(entry.with_extension("lock"))
-                .ok()
-                .filter(|lock| total > self.limit_bytes && lock.try_lock().is_ok());
-            if lock.is_some() {
-                Checkout::remove(&entry).unwrap_or_else(console::warn);
+            if let (true, Ok(Some(_lock))) = (total > self.limit_bytes, lock(&entry)) {
+                remove(&entry).unwrap_or_else(console::warn);
             }
         }
     }
 }
 
+/// The most recently used first.
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut entries = Vec::from_iter(entries.filter(|entry| entry.is_dir() && entry.with_extension("lock").exists()));
+    entries.sort_by_cached_key(|entry| Reverse(entry.join(LABEL).metadata().and_then(|found| found.modified()).ok()));
+    entries
+}
+
+fn label(entry: &Path) -> String {
+    fs::read_to_string(entry.join(LABEL)).unwrap_or_default()
+}
+
+/// `None` where it is in use. The file is beside the entry and never removed, so that it outlasts an eviction.
+fn lock(entry: &Path) -> Result<Option<File>> {
+    let path = entry.with_extension("lock");
+    match File::options().append(true).create(true).open(&path).map(|file| (file.try_lock(), file)) {
+        Ok((Ok(()), file)) => Ok(Some(file)),
+        Ok((Err(TryLockError::WouldBlock), _)) => Ok(None),
+        Ok((Err(TryLockError::Error(error)), _)) | Err(error) => Err(Error::writing(&path, error)),
+    }
+}
+
+fn remove(entry: &Path) -> Result<()> {
+    // First, so that half an entry is never taken for a whole one.
+    files::remove(&entry.join(LABEL))?;
+    files::remove(entry)
+}
+
 fn size(folder: &Path) -> u64 {
-    walkdir::WalkDir::new(folder)
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.metadata().ok())
-        .map(|found| found.len())
-        .sum()
+    let entries = walkdir::WalkDir::new(folder).into_iter().flatten();
+    entries.filter_map(|entry| entry.metadata().ok()).map(|found| found.len()).sum()
 }

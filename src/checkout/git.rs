@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, SystemTime};
 
 use crate::error::{Error, Result};
 use crate::{console, files, process};
@@ -48,11 +49,11 @@ pub fn git(folder: &Path) -> Command {
 
 pub(super) fn output_bytes(command: &mut Command) -> Result<Vec<u8>> {
     let output =
-        command.output().map_err(|error| Error::measure(format!("cannot run git: {error}")).next("install git"))?;
+        command.output().map_err(|error| Error::of_runner(format!("cannot run git: {error}")).next("install git"))?;
     if output.status.success() {
         return Ok(output.stdout);
     }
-    Err(Error::measure(format!("git failed: {}", String::from_utf8_lossy(&output.stderr).trim())))
+    Err(Error::of_runner(format!("git failed: {}", String::from_utf8_lossy(&output.stderr).trim())))
 }
 
 /// A git command's trimmed output.
@@ -159,6 +160,15 @@ impl Repository {
         header.filter_map(|line| line.strip_prefix("parent ")).map(str::to_owned).collect()
     }
 
+    /// The end of the second in which a commit was made.
+    pub fn time_after(&self, commit: &str) -> Option<SystemTime> {
+        let second: u64 = output(&mut self.git(&["show", "--no-patch", "--no-show-signature", "--format=%ct", commit]))
+            .ok()?
+            .parse()
+            .ok()?;
+        SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(second.checked_add(1)?))
+    }
+
     /// Where `HEAD` left the history of `other`. A shallow clone is deepened until it shows.
     pub fn fork_point(&self, other: &str) -> Option<String> {
         let head = self.local_commit("HEAD")?;
@@ -205,6 +215,21 @@ impl Repository {
         Ok(paths.filter(|path| !self.is_under(Path::new(path), except)).map(|path| self.root.join(path)).collect())
     }
 
+    /// The absolute paths of the files and submodules that git does not ignore, and whether it tracks each.
+    pub(super) fn visible_files(&self) -> Result<Vec<(PathBuf, bool)>> {
+        let listing =
+            output_bytes(&mut self.git(&["ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard"]))?;
+        let entry =
+            |line: &[u8]| Some((files::normalize(&self.root.join(OsStr::from_bytes(line.get(2..)?))), line[0] != b'?'));
+        let entries = listing.split(|&byte| byte == 0).filter_map(entry);
+        Ok(entries.filter(|(path, is_tracked)| *is_tracked || !self.is_in_a_cache(path)).collect())
+    }
+
+    /// Such as cargo's `target`, where nobody has told git to ignore it.
+    pub fn is_in_a_cache(&self, path: &Path) -> bool {
+        path.ancestors().take_while(|folder| *folder != self.root).any(|folder| folder.join("CACHEDIR.TAG").exists())
+    }
+
     /// The absolute paths of what git does not hold, ignored or not. A folder stands for all that is in it.
     pub fn untracked(&self) -> Result<Vec<PathBuf>> {
         let listing = output_bytes(&mut self.git(&["ls-files", "-z", "--others", "--directory"]))?;
@@ -220,7 +245,7 @@ impl Repository {
         Ok(files::hash_bytes(lines.join("\n")))
     }
 
-    /// Changed and untracked files outside `except`, less the untracked ones under `may_be_untracked`.
+    /// Changed and untracked files outside `except`, less the untracked ones in a cache or under `may_be_untracked`.
     pub fn uncommitted(&self, except: &[PathBuf], may_be_untracked: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let status = output_bytes(&mut self.git(&[
             "status",
@@ -232,8 +257,9 @@ impl Repository {
         ]))?;
         let path = |line: &[u8]| {
             let path = PathBuf::from(OsStr::from_bytes(line.get(3..)?));
-            let excused =
-                self.is_under(&path, except) || line.starts_with(b"??") && self.is_under(&path, may_be_untracked);
+            let excused = self.is_under(&path, except)
+                || line.starts_with(b"??")
+                    && (self.is_under(&path, may_be_untracked) || self.is_in_a_cache(&self.root.join(&path)));
             (!excused).then_some(path)
         };
         Ok(status.split(|&byte| byte == 0).filter_map(path).collect())

@@ -1,6 +1,6 @@
 //! A mount namespace in which the working tree's path shows a checkout, so that no path can lead a side astray.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsStr};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
@@ -29,13 +29,15 @@ struct Mounts {
     /// Outside the namespace, a link to the working tree. Inside, the one place where that is still seen.
     back_door: CString,
     around_back_door: CString,
+    /// Behind the back door.
+    read_only: Vec<CString>,
     user_map: String,
     group_map: String,
 }
 
 impl Isolation {
     /// In force if this machine allows it.
-    pub(super) fn new(working_tree: &Path, checkout: &Path, back_door: &Path) -> Self {
+    pub(super) fn new(working_tree: &Path, checkout: &Path, back_door: &Path, read_only: Vec<PathBuf>) -> Self {
         let is_wanted = std::env::var_os("LATENCY_GATE_NO_NAMESPACE").is_none_or(|value| value.is_empty());
         let isolation = Self(Arc::new(Mounts {
             is_in_force: AtomicBool::new(is_wanted),
@@ -43,6 +45,7 @@ impl Isolation {
             checkout: text(checkout),
             back_door: text(back_door),
             around_back_door: text(back_door.parent().unwrap_or(back_door)),
+            read_only: read_only.iter().map(|path| text(path)).collect(),
             user_map: format!("{0} {0} 1", geteuid()),
             group_map: format!("{0} {0} 1", getegid()),
         }));
@@ -58,24 +61,13 @@ impl Isolation {
         self.0.is_in_force.load(Relaxed)
     }
 
+    pub fn working_tree(&self) -> &Path {
+        Path::new(OsStr::from_bytes(self.0.working_tree.as_bytes()))
+    }
+
     /// For whatever starts from now on.
     pub fn lift(&self) {
         self.0.is_in_force.store(false, Relaxed);
-    }
-
-    /// For a command that is isolated already. Where this fails, a write can still be seen afterwards.
-    pub fn protect(&self, command: &mut Command, paths: &[PathBuf]) {
-        if !self.is_in_force() {
-            return;
-        }
-        let paths: Vec<CString> = paths.iter().map(|path| text(path)).collect();
-        // SAFETY: the closure allocates nothing and makes only system calls.
-        unsafe {
-            command.pre_exec(move || {
-                paths.iter().for_each(|path| drop(make_read_only(path)));
-                Ok(())
-            });
-        }
     }
 
     pub fn apply(&self, command: &mut Command) {
@@ -114,6 +106,7 @@ impl Mounts {
         mount(Some(c"tmpfs"), &*self.around_back_door, Some(c"tmpfs"), MsFlags::empty(), NONE)?;
         mkdir(&*self.back_door, Mode::S_IRWXU)?;
         show(&self.working_tree, &self.back_door)?;
+        self.read_only.iter().try_for_each(|path| make_read_only(path))?;
         Ok(show(&self.checkout, &self.working_tree)?)
     }
 
@@ -133,11 +126,6 @@ fn make_read_only(path: &CStr) -> io::Result<()> {
     let kept = statvfs(path)?.flags() & (FsFlags::ST_NOSUID | FsFlags::ST_NODEV | FsFlags::ST_NOEXEC);
     let flags = MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY | MsFlags::from_bits_truncate(kept.bits());
     Ok(mount(NONE, path, NONE, flags, NONE)?)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn make_read_only(_: &CStr) -> io::Result<()> {
-    Ok(())
 }
 
 fn text(path: &Path) -> CString {

@@ -1,16 +1,22 @@
-//! Getting another commit's sources, without touching the user's tree, index or branches.
+//! Giving each side a checkout of its own, without touching the user's tree, index or branches.
 
 mod cache;
+mod export;
 mod find;
 mod git;
+mod git_folder;
 mod history;
 mod isolation;
 mod ledger;
-mod links;
+mod lend;
+mod listing;
 mod range;
 mod read;
+mod seed;
+mod state;
+mod surroundings;
+mod sync;
 mod tree;
-mod watcher;
 
 pub use cache::Cache;
 pub use find::{Blessed, blessed_commit};
@@ -18,6 +24,7 @@ pub use git::{Repository, is_commit_id};
 pub use history::Arrival;
 pub use isolation::Isolation;
 pub use ledger::LEDGER;
+pub use lend::{Inputs, redirect};
 pub use range::{Commit, Range};
+pub use state::Maker;
 pub use tree::Checkout;
-pub use watcher::FileWatcher;

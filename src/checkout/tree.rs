@@ -1,214 +1,199 @@
-//! One commit's files, with its submodules, in a folder that has never held another commit.
+//! One side's own files: those of a commit, or a copy of the working tree's.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::{self, File};
-use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::Isolation;
-use super::git::{Repository, TreeEntry, git, output};
-use super::links::Links;
+use super::git::Repository;
+use super::listing::{Listing, Source};
+use super::state::{Maker, State};
+use super::surroundings::FOLDER_ABOVE;
+use super::{Inputs, Isolation};
 use crate::error::{Error, Result};
 use crate::{console, files};
 
-/// Written last, and again at each use.
-const COMPLETE: &str = "complete";
-/// There while a build runs, and after one that did not finish.
-const HALF_BUILT: &str = "half-built";
 /// Leads to the working tree, also from where its own path is covered.
 const BACK_DOOR: &str = "working/tree";
-/// Holds the commit's own versions of the files that were replaced, by their paths in it.
-const ORIGINALS: &str = "originals";
 
-/// The repository stands at its own absolute path under the entry's `tree/`, so that a relative
-/// path which leaves it still lands inside the entry, where a link can be put.
 pub struct Checkout {
-    pub commit: String,
+    /// `None` for the working tree's.
+    pub commit: Option<String>,
     pub root: PathBuf,
+    pub working_tree: PathBuf,
+    /// Its folder in the cache, which also holds its builds and its own caches.
+    pub entry: PathBuf,
     pub isolation: Isolation,
-    pub(super) entry: PathBuf,
-    pub(super) working_tree: PathBuf,
-    pub(super) links: RefCell<Links>,
+    pub inputs: Inputs,
+    /// A file whose LFS object the working tree's version has, and this one could not get.
+    pub lacks: RefCell<Option<PathBuf>>,
+    /// Files that a build wrote into its tree are gone, although cargo takes that build for done.
+    pub has_lost_outputs: Cell<bool>,
+    pub(super) state: RefCell<State>,
     _lock: File,
 }
 
-/// A build in progress. Unless it is kept, the next run starts from a fresh checkout.
-pub struct Building {
-    /// `None` where an earlier build has spoilt the checkout already.
-    marker: Option<PathBuf>,
-}
-
-impl Building {
-    pub fn keep(self) {
-        // If it stays, that only costs time.
-        let _ = self.marker.map(fs::remove_file);
-    }
-}
-
 impl Checkout {
-    pub(super) fn open(repository: &Repository, commit: &str, entry: PathBuf, lock: File) -> Result<Self> {
-        let (root, back_door, marker) =
-            (mirrored(&entry, &repository.root), entry.join(BACK_DOOR), entry.join(COMPLETE));
-        let is_whole = marker.exists() && back_door.is_symlink() && !entry.join(HALF_BUILT).exists();
-        let untouched = || output(git(&root).args(["diff", "--quiet", "--ignore-submodules=untracked"])).is_ok();
-        let is_reused = is_whole && restore(&entry.join(ORIGINALS), &root).is_ok() && untouched();
-        if !is_reused {
-            console::status("Checking out", format!("{commit:.12}"));
-            Self::remove(&entry)?;
-            let make = || -> io::Result<()> {
-                fs::create_dir_all(&root)?;
-                back_door.parent().map_or(Ok(()), fs::create_dir_all)?;
-                symlink(&repository.root, &back_door)
-            };
-            make().map_err(|error| Error::writing(&entry, error))?;
-        }
+    pub(super) fn open(
+        repository: &Repository,
+        commit: Option<&str>,
+        inputs: &Inputs,
+        entry: PathBuf,
+        lock: File,
+    ) -> Result<Self> {
+        let (working_tree, back_door) = (repository.root.clone(), entry.join(BACK_DOOR));
+        let mut root = entry.clone();
+        root.extend(working_tree.ancestors().skip(1).map(|_| FOLDER_ABOVE));
+        root.push(working_tree.file_name().unwrap_or(FOLDER_ABOVE.as_ref()));
+        files::remove(&back_door)?;
+        let make = || {
+            [&root, &entry.join("working")]
+                .into_iter()
+                .try_for_each(fs::create_dir_all)
+                .and_then(|()| symlink(&working_tree, &back_door))
+        };
+        make().map_err(|error| Error::writing(&entry, error))?;
+
+        let weights = inputs.weights.iter().filter_map(|path| path.canonicalize().ok());
+        let read_only = weights.filter_map(|real| Some(back_door.join(real.strip_prefix(&working_tree).ok()?)));
         let checkout = Self {
-            commit: commit.into(),
-            isolation: Isolation::new(&repository.root, &root, &back_door),
+            commit: commit.map(str::to_owned),
+            isolation: Isolation::new(&working_tree, &root, &back_door, read_only.collect()),
+            inputs: inputs.clone(),
+            lacks: RefCell::default(),
+            has_lost_outputs: Cell::default(),
+            state: RefCell::new(State::read(&entry)),
             root,
+            working_tree,
             entry,
-            working_tree: repository.root.clone(),
-            links: RefCell::default(),
             _lock: lock,
         };
-        if !is_reused {
-            checkout.export(repository, commit, &checkout.root)?;
-        }
-        checkout.remove_links();
-        checkout.lend_rusts_files()?;
-        fs::write(&marker, commit).map_err(|error| Error::writing(&marker, error))?;
+        checkout.fill(repository)?;
         Ok(checkout)
     }
 
-    pub fn begin_build(&self) -> Result<Building> {
-        self.return_borrowed();
-        let marker = self.entry.join(HALF_BUILT);
-        if marker.exists() {
-            return Ok(Building { marker: None });
+    fn fill(&self, repository: &Repository) -> Result<()> {
+        let (mut listing, started) = (Listing::default(), SystemTime::now());
+        match &self.commit {
+            Some(commit) => listing.add_commit(repository, commit)?,
+            None => listing.add_working_tree(repository)?,
         }
-        File::create(&marker).map_err(|error| Error::writing(&marker, error))?;
-        Ok(Building { marker: Some(marker) })
+        self.list_inputs(repository, &mut listing)?;
+        for path in std::mem::take(&mut listing.untracked) {
+            listing.add_if_free(&path, Source::WorkingTree);
+        }
+
+        let head = self.commit.clone().or_else(|| repository.local_commit("HEAD"));
+        let last_commit = std::mem::replace(&mut self.state.borrow_mut().commit, self.commit.clone());
+        let last_head = std::mem::replace(&mut self.state.borrow_mut().head, head.clone());
+        // A build that skips what exists would take another branch's outputs for this one's.
+        let builds_on_the_last =
+            last_head.zip(head).is_some_and(|(last, head)| repository.merge_base(&last, &head) == Some(last));
+        if last_commit != self.commit {
+            console::status("Checking out", self.name());
+            files::remove(&self.target_dir())?;
+            files::remove(&self.root.join(".git"))?;
+        }
+        self.sync(&listing, last_commit == self.commit && builds_on_the_last)?;
+        self.link_surroundings()?;
+        listing.repositories.iter().try_for_each(|(source, commit)| self.write_git_folder(source, commit))?;
+        for (parent, path) in &listing.removed_submodules {
+            self.fetch_submodule(&listing.repositories[*parent].0, path)?;
+            self.keep(Maker::Start, started)?;
+        }
+        Ok(())
+    }
+
+    /// What a build that fails has written is removed before the next.
+    pub fn build<T>(&self, build: impl FnOnce() -> Result<T>) -> Result<T> {
+        let started = SystemTime::now();
+        self.state.borrow_mut().is_building = true;
+        self.state.borrow().write(&self.entry)?;
+        let built = build()?;
+        self.keep(Maker::Build, started)?;
+        Ok(built)
     }
 
     /// Gives this side's version of a file of the working tree other text, until the checkout is next opened.
     pub fn replace(&self, path: &Path, text: &str) -> Result<()> {
         let here = self.mirrored(path);
-        let is_inside = here
-            .parent()
-            .and_then(|folder| folder.canonicalize().ok())
-            .is_some_and(|real| real.starts_with(&self.root));
-        if !is_inside {
+        if !here.parent().and_then(|folder| folder.canonicalize().ok()).is_some_and(|real| real.starts_with(&self.root))
+        {
             return Err(Error::measure(format!(
                 "{} is not the commit's own, and cannot be changed for it",
                 path.display()
             )));
         }
-        let original = self.entry.join(ORIGINALS).join(files::relative(&here, &self.root));
-        let replace = || -> io::Result<()> {
-            if self.has_own(path) && !original.exists() {
-                original.parent().map_or(Ok(()), fs::create_dir_all)?;
-                fs::rename(&here, &original)?;
-            } else if here.is_symlink() {
-                fs::remove_file(&here)?;
-            }
-            fs::write(&here, text)
-        };
-        replace().map_err(|error| Error::writing(&here, error))
+        files::remove(&here)?;
+        fs::write(&here, text).map_err(|error| Error::writing(&here, error))
     }
 
-    pub(super) fn last_used(entry: &Path) -> Option<SystemTime> {
-        entry.join(COMPLETE).metadata().and_then(|found| found.modified()).ok()
+    /// Takes back what was lent or linked under a path of the working tree.
+    pub fn take_back(&self, path: &Path) -> Result<()> {
+        self.lent_under(path).iter().try_for_each(|file| files::remove(file))
     }
 
-    pub(super) fn remove(entry: &Path) -> Result<()> {
-        // First, so that a removal cut short does not leave half a tree that counts as whole.
-        let _ = fs::remove_file(entry.join(COMPLETE));
-        match fs::remove_dir_all(entry) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Error::writing(entry, error)),
-            _ => Ok(()),
-        }
+    pub fn lent_under(&self, path: &Path) -> Vec<PathBuf> {
+        let mut lent = self.files_of(Maker::Lender);
+        lent.retain(|file| file.starts_with(self.mirrored(path)));
+        lent
     }
 
-    pub fn short_commit(&self) -> String {
-        format!("{:.12}", self.commit)
+    pub(super) fn files_of(&self, maker: Maker) -> Vec<PathBuf> {
+        let state = self.state.borrow();
+        state.files.iter().filter(|(_, known)| known.maker == maker).map(|(key, _)| self.entry.join(key)).collect()
+    }
+
+    /// Of one of its own files.
+    pub fn maker_of(&self, file: &Path) -> Option<Maker> {
+        self.state.borrow().files.get(&self.key(file)).map(|known| known.maker)
+    }
+
+    /// Whether that file of the working tree is among its sources.
+    pub fn has_own(&self, path: &Path) -> bool {
+        self.maker_of(&self.mirrored(path)) == Some(Maker::Checkout)
+    }
+
+    pub fn name(&self) -> String {
+        self.commit.as_ref().map_or("the working tree".into(), |commit| format!("{commit:.12}"))
     }
 
     pub fn target_dir(&self) -> PathBuf {
         self.entry.join("target")
     }
 
+    pub fn caches(&self) -> PathBuf {
+        self.entry.join("caches")
+    }
+
     /// Where an absolute path of the working tree, or of its surroundings, is on this side.
     pub fn mirrored(&self, path: &Path) -> PathBuf {
-        mirrored(&self.entry, path)
+        files::normalize(&self.root.join(files::relative(path, &self.working_tree)))
     }
 
     /// The reverse of [`Self::mirrored`].
     pub fn original(&self, path: &Path) -> PathBuf {
-        path.strip_prefix(self.entry.join("tree")).map_or(path.to_owned(), |rest| Path::new("/").join(rest))
+        let is_mirrored = path.starts_with(self.entry.join(FOLDER_ABOVE));
+        if is_mirrored {
+            files::normalize(&self.working_tree.join(files::relative(path, &self.root)))
+        } else {
+            path.to_owned()
+        }
     }
 
     /// A way to an existing file that also works where the working tree's path shows this checkout.
-    pub(super) fn by_the_back_door(&self, path: &Path) -> PathBuf {
+    pub fn by_the_back_door(&self, path: &Path) -> PathBuf {
         let real = path.canonicalize().unwrap_or(path.to_owned());
         real.strip_prefix(&self.working_tree).map_or(real.clone(), |inside| self.entry.join(BACK_DOOR).join(inside))
     }
 
-    /// Writes a commit into an empty folder, as a small repository that borrows the source's objects.
-    fn export(&self, source: &Repository, commit: &str, folder: &Path) -> Result<()> {
-        let own = folder.join(".git");
-        fs::create_dir_all(folder).map_err(|error| Error::writing(folder, error))?;
-        let format = if commit.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
-        output(git(folder).args(["init", "--quiet", "--template=", format]))?;
-        let objects = source.root.join(output(&mut source.git(&["rev-parse", "--git-path", "objects"]))?);
-        files::write_atomically(
-            &own.join("objects/info/alternates"),
-            &format!("{}\n", self.by_the_back_door(&objects).display()),
-        )?;
-        files::write_atomically(&own.join("shallow"), &format!("{commit}\n"))?;
-        output(git(folder).args(["update-ref", "--no-deref", "HEAD", commit]))?;
-
-        // Run in the source, whose filters and credentials serve LFS and partial clones, but on our index and tree.
-        for step in [&["read-tree", commit][..], &["checkout-index", "--all", "--index"]] {
-            let mut command = source.git(&[]);
-            for setting in
-                ["core.sparseCheckout", "index.sparse", "core.splitIndex", "core.fsmonitor", "submodule.recurse"]
-            {
-                command.args(["-c", &format!("{setting}=false")]);
-            }
-            output(command.arg("--work-tree").arg(folder).env("GIT_INDEX_FILE", own.join("index")).args(step))?;
-        }
-
-        for entry in source.tree(commit)?.into_iter().filter(TreeEntry::is_submodule) {
-            self.export_submodule(source, &entry.path, &entry.id, folder).map_err(|error| {
-                error
-                    .during(format!("the submodule {}", entry.path.display()))
-                    .next("run `git submodule update --init --recursive`, or check its URL")
-            })?;
-        }
-        Ok(())
+    /// Which file one of its processes gets by that path, in the gate's own view.
+    pub fn resolve(&self, path: &Path) -> PathBuf {
+        let real = files::resolved(path).unwrap_or(path.to_owned());
+        let is_covered = self.isolation.is_in_force()
+            && real.starts_with(&self.working_tree)
+            && !path.starts_with(self.entry.join(BACK_DOOR));
+        if is_covered { self.mirrored(&real) } else { real }
     }
-
-    /// From the user's copy of the submodule if that has the commit or can fetch it, else from its URL.
-    fn export_submodule(&self, parent: &Repository, path: &Path, commit: &str, folder: &Path) -> Result<()> {
-        let copy = parent.submodule(path);
-        if copy.root.join(".git").exists() && copy.commit(commit).is_some() {
-            return self.export(&copy, commit, &folder.join(path));
-        }
-        // A relative URL is resolved against the parent's own.
-        let origin =
-            output(&mut parent.git(&["remote", "get-url", "origin"])).unwrap_or(parent.root.display().to_string());
-        output(git(folder).args(["config", "remote.origin.url", &origin]))?;
-        output(git(folder).args(["submodule", "--quiet", "update", "--init", "--recursive", "--"]).arg(path)).map(drop)
-    }
-}
-
-fn restore(originals: &Path, root: &Path) -> io::Result<()> {
-    let mut files = walkdir::WalkDir::new(originals).into_iter().flatten().filter(|entry| !entry.file_type().is_dir());
-    files.try_for_each(|file| fs::rename(file.path(), root.join(files::relative(file.path(), originals))))
-}
-
-fn mirrored(entry: &Path, path: &Path) -> PathBuf {
-    entry.join("tree").join(path.strip_prefix("/").unwrap_or(path))
 }

@@ -33,6 +33,7 @@ use global::Global;
 
 use crate::error::{Error, Exit, Result};
 use crate::process::watchdog::{self, Supervision};
+use crate::target::cargo::runner;
 
 const PROGRAM: &str = "cargo-latency-gate";
 const AFTER_HELP: &str = "Example:\n  cargo latency-gate init\n  cargo latency-gate bless\n  cargo latency-gate check\n\n\
@@ -133,6 +134,9 @@ pub fn main() -> ExitCode {
         && command == watchdog::COMMAND
     {
         return watchdog::keep_watch(&first_mark.to_string_lossy());
+    }
+    if words.get(1).is_some_and(|word| word == runner::COMMAND) {
+        return runner::print_what_is_given();
     }
     // Cargo passes its subcommand's name on.
     if words.get(1).is_some_and(|word| word == "latency-gate") {

@@ -43,7 +43,10 @@ pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overv
         old => old?,
     };
     let head = gate.head();
-    let candidate = sides::working_tree(gate)?;
+    let is_replayed = gate.plan.reference == Reference::Replay;
+    let candidate = if is_replayed { sides::candidate(gate)? } else { sides::working_tree(gate)? };
+    // One side has no other to be kept apart from, and may need `sudo`.
+    candidate.checkout.iter().for_each(|checkout| checkout.isolation.lift());
     let recipe = committed_recipe(gate, &candidate)?;
     let inputs = Snapshot::of(gate, &candidate)?;
     if append {
@@ -56,7 +59,7 @@ pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overv
         old = read_old()?;
         require_like(old.as_ref(), &recipe, &path)?;
     }
-    run.measure(gate.plan.measure.rounds)?;
+    run.measure(gate.plan.measure.rounds).map_err(|error| sides::vetting::with_what_is_lacking(gate, error))?;
     require_unchanged(gate, &recipe, head, &inputs)?;
     gpus::require_kept(gate, &run)?;
     judge::require_sound(&gate.plan, run.candidate())
@@ -161,7 +164,7 @@ fn committed_recipe(gate: &Gate, candidate: &Side) -> Result<Recipe> {
     let (Some(repository), Some(commit)) = (&gate.repository, gate.head()) else {
         return if needs_commit(&gate.plan, &recipe) { Err(no_commit(gate)) } else { Ok(recipe) };
     };
-    let uncommitted = repository.uncommitted(&gate.own_files(), &candidate.by_products())?;
+    let uncommitted = repository.uncommitted(&gate.own_files(), &candidate.weights())?;
     if recipe.runs_sources() && !uncommitted.is_empty() {
         let mut named: Vec<String> =
             uncommitted.iter().take(FILES_NAMED).map(|path| path.display().to_string()).collect();

@@ -36,7 +36,7 @@ use latency_gate_core::record::Record;
 use latency_gate_core::shard::Shard;
 
 use crate::baseline::{self, Recipe, Testbed};
-use crate::checkout::{Cache, Checkout, Repository};
+use crate::checkout::{Cache, Checkout, Inputs, Repository};
 use crate::config::Select;
 use crate::error::{Error, Result};
 use crate::files;
@@ -62,8 +62,8 @@ pub struct Gate {
     chosen: Option<BTreeSet<String>>,
     seed: u64,
     workloads: BTreeMap<String, Workload>,
-    /// Each holds a lock, so a commit is opened only once.
-    checkouts: RefCell<BTreeMap<String, Rc<Checkout>>>,
+    /// By commit, or none for the working tree's. Each holds a lock, and so is opened only once.
+    checkouts: RefCell<BTreeMap<Option<String>, Rc<Checkout>>>,
 }
 
 impl Gate {
@@ -142,10 +142,10 @@ impl Gate {
     }
 
     /// Whether the working tree's sources have that hash.
-    fn has_the_sources(&self, hash: &str, by_products: &[PathBuf]) -> Result<bool> {
+    fn has_the_sources(&self, hash: &str, weights: &[PathBuf]) -> Result<bool> {
         let (repository, own_files) = (self.require_repository()?, self.own_files());
         Ok(repository.sources_hash("HEAD", &own_files)? == hash
-            && repository.uncommitted(&own_files, by_products)?.is_empty())
+            && repository.uncommitted(&own_files, weights)?.is_empty())
     }
 
     /// As a target's `lend` would name it.
@@ -169,13 +169,14 @@ impl Gate {
         all
     }
 
-    fn checkout(&self, commit: &str) -> Result<Rc<Checkout>> {
-        let mut checkouts = self.checkouts.borrow_mut();
-        if !checkouts.contains_key(commit) {
-            let checkout = Cache::from_environment()?.checkout(self.require_repository()?, commit)?;
-            checkouts.insert(commit.to_owned(), Rc::new(checkout));
+    fn checkout(&self, commit: Option<&str>, inputs: &Inputs) -> Result<Rc<Checkout>> {
+        let (mut checkouts, key) = (self.checkouts.borrow_mut(), commit.map(str::to_owned));
+        if !checkouts.contains_key(&key) {
+            let checkout =
+                Cache::from_environment()?.checkout(self.require_repository()?, &self.plan.file, commit, inputs)?;
+            checkouts.insert(key.clone(), Rc::new(checkout));
         }
-        Ok(Rc::clone(&checkouts[commit]))
+        Ok(Rc::clone(&checkouts[&key]))
     }
 
     /// The gate's own files, which say how sources are judged and are not sources themselves.

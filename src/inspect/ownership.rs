@@ -32,6 +32,7 @@ impl Ownership {
         for launch in launches {
             ownership.crates.extend(launch.own_crates.iter().map(|name| name.replace('-', "_")));
             ownership.folders.push(launch.tree.clone());
+            ownership.folders.extend(launch.isolation.as_ref().map(|isolation| isolation.working_tree().to_owned()));
             ownership.programs.extend(launch.binary_hash.as_ref().and(launch.program.canonicalize().ok()));
         }
         if let [baseline, candidate] = launches {

@@ -31,7 +31,7 @@ use latency_gate_core::observations::Observations;
 use latency_gate_core::plan::{Measure, Turns};
 use latency_gate_core::record::Records;
 use latency_gate_core::schedule::{self, Costs, RoundPlan, Spent};
-pub use rehearsal::rehearse;
+pub use rehearsal::{files_opened_by, rehearse};
 pub use side::Side;
 
 use crate::error::{Error, Result};
@@ -332,14 +332,9 @@ impl<'a> Run<'a> {
         devices
     }
 
-    /// One that the candidate runs, as after an install into a folder that all sides share.
-    pub fn file_built_by_another_side(&self) -> Option<&PathBuf> {
-        let (candidate, others) = self.sides.split_last()?;
-        // Their hash shows whether they are still the candidate's.
-        let weights: Vec<PathBuf> = candidate.weights().iter().filter_map(|path| path.canonicalize().ok()).collect();
-        let files = self.groups.iter().flat_map(|group| &group.candidates_files);
-        let mut code = files.filter(|file| !weights.iter().any(|weights| file.starts_with(weights)));
-        code.find(|file| others.iter().any(|side| side.has_written(file)))
+    /// What the candidate had open or mapped once it was first warm.
+    pub fn candidates_files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.groups.iter().flat_map(|group| &group.candidates_files)
     }
 
     pub fn targets(&self) -> BTreeMap<String, TargetFacts> {

@@ -4,20 +4,16 @@ use std::collections::BTreeMap;
 
 use super::{Conditions, Job, Side, job};
 use crate::error::{Error, Result};
-use crate::target::Start;
+use crate::process::{FileTrace, Opened};
+use crate::target::{Launch, Start, Target};
 
 /// Starts each target that the jobs need, and sends it one request of each shape.
 ///
 /// The error is the first, with the subjects of all.
 pub fn rehearse(side: &Side, jobs: &[Job], conditions: Conditions) -> Result<()> {
-    let mut by_target = BTreeMap::<&str, Vec<&Job>>::new();
-    for job in jobs {
-        let Some(name) = side.target_name(&job.scenario) else { continue };
-        by_target.entry(name).or_default().push(job);
-    }
     let mut errors = Vec::new();
-    for (name, jobs) in by_target {
-        match failed_requests(side, name, &jobs, conditions) {
+    for (name, jobs) in by_target(side, jobs) {
+        match failed_requests(side.targets[name].as_ref(), name, &jobs, conditions) {
             Ok(failed) => errors.extend(failed),
             Err(error) => errors.push(job::in_serving(jobs, error)),
         }
@@ -26,11 +22,33 @@ pub fn rehearse(side: &Side, jobs: &[Job], conditions: Conditions) -> Result<()>
     errors.into_iter().next().map_or(Ok(()), |first| Err(Error { subjects, ..first }))
 }
 
-fn failed_requests(side: &Side, target: &str, jobs: &[&Job], conditions: Conditions) -> Result<Vec<Error>> {
-    let label = format!("the baseline's target `{target}`");
+/// The same under a trace. Also gives whether that has seen all that a start opens.
+pub fn files_opened_by(side: &Side, jobs: &[Job], conditions: Conditions) -> Result<(Opened, bool)> {
+    let (trace, mut has_run) = (FileTrace::default(), true);
+    for (name, jobs) in by_target(side, jobs) {
+        let launch = side.targets[name].launch().filter(|_| side.recipe.targets[name].target.runs_sources());
+        let Some(launch) = launch.map(|launch| launch.apart(&BTreeMap::new())).transpose()? else { continue };
+        has_run &= failed_requests(&Launch { trace: Some(trace.clone()), ..launch }, name, &jobs, conditions).is_ok();
+    }
+    let opened = trace.take();
+    let is_whole = has_run && opened.is_whole();
+    Ok((opened, is_whole))
+}
+
+fn by_target<'a>(side: &'a Side, jobs: &'a [Job]) -> BTreeMap<&'a str, Vec<&'a Job>> {
+    let mut by_target = BTreeMap::<&str, Vec<&Job>>::new();
+    for job in jobs {
+        let Some(name) = side.target_name(&job.scenario) else { continue };
+        by_target.entry(name).or_default().push(job);
+    }
+    by_target
+}
+
+fn failed_requests(target: &dyn Target, name: &str, jobs: &[&Job], conditions: Conditions) -> Result<Vec<Error>> {
+    let label = format!("the baseline's target `{name}`");
     let (cores, timeout) = (conditions.cores(), conditions.settings.timeout);
     let start = Start { label: &label, batching: None, cores: cores.as_ref(), timeout };
-    let mut running = side.targets[target].start(&start)?.finish()?;
+    let mut running = target.start(&start)?.finish()?;
     let mut failed = Vec::new();
     for job in jobs {
         for shape in 0..job.workload.shapes {

@@ -1,38 +1,33 @@
 //! One version of the code in a run.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::SystemTime;
 
 use latency_gate_core::note::Note;
 
 use crate::baseline::Recipe;
-use crate::checkout::Checkout;
+use crate::checkout::{Checkout, Maker};
 use crate::error::Error;
 use crate::files;
-use crate::target::{Prepared, Target, cargo};
+use crate::target::{Prepared, Target};
 
 #[derive(Default)]
 pub struct Side {
     /// Pinned, and holding only the scenarios and routes that this side runs.
     pub recipe: Recipe,
-    /// The config's folder on this side.
+    /// The config's folder: in the working tree, or in a replayed commit's checkout.
     pub folder: PathBuf,
     /// One for each of the recipe's.
     pub targets: BTreeMap<String, Box<dyn Target>>,
-    /// By target.
-    pub builds: BTreeMap<String, cargo::Build>,
     pub notes: Vec<Note>,
-    /// `None` for the working tree, and where no target needs a commit's files.
+    /// `None` where its targets run in the working tree itself, or need no files.
     pub checkout: Option<Rc<Checkout>>,
     /// The candidate's scenarios that its commit never had, and may be unable to run.
     pub adopted: BTreeSet<String>,
-    /// The working tree's files that it uses, although they are not lent to it.
-    pub trespasses: BTreeSet<PathBuf>,
-    /// When a replayed side's own `build` commands ran.
-    pub built_during: Option<Range<SystemTime>>,
+    /// When its builds began.
+    pub built_at: Option<SystemTime>,
 }
 
 impl Side {
@@ -43,8 +38,6 @@ impl Side {
 
     pub fn add(&mut self, prepared: Prepared, name: String) {
         self.notes.extend(prepared.notes);
-        self.trespasses.extend(prepared.trespasses);
-        self.builds.extend(prepared.build.map(|build| (name.clone(), build)));
         self.recipe.targets.insert(name.clone(), prepared.pinned);
         self.targets.insert(name, Box::new(prepared.launch));
     }
@@ -78,20 +71,13 @@ impl Side {
         scenarios.filter(|name| subjects.contains(name)).chain(called).collect()
     }
 
-    /// Whether a file dates from this side's build.
-    pub fn has_written(&self, file: &Path) -> bool {
-        let (Some(build), Ok(found)) = (&self.built_during, file.metadata()) else { return false };
-        found.is_file() && [found.modified(), found.created()].iter().flatten().any(|time| build.contains(time))
+    /// Keeps what it compiled or unpacked since then for its next runs.
+    pub fn keep_caches(&self, since: SystemTime) -> Result<(), Error> {
+        self.checkout.as_ref().map_or(Ok(()), |checkout| checkout.keep(Maker::Start, since))
     }
 
     pub fn weights(&self) -> Vec<PathBuf> {
         let weights = self.recipe.targets.values().flat_map(|pinned| pinned.local_weights(&self.folder));
         weights.map(|path| files::normalize(&self.folder.join(path))).collect()
-    }
-
-    /// What building and running may leave in the repository without being its sources.
-    pub fn by_products(&self) -> Vec<PathBuf> {
-        let builds = self.builds.values().map(|build| build.target_dir.clone());
-        self.weights().into_iter().chain(builds).collect()
     }
 }

@@ -17,7 +17,7 @@ use super::{Form, Quota, Start, Starting, Target};
 use crate::checkout::Isolation;
 use crate::error::{Error, Result};
 use crate::machine::{Cores, View};
-use crate::process::{self, Group};
+use crate::process::{self, FileTrace, Group};
 use crate::secrets;
 
 #[derive(Clone, Default)]
@@ -35,8 +35,9 @@ pub struct Launch {
     pub commit: Option<String>,
     pub binary_hash: Option<String>,
     pub toolchain: Option<String>,
-    /// Set for a replayed commit's own code.
+    /// Set for the code of a checkout.
     pub isolation: Option<Isolation>,
+    pub trace: Option<FileTrace>,
     /// The root of this side's files.
     pub tree: PathBuf,
     pub own_crates: BTreeSet<String>,
@@ -104,6 +105,9 @@ impl Launch {
         command.envs(&self.env);
         if let Some(isolation) = &self.isolation {
             isolation.apply(command);
+        }
+        if let Some(trace) = &self.trace {
+            trace.apply(command);
         }
     }
 

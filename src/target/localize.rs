@@ -1,13 +1,11 @@
 //! Points absolute paths into the working tree at a side's own checkout, or both sides would run the same files.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
-use super::Site;
-use crate::{files, process};
-
-/// What ends a path inside a list, an option or a shell's command line.
-const DELIMITERS: [char; 12] = [' ', ':', ';', ',', '=', '&', '|', '"', '\'', '(', ')', '\n'];
+use super::{Site, caches};
+use crate::checkout::redirect;
+use crate::error::Result;
+use crate::process;
 
 /// The shell's own, and the tools that all sides share.
 const LEFT_ALONE: [&str; 5] = ["PWD", "OLDPWD", "_", "CARGO_HOME", "RUSTUP_HOME"];
@@ -16,8 +14,8 @@ pub fn words(words: &[String], site: Site) -> Vec<String> {
     words.iter().map(|word| text(word, site)).collect()
 }
 
-/// The target's variables, and those inherited ones that had to change, such as a PYTHONPATH.
-pub fn environment(own: &BTreeMap<String, String>, site: Site) -> BTreeMap<String, String> {
+/// The target's variables, and those inherited ones that had to change, such as a PYTHONPATH or a cache.
+pub fn environment(own: &BTreeMap<String, String>, site: Site) -> Result<BTreeMap<String, String>> {
     let mut variables = BTreeMap::new();
     for (name, value) in std::env::vars_os() {
         let (Ok(name), Ok(value)) = (name.into_string(), value.into_string()) else { continue };
@@ -29,31 +27,11 @@ pub fn environment(own: &BTreeMap<String, String>, site: Site) -> BTreeMap<Strin
             variables.insert(name, localized);
         }
     }
+    variables.extend(site.checkout.map(caches::variables).transpose()?.unwrap_or_default());
     variables.extend(own.iter().map(|(name, value)| (name.clone(), text(value, site))));
-    variables
+    Ok(variables)
 }
 
 pub fn text(text: &str, site: Site) -> String {
-    let (Some(checkout), Some(root)) = (site.checkout, site.repository.and_then(Path::to_str)) else {
-        return text.to_owned();
-    };
-    let (mut localized, mut copied) = (String::new(), 0);
-    for (start, _) in text.match_indices(root) {
-        let end = start + root.len();
-        let before = text[..start].rsplit(DELIMITERS).next().unwrap_or_default();
-        // A whole word that exists is one path, even with spaces in it.
-        let is_whole = start == 0 && Path::new(text).exists();
-        let after = if is_whole { &text[end..] } else { text[end..].split(DELIMITERS).next().unwrap_or_default() };
-        if before.contains(['/', '.']) || !after.is_empty() && !after.starts_with('/') {
-            continue;
-        }
-        let path = files::normalize(&Path::new(root).join(after.trim_start_matches('/')));
-        if !path.starts_with(root) {
-            continue;
-        }
-        checkout.mention(path);
-        localized = localized + &text[copied..start] + &checkout.root.to_string_lossy();
-        copied = end;
-    }
-    localized + &text[copied..]
+    site.checkout.map_or_else(|| text.to_owned(), |checkout| redirect(text, &checkout.working_tree, &checkout.root))
 }

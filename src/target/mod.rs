@@ -1,6 +1,7 @@
 //! What is measured. Every kind of target is prepared into one thing: a way to start it.
 
 mod build;
+pub mod caches;
 #[cfg(feature = "candle")]
 pub mod candle;
 pub mod cargo;
@@ -16,7 +17,7 @@ mod log;
 mod toolchain;
 mod worker;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -47,11 +48,21 @@ pub struct Pinned {
     pub model_config: Option<serde_json::Value>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub weights_hash: Option<String>,
+    /// Of each path dependency outside the repository, by its path from there.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub outside_hashes: BTreeMap<String, String>,
 }
 
 impl From<plan::Target> for Pinned {
     fn from(target: plan::Target) -> Self {
-        Self { target, model_commit: None, tokenizer_commit: None, model_config: None, weights_hash: None }
+        Self {
+            target,
+            model_commit: None,
+            tokenizer_commit: None,
+            model_config: None,
+            weights_hash: None,
+            outside_hashes: BTreeMap::new(),
+        }
     }
 }
 
@@ -123,16 +134,18 @@ pub struct Site<'a> {
     pub folder: &'a Path,
     /// The user's repository, if there is one.
     pub repository: Option<&'a Path>,
-    /// `None` for the working tree.
+    /// `None` for a target that runs in the working tree itself.
     pub checkout: Option<&'a Checkout>,
-    /// The working tree's finished build of a like target.
-    pub working_build: Option<&'a cargo::Build>,
+    /// The working tree's program, for a commit that may lack it.
+    pub working_program: Option<&'a cargo::Program>,
     pub build_timeout: Duration,
-    /// The working tree's paths that a checkout's build may read and not write.
-    pub lent: &'a [PathBuf],
 }
 
 impl<'a> Site<'a> {
+    fn name(self) -> String {
+        self.checkout.map_or("the working tree".into(), Checkout::name)
+    }
+
     /// The root of this side's files, if they are a repository's.
     fn tree(self) -> Option<&'a Path> {
         self.checkout.map(|checkout| checkout.root.as_path()).or(self.repository)
@@ -144,9 +157,6 @@ pub struct Prepared {
     pub pinned: Pinned,
     pub launch: Launch,
     pub notes: Vec<Note>,
-    pub build: Option<cargo::Build>,
-    /// The working tree's files that a checkout's build has used.
-    pub trespasses: BTreeSet<PathBuf>,
     /// The manifest entries that came with a lent worker.
     pub lent_entries: Vec<String>,
 }
@@ -158,7 +168,7 @@ pub fn prepare(pinned: &Pinned, site: Site) -> Result<Prepared> {
     let own_code = site.checkout.filter(|_| target.runs_sources());
     let mut launch = Launch {
         folder: site.folder.to_owned(),
-        env: localize::environment(&target.env, site),
+        env: localize::environment(&target.env, site)?,
         isolation: own_code.map(|checkout| checkout.isolation.clone()),
         tree: site.tree().unwrap_or(site.folder).to_owned(),
         ..Launch::default()
@@ -166,15 +176,8 @@ pub fn prepare(pinned: &Pinned, site: Site) -> Result<Prepared> {
     if own_code.is_some() {
         toolchain::share_override(site, &cargo::folder_of(target, site), &mut launch.env);
     }
-    let trespasses = build::run_command(&target.build, site, &launch)?;
-    let mut prepared = Prepared {
-        pinned: pinned.clone(),
-        launch,
-        notes: Vec::new(),
-        build: None,
-        trespasses,
-        lent_entries: Vec::new(),
-    };
+    build::run_command(&target.build, site, &launch)?;
+    let mut prepared = Prepared { pinned: pinned.clone(), launch, notes: Vec::new(), lent_entries: Vec::new() };
     match &target.kind {
         TargetKind::Candle(model) => prepare_candle(model, site, &mut prepared)?,
         TargetKind::Cargo(package) => cargo::prepare(package, site, &mut prepared)?,
@@ -184,7 +187,7 @@ pub fn prepare(pinned: &Pinned, site: Site) -> Result<Prepared> {
 
     let weights_hash = prepared.pinned.hash_weights(site.folder)?;
     if pinned.weights_hash.is_some() && pinned.weights_hash != weights_hash {
-        return Err(Error::measure("the local weights are not the ones that were blessed, and git does not hold those")
+        return Err(Error::of_runner("the local weights are not the ones that were blessed, and git does not hold those")
             .next("keep the old weights at their path and put the new ones beside them, or use `check --stored`, or `bless` again"));
     }
     if let Some(hash) = &weights_hash {
@@ -192,7 +195,7 @@ pub fn prepare(pinned: &Pinned, site: Site) -> Result<Prepared> {
     }
     prepared.pinned.weights_hash = weights_hash;
     prepared.launch.inventory.extend(inventory::of_settings(&prepared.pinned));
-    prepared.launch.commit = site.checkout.map(|checkout| checkout.commit.clone());
+    prepared.launch.commit = site.checkout.and_then(|checkout| checkout.commit.clone());
     Ok(prepared)
 }
 

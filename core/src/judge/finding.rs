@@ -120,13 +120,14 @@ pub enum Finding {
     UsesWorkingTree {
         file: String,
     },
-    /// The candidate uses this file, which a replayed side's build wrote.
+    /// The sides share this file of code, which one of them wrote.
     UsesBaselinesBuild {
         file: String,
     },
-    /// The replayed baseline is slower than its stored numbers by `drift`, and the machine does not account for it.
-    UnexplainedDrift {
-        drift: f64,
+    /// Both sides use this copy of a `source` that differs between them.
+    UsesInstalledCopy {
+        file: String,
+        source: String,
     },
     BaseNotMeasured,
     /// A doubt that a shard has already put into words.
@@ -360,7 +361,8 @@ impl Finding {
             Self::Confirmed(_)
             | Self::Unmeasurable(_)
             | Self::UsesWorkingTree { .. }
-            | Self::UsesBaselinesBuild { .. } => outright(Limit::SameWork),
+            | Self::UsesBaselinesBuild { .. }
+            | Self::UsesInstalledCopy { .. } => outright(Limit::SameWork),
 
             Self::Undecided { advice, looks_slower } => {
                 let outlook = if looks_slower { Outlook::Slower } else { Outlook::WithinLimits };
@@ -397,7 +399,6 @@ impl Finding {
             | Self::InSoak(_)
             | Self::ComparedWithItself
             | Self::BaselineNoLongerApplies
-            | Self::UnexplainedDrift { .. }
             | Self::BaseNotMeasured
             | Self::DoubtOfAShard(_)
             | Self::GpuUntraced { .. }

@@ -9,7 +9,7 @@ mod comparison;
 pub mod cross_check;
 mod difference;
 mod doubts;
-pub mod drift;
+mod drift;
 mod evidence;
 mod finding;
 pub mod gpu;

@@ -3,14 +3,12 @@
 use std::collections::BTreeSet;
 
 use latency_gate_core::judge::pull_request;
-use latency_gate_core::judge::{Against, CheckResult, Comparison, Finding, Limit, Verdict, drift};
-use latency_gate_core::note::Note;
+use latency_gate_core::judge::{Against, CheckResult, Comparison, Finding, Limit, Verdict};
 use latency_gate_core::shard::RouteComparison;
 use latency_gate_core::stats::looks::{Looks, STARTS_TO_FAIL};
 
 use super::baselines::{Baseline, Baselines};
 use super::built::BuiltSides;
-use super::remarks;
 use super::subjects::Subjects;
 use crate::commands::Gate;
 use crate::commands::decide::{self, ComparisonPlan};
@@ -30,7 +28,6 @@ pub struct Decided<'a> {
     pub results: Vec<CheckResult>,
     /// The one of the first comparison.
     pub run: Run<'a>,
-    pub notes: Vec<Note>,
     /// On a shard, the routes against the second baseline.
     pub second_routes: Option<RouteComparison>,
 }
@@ -62,14 +59,13 @@ impl<'a> Comparisons<'a> {
         let mut run = self.open(&self.sides, (self.sides.len() > 2).then_some(1), blames_crashes)?;
         let judge = |run: &Run| {
             let second = self.second.as_ref().filter(|_| run.has_left.is_none());
-            Ok(self.fold(self.own(run)?.0, second.map(|second| judged(second, run)).transpose()?))
+            Ok(self.fold(self.own(run)?, second.map(|second| second.judge(run)).transpose()?))
         };
         let results = decide::decide(&mut run, &self.gate.plan, self.owed_rounds(), judge)?;
-        let (own, note) = self.own(&run)?;
-        let mut decided = Decided { results, run, notes: note.into_iter().collect(), second_routes: None };
+        let own = self.own(&run)?;
+        let mut decided = Decided { results, run, second_routes: None };
         let Some(second) = &self.second else { return Ok(decided) };
         if decided.run.has_left.is_none() {
-            decided.notes.extend(judged(second, &decided.run)?.1);
             decided.second_routes = self.routes_for_merge(&second.comparison(&decided.run));
             return Ok(decided);
         }
@@ -82,8 +78,8 @@ impl<'a> Comparisons<'a> {
         Ok(decided)
     }
 
-    fn fold(&self, own: Vec<CheckResult>, second: Option<(Vec<CheckResult>, Option<Note>)>) -> Vec<CheckResult> {
-        pull_request::fold(own, second.map(|(results, _)| results).unwrap_or_default(), self.first.is_against_base)
+    fn fold(&self, own: Vec<CheckResult>, second: Option<Vec<CheckResult>>) -> Vec<CheckResult> {
+        pull_request::fold(own, second.unwrap_or_default(), self.first.is_against_base)
     }
 
     /// The second comparison, where its side did not fit beside the other two.
@@ -91,19 +87,16 @@ impl<'a> Comparisons<'a> {
         let second = ComparisonPlan { baseline: Some(0), candidate: 1, ..second.clone() };
         let mut run = self.open(&self.sides[1..], None, false)?;
         // What the first run left open, this one cannot decide.
-        let judge = |run: &Run| Ok(judged(&second, run)?.0);
-        decide::decide(&mut run, &self.gate.plan, self.owed_rounds(), judge)?;
-        let against_second = judged(&second, &run)?;
-        decided.notes.extend(against_second.1.clone());
+        let against_second = decide::decide(&mut run, &self.gate.plan, self.owed_rounds(), |run| second.judge(run))?;
         decided.results = self.fold(own, Some(against_second));
         decided.second_routes = self.routes_for_merge(&second.comparison(&run));
         Ok(())
     }
 
     /// The first comparison. What rests on a target that crashed fails, unless the pull request's base is broken there.
-    fn own(&self, run: &Run) -> Result<(Vec<CheckResult>, Option<Note>)> {
+    fn own(&self, run: &Run) -> Result<Vec<CheckResult>> {
         self.require_answers_of_base(run)?;
-        let (mut results, note) = judged(&self.first, run)?;
+        let mut results = self.first.judge(run)?;
         let is_broken_on_base = |subject: &String| self.baselines.broken_on_base.contains(subject);
         for crash in &run.crashes {
             let checks = self.gate.plan.checks().filter(|(name, _)| crash.subjects.iter().any(|hit| hit == name));
@@ -121,7 +114,7 @@ impl<'a> Comparisons<'a> {
             let inherited = Finding::Inherited { limit: Limit::Fault, up_to: f64::INFINITY, is_open: false };
             result.findings.extend(result.findings.iter().any(is_unserved).then_some(inherited));
         }
-        Ok((results, note))
+        Ok(results)
     }
 
     /// A base that answers nothing of a scenario is as broken as one that crashes, and leaves the blessed commit.
@@ -177,11 +170,4 @@ impl<'a> Comparisons<'a> {
     pub fn routes_for_merge(&self, comparison: &Comparison) -> Option<RouteComparison> {
         self.gate.shard.map(|_| RouteComparison::of(comparison, self.rounds_for_merge()))
     }
-}
-
-/// With the doubts that its baseline's drift raises, and what is to be said of that.
-fn judged(planned: &ComparisonPlan, run: &Run) -> Result<(Vec<CheckResult>, Option<Note>)> {
-    let mut results = planned.judge(run)?;
-    let note = planned.stored.and_then(|stored| drift::doubt(&mut results, remarks::circumstances(stored, run)));
-    Ok((results, note))
 }

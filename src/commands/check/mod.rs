@@ -16,14 +16,16 @@ use std::collections::BTreeMap;
 use baselines::{AfterAcceptance, Baselines};
 use built::{BuiltSides, SideError};
 use comparisons::{Comparisons, Decided};
-use latency_gate_core::judge::{self, Effect, Finding, speed_up};
+use latency_gate_core::judge::{self, Effect, Finding, Verdict, speed_up};
 use latency_gate_core::note::Note;
+use latency_gate_core::plan;
 use latency_gate_core::shard::Part;
 pub use pull_request::PullRequest;
 use reference::{Origin, Reference};
-use remarks::CodeInUse;
 use subjects::Subjects;
 
+use super::sides::sharing::{self, Sharing};
+use super::sides::vetting;
 use super::{Gate, Measured, causes, gpus, measuring, sides};
 use crate::error::{Exit, Result};
 use crate::report::model::{Commits, Outcome, ReferenceKind, Report};
@@ -47,8 +49,10 @@ pub struct Options {
 
 pub fn check(gate: &Gate, options: &Options) -> Result<Measured> {
     gpus::require_as_blessed(gate)?;
-    subjects::require_something_to_judge_by(gate, options)?;
-    let candidate = sides::working_tree(gate)?;
+    let has_a_baseline = subjects::require_something_to_judge_by(gate, options)?;
+    // Stored numbers were measured where `bless` ran it.
+    let is_replayable = options.base.is_some() || gate.plan.reference == plan::Reference::Replay;
+    let candidate = if has_a_baseline && is_replayable { sides::candidate(gate)? } else { sides::working_tree(gate)? };
     let mut baselines = Baselines::of(gate, options, &candidate, AfterAcceptance::ItsCommit)?;
     let run_id = run_id(gate, &baselines);
     loop {
@@ -63,11 +67,11 @@ pub fn check(gate: &Gate, options: &Options) -> Result<Measured> {
                 baselines = Baselines::of(gate, options, &candidate, AfterAcceptance::Baseline)?;
                 baselines.first.is_some()
             }
-            Some(Origin::Base) if baselines.give_up_base(gate, &error) => true,
+            Some(Origin::Base) if !error.is_the_runners() && baselines.give_up_base(gate, &error) => true,
             _ => baselines.fall_back_on_own_baseline(&error),
         };
         if !can_go_on {
-            return Err(error);
+            return Err(if error.side.is_some() { vetting::with_what_is_lacking(gate, error) } else { error });
         }
         console::warn(&error.cause);
     }
@@ -99,14 +103,14 @@ fn measure(
     let reference = baselines.first.as_ref().map(|first| &first.reference);
     let subjects = Subjects::of(gate, options, baselines, built)?;
     let comparisons = Comparisons::new(gate, baselines, built, &subjects);
-    let code_in_use = CodeInUse::watch(reference, built.first(), built.candidate);
-    let Decided { mut results, mut run, notes: of_deciding, second_routes } =
-        comparisons.decide(!options.is_bisecting)?;
+    let Decided { mut results, mut run, second_routes } = comparisons.decide(!options.is_bisecting)?;
     run.crashes.iter().for_each(console::error);
     if options.pull_request.as_ref().is_none_or(|pull_request| pull_request.with_new_baseline.is_none()) {
         gpus::require_used(gate, &run)?;
     }
-    let doubts = subjects::doubts(gate, baselines, built, &run);
+    let has_failed = results.iter().any(|result| result.verdict() == Verdict::Regression);
+    let sharing = if has_failed { Sharing::default() } else { sharing::find(gate, &run)? };
+    let doubts = subjects::doubts(gate, baselines, sharing.finding);
     judge::doubt_tolerances(&mut results, &doubts);
 
     let (mut details, of_run) = gate.describe(&run, &comparisons.first.comparison(&run));
@@ -114,12 +118,13 @@ fn measure(
     details.differences = causes::differences(of_worst, &run, reference.map(|found| &found.recipe), &details);
     let of_explaining = causes::explain(&mut results, |result| comparisons.plan_of(result), &mut run, &mut details);
     let comparison = comparisons.first.comparison(&run);
-    let mut notes = [baselines.all_notes(), of_deciding, of_explaining].concat();
+    let mut notes = [baselines.all_notes(), of_explaining].concat();
     notes.extend(baselines.all().filter_map(|baseline| remarks::on_machine(gate, &baseline.reference)));
     if let (Some(reference), false) = (reference, baselines.replay) {
         notes.extend(remarks::on_stored_numbers(gate, reference, &run)?);
     }
-    notes.extend(code_in_use.remark());
+    notes.extend(sharing.notes);
+    notes.extend(remarks::on_code_in_use(reference, built.first(), built.candidate));
     notes.extend(remarks::on_toolchains(&details));
     if options.pull_request.is_none()
         && reference.is_some_and(|reference| matches!(reference.origin, Origin::Blessed | Origin::Accepted))
@@ -159,8 +164,9 @@ fn measure(
 
 /// `None` unless the candidate is a commit, and not merely a working tree.
 fn commits(gate: &Gate, baseline: &Side, candidate: &Side) -> Option<Commits> {
-    let uncommitted = gate.repository.as_ref()?.uncommitted(&[baseline::folder(&gate.plan)], &candidate.by_products());
-    let replayed = baseline.checkout.as_ref().map(|checkout| &checkout.commit).or(baseline.recipe.commit.as_ref())?;
+    let uncommitted = gate.repository.as_ref()?.uncommitted(&[baseline::folder(&gate.plan)], &candidate.weights());
+    let replayed =
+        baseline.checkout.as_ref().and_then(|checkout| checkout.commit.as_ref()).or(baseline.recipe.commit.as_ref())?;
     let commits =
         Commits { baseline: replayed.clone(), candidate: gate.head()?, workloads: gate.workloads_by_subject() };
     uncommitted.ok()?.is_empty().then_some(commits)

@@ -180,7 +180,7 @@ impl Reference {
             return Ok(false);
         }
         match &own.sources_hash {
-            Some(sources) => gate.has_the_sources(sources, &candidate.by_products()),
+            Some(sources) => gate.has_the_sources(sources, &candidate.weights()),
             None => Ok(!own.runs_sources()),
         }
     }
@@ -217,7 +217,7 @@ impl Reference {
         self.notes.push(Note::StandInDiffers { blessed, replayed });
         self.has_other_sources = true;
         let stand_in = repository.sources_hash(&commit, &own_files)?;
-        self.is_the_candidate = gate.has_the_sources(&stand_in, &candidate.by_products())?;
+        self.is_the_candidate = gate.has_the_sources(&stand_in, &candidate.weights())?;
         self.recipe.sources_hash = Some(stand_in);
         Ok(commit)
     }

@@ -13,7 +13,7 @@ use crate::baseline::acceptance;
 use crate::commands::Gate;
 use crate::config::Select;
 use crate::error::{Error, Result};
-use crate::run::{Run, Side};
+use crate::run::Side;
 
 /// On this shard or another.
 #[derive(Default)]
@@ -75,8 +75,8 @@ fn may_be_new(gate: &Gate, options: &Options, baselines: &Baselines, subject: &s
     Ok(baselines.replay || pull_request.own_baseline(gate)?.is_some_and(|own| own.has_numbers_for(gate, subject)))
 }
 
-/// Refuses at once what no replay could fix.
-pub fn require_something_to_judge_by(gate: &Gate, options: &Options) -> Result<()> {
+/// Refuses at once what no replay could fix. Gives whether there may be more to judge by than budgets.
+pub fn require_something_to_judge_by(gate: &Gate, options: &Options) -> Result<bool> {
     gate.plan.require_checks()?;
     let blessed = Reference::in_force(gate, options.pull_request.as_ref())?;
     let has_numbers = |subject| blessed.as_ref().is_some_and(|blessed| blessed.has_numbers_for(gate, subject));
@@ -90,9 +90,9 @@ pub fn require_something_to_judge_by(gate: &Gate, options: &Options) -> Result<(
     let has_a_commit =
         options.base.is_some() || options.before_push.is_some() || !acceptance::listed(&gate.plan).is_empty();
     if blessed.is_some() || options.pull_request.is_some() || has_a_commit {
-        return Ok(());
+        return Ok(true);
     }
-    require_budgets(&gate.plan)
+    require_budgets(&gate.plan).map(|()| false)
 }
 
 /// With nothing to compare with, every subject needs one.
@@ -101,8 +101,8 @@ pub fn require_budgets(plan: &Plan) -> Result<()> {
 }
 
 /// For each subject whose tolerances may not pass, why.
-pub fn doubts(gate: &Gate, baselines: &Baselines, built: &BuiltSides, run: &Run) -> BTreeMap<String, Finding> {
-    let of_all = doubt_of_all(gate, baselines, built, run);
+pub fn doubts(gate: &Gate, baselines: &Baselines, shared: Option<Finding>) -> BTreeMap<String, Finding> {
+    let of_all = shared.or_else(|| doubt_of_all(baselines));
     let stored = baselines.first.as_ref().filter(|_| !baselines.replay).map(|first| &first.reference);
     let doubt = |subject: &str| {
         let is_lost = stored
@@ -112,13 +112,7 @@ pub fn doubts(gate: &Gate, baselines: &Baselines, built: &BuiltSides, run: &Run)
     gate.plan.checks().filter_map(|(subject, _)| Some((subject.to_owned(), doubt(subject)?))).collect()
 }
 
-fn doubt_of_all(gate: &Gate, baselines: &Baselines, built: &BuiltSides, run: &Run) -> Option<Finding> {
-    if let Some(file) = built.replayed().flat_map(|side| &side.trespasses).next() {
-        return Some(Finding::UsesWorkingTree { file: gate.shown_from_config(file) });
-    }
-    if let Some(file) = run.file_built_by_another_side() {
-        return Some(Finding::UsesBaselinesBuild { file: file.display().to_string() });
-    }
+fn doubt_of_all(baselines: &Baselines) -> Option<Finding> {
     if baselines.lacks_base {
         return Some(Finding::BaseNotMeasured);
     }

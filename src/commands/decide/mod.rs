@@ -11,7 +11,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use latency_gate_core::judge::{Allowance, Baseline, CheckResult, Comparison, UNKNOWN_MACHINE_CHANGE, drift};
+use latency_gate_core::judge::{Allowance, Baseline, CheckResult, Comparison, UNKNOWN_MACHINE_CHANGE};
 use latency_gate_core::note::{Difference, Note};
 use latency_gate_core::observations::Runs;
 use latency_gate_core::plan::Plan;
@@ -23,9 +23,6 @@ use crate::error::Result;
 use crate::machine::probe::Probe;
 use crate::machine::{self, Facts, Machine};
 use crate::run::{Progress, Run};
-
-/// At each look that shows notable drift.
-const PROBES_OF_DRIFT: usize = 2;
 
 /// Whether one side of a run is within its limits, against another side, stored numbers, or nothing.
 #[derive(Clone)]
@@ -70,15 +67,6 @@ impl Stored<'_> {
             return UNKNOWN_MACHINE_CHANGE;
         }
         Probe::median(run.probes()).zip(self.probe).map_or(0.0, |(now, then)| now.change_since(then))
-    }
-
-    /// The same at its worst moment. `None` without a probe.
-    pub fn worst_machine_change(&self, run: &Run) -> Option<f64> {
-        if self.gpu_changed() {
-            return Some(UNKNOWN_MACHINE_CHANGE);
-        }
-        let then = self.probe?;
-        run.probes().iter().map(|now| now.change_since(then)).reduce(f64::max)
     }
 }
 
@@ -150,8 +138,5 @@ pub fn decide(
             Next::Stop => RoundPlan::new(),
         })?;
         results = judge(run)?;
-        if results.iter().any(drift::is_notable) {
-            (0..PROBES_OF_DRIFT).for_each(|_| run.take_probe());
-        }
     }
 }

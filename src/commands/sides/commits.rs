@@ -1,5 +1,6 @@
 //! Commits as sides, each built once, and whose fault it is when a run of them fails.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use latency_gate_core::judge::{Baseline, CheckResult, Comparison, Finding};
@@ -7,7 +8,7 @@ use latency_gate_core::plan::Plan;
 use latency_gate_core::stats::looks::Looks;
 
 use crate::commands::Gate;
-use crate::commands::sides::{self, vetting};
+use crate::commands::sides::{self, sharing, vetting};
 use crate::console;
 use crate::error::{Error, Exit, Result};
 use crate::report::words;
@@ -18,9 +19,10 @@ const ROUNDS_ALONE: usize = 2;
 
 pub struct CommitSides<'a> {
     gate: &'a Gate,
-    /// It is never measured. It lends the commits its compiled dependencies and its weights.
+    /// It is neither built nor measured, and says which scenarios and routes are wanted.
     working_tree: Side,
     sides: BTreeMap<String, Side>,
+    is_verified: Cell<bool>,
 }
 
 /// What kept some commits from being measured together.
@@ -37,13 +39,20 @@ impl From<Error> for CommitError {
 
 impl CommitError {
     fn of(commit: &str) -> impl FnOnce(Error) -> Self {
-        move |error| Self::CannotRun { commit: commit.into(), error }
+        move |error| {
+            if error.is_the_runners() { Self::Failed(error) } else { Self::CannotRun { commit: commit.into(), error } }
+        }
     }
 }
 
 impl<'a> CommitSides<'a> {
     pub fn new(gate: &'a Gate) -> Result<Self> {
-        Ok(Self { gate, working_tree: sides::lender(gate)?, sides: BTreeMap::new() })
+        Ok(Self {
+            gate,
+            working_tree: sides::unprepared(gate, &gate.plan)?,
+            sides: BTreeMap::new(),
+            is_verified: Cell::default(),
+        })
     }
 
     /// Opens a run of the commits, and gives it to `measure` with those of the plan's subjects that all of them have.
@@ -53,7 +62,7 @@ impl<'a> CommitSides<'a> {
         plan: &Plan,
         measure: impl Fn(&mut Run, &BTreeSet<&str>) -> Result<T>,
     ) -> std::result::Result<T, CommitError> {
-        // The run watches its last side's files, so that one is built first, where the others could overwrite it.
+        // The last side stands for the candidate, whose build comes first.
         for commit in commits.iter().rev() {
             self.build(commit).map_err(CommitError::of(commit))?;
         }
@@ -62,7 +71,7 @@ impl<'a> CommitSides<'a> {
             let attempt = || -> Result<T> {
                 let mut run = self.open(commits, plan, &subjects)?;
                 let result = measure(&mut run, &subjects)?;
-                require_separate_builds(&run)?;
+                self.require_separate_code(commits, &run)?;
                 Ok(result)
             };
             match attempt() {
@@ -75,7 +84,7 @@ impl<'a> CommitSides<'a> {
     /// Lets the cache evict it.
     pub fn release(&mut self, commit: &str) {
         self.sides.remove(commit);
-        self.gate.checkouts.borrow_mut().remove(commit);
+        self.gate.checkouts.borrow_mut().remove(&Some(commit.to_owned()));
     }
 
     fn build(&mut self, commit: &str) -> Result<()> {
@@ -84,10 +93,16 @@ impl<'a> CommitSides<'a> {
             let side = sides::replayed(self.gate, &recipe, &self.working_tree, || Ok(commit.to_owned()))?;
             self.sides.insert(commit.to_owned(), side);
         }
-        let Some(file) = self.sides[commit].trespasses.first() else { return Ok(()) };
-        Err(Error::measure(format!("it uses the working tree's {}", self.gate.shown_from_config(file))).next(
-            "have the target find its files by paths that are relative to the config, or name them in its `lend`",
-        ))
+        Ok(())
+    }
+
+    fn require_separate_code(&self, commits: &[&str], run: &Run) -> Result<()> {
+        // What the targets open is much the same at each commit, and to see it takes a start of each.
+        if commits.len() < 2 || self.is_verified.replace(true) {
+            return Ok(());
+        }
+        let Some(finding) = sharing::find(self.gate, run)?.finding else { return Ok(()) };
+        Err(Error::of_runner(words::finding(&finding)))
     }
 
     fn common_subjects<'p>(
@@ -130,7 +145,7 @@ impl<'a> CommitSides<'a> {
         subjects: &BTreeSet<&str>,
         error: Error,
     ) -> std::result::Result<(), CommitError> {
-        if error.exit != Exit::CouldNotMeasure {
+        if error.exit != Exit::CouldNotMeasure || error.is_the_runners() {
             return Err(error.into());
         }
         console::status("Trying", "each commit alone, since the run has failed");
@@ -167,10 +182,4 @@ pub fn require_measured(results: &[CheckResult]) -> Result<()> {
         _ => None,
     });
     refusal.map_or(Ok(()), Err)
-}
-
-fn require_separate_builds(run: &Run) -> Result<()> {
-    let Some(file) = run.file_built_by_another_side() else { return Ok(()) };
-    Err(Error::input(format!("one commit runs {}, which another commit's `build` has written", file.display()))
-        .next("have the target's `build` write only inside the repository, so that each commit has its own"))
 }

@@ -1,14 +1,17 @@
 //! Downloading and building a side: the working tree, or a recipe replayed from its commit.
 
+mod checked_out;
 pub mod commits;
 mod replayed;
+pub mod sharing;
 pub mod vetting;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use checked_out::CheckedOut;
 use latency_gate_core::note::Note;
-use latency_gate_core::plan::{Plan, Target, TargetKind};
+use latency_gate_core::plan::Plan;
 pub use replayed::replayed;
 
 use super::Gate;
@@ -20,24 +23,37 @@ use crate::run::Side;
 use crate::target::{self, Site};
 use crate::{files, input};
 
+/// In place, for a command that holds it against no commit.
 pub fn working_tree(gate: &Gate) -> Result<Side> {
     working_tree_under(gate, &gate.plan)
 }
 
 /// The plan may name other targets than the gate's.
 pub fn working_tree_under(gate: &Gate, plan: &Plan) -> Result<Side> {
-    prepare_working_tree(gate, plan, |_| true)
+    prepare(gate, unprepared(gate, plan)?, None)
 }
 
-/// The working tree, with only those targets prepared that have something to lend a replay.
-pub fn lender(gate: &Gate) -> Result<Side> {
-    let lends = |target: &Target| {
-        matches!(target.kind, TargetKind::Cargo(_)) || !target.weights.is_empty() || !target.lend.is_empty()
-    };
-    prepare_working_tree(gate, &gate.plan, lends)
+/// In a checkout of its own, like every commit that it is held against.
+pub fn candidate(gate: &Gate) -> Result<Side> {
+    let side = unprepared(gate, &gate.plan)?;
+    let needs_one = gate.repository.is_some() && side.recipe.runs_sources();
+    let checked_out = needs_one.then(|| CheckedOut::open(gate, &side.recipe, None)).transpose()?;
+    prepare(gate, side, checked_out)
 }
 
-fn prepare_working_tree(gate: &Gate, plan: &Plan, is_wanted: impl Fn(&Target) -> bool) -> Result<Side> {
+fn prepare(gate: &Gate, mut side: Side, checked_out: Option<CheckedOut>) -> Result<Side> {
+    for (name, pinned) in side.recipe.targets.clone() {
+        let prepared = match checked_out.as_ref().filter(|_| pinned.target.runs_sources()) {
+            Some(own) => own.prepare(gate, &name, &pinned).map_err(|error| vetting::with_what_is_lacking(gate, error)),
+            None => target::prepare(&pinned, working_site(gate)),
+        };
+        side.add(prepared.map_err(|error| error.during(format!("the target `{name}`")))?, name);
+    }
+    Ok(Side { checkout: checked_out.map(CheckedOut::finish).transpose()?, ..side })
+}
+
+/// The working tree's recipe, with no target built.
+fn unprepared(gate: &Gate, plan: &Plan) -> Result<Side> {
     let (mut whole, mut remarks) = (Recipe::of(plan), Vec::new());
     for (scenario, path) in whole.batching_files(plan.folder()) {
         let (settings, warnings) = input::batching::settings(&path)?;
@@ -46,13 +62,7 @@ fn prepare_working_tree(gate: &Gate, plan: &Plan, is_wanted: impl Fn(&Target) ->
     }
     whole.workloads = gate.workloads.iter().map(|(name, workload)| (name.clone(), workload.fingerprint())).collect();
 
-    let mut side = Side::new(still_in_use(gate, &whole), gate.plan.folder().to_owned());
-    for (name, pinned) in side.recipe.targets.clone().into_iter().filter(|(_, pinned)| is_wanted(&pinned.target)) {
-        let prepared = target::prepare(&pinned, working_site(gate));
-        side.add(prepared.map_err(|error| error.during(format!("the target `{name}`")))?, name);
-    }
-    side.notes.extend(remarks);
-    Ok(side)
+    Ok(Side { notes: remarks, ..Side::new(still_in_use(gate, &whole), gate.plan.folder().to_owned()) })
 }
 
 /// `None` only where the commit has no such file.
@@ -90,7 +100,7 @@ pub fn recipe_at(gate: &Gate, commit: &str) -> Result<Recipe> {
 fn working_site(gate: &Gate) -> Site<'_> {
     let repository = gate.repository.as_ref().map(|repository| repository.root.as_path());
     let build_timeout = gate.plan.measure.build_timeout;
-    Site { folder: gate.plan.folder(), repository, checkout: None, working_build: None, build_timeout, lent: &[] }
+    Site { folder: gate.plan.folder(), repository, checkout: None, working_program: None, build_timeout }
 }
 
 /// The part of a recipe that today's scenarios and routes are compared with.

@@ -174,17 +174,16 @@ pub fn finding(finding: &Finding) -> String {
             "what was blessed does not apply to it now, so only its budget was checked; `bless` would settle it".into()
         }
         UsesWorkingTree { file } => format!(
-            "the baseline uses the working tree's `{file}`; have the target's `build` make it, \
-             or name it in its `lend` or `weights` if it is the same for every commit"
+            "the baseline uses the working tree's `{file}` in place of its own; have the target find it by a relative \
+             path or make it with `build`, or name it in its `lend` or `weights` if it is the same for every commit"
         ),
         UsesBaselinesBuild { file } => format!(
-            "the candidate uses `{file}`, which the baseline's build wrote; have each side build into its own folder"
+            "the sides share `{file}`, which one of them wrote; have each side build into its own folder, \
+             or name it in the target's `lend` if it is the same for every commit"
         ),
-        UnexplainedDrift { drift } => format!(
-            "the replayed baseline is {} on its stored numbers, and the machine does not account for that; \
-             if it lacks a file that git ignores, make that with the target's `build` or name it in its `lend`, \
-             and otherwise `bless` again",
-            text::change(*drift)
+        UsesInstalledCopy { file, source } => format!(
+            "both sides run `{file}`, an installed copy of the changed `{source}`; install it as editable, \
+             or have the target's `build` install it inside the repository"
         ),
         GpuUntraced { role, cause: Some(cause) } => format!("the {role}'s GPU could not be traced: {cause}"),
         GpuUntraced { role, cause: None } => {

@@ -113,8 +113,8 @@ pub fn note(note: &Note) -> String {
         OutsideDependency { path } => {
             format!("The path dependency {path} is outside the repository, so both sides use it as it is now.")
         }
-        FilesUnverified => "This machine allows neither a mount namespace nor a watch on the working tree, \
-                            so nothing verified that the baseline runs on its own files."
+        FilesUnverified => "The gate could not see all the files that the baseline opens on this machine, \
+                            so nothing verified that it runs its own code."
             .into(),
         CannotRunNewScenario { scenario, cause } => format!("The baseline cannot run the new `{scenario}`: {cause}."),
         ToolchainsDiffer { target, toolchains: [before, after] } => {
@@ -168,9 +168,6 @@ pub fn note(note: &Note) -> String {
             "The GPU, its driver or its power limit changed since `bless`, so stored numbers decide no tolerance; bless again."
                 .into()
         }
-        DriftUnprobed => "The replayed baseline is far slower than its stored numbers, and no probe tells whether the \
-                          machine is; if it lacks a file that git ignores, a slower candidate could pass."
-            .into(),
         WorthBlessing { subject, check } => format!(
             "`{subject}` {check} has gained more than its tolerance since the baseline, which would let that be \
              given back bit by bit; run `cargo latency-gate bless` to keep it."

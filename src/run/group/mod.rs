@@ -66,6 +66,7 @@ struct GroupSide<'a> {
     /// Its place in the run.
     side: usize,
     is_candidate: bool,
+    whole: &'a Side,
     name: &'a str,
     target: &'a dyn Target,
     batching: Option<&'a batching::Settings>,
@@ -137,6 +138,7 @@ impl<'a> WorkerGroup<'a> {
             Some(GroupSide {
                 side: place,
                 is_candidate: place + 1 == all.len(),
+                whole: side,
                 name,
                 target: target.as_ref(),
                 batching: side.recipe.batchers.get(scenario),

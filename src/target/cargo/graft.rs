@@ -1,29 +1,19 @@
-//! Today's worker, in a commit from before it existed: its files are linked, and its manifest entries copied.
+//! Today's worker, in a commit from before it existed: its files are lent, and its manifest entries copied.
 //!
 //! Nothing that the commit has is changed, so its engine keeps its own dependencies at their locked versions.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use cargo_metadata::Package;
-use latency_gate_core::plan::ProgramKind;
 use toml::{Table, Value};
 
+use super::Program;
 use crate::checkout::Checkout;
 use crate::error::{Error, Result};
 use crate::files;
 
 pub const HARNESS: &str = "latency-gate-harness";
 const DEPENDENCY_TABLES: [&str; 2] = ["dependencies", "dev-dependencies"];
-
-/// A program of the working tree.
-#[derive(Debug, Clone)]
-pub struct Program {
-    pub package: Package,
-    pub workspace: PathBuf,
-    pub kind: ProgramKind,
-    pub name: String,
-}
 
 impl Program {
     fn target(&self) -> Option<&cargo_metadata::Target> {
@@ -36,14 +26,10 @@ impl Program {
         (is_among(source, lent) && !checkout.has_own(source)).then_some(source)
     }
 
-    /// Through a linked folder, `#[path = "../src/engine.rs"]` would lead to the candidate's engine.
-    pub fn make_room(&self, checkout: &Checkout, lent: &[PathBuf]) -> Result<()> {
-        let Some(folder) = self.lent_source(checkout, lent).and_then(Path::parent) else { return Ok(()) };
-        for source in sources_in(folder, lent) {
-            let room = checkout.mirrored(source.parent().unwrap_or(folder));
-            std::fs::create_dir_all(&room).map_err(|error| Error::writing(&room, error))?;
-        }
-        Ok(())
+    /// The copy of the harness that `init` writes goes with a lent worker. The engine's own crates are never lent unasked.
+    pub fn harness(&self, lent: &[PathBuf]) -> Option<PathBuf> {
+        self.target().filter(|target| is_among(target.src_path.as_ref(), lent))?;
+        self.package.dependencies.iter().find(|dependency| dependency.name == HARNESS)?.path.clone().map(Into::into)
     }
 }
 
@@ -56,8 +42,9 @@ fn sources_in(folder: &Path, lent: &[PathBuf]) -> impl Iterator<Item = PathBuf> 
     paths.filter(|path| path.extension().is_some_and(|extension| extension == "rs") && is_among(path, lent))
 }
 
-/// After the `lent` paths have been linked. Gives the entries that were added, as `dev-dependencies.serde`.
-pub fn graft(program: &Program, checkout: &Checkout, lent: &[PathBuf], update: Command) -> Result<Vec<String>> {
+/// Gives the entries that were added, as `dev-dependencies.serde`.
+pub fn graft(program: &Program, checkout: &Checkout, update: Command) -> Result<Vec<String>> {
+    let lent = &checkout.inputs.lend;
     let Some(source) = program.lent_source(checkout, lent) else { return Ok(Vec::new()) };
     let manifest = program.package.manifest_path.as_std_path();
     if !checkout.mirrored(manifest).exists() {
@@ -75,14 +62,6 @@ pub fn graft(program: &Program, checkout: &Checkout, lent: &[PathBuf], update: C
     graft.edit(&program.workspace.join("Cargo.toml"), |graft, today, then| {
         graft.add_to_workspace(today, then, is_used)
     })?;
-    for dependency in &program.package.dependencies {
-        let name = dependency.rename.as_ref().unwrap_or(&dependency.name);
-        let Some(path) = dependency.path.as_ref().filter(|_| is_used(name)) else { continue };
-        // Such as the copy of the harness that `init` writes. The engine's own crates are never lent unasked.
-        if dependency.name == HARNESS && !checkout.has_own(path.join("Cargo.toml").as_ref()) {
-            checkout.lend(path.as_ref())?;
-        }
-    }
     graft.lock(update)?;
     Ok(graft.added)
 }

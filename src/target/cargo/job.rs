@@ -1,14 +1,14 @@
-//! One `cargo build`.
+//! One build, by the `cargo run` or `cargo bench` that would start the program.
 
-use std::io::{BufReader, Read};
+use std::collections::BTreeMap;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use cargo_metadata::{Artifact, Message, Package};
 use latency_gate_core::plan::{CargoTarget, ProgramKind};
 
+use super::runner::{self, Given};
 use crate::error::{Error, Result};
-use crate::process::Group;
 use crate::target::{Site, build};
 
 /// One program to build, and where.
@@ -23,53 +23,44 @@ pub struct Job<'a> {
 }
 
 /// What cargo said while it built.
-#[derive(Default)]
 pub struct Output {
     pub artifacts: Vec<Artifact>,
-    /// Where build scripts told the linker to look, such as `native=/some/folder`.
-    pub linked_paths: Vec<String>,
+    /// What it would set for the program.
+    pub variables: BTreeMap<String, String>,
 }
 
 impl Output {
-    fn read(pipe: impl Read) -> Self {
-        let mut output = Self::default();
-        for message in Message::parse_stream(BufReader::new(pipe)).map_while(std::io::Result::ok) {
-            match message {
-                Message::CompilerArtifact(artifact) => output.artifacts.push(artifact),
-                Message::BuildScriptExecuted(script) => {
-                    output.linked_paths.extend(script.linked_paths.into_iter().map(String::from));
-                }
-                _ => {}
-            }
-        }
-        output
-    }
-
     pub fn local_artifacts(&self) -> impl Iterator<Item = &Artifact> {
         self.artifacts.iter().filter(|artifact| artifact.package_id.repr.starts_with("path+"))
     }
 }
 
 impl Job<'_> {
-    pub fn build(&self) -> Result<Output> {
-        let mut command = (self.cargo)("build");
+    /// `host` is the compiler's own target.
+    pub fn build(&self, host: &str) -> Result<Output> {
+        let mut command = (self.cargo)(if self.kind == ProgramKind::Bench { "bench" } else { "run" });
+        let _runner = runner::set(&mut command, host, self.site)?;
+        if anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never {
+            command.arg("--color=always");
+        }
         command.args(["--locked", "--message-format=json-render-diagnostics", "--profile", &self.target.profile]);
         command.args(["--package", &self.package.id.repr, &format!("--{}", self.kind.name()), self.name]);
         command.arg("--target-dir").arg(self.target_dir).env("CARGO_BUILD_BUILD_DIR", self.target_dir);
         command.args(self.target.features.iter().map(|feature| format!("--features={feature}")));
         command.args((!self.target.default_features).then_some("--no-default-features"));
 
-        let failed = |cause: &dyn std::fmt::Display| {
-            Error::measure(format!("`cargo build --locked` of {} failed ({cause})", self.package.name))
-                .next("fix the errors above; Cargo.lock must be committed and up to date")
+        let shown = format!("cargo's build of {}", self.package.name);
+        let next_step = "fix the errors above; Cargo.lock must be committed and up to date";
+        let lines = build::run(&mut command, &shown, next_step, self.site, |line| line.starts_with('{'))?;
+        let given = lines.iter().rev().find_map(|line| serde_json::from_str::<Given>(line).ok()).ok_or_else(|| {
+            Error::input(format!("cargo did not let the gate start `{}`", self.name))
+                .next("name a bin, bench or example with a `main`, for a target that has no `runner` of its own")
+        })?;
+        let artifact = |line: &String| match serde_json::from_str(line) {
+            Ok(Message::CompilerArtifact(artifact)) => Some(artifact),
+            _ => None,
         };
-        let mut group = Group::spawn(command.stdout(Stdio::piped())).map_err(|error| failed(&error))?;
-        let pipe = group.leader.stdout.take();
-        let reader = std::thread::spawn(|| pipe.map(Output::read));
-        match build::finish(group, &format!("`cargo build` of {}", self.package.name), self.site)? {
-            status if status.success() => Ok(reader.join().ok().flatten().unwrap_or_default()),
-            status => Err(failed(&status)),
-        }
+        Ok(Output { artifacts: lines.iter().filter_map(artifact).collect(), variables: given.by_cargo(&command) })
     }
 
     pub fn executable<'a>(&self, artifacts: &'a [Artifact]) -> Result<&'a Path> {

@@ -3,34 +3,67 @@
 mod choose;
 mod graft;
 mod job;
-mod library_path;
+mod outside;
+pub mod runner;
 mod seed;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use cargo_metadata::{Metadata, MetadataCommand};
+use cargo_metadata::{Metadata, MetadataCommand, Package};
 pub use choose::package_in;
-pub use graft::{HARNESS, Program};
+pub use graft::HARNESS;
 use job::Job;
-use latency_gate_core::note::Note;
-use latency_gate_core::plan::{CargoTarget, Target, TargetKind};
+use latency_gate_core::plan::{CargoTarget, ProgramKind, Target, TargetKind};
+pub use seed::seed;
 
-use super::{Prepared, Site, inventory, localize, toolchain};
+use super::{Prepared, Site, build, inventory, localize, toolchain};
 use crate::error::{Error, Result};
 use crate::{console, files, process};
 
-/// What a finished build leaves for the other side's to start from.
-#[derive(Debug, Clone)]
-pub struct Build {
-    pub target_dir: PathBuf,
-    pub executable: PathBuf,
-    /// The folder that cargo ran in.
-    pub folder: PathBuf,
-    /// Path dependencies outside the repository.
-    pub outside: BTreeSet<PathBuf>,
-    pub program: Program,
+/// A target's program, as the working tree has it.
+pub struct Program {
+    package: Package,
+    workspace: PathBuf,
+    kind: ProgramKind,
+    name: String,
+    /// Where cargo runs.
+    folder: PathBuf,
+    /// Where the user's own builds go.
+    target_dir: PathBuf,
+    profile_folder: String,
+}
+
+impl Program {
+    /// `None` for another kind of target, and for one whose own build will say what is wrong with it.
+    pub fn of(target: &Target, site: Site) -> Option<Self> {
+        let TargetKind::Cargo(cargo) = &target.kind else { return None };
+        let folder = folder_of(target, site);
+        let metadata = metadata(cargo_in(&folder, "metadata"), &folder).ok()?;
+        let package = choose::package(&metadata, cargo, &folder).ok()?;
+        let (kind, name) = choose::program(package, cargo).ok()?;
+        let own = working_target_dir(&metadata, site.tree()?);
+        Some(Self {
+            package: package.clone(),
+            workspace: metadata.workspace_root.clone().into(),
+            kind,
+            name: name.to_owned(),
+            folder,
+            target_dir: if own.exists() { own } else { metadata.target_directory.clone().into() },
+            profile_folder: match cargo.profile.as_str() {
+                "bench" => "release".into(),
+                "dev" | "test" => "debug".into(),
+                other => other.into(),
+            },
+        })
+    }
+}
+
+fn cargo_in(folder: &Path, subcommand: &str) -> Command {
+    let mut command = process::command("cargo", folder);
+    command.arg(subcommand);
+    command
 }
 
 /// Where a target's cargo runs: it and rustup look for their settings from the current folder, not the manifest's.
@@ -46,79 +79,55 @@ pub fn prepare(target: &CargoTarget, site: Site, prepared: &mut Prepared) -> Res
     let folder = &folder_of(&prepared.pinned.target, site);
     let launch = prepared.launch.clone();
     let cargo = |subcommand: &str| {
-        let mut command = process::command("cargo", folder);
-        launch.enclose(command.arg(subcommand));
+        let mut command = cargo_in(folder, subcommand);
+        launch.enclose(&mut command);
         command
     };
-    if let (Some(checkout), Some(build)) = (site.checkout, site.working_build) {
-        build.outside.iter().try_for_each(|path| checkout.lend_outside(path))?;
-        prepared.lent_entries = graft::graft(&build.program, checkout, site.lent, cargo("update"))?;
+    if let (Some(checkout), Some(program)) = (site.checkout, site.working_program) {
+        prepared.lent_entries = graft::graft(program, checkout, cargo("update"))?;
     }
     let metadata = metadata(cargo("metadata"), folder)?;
     let package = choose::package(&metadata, target, folder)?;
     let (kind, name) = choose::program(package, target)?;
+    if let Some(checkout) = site.checkout.filter(|checkout| checkout.has_lost_outputs.take()) {
+        let scripts =
+            metadata.packages.iter().flat_map(|package| &package.targets).filter(|found| found.is_custom_build());
+        checkout.touch(Some(scripts.map(|script| script.src_path.clone().into()).collect()))?;
+    }
 
+    console::status("Building", format!("{} `{name}` of {} at {}", kind.name(), package.name, site.name()));
     let tree = site.tree().unwrap_or(metadata.workspace_root.as_ref());
-    let declared = metadata
-        .packages
-        .iter()
-        .flat_map(|package| &package.dependencies)
-        .filter_map(|dependency| dependency.path.clone());
-    let mut outside: BTreeSet<PathBuf> = declared.map(PathBuf::from).filter(|path| !path.starts_with(tree)).collect();
-    let target_dir = match site.checkout {
-        Some(checkout) => {
-            outside.iter().try_for_each(|path| checkout.lend_outside(&checkout.original(path)))?;
-            checkout.target_dir()
-        }
-        None => working_target_dir(&metadata, tree),
-    };
-
-    let side = site.checkout.map_or("the working tree".into(), |checkout| checkout.short_commit());
-    console::status("Building", format!("{} `{name}` of {} at {side}", kind.name(), package.name));
+    let target_dir =
+        site.checkout.map_or_else(|| working_target_dir(&metadata, tree), |checkout| checkout.target_dir());
     let job = Job { target, cargo: &cargo, package, kind, name, target_dir: &target_dir, site };
-    let seeded = seed::from_working_build(site, folder, &target_dir);
-    let mut output = job.build()?;
-    // By an absolute path or a link, a checkout's package can also stand in the working tree.
-    let in_working_tree = |path: &Path| site.repository.is_some_and(|root| is_under(path, root));
-    let is_own = |path: &Path| path.starts_with(tree) || in_working_tree(path);
-    if seeded && output.local_artifacts().any(|artifact| artifact.fresh && is_own(artifact.manifest_path.as_ref())) {
-        // Cargo took the other side's compiled code for this side's.
-        std::fs::remove_dir_all(&target_dir).map_err(|error| Error::writing(&target_dir, error))?;
-        output = job.build()?;
-    }
-    outside.extend(output.local_artifacts().filter_map(|artifact| artifact.manifest_path.parent()).map(PathBuf::from));
-    outside.retain(|path| !is_own(path));
-    if let Some(checkout) = site.checkout.filter(|checkout| !checkout.isolation.is_in_force()) {
-        let sources = output.local_artifacts().map(|artifact| artifact.target.src_path.as_std_path());
-        prepared.trespasses.extend(sources.filter_map(|source| checkout.trespass(source)));
-    }
+    let output = job.build(&toolchain::ask_rustc("--print=host-tuple", folder, &launch.env).unwrap_or_default())?;
     let executable = keep(job.executable(&output.artifacts)?, &prepared.pinned.target)?;
 
-    for path in &outside {
-        let path = site.checkout.map_or(path.clone(), |checkout| checkout.original(path));
-        prepared.notes.push(Note::OutsideDependency { path: path.display().to_string() });
+    let mut outside = BTreeSet::new();
+    for artifact in output.local_artifacts() {
+        let resolve = |path: &Path| site.checkout.map_or(path.to_owned(), |checkout| checkout.resolve(path));
+        let Some(package) = artifact.manifest_path.parent().map(|folder| resolve(folder.as_ref())) else { continue };
+        match site.checkout {
+            // By an absolute path or a link, a checkout's package can also stand in the working tree.
+            Some(checkout) if package.starts_with(&checkout.working_tree) && checkout.commit.is_some() => {
+                return Err(build::uses_the_working_tree(checkout, artifact.target.src_path.as_ref()));
+            }
+            _ if package.starts_with(tree) || site.repository.is_some_and(|root| package.starts_with(root)) => {}
+            _ => drop(outside.insert(package)),
+        }
     }
+    outside::pin(&outside, site, prepared)?;
+
     let launch = &mut prepared.launch;
-    launch.env.insert(
-        "CARGO_MANIFEST_DIR".into(),
-        package.manifest_path.parent().map(ToString::to_string).unwrap_or_default(),
-    );
     launch.toolchain = toolchain::ask_rustc("--version", folder, &launch.env);
+    launch.env.extend(output.variables);
     tree.clone_into(&mut launch.tree);
     inventory::add_build(launch, metadata.workspace_root.as_ref(), &output.artifacts);
-    library_path::set(launch, &output.linked_paths, &executable, &target_dir, folder);
     launch.description = format!("{} {name} of {}", kind.name(), package.name);
     launch.binary_hash = Some(files::hash_path(&executable)?);
-    launch.program.clone_from(&executable);
+    launch.program = executable;
     launch.args = localize::words(&target.args, site);
-    let workspace = metadata.workspace_root.clone().into();
-    let program = Program { package: package.clone(), workspace, kind, name: name.to_owned() };
-    prepared.build = Some(Build { target_dir, executable, folder: folder.to_owned(), outside, program });
     Ok(())
-}
-
-fn is_under(path: &Path, root: &Path) -> bool {
-    path.canonicalize().is_ok_and(|real| real.starts_with(root))
 }
 
 /// The workspace around `folder`, from a prepared `cargo metadata` command.
@@ -132,12 +141,6 @@ pub fn metadata(mut command: Command, folder: &Path) -> Result<Metadata> {
         return Err(failed(&String::from_utf8_lossy(&output.stderr).trim().trim_start_matches("error: ")));
     }
     MetadataCommand::parse(String::from_utf8_lossy(&output.stdout)).map_err(|error| failed(&error))
-}
-
-/// Such as `target/release`, wherever under it cargo puts a bench.
-fn profile_dir<'a>(executable: &'a Path, target_dir: &Path) -> Option<&'a Path> {
-    let inside = executable.ancestors().take_while(|folder| *folder != target_dir);
-    inside.filter(|folder| folder.join("build").is_dir()).last()
 }
 
 /// The user's own, unless other checkouts may share it: cargo would then take their binaries for fresh.
@@ -156,20 +159,4 @@ fn keep(executable: &Path, target: &Target) -> Result<PathBuf> {
     let link = std::fs::hard_link(executable, &kept).or_else(|_| std::fs::copy(executable, &kept).map(drop));
     link.map_err(|error| Error::writing(&kept, error))?;
     Ok(kept)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_profiles_folder_is_found_in_both_of_cargos_layouts() {
-        for program in ["release/engine", "release/deps/latency-1a", "release/build/build/1a/out/latency"] {
-            let target = tempfile::tempdir().unwrap();
-            let (executable, release) = (target.path().join(program), target.path().join("release"));
-            std::fs::create_dir_all(executable.parent().unwrap()).unwrap();
-            std::fs::create_dir_all(release.join("build")).unwrap();
-            assert_eq!(profile_dir(&executable, target.path()), Some(release.as_path()));
-        }
-    }
 }
