@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use atomic_write_file::AtomicWriteFile;
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -14,6 +15,8 @@ use crate::error::{Error, Result};
 pub const LARGEST_FILE: u64 = 512 << 20;
 /// For what people write by hand.
 pub const LARGEST_CONFIG: u64 = 2 << 20;
+
+const TICK: Duration = Duration::from_millis(10);
 
 /// A text file that a person may have saved: UTF-8 or UTF-16, without its byte-order mark.
 pub fn read_text(path: &Path) -> Result<String> {
@@ -125,6 +128,12 @@ pub fn hash_bytes(bytes: impl AsRef<[u8]>) -> String {
     short_hex(&Sha256::digest(bytes))
 }
 
+/// What a file that is written from now on has at least: its time lags the clock by up to a tick of the kernel's.
+pub fn time_of_files() -> SystemTime {
+    std::thread::sleep(TICK);
+    SystemTime::now() - TICK
+}
+
 pub fn is_pythons_cache(path: &Path) -> bool {
     path.iter().any(|part| part == "__pycache__")
 }
@@ -137,15 +146,6 @@ pub fn source_of(file: &Path) -> PathBuf {
         }
         _ => file.to_owned(),
     }
-}
-
-/// All under a path, in order, but for hidden files and caches.
-pub fn visible_under(path: &Path) -> impl Iterator<Item = walkdir::Result<walkdir::DirEntry>> {
-    let is_visible = |entry: &walkdir::DirEntry| {
-        let is_a_cache = || is_pythons_cache(entry.file_name().as_ref()) || entry.path().join("CACHEDIR.TAG").exists();
-        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".") && !is_a_cache()
-    };
-    walkdir::WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_visible)
 }
 
 /// Whether two files have the same bytes, or two links lead the same way.
@@ -192,7 +192,13 @@ pub fn hash_path(path: &Path) -> Result<String> {
     let hash = || -> io::Result<String> {
         let mut hasher = Sha256::new();
         let mut buffer = vec![0; 1 << 20];
-        for entry in visible_under(path) {
+        let visible = |entry: &walkdir::DirEntry| {
+            let name = entry.file_name();
+            entry.depth() == 0 || !name.as_encoded_bytes().starts_with(b".") && !is_pythons_cache(name.as_ref())
+        };
+        for entry in
+            walkdir::WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(visible)
+        {
             let entry = entry?;
             if !entry.file_type().is_file() {
                 continue;

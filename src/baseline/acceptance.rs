@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use latency_gate_core::judge::Acceptance;
+use latency_gate_core::metric::Metric;
 use latency_gate_core::plan::Plan;
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +57,10 @@ pub fn name(path: &Path) -> String {
 /// `SUBJECT:CHECK`, with the check spelt as reports spell it.
 pub fn check_of_subject(text: &str) -> std::result::Result<String, String> {
     let (subject, check) = text.rsplit_once(':').ok_or("write the scenario or route too, as in `chat:tpot.p50`")?;
-    Ok(format!("{}:{}", subject.trim(), units::check_name(check.trim())?))
+    // A config has it as a section, and so has no name for it.
+    let is_sla = check.trim().eq_ignore_ascii_case(Metric::Sla.name());
+    let check = if is_sla { Metric::Sla.name().into() } else { units::check_name(check.trim())?.to_string() };
+    Ok(format!("{}:{check}", subject.trim()))
 }
 
 impl AcceptanceFile {

@@ -20,8 +20,6 @@ use crate::files;
 
 /// Scripts and the files of an editable install are smaller.
 const LARGEST_REDIRECTED: u64 = 64 << 10;
-/// A file's time may lag the clock by a tick of the kernel's.
-const TICK: Duration = Duration::from_millis(20);
 
 impl Checkout {
     /// Unless it `keeps_outputs`, what was made inside its tree goes too.
@@ -95,7 +93,7 @@ impl Checkout {
     /// Keeps for later runs what has been made since then.
     pub fn keep(&self, maker: Maker, since: SystemTime) -> Result<()> {
         let mut state = self.state.borrow_mut();
-        let since = (since - TICK).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let since = since.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         for entry in self.entries() {
             let (Ok(found), key) = (entry.metadata(), self.key(entry.path())) else { continue };
             let is_new =

@@ -4,7 +4,6 @@ use std::cell::{Cell, RefCell};
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use super::git::Repository;
 use super::listing::{Listing, Source};
@@ -74,7 +73,7 @@ impl Checkout {
     }
 
     fn fill(&self, repository: &Repository) -> Result<()> {
-        let (mut listing, started) = (Listing::default(), SystemTime::now());
+        let (mut listing, started) = (Listing::default(), files::time_of_files());
         match &self.commit {
             Some(commit) => listing.add_commit(repository, commit)?,
             None => listing.add_working_tree(repository)?,
@@ -107,7 +106,7 @@ impl Checkout {
 
     /// What a build that fails has written is removed before the next.
     pub fn build<T>(&self, build: impl FnOnce() -> Result<T>) -> Result<T> {
-        let started = SystemTime::now();
+        let started = files::time_of_files();
         self.state.borrow_mut().is_building = true;
         self.state.borrow().write(&self.entry)?;
         let built = build()?;

@@ -43,8 +43,11 @@ pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overv
         old => old?,
     };
     let head = gate.head();
+    // Before the builds, which take long, and are of the files as they are now.
+    committed_recipe(gate, &sides::unprepared(gate, &gate.plan)?)?;
     let is_replayed = gate.plan.reference == Reference::Replay;
     let candidate = if is_replayed { sides::candidate(gate)? } else { sides::working_tree(gate)? };
+    gate.trim_cache()?;
     // One side has no other to be kept apart from, and may need `sudo`.
     candidate.checkout.iter().for_each(|checkout| checkout.isolation.lift());
     let recipe = committed_recipe(gate, &candidate)?;

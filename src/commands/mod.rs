@@ -179,6 +179,14 @@ impl Gate {
         Ok(Rc::clone(&checkouts[&key]))
     }
 
+    /// Once all the sides of a run are built, since only a checkout that is open is safe from it.
+    fn trim_cache(&self) -> Result<()> {
+        if !self.checkouts.borrow().is_empty() {
+            Cache::from_environment()?.trim();
+        }
+        Ok(())
+    }
+
     /// The gate's own files, which say how sources are judged and are not sources themselves.
     fn own_files(&self) -> Vec<PathBuf> {
         vec![baseline::folder(&self.plan), self.plan.file.clone()]

@@ -28,7 +28,7 @@ pub struct TargetKeys {
     build: Option<At<List<Text>>>,
     /// Files and folders that the target loads
     weights: Option<At<List<Text>>>,
-    /// Files and folders that a replayed commit takes from the working tree where it lacks them
+    /// Files and folders that each side gets a copy of from the working tree, where it lacks them
     lend: Option<At<List<Text>>>,
 }
 

@@ -1,8 +1,8 @@
-//! Running a build: within its time, without showing secrets, and for a commit without touching the working tree.
+//! Running a build: within its time, without showing secrets, and in a checkout without touching the working tree.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
@@ -28,7 +28,7 @@ pub fn run_command(words: &[String], site: Site, launch: &Launch) -> Result<()> 
         run(command.args(args), &shown, "fix the errors above, or the target's `build`", site, |_| false).map(drop)
     };
 
-    let exposed = site.checkout.filter(|checkout| checkout.commit.is_some() && !checkout.isolation.is_in_force());
+    let exposed = site.checkout.filter(|checkout| !checkout.isolation.is_in_force());
     let Some(checkout) = exposed else { return run_under(None) };
     let trace = FileTrace::protecting(&checkout.working_tree);
     let (result, opened) = (run_under(Some(trace.clone())), trace.take());
@@ -48,7 +48,7 @@ pub fn run_command(words: &[String], site: Site, launch: &Launch) -> Result<()> 
     if result.is_err() && needs_privileges() { run_under(None) } else { result }
 }
 
-pub fn uses_the_working_tree(checkout: &Checkout, file: &std::path::Path) -> Error {
+pub fn uses_the_working_tree(checkout: &Checkout, file: &Path) -> Error {
     Error::of_runner(format!("the build of {} uses the working tree's {} in place of its own", checkout.name(), file.display()))
         .next("have it find its files by relative paths, or name the file in the target's `lend` if it is the same for every commit")
 }

@@ -164,3 +164,87 @@ fn a_dependency_by_an_absolute_path_is_the_baselines_own_or_named() {
         .exits(3)
         .says("kernels/src/lib.rs in place of its own");
 }
+
+#[test]
+fn a_program_gets_the_variables_that_cargo_run_would_give_it() {
+    let project = engine();
+    project.set("[ -n \"$CARGO_PKG_NAME\" ] && [ -d \"${DATA:-.}\" ] || exit; TTFT=${SLOW:-100}");
+    project.commit();
+    project.write(".cargo/config.toml", "[env]\nSLOW = \"200\"\nDATA = { value = \"src\", relative = true }\n");
+    assert_eq!(project.json("check --base HEAD").verdict("regression").change("chat", "ttft.p50"), 100.0);
+}
+
+/// `engine` uses `base`, which has a build script, and `leaf`, whose `gap` is the given expression.
+fn workspace(gap: &str) -> Project {
+    let project = engine();
+    let dependencies = "[dependencies]\nbase = { path = \"base\" }\nleaf = { path = \"leaf\" }\n[workspace]\n";
+    project.write("Cargo.toml", &format!("{MANIFEST}{dependencies}"));
+    for name in ["base", "leaf"] {
+        project.write(format!("{name}/Cargo.toml"), &MANIFEST.replace("engine", name));
+    }
+    project.write("base/build.rs", "fn main() {}");
+    project.write("base/src/lib.rs", "");
+    project.write("leaf/src/lib.rs", &format!("pub fn gap() -> String {{ {gap} }}"));
+    project.write("leaf/gap", "10");
+    project.edit("src/main.rs", "\"GAP\", gap", "\"GAP\", leaf::gap()");
+    lock(&project);
+    project.commit();
+    project
+}
+
+#[test]
+fn a_commit_compiles_only_the_crates_that_differ_from_a_side_that_is_built() {
+    let project = workspace("\"10\".into()");
+    let compiled =
+        |run: Run| ["base", "leaf", "engine"].map(|name| run.stderr.matches(&format!("Compiling {name}")).count());
+    project.edit("leaf/src/lib.rs", "10", "12");
+    assert_eq!(compiled(project.json("check --base HEAD").verdict("regression")), [1, 2, 2]);
+    project.commit();
+    assert_eq!(compiled(project.json("check --base HEAD").verdict("pass")), [0, 0, 0]);
+    project.edit("leaf/src/lib.rs", "12", "15");
+    assert_eq!(compiled(project.json("check --base HEAD").verdict("regression")), [0, 1, 1]);
+}
+
+#[test]
+fn a_crate_that_is_the_same_on_both_sides_still_finds_each_ones_own_files() {
+    let read = |folder: &str| format!("std::fs::read_to_string(concat!(env!(\"{folder}\"), \"/gap\")).unwrap()");
+    let copy = r#"fn main() {
+        let from = std::env::var("CARGO_MANIFEST_DIR").unwrap() + "/gap";
+        std::fs::copy(&from, std::env::var("OUT_DIR").unwrap() + "/gap").unwrap();
+        println!("cargo::rerun-if-changed={from}");
+    }"#;
+    let in_the_tree =
+        r#"fn main() { std::fs::write("src/made", "").unwrap(); println!("cargo::rerun-if-changed=build.rs") }"#;
+    for (gap, script) in [
+        (read("CARGO_MANIFEST_DIR"), "fn main() { println!(\"cargo::rerun-if-changed=build.rs\") }"),
+        (read("OUT_DIR"), copy),
+        ("format!(\"{}{}\", include_str!(\"../gap\"), include_str!(\"made\"))".into(), in_the_tree),
+    ] {
+        let project = workspace(&gap);
+        project.write("leaf/build.rs", script);
+        project.commit();
+        project.json("check --base HEAD").verdict("pass");
+        project.write("leaf/gap", "12");
+        assert_eq!(project.json("check --base HEAD").verdict("regression").change("chat", "tpot.p50"), 20.0, "{gap}");
+    }
+}
+
+#[test]
+fn a_change_in_a_dependency_outside_the_repository_gets_no_pass() {
+    let project = engine();
+    project.write("../kernels/Cargo.toml", &MANIFEST.replace("engine", "kernels"));
+    project.write("../kernels/src/lib.rs", "pub const GAP: &str = \"10\";");
+    project.write("Cargo.toml", &format!("{MANIFEST}[dependencies]\nkernels = {{ path = \"../kernels\" }}\n"));
+    project.edit("src/main.rs", "\"10\"", "kernels::GAP");
+    lock(&project);
+    project.commit();
+    project.bless();
+    project.gate("check").passes();
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    project.edit("../kernels/src/lib.rs", "10", "20");
+    for check in ["check", "check --base HEAD"] {
+        project.gate(check).exits(3).says("kernels/src/lib.rs has changed");
+    }
+    project.edit("thresholds.yaml", "cargo: {}", "cargo: {}, lend: [../kernels]");
+    project.gate("check").passes();
+}

@@ -105,7 +105,8 @@ fn bless_notices_an_edit_in_mid_run_even_if_it_is_undone() {
     ] {
         let project = Project::with(CONFIG);
         project.write("notes", "");
-        project.set(&format!("ON_REQUEST='mkdir \"$LOG.once\" 2>/dev/null && {{ {meddling}; }}'"));
+        let meddling = format!("cd \"${{LOG%/*}}/project\"; {meddling}");
+        project.set(&format!("ON_REQUEST='mkdir \"$LOG.once\" 2>/dev/null && ({meddling})'"));
         project.commit();
         project.gate("bless").exits(3).says(told);
         assert!(!project.root.join(BASELINE).exists());

@@ -7,6 +7,8 @@ mod bisect;
 mod built_in;
 mod cargo_target;
 mod causes;
+#[cfg(target_os = "linux")]
+mod checkouts;
 mod clocks;
 mod comment;
 mod compare;

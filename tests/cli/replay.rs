@@ -152,14 +152,14 @@ fn the_cache_stays_outside_the_repository_and_under_its_limit() {
     };
     project.gate("check").passes();
     project.gate("check --base HEAD").passes();
-    assert_eq!(entries(), 2);
+    assert_eq!(entries(), 3);
     assert!(
         !Run::of(project.gate_command("check").env("LATENCY_GATE_CACHE_LIMIT", "1B"))
             .exits(0)
             .stderr
             .contains("Checking out")
     );
-    assert_eq!(entries(), 1);
+    assert_eq!(entries(), 2);
 }
 
 #[test]
@@ -221,16 +221,15 @@ fn another_users_checkout_is_used_in_its_workflow_and_elsewhere_git_says_why_not
 }
 
 #[test]
-fn a_baseline_without_its_ignored_model_says_to_add_weights_which_takes_no_new_bless() {
+fn a_side_without_its_ignored_model_says_to_add_weights() {
     let project = Project::with(CONFIG);
     project.write(".gitignore", "model");
     project.write("model/model.safetensors", "weights");
     project.set("cat model/model.safetensors >/dev/null || exit");
     project.commit();
-    project.bless();
     project.write("settings.sh", &(project.read("settings.sh") + "\nGAP=12"));
-    let first = project.gate("check").says("weights: [model]");
-    assert!(!first.stdout.starts_with("Pass"));
+    project.gate("check --base HEAD").exits(3).says("weights: [model]");
+    project.gate("profile").exits(0);
     project.edit("thresholds.yaml", "worker.sh] }", "worker.sh], weights: [model] }");
-    assert_eq!(project.json("check").verdict("regression").change("chat", "tpot.p50"), 20.0);
+    assert_eq!(project.json("check --base HEAD").verdict("regression").change("chat", "tpot.p50"), 20.0);
 }

@@ -13,11 +13,11 @@ fn named_sides(config: &str, both: &str, candidate: &str) -> Project {
     project
 }
 
-/// Where the machine allows no namespace, the baseline has a life of its own before the run.
+/// After a run that has not failed, the baseline is started once more to see what it opens.
 fn log_of_the_run(project: &Project, run: &Run) -> Vec<String> {
     let mut log = project.take_log();
     if run.stderr.contains("Verifying") {
-        log.drain(..=log.iter().position(|line| line == "end a").unwrap());
+        log.truncate(log.iter().rposition(|line| line.starts_with("start a")).unwrap());
     }
     log
 }

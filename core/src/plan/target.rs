@@ -19,7 +19,7 @@ pub struct Target {
     /// Files and folders that the worker loads and git may not hold.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub weights: Vec<PathBuf>,
-    /// Files and folders that a replayed commit takes from the working tree where it lacks them.
+    /// Files and folders that each side gets a copy of from the working tree, where it lacks them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lend: Vec<PathBuf>,
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use latency_gate_core::judge::{Acceptance, Allowance};
-use latency_gate_core::metric::{CheckName, Unit};
+use latency_gate_core::metric::Metric;
 
 use crate::baseline::Recipe;
 use crate::baseline::acceptance::{self, AcceptanceFile};
@@ -100,8 +100,7 @@ impl Accepted {
     /// For a comparison with what has the merged ones. The bound of a share holds against any baseline.
     pub fn only_fresh(&self) -> Allowance {
         let is_a_share = |name: &String| {
-            let check = name.rsplit_once(':').and_then(|(_, check)| check.parse::<CheckName>().ok());
-            check.is_some_and(|check| check.metric.unit() == Unit::Share)
+            [Metric::Sla, Metric::ErrorRate].iter().any(|metric| name.ends_with(&format!(":{}", metric.name())))
         };
         let of_shares = self.merged.iter().flat_map(|(_, change)| change.clone()).filter_map(|mut one| {
             one.checks.retain(is_a_share);

@@ -85,6 +85,7 @@ fn check_under(
     run_id: &str,
 ) -> std::result::Result<Measured, SideError> {
     let mut built = BuiltSides::replay(gate, baselines, candidate)?;
+    gate.trim_cache()?;
     loop {
         match measure(gate, options, baselines, &built, run_id) {
             Ok(measured) => return Ok(measured),

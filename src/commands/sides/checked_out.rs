@@ -1,7 +1,7 @@
 //! The one way in which a side gets its files and is built, be it a commit or the working tree.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use latency_gate_core::note::Note;
@@ -9,7 +9,7 @@ use latency_gate_core::plan::{Prompts, TargetKind};
 
 use super::working_site;
 use crate::baseline::Recipe;
-use crate::checkout::{Cache, Checkout, Inputs};
+use crate::checkout::{Checkout, Inputs};
 use crate::commands::Gate;
 use crate::error::{Error, Result};
 use crate::files;
@@ -17,7 +17,7 @@ use crate::target::cargo::{self, Program};
 use crate::target::{self, Pinned, Prepared, Site};
 
 pub struct CheckedOut {
-    checkout: Rc<Checkout>,
+    pub checkout: Rc<Checkout>,
     /// The config's folder in it.
     pub folder: PathBuf,
     /// The working tree's, by target.
@@ -76,14 +76,9 @@ impl CheckedOut {
         }
         Ok(())
     }
-
-    pub fn finish(self) -> Result<Rc<Checkout>> {
-        Cache::from_environment()?.trim();
-        Ok(self.checkout)
-    }
 }
 
-fn absolute(gate: &Gate, path: &std::path::Path) -> PathBuf {
+fn absolute(gate: &Gate, path: &Path) -> PathBuf {
     files::normalize(&gate.plan.folder().join(path))
 }
 

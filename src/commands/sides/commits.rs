@@ -66,6 +66,7 @@ impl<'a> CommitSides<'a> {
         for commit in commits.iter().rev() {
             self.build(commit).map_err(CommitError::of(commit))?;
         }
+        self.gate.trim_cache()?;
         loop {
             let subjects = self.common_subjects(commits, plan)?;
             let attempt = || -> Result<T> {

@@ -49,11 +49,11 @@ fn prepare(gate: &Gate, mut side: Side, checked_out: Option<CheckedOut>) -> Resu
         };
         side.add(prepared.map_err(|error| error.during(format!("the target `{name}`")))?, name);
     }
-    Ok(Side { checkout: checked_out.map(CheckedOut::finish).transpose()?, ..side })
+    Ok(Side { checkout: checked_out.map(|own| own.checkout), ..side })
 }
 
 /// The working tree's recipe, with no target built.
-fn unprepared(gate: &Gate, plan: &Plan) -> Result<Side> {
+pub fn unprepared(gate: &Gate, plan: &Plan) -> Result<Side> {
     let (mut whole, mut remarks) = (Recipe::of(plan), Vec::new());
     for (scenario, path) in whole.batching_files(plan.folder()) {
         let (settings, warnings) = input::batching::settings(&path)?;

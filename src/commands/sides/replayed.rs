@@ -1,7 +1,6 @@
 //! A recipe, built from its commit.
 
 use std::collections::BTreeSet;
-use std::time::SystemTime;
 
 use latency_gate_core::plan::{EndpointTarget, TargetKind};
 
@@ -28,8 +27,11 @@ pub fn replayed(
     let adopted = adopt(gate, &mut recipe, whole, &candidate.recipe);
     recipe.change_endpoints(&candidate.recipe, EndpointTarget::ask_like);
 
-    let mut side =
-        Side { adopted, built_at: Some(SystemTime::now()), ..Side::new(recipe.clone(), gate.plan.folder().to_owned()) };
+    let mut side = Side {
+        adopted,
+        built_at: Some(files::time_of_files()),
+        ..Side::new(recipe.clone(), gate.plan.folder().to_owned())
+    };
     let commit =
         recipe.targets.values().any(|pinned| needs_checkout(gate, &recipe, pinned)).then(commit).transpose()?;
     let checked_out = commit.as_deref().map(|commit| CheckedOut::open(gate, &recipe, Some(commit))).transpose()?;
@@ -53,7 +55,7 @@ pub fn replayed(
     }
     if let Some(own) = checked_out {
         side.folder.clone_from(&own.folder);
-        side.checkout = Some(own.finish()?);
+        side.checkout = Some(own.checkout);
     }
     Ok(side)
 }

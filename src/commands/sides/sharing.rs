@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use latency_gate_core::judge::Finding;
 use latency_gate_core::note::Note;
@@ -13,11 +14,11 @@ use crate::commands::Gate;
 use crate::error::Result;
 use crate::run::{self, Run, Side};
 use crate::target::caches;
-use crate::{console, files};
+use crate::{baseline, console, files};
 
 /// Besides programs and libraries, which are known by their first bytes.
 const CODE: [&str; 9] = ["py", "sh", "js", "mjs", "jar", "ptx", "cubin", "fatbin", "hsaco"];
-/// In a checkout's entry: the shared files that a side has been seen to write, which a later run finds written already.
+/// Beside the checkouts.
 const WRITTEN: &str = "written.json";
 
 #[derive(Default)]
@@ -30,28 +31,44 @@ pub struct Sharing {
 pub fn find(gate: &Gate, run: &Run) -> Result<Sharing> {
     let mut sharing = Sharing::default();
     let Some((candidate, others)) = run.sides.split_last() else { return Ok(sharing) };
-    for side in others {
+    for side in others.iter().filter(|side| side.recipe.runs_sources()) {
         let (Some(own), Some(theirs)) = (&side.checkout, &candidate.checkout) else { continue };
         let mut changed = own.differences(theirs);
-        changed.retain(|path| !path.starts_with(crate::baseline::folder(&gate.plan)));
-        let opened = opened(gate, side, own, !changed.is_empty(), &mut sharing.notes)?;
-        let used = BTreeSet::from_iter(
-            opened.iter().map(|path| files::source_of(&own.resolve(path))).filter(|file| file.is_file()),
-        );
+        changed.retain(|path| !path.starts_with(baseline::folder(&gate.plan)));
+        let mut written = Written::read(own, side);
+        let is_suspect = run.candidates_files().any(|file| written.holds(file));
+        if own.isolation.is_in_force()
+            && !is_suspect
+            && (is_all_cargo(side) || changed.is_empty() && has_own_program(side))
+        {
+            continue;
+        }
 
-        let of_working_tree = || opened.iter().find_map(|path| own.foreign_file(path));
-        let shown = |file: &Path| file.display().to_string();
-        let written = written(own, side, used.iter().chain(run.candidates_files()))?.filter(|_| !changed.is_empty());
-        sharing.finding = of_working_tree()
-            .map(|file| Finding::UsesWorkingTree { file: gate.shown_from_config(&file) })
-            .or_else(|| written.map(|file| Finding::UsesBaselinesBuild { file: shown(&file) }))
-            .or_else(|| {
-                let (copy, source) = installed_copy([own, theirs], &changed, &used)?;
-                Some(Finding::UsesInstalledCopy {
-                    file: shown(&own.original(copy)),
-                    source: gate.shown_from_config(source),
-                })
-            });
+        let (opened, is_whole) = open_files(gate, side, own)?;
+        let used = files_used(own, &opened);
+        if !is_whole {
+            sharing.notes.push(Note::FilesUnverified);
+        } else if !has_own_program(side) && !used.iter().any(|file| own.maker_of(file) == Some(Maker::Checkout)) {
+            sharing.notes.push(Note::NoRepositoryFile);
+        }
+        let mut shared = Vec::from_iter(used.iter().filter(|file| written.holds(file)).cloned());
+        if !shared.is_empty() {
+            let by_candidate = files_used(theirs, &open_files(gate, candidate, theirs)?.0);
+            shared.retain(|file| by_candidate.contains(file));
+            written.remember(&shared)?;
+        }
+
+        let shown = |file: &Path| own.original(file).display().to_string();
+        sharing.finding = if let Some(file) = opened.iter().find_map(|path| own.foreign_file(path)) {
+            Some(Finding::UsesWorkingTree { file: gate.shown_from_config(&file) })
+        } else if let Some(file) = shared.first().filter(|_| !changed.is_empty()) {
+            Some(Finding::UsesBaselinesBuild { file: shown(file) })
+        } else {
+            installed_copy([own, theirs], &changed, &used).map(|(copy, source)| Finding::UsesInstalledCopy {
+                file: shown(copy),
+                source: gate.shown_from_config(source),
+            })
+        };
         if sharing.finding.is_some() {
             break;
         }
@@ -59,50 +76,63 @@ pub fn find(gate: &Gate, run: &Run) -> Result<Sharing> {
     Ok(sharing)
 }
 
-/// What a side opens as it starts once more and serves each kind of request, unless that is known without.
-fn opened(gate: &Gate, side: &Side, own: &Checkout, differs: bool, notes: &mut Vec<Note>) -> Result<BTreeSet<PathBuf>> {
-    let targets = || side.recipe.targets.values().map(|pinned| &pinned.target).filter(|target| target.runs_sources());
-    let is_of_cargo = |target: &latency_gate_core::plan::Target| matches!(target.kind, TargetKind::Cargo(_));
-    let is_own_program = targets().any(|target| !target.build.is_empty())
-        || side.targets.values().any(|target| target.facts().binary_hash.is_some());
-    // Cargo has said what its programs are made of.
-    let is_known = own.isolation.is_in_force() && (targets().all(is_of_cargo) || is_own_program && !differs);
-    if is_known || targets().next().is_none() {
-        return Ok(BTreeSet::new());
-    }
-    console::status("Verifying", format!("that {} runs on its own files", own.name()));
-    let (opened, is_whole) = run::files_opened_by(side, &gate.jobs(&[side])?, gate.conditions())?;
-    let is_own = |path: &PathBuf| own.maker_of(&own.resolve(path)) == Some(Maker::Checkout);
-    if !is_whole {
-        notes.push(Note::FilesUnverified);
-    } else if !is_own_program && !opened.read.iter().any(is_own) {
-        notes.push(Note::NoRepositoryFile);
-    }
-    Ok(opened.read)
+/// Cargo has then said what its programs are made of.
+fn is_all_cargo(side: &Side) -> bool {
+    let mut targets = side.recipe.targets.values().map(|pinned| &pinned.target);
+    targets.all(|target| matches!(target.kind, TargetKind::Cargo(_)) || !target.runs_sources())
 }
 
-/// Code outside every checkout that dates from this side's build or from the run, now or at an earlier time.
-fn written<'a>(own: &Checkout, side: &Side, used: impl Iterator<Item = &'a PathBuf>) -> Result<Option<PathBuf>> {
-    let Some(cache) = own.entry.parent() else { return Ok(None) };
-    let list = cache.join(WRITTEN);
-    let mut known: BTreeSet<(PathBuf, PathBuf)> =
-        files::read_text(&list).ok().and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
-    let is_shared = |file: &&PathBuf| {
-        let is_a_sides = file.starts_with(cache) || file.starts_with(&own.working_tree);
-        !is_a_sides && !["/proc", "/sys", "/dev"].iter().any(|kernels| file.starts_with(kernels))
-    };
-    let is_written = |file: &&PathBuf| {
-        let is_new = file.metadata().and_then(|found| found.modified()).ok() >= side.built_at;
-        is_new || known.contains(&(own.working_tree.clone(), (*file).clone()))
-    };
-    let mut written = used.filter(is_shared).filter(is_written);
-    let found = written.find(|file| is_code(file) && !own.inputs.covers(file) && !caches::is_a_download(file)).cloned();
-    if let Some(file) = found.clone().filter(|file| known.insert((own.working_tree.clone(), file.clone()))) {
-        serde_json::to_string(&known)
-            .map_or(Ok(()), |json| files::write_atomically(&list, &json))
-            .map_err(|error| error.during(file.display()))?;
+fn has_own_program(side: &Side) -> bool {
+    side.recipe.targets.values().any(|pinned| !pinned.target.build.is_empty())
+        || side.targets.values().any(|target| target.facts().binary_hash.is_some())
+}
+
+/// What a side opens as it starts once more and serves each kind of request, and whether that was all seen.
+fn open_files(gate: &Gate, side: &Side, own: &Checkout) -> Result<(BTreeSet<PathBuf>, bool)> {
+    console::status("Verifying", format!("that {} runs on its own files", own.name()));
+    run::files_opened_by(side, &gate.jobs(&[side])?, gate.conditions())
+}
+
+fn files_used(own: &Checkout, opened: &BTreeSet<PathBuf>) -> BTreeSet<PathBuf> {
+    opened.iter().map(|path| files::source_of(&own.resolve(path))).filter(|file| file.is_file()).collect()
+}
+
+/// The code outside every checkout that a side has written.
+struct Written<'a> {
+    own: &'a Checkout,
+    /// When a replayed side's builds began. Whatever all sides download, the candidate's build has fetched by then.
+    since: Option<SystemTime>,
+    /// Of earlier runs, by working tree. A later run finds it up to date, and writes nothing.
+    earlier: BTreeSet<(PathBuf, PathBuf)>,
+}
+
+impl<'a> Written<'a> {
+    fn read(own: &'a Checkout, side: &Side) -> Self {
+        let earlier =
+            files::read_text(&own.entry.with_file_name(WRITTEN)).ok().and_then(|json| serde_json::from_str(&json).ok());
+        Self { own, since: side.built_at, earlier: earlier.unwrap_or_default() }
     }
-    Ok(found)
+
+    fn holds(&self, file: &Path) -> bool {
+        let places = [
+            self.own.entry.parent().unwrap_or(&self.own.entry),
+            &self.own.working_tree,
+            "/proc".as_ref(),
+            "/sys".as_ref(),
+        ];
+        let is_new = || file.metadata().is_ok_and(|found| found.is_file() && found.modified().ok() >= self.since);
+        !places.iter().any(|place| file.starts_with(place))
+            && (is_new() || self.earlier.contains(&(self.own.working_tree.clone(), file.to_owned())))
+            && is_code(file)
+            && !self.own.inputs.covers(file)
+            && !caches::is_a_download(file)
+    }
+
+    fn remember(&mut self, shared: &[PathBuf]) -> Result<()> {
+        self.earlier.extend(shared.iter().map(|file| (self.own.working_tree.clone(), file.clone())));
+        let json = serde_json::to_string(&self.earlier).unwrap_or_default();
+        files::write_atomically(&self.own.entry.with_file_name(WRITTEN), &json)
+    }
 }
 
 fn is_code(file: &Path) -> bool {

@@ -1,7 +1,7 @@
 //! Starting a group's targets. A `place` is a side's among those of the group.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use latency_gate_core::metric::{Check, Metric};
 use latency_gate_core::note::Switch;
@@ -10,6 +10,7 @@ use latency_gate_core::plan::Turns;
 use super::warm_up::Pass;
 use super::{Attempt, GroupSide, RoundError, WorkerGroup};
 use crate::error::{Error, Exit, Result};
+use crate::files;
 use crate::machine::{Claim, Whereabouts};
 use crate::run::Job;
 use crate::run::turns::{self, Process};
@@ -39,7 +40,9 @@ impl WorkerGroup<'_> {
     }
 
     fn load_and_warm(&mut self, places: &[usize], jobs: &[Job]) -> Attempt<Started> {
-        let (is_timed, started) = (self.checks_load_time(jobs), SystemTime::now());
+        let is_timed = self.checks_load_time(jobs);
+        let keeps_caches = self.rounds == 0 && self.sides.iter().any(|side| side.whole.checkout.is_some());
+        let started = keeps_caches.then(files::time_of_files);
         // A side's first start may find the disk's cache, or the driver's, empty.
         let can_be_timed = if places.len() > 1 { self.loads_in_turns } else { self.rounds > 0 };
         let mut processes = self.load(places, is_timed && can_be_timed)?;
@@ -55,11 +58,9 @@ impl WorkerGroup<'_> {
         self.require_one_device(&processes)?;
         let last_pass = self.warm_up(&mut processes, jobs)?;
         for process in &processes {
-            if self.rounds == 0 {
-                self.sides[process.place].whole.keep_caches(started)?;
-                if self.sides[process.place].is_candidate {
-                    self.candidates_files = process.tree.files();
-                }
+            started.map_or(Ok(()), |started| self.sides[process.place].whole.keep_caches(started))?;
+            if self.rounds == 0 && self.sides[process.place].is_candidate {
+                self.candidates_files = process.tree.files();
             }
             // An engine may first touch its GPU for a request.
             self.sides[process.place].cards = self.require_reserved(process)?;
