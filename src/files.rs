@@ -187,17 +187,18 @@ pub fn remove(path: &Path) -> Result<()> {
     removed.map_err(|error| Error::writing(path, error))
 }
 
+pub fn is_hashed(entry: &walkdir::DirEntry) -> bool {
+    let name = entry.file_name();
+    entry.depth() == 0 || !name.as_encoded_bytes().starts_with(b".") && !is_pythons_cache(name.as_ref())
+}
+
 /// The hash of a file's contents, or of the names and contents of a folder's visible files.
 pub fn hash_path(path: &Path) -> Result<String> {
     let hash = || -> io::Result<String> {
         let mut hasher = Sha256::new();
         let mut buffer = vec![0; 1 << 20];
-        let visible = |entry: &walkdir::DirEntry| {
-            let name = entry.file_name();
-            entry.depth() == 0 || !name.as_encoded_bytes().starts_with(b".") && !is_pythons_cache(name.as_ref())
-        };
         for entry in
-            walkdir::WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(visible)
+            walkdir::WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_hashed)
         {
             let entry = entry?;
             if !entry.file_type().is_file() {

@@ -9,7 +9,9 @@ const HIDDEN: &str = "[secret]";
 /// A shorter value is a setting, and would hide ordinary words.
 const SHORTEST: usize = 8;
 /// A word of a variable's name ends in one of these.
-const WORDS: [&str; 8] = ["token", "key", "secret", "password", "passwd", "passphrase", "credentials", "auth"];
+const WORDS: [&str; 7] = ["token", "key", "secret", "password", "passwd", "passphrase", "auth"];
+/// Or is one of these.
+const WHOLE_WORDS: [&str; 7] = ["pat", "pass", "keys", "secrets", "credential", "credentials", "cookie"];
 
 /// Longest first, since one may hold another.
 static VALUES: LazyLock<RwLock<Vec<String>>> = LazyLock::new(|| {
@@ -27,7 +29,7 @@ static LOGIN_IN_URL: LazyLock<Option<Regex>> =
 fn is_one(name: &str, value: &str) -> bool {
     let name = name.to_ascii_lowercase();
     let is_a_file = value.starts_with('/') && Path::new(value).exists();
-    let is_named = |word: &str| word == "pat" || WORDS.iter().any(|secret| word.ends_with(secret));
+    let is_named = |word: &str| WHOLE_WORDS.contains(&word) || WORDS.iter().any(|secret| word.ends_with(secret));
     name.split('_').any(is_named) && !is_a_file
 }
 
@@ -66,7 +68,16 @@ mod tests {
 
     #[test]
     fn a_secret_is_known_by_a_word_of_its_name() {
-        for name in ["HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "openai_apikey", "PGPASSWORD", "GH_PAT", "API_KEY_2"] {
+        for name in [
+            "HF_TOKEN",
+            "AWS_SECRET_ACCESS_KEY",
+            "openai_apikey",
+            "PGPASSWORD",
+            "GH_PAT",
+            "DB_PASS",
+            "OPENAI_API_KEYS",
+            "API_KEY_2",
+        ] {
             assert!(is_one(name, "a-made-up-value"), "{name}");
         }
         for (name, value) in [("TOKENIZERS_PARALLELISM", "false"), ("MAX_TOKENS", "10000000"), ("HF_TOKEN_PATH", "/")] {

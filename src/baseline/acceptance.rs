@@ -24,6 +24,8 @@ pub struct AcceptanceFile {
     /// Each as `SUBJECT:CHECK`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removed: Vec<String>,
     /// As a reviewer reads it, such as `12%`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub up_to: Option<String>,
@@ -64,10 +66,10 @@ pub fn check_of_subject(text: &str) -> std::result::Result<String, String> {
 }
 
 impl AcceptanceFile {
-    pub fn new(Acceptance { reason, checks, up_to }: Acceptance, testbed: Option<String>) -> Self {
-        let version = if checks.is_empty() && up_to.is_some() { 1 } else { VERSION };
+    pub fn new(Acceptance { reason, checks, removed, up_to }: Acceptance, testbed: Option<String>) -> Self {
+        let version = if checks.is_empty() && removed.is_empty() && up_to.is_some() { 1 } else { VERSION };
         let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-        Self { version, reason, checks, up_to: up_to.map(text::percent), testbed, time }
+        Self { version, reason, checks, removed, up_to: up_to.map(text::percent), testbed, time }
     }
 
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
@@ -80,11 +82,11 @@ impl AcceptanceFile {
         if let Some(up_to) = &file.up_to {
             units::percentage(up_to).map_err(|fix| damaged(format!("`up_to` is `{up_to}`; {fix}")))?;
         }
-        for name in &mut file.checks {
-            *name = check_of_subject(name).map_err(|fix| damaged(format!("`checks` has `{name}`; {fix}")))?;
+        for name in file.checks.iter_mut().chain(&mut file.removed) {
+            *name = check_of_subject(name).map_err(|fix| damaged(format!("it names `{name}`; {fix}")))?;
         }
         if file.acceptance().covers_everything() != file.testbed.is_some() {
-            return Err(damaged("it needs `checks` or `up_to`, or else only a `testbed`".into()));
+            return Err(damaged("it needs `checks`, `removed` or `up_to`, or else only a `testbed`".into()));
         }
         if file.reason.trim().is_empty() {
             return Err(damaged("it gives no reason".into()));
@@ -98,7 +100,7 @@ impl AcceptanceFile {
 
     pub fn acceptance(&self) -> Acceptance {
         let up_to = self.up_to.as_ref().and_then(|up_to| units::percentage(up_to).ok());
-        Acceptance { reason: self.reason.clone(), checks: self.checks.clone(), up_to }
+        Acceptance { reason: self.reason.clone(), checks: self.checks.clone(), removed: self.removed.clone(), up_to }
     }
 
     /// Under a name that no other branch will choose. Gives its path.

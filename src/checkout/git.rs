@@ -225,6 +225,13 @@ impl Repository {
         Ok(entries.filter(|(path, is_tracked)| *is_tracked || !self.is_in_a_cache(path)).collect())
     }
 
+    /// The files that git has been told not to look at.
+    pub(super) fn assumed_unchanged(&self) -> Result<Vec<PathBuf>> {
+        let listing = output_bytes(&mut self.git(&["ls-files", "-z", "-v"]))?;
+        let marked = listing.split(|&byte| byte == 0).filter(|line| !line.starts_with(b"H"));
+        Ok(marked.filter_map(|line| Some(OsStr::from_bytes(line.get(2..)?).into())).collect())
+    }
+
     /// Such as cargo's `target`, where nobody has told git to ignore it.
     pub fn is_in_a_cache(&self, path: &Path) -> bool {
         path.ancestors().take_while(|folder| *folder != self.root).any(|folder| folder.join("CACHEDIR.TAG").exists())

@@ -56,7 +56,8 @@ impl Listing {
         let at_head =
             repository.local_commit("HEAD").map(|head| repository.tree(&head)).transpose()?.unwrap_or_default();
         let at_head = BTreeMap::from_iter(at_head.into_iter().map(|entry| (entry.path, (entry.mode, entry.id))));
-        let edited = BTreeSet::from_iter(repository.uncommitted(&[], std::slice::from_ref(&repository.root))?);
+        let mut edited = BTreeSet::from_iter(repository.uncommitted(&[], std::slice::from_ref(&repository.root))?);
+        edited.extend(repository.assumed_unchanged()?.into_iter().filter(|path| repository.root.join(path).exists()));
 
         for entry in repository.tree(commit)? {
             let path = repository.root.join(&entry.path);

@@ -10,6 +10,23 @@ use super::state::{Known, Maker, Stamp};
 use crate::error::{Error, Result};
 use crate::files;
 
+/// What a build that goes by the times of files may overlook. Paths are those of the working tree.
+#[derive(Default)]
+pub struct Changes {
+    pub sources: BTreeSet<PathBuf>,
+    /// Those of them that are or were links, and so have the time of another file.
+    pub links: BTreeSet<PathBuf>,
+    /// Files that a build wrote into the tree are gone.
+    pub has_lost_outputs: bool,
+}
+
+impl Changes {
+    pub(super) fn add(&mut self, source: PathBuf, is_a_link: bool) {
+        self.links.extend(is_a_link.then(|| source.clone()));
+        self.sources.insert(source);
+    }
+}
+
 impl Checkout {
     /// What the gate has put there, by the working tree's paths.
     fn given(&self) -> BTreeSet<PathBuf> {
@@ -33,7 +50,7 @@ impl Checkout {
 
     /// For a copy of `other`'s build: its files take the times that they have there, and those that differ are new.
     ///
-    /// Its caches go by those times too, and so are replaced by `other`'s.
+    /// Its compilers' caches go by those times too, and so are replaced by `other`'s.
     pub fn date_like(&self, other: &Self) -> Result<()> {
         let different = self.differences(other);
         let mut new = different.clone();
@@ -56,6 +73,9 @@ impl Checkout {
         for file in [Maker::Build, Maker::Start].iter().flat_map(|&maker| other.files_of(maker)) {
             let Ok(inside) = file.strip_prefix(other.caches()) else { continue };
             let copy = self.caches().join(inside);
+            if copy.starts_with(self.general_cache()) {
+                continue;
+            }
             let copied =
                 copy.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| files::copy_with_time(&file, &copy));
             let known = copied.ok().and(Stamp::at(&copy)).map(|stamp| Known {
@@ -65,17 +85,20 @@ impl Checkout {
             });
             self.state.borrow_mut().files.extend(known.map(|known| (self.key(&copy), known)));
         }
-        self.has_lost_outputs.set(other.files_of(Maker::Build).iter().any(|file| file.starts_with(&other.root)));
+        let has_lost_outputs = other.files_of(Maker::Build).iter().any(|file| file.starts_with(&other.root));
+        let mut changes = Changes { has_lost_outputs, ..Changes::default() };
+        for path in different.into_iter().filter(|path| self.has_own(path) || other.has_own(path)) {
+            let is_a_link = [self, other].iter().any(|side| side.mirrored(&path).is_symlink());
+            changes.add(path, is_a_link);
+        }
+        self.changes.replace(changes);
         self.state.borrow().write(&self.entry)
     }
 
-    /// Makes these files of its own new to a build. With none, all its sources.
-    pub fn touch(&self, files: Option<Vec<PathBuf>>) -> Result<()> {
-        let files = files.unwrap_or_else(|| self.files_of(Maker::Checkout));
-        files
-            .iter()
-            .filter(|file| self.maker_of(file).is_some())
-            .try_for_each(|file| self.set_time(file, SystemTime::now()))?;
+    /// Makes those of its sources new to a build that are `wanted`, by their paths in the working tree.
+    pub fn touch(&self, wanted: impl Fn(&Path) -> bool) -> Result<()> {
+        let mut sources = self.files_of(Maker::Checkout).into_iter().filter(|file| wanted(&self.original(file)));
+        sources.try_for_each(|file| self.set_time(&file, SystemTime::now()))?;
         self.state.borrow().write(&self.entry)
     }
 

@@ -13,6 +13,7 @@ use std::time::{Duration, SystemTime};
 use walkdir::{DirEntry, WalkDir};
 
 use super::listing::{Listing, Source};
+use super::seed::Changes;
 use super::state::{Known, Maker, Stamp};
 use super::{Checkout, export, redirect};
 use crate::error::{Error, Result};
@@ -22,11 +23,14 @@ use crate::files;
 const LARGEST_REDIRECTED: u64 = 64 << 10;
 
 impl Checkout {
-    /// Unless it `keeps_outputs`, what was made inside its tree goes too.
+    /// Unless it `keeps_outputs`, what was made inside its tree goes too, and so does its cache for any program's use.
     pub(super) fn sync(&self, listing: &Listing, keeps_outputs: bool) -> Result<()> {
         let mut state = self.state.borrow_mut();
         let wanted = BTreeMap::from_iter(listing.files.keys().map(|path| (self.key(&self.mirrored(path)), path)));
         let sources = BTreeMap::from_iter(listing.files.iter().map(|(path, source)| (path, identity(path, source))));
+        // A build leaves in place what it once made from a source that is gone.
+        let is_gone = |(key, known): (&String, &Known)| known.maker == Maker::Checkout && !wanted.contains_key(key);
+        let keeps_outputs = keeps_outputs && !state.files.iter().any(is_gone);
         // An environment that is partly the user's new one and partly what a build added to the old is neither.
         let is_lent_anew = |(key, known): (&String, &Known)| {
             let source = wanted.get(key).map(|path| &sources[path]);
@@ -39,12 +43,12 @@ impl Checkout {
         let lent = self.inputs.lend.iter().map(|path| self.mirrored(path));
         let renewed = Vec::from_iter(lent.filter(|lent| changed.iter().any(|path| path.starts_with(lent))));
 
-        let (before, mut has_lost_outputs) = (std::mem::take(&mut state.files), false);
+        let (before, mut changes) = (std::mem::take(&mut state.files), Changes::default());
         for entry in self.entries().into_iter().rev() {
             let (path, key) = (entry.path(), self.key(entry.path()));
             let known = before.get(&key).filter(|known| Stamp::at(path) == Some(known.stamp));
-            let may_stay =
-                !path.starts_with(&self.root) || keeps_outputs && !renewed.iter().any(|lent| path.starts_with(lent));
+            let may_stay = !path.starts_with(&self.root) && !path.starts_with(self.general_cache())
+                || keeps_outputs && !renewed.iter().any(|lent| path.starts_with(lent));
             match (known, wanted.contains_key(&key)) {
                 (_, true) => {}
                 (Some(known), _) if may_stay && matches!(known.maker, Maker::Build | Maker::Start) => {
@@ -52,7 +56,11 @@ impl Checkout {
                 }
                 _ if entry.file_type().is_dir() => drop(fs::remove_dir(path)),
                 _ => {
-                    has_lost_outputs |= before.get(&key).map_or(state.is_building, |known| known.maker == Maker::Build);
+                    if before.get(&key).is_some_and(|known| known.maker == Maker::Checkout) {
+                        changes.add(self.original(path), entry.path_is_symlink());
+                    }
+                    changes.has_lost_outputs |=
+                        before.get(&key).map_or(state.is_building, |known| known.maker == Maker::Build);
                     files::remove(path)?;
                 }
             }
@@ -75,17 +83,21 @@ impl Checkout {
         )?;
         for (key, path, was_changed_here) in stale {
             let (here, source) = (self.entry.join(&key), &listing.files[path]);
+            let was_a_link = here.is_symlink();
             let is_written = self.write(path, source, &staging).map_err(|error| Error::writing(&here, error))?;
             // A lent worker's entries in the manifests are no build's.
-            has_lost_outputs |=
+            changes.has_lost_outputs |=
                 is_written && was_changed_here && !path.ends_with("Cargo.toml") && !path.ends_with("Cargo.lock");
             let maker = if matches!(source, Source::Lent | Source::Link(_)) { Maker::Lender } else { Maker::Checkout };
+            if is_written && maker == Maker::Checkout {
+                changes.add(path.clone(), was_a_link || here.is_symlink());
+            }
             let source = if lacking.contains(path) { String::new() } else { sources[path].clone() };
             state.files.extend(Stamp::at(&here).map(|stamp| (key, Known { maker, source, stamp })));
         }
         files::remove(&staging)?;
         self.lacks.replace(lacking.into_iter().next());
-        self.has_lost_outputs.set(has_lost_outputs);
+        self.changes.replace(changes);
         state.is_building = false;
         state.write(&self.entry)
     }
@@ -195,7 +207,7 @@ fn identity(path: &Path, source: &Source) -> String {
         Source::WorkingTree => format!("{:?}", of_file()),
         Source::Lent => format!("lent {:?}", of_file()),
         Source::Blob { mode, id, .. } => format!("{mode} {id} {}", export::lfs_object(path).is_some()),
-        Source::Link(leads_to) => leads_to.to_string_lossy().into(),
+        Source::Link(leads_to) => leads_to.canonicalize().unwrap_or(leads_to.clone()).to_string_lossy().into(),
         Source::Folder => "folder".into(),
     }
 }

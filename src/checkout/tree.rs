@@ -1,12 +1,13 @@
 //! One side's own files: those of a commit, or a copy of the working tree's.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use super::git::Repository;
 use super::listing::{Listing, Source};
+use super::seed::Changes;
 use super::state::{Maker, State};
 use super::surroundings::FOLDER_ABOVE;
 use super::{Inputs, Isolation};
@@ -27,8 +28,8 @@ pub struct Checkout {
     pub inputs: Inputs,
     /// A file whose LFS object the working tree's version has, and this one could not get.
     pub lacks: RefCell<Option<PathBuf>>,
-    /// Files that a build wrote into its tree are gone, although cargo takes that build for done.
-    pub has_lost_outputs: Cell<bool>,
+    /// Since the build that its target directory is of.
+    pub changes: RefCell<Changes>,
     pub(super) state: RefCell<State>,
     _lock: File,
 }
@@ -61,7 +62,7 @@ impl Checkout {
             isolation: Isolation::new(&working_tree, &root, &back_door, read_only.collect()),
             inputs: inputs.clone(),
             lacks: RefCell::default(),
-            has_lost_outputs: Cell::default(),
+            changes: RefCell::default(),
             state: RefCell::new(State::read(&entry)),
             root,
             working_tree,
@@ -164,6 +165,11 @@ impl Checkout {
 
     pub fn caches(&self) -> PathBuf {
         self.entry.join("caches")
+    }
+
+    /// Unlike a compiler's cache, it may hold what is right for one version of the code alone.
+    pub(super) fn general_cache(&self) -> PathBuf {
+        self.caches().join("xdg_cache_home")
     }
 
     /// Where an absolute path of the working tree, or of its surroundings, is on this side.

@@ -1,4 +1,4 @@
-use latency_gate_core::judge::{Acceptance, Verdict};
+use latency_gate_core::judge::Verdict;
 use serde_json::json;
 
 use super::Global;
@@ -15,10 +15,10 @@ pub struct Args {
     /// Why the change is worth it
     #[arg(long, value_name = "TEXT", value_parser = reason)]
     reason: String,
-    /// A check that it covers, such as chat:tpot.p50; may be repeated [default: all]
+    /// A check that it covers, such as chat:tpot.p50; of one that the config no longer has, its removal. May be repeated [default: all]
     #[arg(long = "check", value_name = "SUBJECT:CHECK", value_parser = check_of_subject)]
     checks: Vec<String>,
-    /// The most that each may get slower, such as 12%. Without it, a leak, other work or a removal is accepted
+    /// The most that each may get slower, such as 12%. Without it, a leak, other work or a new SLA is accepted
     #[arg(long, value_name = "PERCENT", value_parser = bound, required_unless_present = "checks")]
     up_to: Option<f64>,
 }
@@ -31,9 +31,9 @@ fn bound(text: &str) -> std::result::Result<f64, String> {
 impl Args {
     pub fn run(self, global: &Global) -> Result<()> {
         let plan = global.plan_for(Purpose::JudgeRecords)?;
-        let acceptance = Acceptance { reason: self.reason, checks: self.checks, up_to: self.up_to };
+        let (path, acceptance) = accept::accept(&plan, self.reason, self.checks, self.up_to)?;
         let next = format!("Commit it with the change. On every testbed, it accepts {}.", words::accepted(&acceptance));
-        let path = files::shown(&accept::accept(&plan, acceptance)?);
+        let path = files::shown(&path);
         let headline = Block::Headline { verdict: Verdict::Pass, word: "Wrote", text: path.clone() };
         global.show(&json!({ "written": [path] }), &[headline, Block::Paragraph(next)])
     }

@@ -15,14 +15,17 @@ use crate::text;
 /// The versions of the config in which a removed check is looked for.
 const MOST_EARLIER_CONFIGS: usize = 50;
 
-/// Gives the file written.
-pub fn accept(plan: &Plan, acceptance: Acceptance) -> Result<PathBuf> {
+/// Gives the file written, and what it accepts. Of `checks` that the config no longer has, that is their removal.
+pub fn accept(plan: &Plan, reason: String, checks: Vec<String>, up_to: Option<f64>) -> Result<(PathBuf, Acceptance)> {
     let known = names(plan);
-    if let Some(name) = acceptance.checks.iter().find(|name| !known.contains(*name) && !was_once_known(plan, name)) {
+    let (checks, removed): (Vec<_>, Vec<_>) = checks.into_iter().partition(|name| known.contains(name));
+    if let Some(name) = removed.iter().find(|name| !was_once_known(plan, name)) {
         return Err(Error::input(format!("the config has no check `{name}`, and had none before"))
             .next(text::suggest(name, known.iter().map(String::as_str))));
     }
-    AcceptanceFile::new(acceptance, None).write(plan)
+    let up_to = up_to.filter(|_| !checks.is_empty() || removed.is_empty());
+    let acceptance = Acceptance { reason, checks, removed, up_to };
+    Ok((AcceptanceFile::new(acceptance.clone(), None).write(plan)?, acceptance))
 }
 
 fn names(plan: &Plan) -> BTreeSet<String> {

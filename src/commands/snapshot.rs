@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use super::Gate;
 use crate::error::Result;
+use crate::files;
 use crate::run::Side;
 
 pub struct Snapshot(Vec<(PathBuf, Option<SystemTime>)>);
@@ -12,14 +13,21 @@ pub struct Snapshot(Vec<(PathBuf, Option<SystemTime>)>);
 impl Snapshot {
     /// Of the working tree's tracked sources and its weights.
     pub fn of(gate: &Gate, side: &Side) -> Result<Self> {
-        let mut paths = match &gate.repository {
+        let paths = match &gate.repository {
             Some(repository) if side.recipe.runs_sources() => repository.tracked(&gate.own_files())?,
             _ => Vec::new(),
         };
-        let weights = side.weights().into_iter().flat_map(walkdir::WalkDir::new).flatten();
-        paths.extend(weights.map(walkdir::DirEntry::into_path));
-        let files = paths.into_iter().filter(|path| !path.is_dir());
-        Ok(Self(files.map(|path| (path.clone(), modified(&path))).collect()))
+        Ok(Self::of_files(paths.into_iter().chain(Self::of_weights(side).0.into_iter().map(|(path, _)| path))))
+    }
+
+    /// Of those that their hash covers.
+    pub fn of_weights(side: &Side) -> Self {
+        let walk = |path| walkdir::WalkDir::new(path).into_iter().filter_entry(files::is_hashed).flatten();
+        Self::of_files(side.weights().into_iter().flat_map(walk).map(walkdir::DirEntry::into_path))
+    }
+
+    fn of_files(paths: impl Iterator<Item = PathBuf>) -> Self {
+        Self(paths.filter(|path| !path.is_dir()).map(|path| (path.clone(), modified(&path))).collect())
     }
 
     pub fn first_changed(&self) -> Option<&Path> {

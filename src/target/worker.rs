@@ -12,9 +12,9 @@ use super::dispatcher::milliseconds;
 use super::log::Log;
 use super::{Launch, Start, out_of_memory};
 use crate::error::{Error, Result};
-use crate::files;
 use crate::machine::Clock;
 use crate::process::{Group, Signals};
+use crate::{files, secrets};
 
 const TIME_TO_EXIT: Duration = Duration::from_secs(2);
 /// How often a silent worker is checked for having died while a child of its own holds its pipes open.
@@ -53,6 +53,7 @@ impl Loading {
         let Self(mut link) = self;
         match link.receive("loading")? {
             FromWorker::Ready(mut ready) if (1..=protocol::VERSION).contains(&ready.protocol) => {
+                (ready.device, ready.dtype) = (secrets::hide(&ready.device), ready.dtype.as_deref().map(secrets::hide));
                 let seen_ms = milliseconds(link.last_heard.duration_since(link.started));
                 let stops = link.clock.stops_in(link.started..link.last_heard);
                 stops.take_out_of(std::slice::from_mut(&mut ready.load_ms), seen_ms);

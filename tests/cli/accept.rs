@@ -255,3 +255,14 @@ fn a_reason_that_an_earlier_release_kept_in_the_baseline_still_accepts() {
     project.edit(BASELINE, r#""testbed": "lab","#, r#""testbed": "lab", "reason": "better-answers","#);
     assert_eq!(project.json(CHECK).verdict("pass").check("chat", "tpot.p50")["accepted"], "better-answers");
 }
+
+#[test]
+fn an_acceptance_of_a_check_does_not_let_it_be_removed_later() {
+    for bound in ["--up-to 30%", ""] {
+        let project = branch(CONFIG, "");
+        project.gate(&format!("accept --check chat:ttft.p50 {bound} --reason why")).exits(0);
+        project.edit("thresholds.yaml", "      ttft.p50: { tolerance: 10% }\n", "");
+        project.set("TTFT=1000");
+        project.json(CHECK).verdict("regression");
+    }
+}

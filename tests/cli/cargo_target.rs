@@ -248,3 +248,36 @@ fn a_change_in_a_dependency_outside_the_repository_gets_no_pass() {
     project.edit("thresholds.yaml", "cargo: {}", "cargo: {}, lend: [../kernels]");
     project.gate("check").passes();
 }
+
+#[test]
+fn a_change_that_cargo_would_overlook_is_built_on_each_side() {
+    let script = r#"fn main() {
+        println!("cargo::rustc-env=GAP={}\ncargo::rerun-if-changed=build.rs", std::fs::read_to_string("../gap.h").unwrap());
+    }"#;
+    let by_header = workspace("env!(\"GAP\").into()");
+    by_header.write("leaf/build.rs", script);
+    by_header.write("gap.h", "10");
+    by_header.commit();
+    let by_link = workspace("include!(\"chosen.rs\").to_string()");
+    for (name, gap) in [("fast", "10"), ("slow", "12")] {
+        by_link.write(format!("leaf/src/{name}.rs"), gap);
+    }
+    let choose =
+        |name: &str| Run::of(&mut by_link.command("ln", &format!("-sf {name}.rs leaf/src/chosen.rs"))).exits(0);
+    choose("fast");
+    by_link.commit();
+
+    for is_warm in [false, true] {
+        by_header.write("gap.h", "12");
+        choose("slow");
+        for project in [&by_header, &by_link] {
+            assert_eq!(
+                project.json("check --base HEAD").verdict("regression").change("chat", "tpot.p50"),
+                20.0,
+                "{is_warm}"
+            );
+            project.git("checkout --quiet .");
+            project.json("check --base HEAD").verdict("pass");
+        }
+    }
+}

@@ -191,3 +191,25 @@ fn a_secret_of_the_environment_is_in_no_report_or_log() {
     let run = Run::of(project.gate_command(CHECK).env("MODEL_API_KEY", SECRET)).exits(1).says("built with [secret]");
     assert!(!format!("{}{}", run.stdout, run.stderr).contains(&SECRET[..8]));
 }
+
+#[test]
+fn what_a_build_made_from_a_source_goes_with_that_source() {
+    let project = with_target("command: [sh, worker.sh], build: [cp, -R, src/., ignored]");
+    project.set("GAP=30; [ ! -e ignored/fast ] || GAP=10");
+    project.write("src/fast", "");
+    project.write("src/other", "");
+    project.commit();
+    project.gate(CHECK).verdict("pass");
+    project.git("rm --quiet src/fast");
+    project.gate(CHECK).verdict("regression");
+}
+
+#[test]
+fn an_edit_that_git_was_told_to_overlook_is_the_candidates_alone() {
+    for flag in ["--assume-unchanged", "--skip-worktree"] {
+        let project = with_target("command: [sh, worker.sh]");
+        project.git(&format!("update-index {flag} settings.sh"));
+        project.set("GAP=20");
+        project.gate(CHECK).verdict("regression");
+    }
+}

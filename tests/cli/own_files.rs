@@ -184,13 +184,16 @@ fn code_that_a_side_writes_outside_for_itself_alone_is_no_doubt() {
 
 #[test]
 fn an_installed_copy_of_what_changed_gets_no_pass() {
-    for (place, keys) in [("../installed", "env: {}"), ("ignored", "lend: [ignored]")] {
+    let lent = "lend: [ignored]";
+    for (place, keys, version) in
+        [("../installed", "env: {}", "GAP=20"), ("ignored", lent, "GAP=20"), ("ignored/site-packages", lent, "GAP=5")]
+    {
         let project = with_target(&format!("command: [sh, worker.sh], {keys}"));
         project.set(&format!(". {place}/engine"));
         project.write("src/engine", "GAP=10");
         project.commit();
         project.write("src/engine", "GAP=20");
-        project.write(format!("{place}/engine"), "GAP=20");
+        project.write(format!("{place}/engine"), version);
         for run in [project.gate(CHECK), unisolated(&project, CHECK)] {
             run.verdict("error").says("engine`, an installed copy of the changed `src/engine`");
         }
@@ -240,4 +243,13 @@ fn a_file_that_git_tracks_is_never_lent_as_weights_and_pythons_cache_is_none() {
     project.write("model/adapter", "");
     project.commit();
     project.json("check").verdict("regression");
+}
+
+#[test]
+fn weights_that_a_side_writes_get_no_pass() {
+    let project = with_target("command: [sh, worker.sh], weights: [ignored]");
+    project.write("ignored/weights", "");
+    project.set("echo >>ignored/weights");
+    project.commit();
+    unisolated(&project, CHECK).exits(3).says("ignored/weights was written during the run");
 }

@@ -8,18 +8,25 @@ use crate::metric::{Check, Unit};
 /// With a bound it covers its checks' figures, and without one what else can be intended, such as a leak.
 ///
 /// One that has neither checks nor a bound covers both, and needs a new baseline to take their place.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Acceptance {
     pub reason: String,
-    /// Each as `SUBJECT:CHECK`. None stands for all.
+    /// Each as `SUBJECT:CHECK`. With none here or in `removed`, it is for all.
     pub checks: Vec<String>,
+    /// Checks that the config may do without.
+    pub removed: Vec<String>,
     /// As a fraction.
     pub up_to: Option<f64>,
 }
 
 impl Acceptance {
+    fn is_for_all(&self) -> bool {
+        self.checks.is_empty() && self.removed.is_empty()
+    }
+
     pub fn covers_everything(&self) -> bool {
-        self.checks.is_empty() && self.up_to.is_none()
+        self.is_for_all() && self.up_to.is_none()
     }
 
     /// A bound for all checks is of their speed, and names none of them.
@@ -29,12 +36,12 @@ impl Acceptance {
 
     /// A subject that is gone needs only one of its checks named.
     pub fn covers_removal(&self, subject: &str, check: &str, is_subject_gone: bool) -> bool {
-        let is_of_subject = |name: &String| name.rsplit_once(':').is_some_and(|(named, _)| named == subject);
-        self.names(subject, check) || is_subject_gone && self.checks.iter().any(is_of_subject)
+        let mut removed = self.removed.iter().filter_map(|name| name.rsplit_once(':'));
+        self.covers_everything() || removed.any(|named| named.0 == subject && (named.1 == check || is_subject_gone))
     }
 
     pub fn bound_of(&self, subject: &str, check: &Check) -> Option<f64> {
-        let is_for_all = self.checks.is_empty() && check.name.metric.unit() != Unit::Share;
+        let is_for_all = self.is_for_all() && check.name.metric.unit() != Unit::Share;
         self.up_to.filter(|_| is_for_all || self.names(subject, &check.name.to_string()))
     }
 }
@@ -102,7 +109,7 @@ mod tests {
     use crate::judge::samples::{over_tolerance, result, tolerance};
 
     fn accepted(checks: &[&str], up_to: Option<f64>) -> Acceptance {
-        Acceptance { reason: "worth it".into(), checks: checks.iter().map(|&name| name.into()).collect(), up_to }
+        Acceptance { checks: checks.iter().map(|&name| name.into()).collect(), up_to, ..Acceptance::default() }
     }
 
     #[test]

@@ -83,7 +83,7 @@ impl<'a> BuiltSides<'a> {
 
     /// After a run has failed with `error`: fixes what a replayed side is to blame for, or else gives up.
     pub fn fix(&mut self, gate: &Gate, baselines: &Baselines, error: Error) -> Result<(), SideError> {
-        if error.exit != Exit::CouldNotMeasure {
+        if error.exit != Exit::CouldNotMeasure || error.of_runner {
             return Err(error.into());
         }
         let mut is_fixed = false;

@@ -26,8 +26,9 @@ use subjects::Subjects;
 
 use super::sides::sharing::{self, Sharing};
 use super::sides::vetting;
+use super::snapshot::Snapshot;
 use super::{Gate, Measured, causes, gpus, measuring, sides};
-use crate::error::{Exit, Result};
+use crate::error::{Error, Exit, Result};
 use crate::report::model::{Commits, Outcome, ReferenceKind, Report};
 use crate::report::words;
 use crate::run::Side;
@@ -104,8 +105,16 @@ fn measure(
     let reference = baselines.first.as_ref().map(|first| &first.reference);
     let subjects = Subjects::of(gate, options, baselines, built)?;
     let comparisons = Comparisons::new(gate, baselines, built, &subjects);
+    let weights = Snapshot::of_weights(built.candidate);
     let Decided { mut results, mut run, second_routes } = comparisons.decide(!options.is_bisecting)?;
     run.crashes.iter().for_each(console::error);
+    if let Some(file) = weights.first_changed().filter(|_| built.first().is_some()) {
+        return Err(Error::of_runner(format!(
+            "{} was written during the run, and all sides share it",
+            files::shown(file)
+        ))
+        .next("have the target only read its `weights`, and name what it writes under `lend`"));
+    }
     if options.pull_request.as_ref().is_none_or(|pull_request| pull_request.with_new_baseline.is_none()) {
         gpus::require_used(gate, &run)?;
     }

@@ -59,7 +59,7 @@ impl Setting {
     fn verdict_with(&self, factor: f64, more: fn(Record) -> Record) -> Verdict {
         let base = self.base.unwrap_or(0.0);
         let candidate = self.engine(0).changed(move |_, record| more(record.scaled((1.0 + base) * factor)));
-        let acceptance = |up_to| Acceptance { reason: "it is worth it".into(), checks: Vec::new(), up_to: Some(up_to) };
+        let acceptance = |up_to| Acceptance { up_to: Some(up_to), ..Acceptance::default() };
         let allowance =
             self.accepted.map(|up_to| Allowance { changes: vec![vec![acceptance(up_to)]], is_on_top: false });
         match self.base {

@@ -41,6 +41,7 @@ impl CheckedOut {
         if recipe.targets.values().any(|pinned| matches!(pinned.target.kind, TargetKind::Cargo(_))) {
             let all = gate.checkouts.borrow();
             cargo::seed(&checkout, &Vec::from_iter(all.values().map(Rc::as_ref)), &Vec::from_iter(programs.values()))?;
+            cargo::touch_what_cargo_may_overlook(&checkout, &gate.own_files())?;
         }
         Ok(Self { checkout, folder, programs })
     }

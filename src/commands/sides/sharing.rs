@@ -144,7 +144,7 @@ fn is_code(file: &Path) -> bool {
             || file.extension().is_some_and(|end| CODE.iter().any(|code| end == *code)))
 }
 
-/// A file that both sides have alike, which is one side's version of a changed source that the baseline never opened.
+/// A file that both sides have alike, which is a version of a changed source that the baseline never opened.
 fn installed_copy<'a>(
     sides: [&Checkout; 2],
     changed: &'a BTreeSet<PathBuf>,
@@ -159,7 +159,16 @@ fn installed_copy<'a>(
         .iter()
         .filter(|source| sides.iter().all(|side| side.has_own(source)) && !used.contains(&own.mirrored(source)));
     unused.into_iter().find_map(|source| {
-        let is_a_version = |file: &&PathBuf| sides.iter().any(|side| files::are_same(file, &side.mirrored(source)));
+        let is_a_version = |file: &&PathBuf| {
+            // Python's packages tell by their names, also where the install is older than both sides.
+            let module = PathBuf::from_iter(
+                file.iter().skip_while(|part| !part.as_encoded_bytes().ends_with(b"-packages")).skip(1),
+            );
+            let is_at_the_top =
+                || ["", "src"].iter().any(|folder| own.working_tree.join(folder).join(&module) == *source);
+            let is_its_module = if module.iter().count() > 1 { source.ends_with(&module) } else { is_at_the_top() };
+            is_its_module || sides.iter().any(|side| files::are_same(file, &side.mirrored(source)))
+        };
         let namesakes = used.iter().filter(|file| file.file_name() == source.file_name());
         let copy = namesakes
             .filter(|file| file.metadata().is_ok_and(|found| found.len() > 1))

@@ -225,12 +225,16 @@ pub fn note(note: &Note) -> String {
 }
 
 /// What an acceptance covers.
-pub fn accepted(Acceptance { checks, up_to, .. }: &Acceptance) -> String {
-    let checks = if checks.is_empty() { "any check".into() } else { quoted(checks.iter().map(String::as_str)) };
-    match up_to {
-        Some(bound) => format!("up to {} in {checks}", text::percent(*bound)),
-        None => format!("a leak, other work, a new SLA or a removal in {checks}, but no slowdown"),
-    }
+pub fn accepted(Acceptance { checks, removed, up_to, .. }: &Acceptance) -> String {
+    let [named, gone] =
+        [checks, removed].map(|names| Some(quoted(names.iter().map(String::as_str))).filter(|_| !names.is_empty()));
+    let of_checks = match (named, up_to) {
+        (named, Some(bound)) => {
+            Some(format!("up to {} in {}", text::percent(*bound), named.unwrap_or("any check".into())))
+        }
+        (named, None) => named.map(|named| format!("a leak, other work or a new SLA, but no slowdown, in {named}")),
+    };
+    Vec::from_iter(of_checks.into_iter().chain(gone.map(|gone| format!("the removal of {gone}")))).join(", and ")
 }
 
 fn inspection_error(inspection_error: &InspectionError) -> String {

@@ -4,6 +4,7 @@ mod choose;
 mod graft;
 mod job;
 mod outside;
+mod overlooked;
 pub mod runner;
 mod seed;
 
@@ -16,6 +17,7 @@ pub use choose::package_in;
 pub use graft::HARNESS;
 use job::Job;
 use latency_gate_core::plan::{CargoTarget, ProgramKind, Target, TargetKind};
+pub use overlooked::touch_what_cargo_may_overlook;
 pub use seed::seed;
 
 use super::{Prepared, Site, build, inventory, localize, toolchain};
@@ -89,11 +91,6 @@ pub fn prepare(target: &CargoTarget, site: Site, prepared: &mut Prepared) -> Res
     let metadata = metadata(cargo("metadata"), folder)?;
     let package = choose::package(&metadata, target, folder)?;
     let (kind, name) = choose::program(package, target)?;
-    if let Some(checkout) = site.checkout.filter(|checkout| checkout.has_lost_outputs.take()) {
-        let scripts =
-            metadata.packages.iter().flat_map(|package| &package.targets).filter(|found| found.is_custom_build());
-        checkout.touch(Some(scripts.map(|script| script.src_path.clone().into()).collect()))?;
-    }
 
     console::status("Building", format!("{} `{name}` of {} at {}", kind.name(), package.name, site.name()));
     let tree = site.tree().unwrap_or(metadata.workspace_root.as_ref());

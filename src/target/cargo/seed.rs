@@ -39,7 +39,8 @@ pub fn seed(checkout: &Checkout, others: &[&Checkout], programs: &[&Program]) ->
             from_another_side(other, &copy)
         }
         None => {
-            checkout.touch(None)?;
+            checkout.touch(|_| true)?;
+            checkout.changes.take();
             let has_its_settings = |program: &&&Program| {
                 let folders =
                     program.folder.ancestors().take_while(|folder| folder.starts_with(&checkout.working_tree));
