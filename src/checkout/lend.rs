@@ -9,6 +9,7 @@ use super::listing::{Listing, Source};
 use super::{Checkout, Repository};
 use crate::error::Result;
 use crate::files;
+use crate::process::Opened;
 
 /// What ends a path inside a list, an option or a shell's command line.
 const DELIMITERS: [char; 14] = [' ', ':', ';', ',', '=', '&', '|', '"', '\'', '(', ')', '\n', '\r', '\t'];
@@ -44,8 +45,18 @@ fn files_under(folder: WalkDir) -> impl Iterator<Item = DirEntry> {
 }
 
 impl Checkout {
-    /// The working tree's file that one of its processes gets by that path, unless it may, or its own is the same.
-    pub fn foreign_file(&self, path: &Path) -> Option<PathBuf> {
+    /// A file of the working tree that its processes have used, and should not have.
+    pub fn foreign_file(&self, opened: &Opened) -> Option<PathBuf> {
+        let mut looked_at = opened.looked_at.iter().filter_map(|path| self.foreign_file_at(path));
+        opened
+            .read
+            .iter()
+            .find_map(|path| self.foreign_file_at(path))
+            .or_else(|| looked_at.find(|file| self.has_own(file)))
+    }
+
+    /// None where the side may use it, or its own is the same.
+    fn foreign_file_at(&self, path: &Path) -> Option<PathBuf> {
         let real = Some(self.resolve(path)).filter(|real| real.starts_with(&self.working_tree) && real.is_file())?;
         let file = files::source_of(&real);
         let is_allowed = match self.has_own(&file) {

@@ -20,6 +20,8 @@ pub(super) struct State {
     pub head: Option<String>,
     /// A build has begun and not ended well.
     pub is_building: bool,
+    /// A commit has run outside a namespace, and so may have made its outputs from the working tree's files.
+    pub was_exposed: bool,
     /// By their paths in the entry.
     pub files: BTreeMap<String, Known>,
 }

@@ -121,6 +121,7 @@ impl Checkout {
             }
         }
         state.is_building &= maker != Maker::Build;
+        state.was_exposed |= self.commit.is_some() && !self.isolation.is_in_force();
         state.write(&self.entry)
     }
 

@@ -95,7 +95,12 @@ impl Checkout {
             files::remove(&self.target_dir())?;
             files::remove(&self.root.join(".git"))?;
         }
-        self.sync(&listing, last_commit == self.commit && builds_on_the_last)?;
+        // Inside a namespace, nothing would show what they were made from.
+        let is_in_doubt = self.isolation.is_in_force() && std::mem::take(&mut self.state.borrow_mut().was_exposed);
+        if is_in_doubt {
+            files::remove(&self.caches())?;
+        }
+        self.sync(&listing, last_commit == self.commit && builds_on_the_last && !is_in_doubt)?;
         self.link_surroundings()?;
         listing.repositories.iter().try_for_each(|(source, commit)| self.write_git_folder(source, commit))?;
         for (parent, path) in &listing.removed_submodules {

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use group::{Group, Signals};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-pub use opened::FileTrace;
+pub use opened::{FileTrace, Opened};
 
 /// From SIGTERM to SIGKILL, in which a wrapper such as `docker run` cleans up. GitHub gives a cancelled step 7.5 s.
 const GRACE: Duration = Duration::from_secs(5);

@@ -18,6 +18,8 @@ pub struct FileTrace {
 pub struct Opened {
     /// Or run.
     pub read: BTreeSet<PathBuf>,
+    /// Asked for their time or length, as by a build that then finds its output up to date.
+    pub looked_at: BTreeSet<PathBuf>,
     /// Protected files that were to be written.
     pub refused: BTreeSet<PathBuf>,
     started: usize,
@@ -30,6 +32,14 @@ impl Opened {
     pub fn is_whole(&self) -> bool {
         self.started == self.traced && !self.has_gaps
     }
+}
+
+#[derive(Clone, Copy)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+enum Access {
+    Look,
+    Read,
+    Write,
 }
 
 impl FileTrace {
@@ -55,12 +65,17 @@ impl FileTrace {
         self.opened.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn allows(&self, path: PathBuf, writes: bool) -> bool {
-        if !writes {
-            self.opened().read.insert(path);
-            return true;
+    fn allows(&self, path: PathBuf, access: Access) -> bool {
+        match access {
+            Access::Look => drop(self.opened().looked_at.insert(path)),
+            Access::Read => drop(self.opened().read.insert(path)),
+            Access::Write => return self.allows_to_write(&path),
         }
-        let real = crate::files::resolved(&path).ok();
+        true
+    }
+
+    fn allows_to_write(&self, path: &Path) -> bool {
+        let real = crate::files::resolved(path).ok();
         let refused = real.filter(|real| self.protected.as_ref().is_some_and(|folder| real.starts_with(folder)));
         refused.map(|real| self.opened().refused.insert(real)).is_none()
     }
@@ -84,14 +99,22 @@ mod seccomp {
     use nix::libc::{self, c_long, seccomp_notif, seccomp_notif_resp, sock_filter};
     use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-    use super::FileTrace;
+    use super::{Access, FileTrace};
 
+    /// These take no folder to start from, and newer processors lack them.
     #[cfg(target_arch = "x86_64")]
-    const OPEN: c_long = libc::SYS_open;
-    /// Newer processors have only `openat`.
+    const OLD_CALLS: [c_long; 2] = [libc::SYS_open, libc::SYS_stat];
     #[cfg(not(target_arch = "x86_64"))]
-    const OPEN: c_long = libc::SYS_openat;
-    const CALLS: [c_long; 4] = [libc::SYS_openat, libc::SYS_openat2, libc::SYS_execve, OPEN];
+    const OLD_CALLS: [c_long; 2] = [libc::SYS_openat; 2];
+    const CALLS: [c_long; 7] = [
+        libc::SYS_openat,
+        libc::SYS_openat2,
+        libc::SYS_execve,
+        libc::SYS_newfstatat,
+        libc::SYS_statx,
+        OLD_CALLS[0],
+        OLD_CALLS[1],
+    ];
 
     /// The child makes the listener, and hands it to a thread that answers for as long as any of its processes lives.
     pub fn attach(command: &mut Command, trace: FileTrace) -> io::Result<()> {
@@ -171,7 +194,7 @@ mod seccomp {
                 let has_ended = || libc::ioctl(descriptor, libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const call.id) != 0;
                 trace.opened().has_gaps |= file.is_none() && !has_ended();
                 let mut answer = seccomp_notif_resp { id: call.id, ..zeroed() };
-                match file.is_none_or(|(path, writes)| trace.allows(path, writes)) {
+                match file.is_none_or(|(path, access)| trace.allows(path, access)) {
                     true => answer.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
                     false => answer.error = -libc::EROFS,
                 }
@@ -180,8 +203,7 @@ mod seccomp {
         }
     }
 
-    /// Its path, and whether it is to be written.
-    fn file_of(call: &seccomp_notif) -> Option<(PathBuf, bool)> {
+    fn file_of(call: &seccomp_notif) -> Option<(PathBuf, Access)> {
         let (process, [first, second, third, ..]) = (call.pid, call.data.args);
         let memory = File::open(format!("/proc/{process}/mem")).ok()?;
         let read = |address: u64| {
@@ -190,11 +212,15 @@ mod seccomp {
             let _ = memory.read_at(&mut bytes[..libc::PATH_MAX as usize], address);
             bytes
         };
-        let (folder, path, flags) = match c_long::from(call.data.nr) {
-            libc::SYS_openat => (first as i32, second, third),
-            libc::SYS_openat2 => (first as i32, second, u64::from_ne_bytes(*read(third).first_chunk()?)),
-            libc::SYS_execve => (libc::AT_FDCWD, first, 0),
-            _ => (libc::AT_FDCWD, first, second),
+        let by =
+            |flags: u64| if flags as i32 & libc::O_ACCMODE == libc::O_RDONLY { Access::Read } else { Access::Write };
+        let (folder, path, access) = match c_long::from(call.data.nr) {
+            libc::SYS_openat => (first as i32, second, by(third)),
+            libc::SYS_openat2 => (first as i32, second, by(u64::from_ne_bytes(*read(third).first_chunk()?))),
+            libc::SYS_newfstatat | libc::SYS_statx => (first as i32, second, Access::Look),
+            libc::SYS_execve => (libc::AT_FDCWD, first, Access::Read),
+            open if open == OLD_CALLS[0] => (libc::AT_FDCWD, first, by(second)),
+            _ => (libc::AT_FDCWD, first, Access::Look),
         };
         let path = PathBuf::from(OsStr::from_bytes(CStr::from_bytes_until_nul(&read(path)).ok()?.to_bytes()));
         let start = if folder == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{folder}") };
@@ -203,6 +229,6 @@ mod seccomp {
         } else {
             fs::read_link(format!("/proc/{process}/{start}")).unwrap_or("/".into())
         };
-        Some((start.join(path), flags as i32 & libc::O_ACCMODE != libc::O_RDONLY))
+        Some((start.join(path), access))
     }
 }

@@ -1,11 +1,10 @@
 //! One side alone and untimed, to see whether it runs at all, and what it touches.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 
 use super::{Conditions, Job, Side, job};
 use crate::error::{Error, Result};
-use crate::process::FileTrace;
+use crate::process::{FileTrace, Opened};
 use crate::target::{Launch, Start, Target};
 
 /// Starts each target that the jobs need, and sends it one request of each shape.
@@ -24,7 +23,7 @@ pub fn rehearse(side: &Side, jobs: &[Job], conditions: Conditions) -> Result<()>
 }
 
 /// The same under a trace. Also gives whether that has seen all that a start opens.
-pub fn files_opened_by(side: &Side, jobs: &[Job], conditions: Conditions) -> Result<(BTreeSet<PathBuf>, bool)> {
+pub fn files_opened_by(side: &Side, jobs: &[Job], conditions: Conditions) -> Result<(Opened, bool)> {
     let (trace, mut has_run) = (FileTrace::default(), true);
     for (name, jobs) in by_target(side, jobs) {
         let launch = side.targets[name].launch().filter(|_| side.recipe.targets[name].target.runs_sources());
@@ -33,7 +32,7 @@ pub fn files_opened_by(side: &Side, jobs: &[Job], conditions: Conditions) -> Res
     }
     let opened = trace.take();
     let is_whole = has_run && opened.is_whole();
-    Ok((opened.read, is_whole))
+    Ok((opened, is_whole))
 }
 
 fn by_target<'a>(side: &'a Side, jobs: &'a [Job]) -> BTreeMap<&'a str, Vec<&'a Job>> {

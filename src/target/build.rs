@@ -38,7 +38,7 @@ pub fn run_command(words: &[String], site: Site, launch: &Launch) -> Result<()> 
             "have the build use paths that are relative to the config, and keep what it makes out of `weights`",
         ));
     }
-    if let Some(file) = opened.read.iter().find_map(|file| checkout.foreign_file(file)) {
+    if let Some(file) = checkout.foreign_file(&opened) {
         return Err(uses_the_working_tree(checkout, &file));
     }
     const SETUID: u32 = 0o4000;

@@ -253,3 +253,18 @@ fn weights_that_a_side_writes_get_no_pass() {
     project.commit();
     unisolated(&project, CHECK).exits(3).says("ignored/weights was written during the run");
 }
+
+#[test]
+fn a_kernel_that_was_compiled_from_the_working_tree_gets_no_pass_then_or_later() {
+    let project = with_target("command: [sh, worker.sh]");
+    let compile =
+        "kernel=$TORCH_EXTENSIONS_DIR/kernel; [ $kernel -nt ROOT/kernel ] || cp ROOT/kernel $kernel; . $kernel";
+    project.set(&compile.replace("ROOT", project.root.to_str().unwrap()));
+    project.write("kernel", "GAP=10");
+    project.commit();
+    project.write("kernel", "GAP=20");
+    for _ in 0..2 {
+        unisolated(&project, CHECK).exits(3).says("`kernel` in place of its own");
+    }
+    fails_or_names(project.gate(CHECK), "`kernel` in place of its own");
+}

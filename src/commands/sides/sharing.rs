@@ -12,6 +12,7 @@ use latency_gate_core::plan::TargetKind;
 use crate::checkout::{Checkout, Maker};
 use crate::commands::Gate;
 use crate::error::Result;
+use crate::process::Opened;
 use crate::run::{self, Run, Side};
 use crate::target::caches;
 use crate::{baseline, console, files};
@@ -59,7 +60,7 @@ pub fn find(gate: &Gate, run: &Run) -> Result<Sharing> {
         }
 
         let shown = |file: &Path| own.original(file).display().to_string();
-        sharing.finding = if let Some(file) = opened.iter().find_map(|path| own.foreign_file(path)) {
+        sharing.finding = if let Some(file) = own.foreign_file(&opened) {
             Some(Finding::UsesWorkingTree { file: gate.shown_from_config(&file) })
         } else if let Some(file) = shared.first().filter(|_| !changed.is_empty()) {
             Some(Finding::UsesBaselinesBuild { file: shown(file) })
@@ -88,13 +89,13 @@ fn has_own_program(side: &Side) -> bool {
 }
 
 /// What a side opens as it starts once more and serves each kind of request, and whether that was all seen.
-fn open_files(gate: &Gate, side: &Side, own: &Checkout) -> Result<(BTreeSet<PathBuf>, bool)> {
+fn open_files(gate: &Gate, side: &Side, own: &Checkout) -> Result<(Opened, bool)> {
     console::status("Verifying", format!("that {} runs on its own files", own.name()));
     run::files_opened_by(side, &gate.jobs(&[side])?, gate.conditions())
 }
 
-fn files_used(own: &Checkout, opened: &BTreeSet<PathBuf>) -> BTreeSet<PathBuf> {
-    opened.iter().map(|path| files::source_of(&own.resolve(path))).filter(|file| file.is_file()).collect()
+fn files_used(own: &Checkout, opened: &Opened) -> BTreeSet<PathBuf> {
+    opened.read.iter().map(|path| files::source_of(&own.resolve(path))).filter(|file| file.is_file()).collect()
 }
 
 /// The code outside every checkout that a side has written.
