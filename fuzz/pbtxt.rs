@@ -10,6 +10,8 @@
 mod batching;
 #[path = "../src/error.rs"]
 mod error;
+#[path = "../src/secrets.rs"]
+mod secrets;
 #[path = "../src/text.rs"]
 mod text;
 

@@ -31,6 +31,8 @@ pub use select::Select;
 use crate::error::{Error, Result};
 use crate::files;
 
+/// Beside the config, for editors.
+pub const SCHEMA_FILE: &str = "thresholds.schema.json";
 pub const DEFAULT_FILE: &str = "thresholds.yaml";
 
 /// What a command does with the config, which decides the keys it must have.

@@ -8,7 +8,7 @@ use crate::text::percent;
 use crate::units;
 
 /// Its name and text. It stands beside the config, so that editors have the one of the installed version.
-pub const SCHEMA: (&str, &str) = ("thresholds.schema.json", include_str!("../../thresholds.schema.json"));
+pub const SCHEMA: (&str, &str) = (crate::config::SCHEMA_FILE, include_str!("../../thresholds.schema.json"));
 pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 /// What the config is to measure.

@@ -31,7 +31,7 @@ impl Acceptance {
 
     /// A bound for all checks is of their speed, and names none of them.
     pub fn names(&self, subject: &str, check: &str) -> bool {
-        self.covers_everything() || self.checks.contains(&format!("{subject}:{check}"))
+        self.covers_everything() || self.checks.iter().any(|name| name.rsplit_once(':') == Some((subject, check)))
     }
 
     /// A subject that is gone needs only one of its checks named.

@@ -12,9 +12,9 @@ use crate::baseline::Recipe;
 use crate::checkout::{Checkout, Inputs};
 use crate::commands::Gate;
 use crate::error::{Error, Result};
-use crate::files;
 use crate::target::cargo::{self, Program};
 use crate::target::{self, Pinned, Prepared, Site};
+use crate::{config, files};
 
 pub struct CheckedOut {
     pub checkout: Rc<Checkout>,
@@ -41,7 +41,8 @@ impl CheckedOut {
         if recipe.targets.values().any(|pinned| matches!(pinned.target.kind, TargetKind::Cargo(_))) {
             let all = gate.checkouts.borrow();
             cargo::seed(&checkout, &Vec::from_iter(all.values().map(Rc::as_ref)), &Vec::from_iter(programs.values()))?;
-            cargo::touch_what_cargo_may_overlook(&checkout, &gate.own_files())?;
+            let not_sources = [gate.own_files(), vec![gate.plan.folder().join(config::SCHEMA_FILE)]].concat();
+            cargo::touch_what_cargo_may_overlook(&checkout, &not_sources)?;
         }
         Ok(Self { checkout, folder, programs })
     }

@@ -16,7 +16,11 @@ pub fn touch_what_cargo_may_overlook(checkout: &Checkout, not_sources: &[PathBuf
     let has_extension = |path: &Path, known: &str| path.extension().is_some_and(|extension| extension == known);
     let may_be_overlooked = |path: &&PathBuf| {
         let is_cargos = has_extension(path, "rs") || path.ends_with("Cargo.toml") || path.ends_with("Cargo.lock");
-        !is_cargos && !has_extension(path, "md") && !not_sources.iter().any(|other| path.starts_with(other))
+        let is_a_workflow = path.starts_with(checkout.working_tree.join(".github"));
+        !is_cargos
+            && !is_a_workflow
+            && !has_extension(path, "md")
+            && !not_sources.iter().any(|other| path.starts_with(other))
     };
     let manifest_of =
         |path: &Path| path.ancestors().map(|folder| folder.join("Cargo.toml")).find(|file| checkout.has_own(file));
