@@ -41,24 +41,24 @@ fn has_failed_on_figures(check: &ReportedCheck) -> bool {
     check.verdict == Verdict::Regression && check.evidence.is_held_to_a_limit()
 }
 
-fn config_option(outcome: &Outcome) -> String {
-    let config = outcome.config.as_ref().filter(|path| *path != crate::config::DEFAULT_FILE);
-    config.map(|path| format!(" --config {}", for_a_shell(path))).unwrap_or_default()
+/// The words may come from a stranger's report, and people paste these lines into a shell.
+fn pasted(word: &str) -> Option<String> {
+    let is_tame = !word.starts_with('-') && word.chars().all(|c| c.is_alphanumeric() || " /._-:".contains(c));
+    is_tame.then(|| for_a_shell(word))
 }
 
-fn is_plain(word: &str) -> bool {
-    for_a_shell(word) == word
+fn config_option(outcome: &Outcome) -> String {
+    let config = outcome.config.as_deref().filter(|path| *path != crate::config::DEFAULT_FILE);
+    config.and_then(pasted).map(|path| format!(" --config {path}")).unwrap_or_default()
 }
 
 fn revision_option(option: &str, revision: Option<&str>) -> String {
+    let is_plain = |word: String| pasted(&word) == Some(word);
     match revision {
         None => String::new(),
         Some(commit) if is_commit_id(commit) => format!(" {option} {commit:.12}"),
-        // No shell gives these a meaning within a word.
-        Some(name) if name.starts_with(char::is_alphanumeric) && is_plain(&name.replace(['~', '^'], "")) => {
-            format!(" {option} {name}")
-        }
-        Some(name) => format!(" {option} {}", for_a_shell(name.trim_start_matches('-'))),
+        Some(name) if is_plain(name.replace(['~', '^'], "")) => format!(" {option} {name}"),
+        Some(_) => format!(" {option} REF"),
     }
 }
 
@@ -103,12 +103,14 @@ fn fix_or_accept(outcome: &Outcome) -> Vec<Block> {
 
 /// The options of each `accept` that it takes for these checks to pass.
 fn acceptances(checks: &[ReportedCheck]) -> Vec<String> {
-    let option =
-        |check: &ReportedCheck| format!(" --check {}", for_a_shell(&format!("{}:{}", check.subject, check.check)));
+    let option = |check: &ReportedCheck| {
+        format!(" --check {}", pasted(&format!("{}:{}", check.subject, check.check)).unwrap_or("SUBJECT:CHECK".into()))
+    };
     let bounded = |check| Some(format!("{} --up-to {:.0}%", option(check), (bound(check)? * 100.0).ceil()));
     let unbounded: String = checks.iter().filter(|check| check.can_be_accepted).map(option).collect();
     // A doubt, such as what the base carries, is nothing to accept.
     let not_passed = checks.iter().filter(|check| check.verdict != Verdict::Pass && !check.in_doubt);
+    let not_passed = not_passed.filter(|check| !check.fails_outright || check.can_be_accepted);
     not_passed.filter_map(bounded).chain(Some(unbounded).filter(|options| !options.is_empty())).collect()
 }
 

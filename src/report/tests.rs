@@ -157,7 +157,7 @@ fn a_bound_to_accept_is_offered_only_where_it_would_cover_the_failure() {
     let offers_one = |further: Option<Finding>| {
         let findings = [Finding::OverTolerance { length: None, excess: 1.07 }].into_iter().chain(further).collect();
         let result = CheckResult { evidence: changed_by(0.12, 0.02), findings, ..CheckResult::default() };
-        comment(&report(vec![ReportedCheck::from(&result)], Vec::new())).contains("accept --up-to")
+        comment(&report(vec![ReportedCheck::from(&result)], Vec::new())).contains(" --up-to 16%")
     };
     let faults = [Finding::Drifted, Finding::FailsMoreRequests.confirmed_if(true)];
     assert!(offers_one(None) && !faults.map(Some).into_iter().any(offers_one));
