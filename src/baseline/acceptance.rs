@@ -88,6 +88,10 @@ impl AcceptanceFile {
         if file.acceptance().covers_everything() != file.testbed.is_some() {
             return Err(damaged("it needs `checks`, `removed` or `up_to`, or else only a `testbed`".into()));
         }
+        // A misspelt key would otherwise widen it to all checks.
+        if file.version > 1 && file.testbed.is_none() && file.checks.is_empty() && file.removed.is_empty() {
+            return Err(damaged("it has no `checks`; one for all checks has `\"version\": 1`".into()));
+        }
         if file.reason.trim().is_empty() {
             return Err(damaged("it gives no reason".into()));
         }

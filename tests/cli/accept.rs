@@ -143,6 +143,11 @@ fn a_wrong_bound_or_a_damaged_file_is_exit_2() {
     Run::of(project.gate_command("accept --up-to 5% --reason").arg(" ")).exits(2).says("say why");
     project.write("baselines/accepted/edited.json", r#"{"version":1,"reason":"why","up_to":"much"}"#);
     project.gate(CHECK).exits(2).says("edited.json: `up_to` is `much`");
+    project.write(
+        "baselines/accepted/edited.json",
+        r#"{"version":2,"reason":"why","up_to":"9%","check":["chat:tpot.p50"]}"#,
+    );
+    project.gate(CHECK).exits(2).says("it has no `checks`");
 }
 
 /// Runs each `accept` that a red report prints, and commits.
