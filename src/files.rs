@@ -134,6 +134,19 @@ pub fn time_of_files() -> SystemTime {
     SystemTime::now() - TICK
 }
 
+pub fn modified(path: &Path) -> Option<SystemTime> {
+    path.metadata().and_then(|found| found.modified()).ok()
+}
+
+/// A variable that is empty counts as unset.
+pub fn path_in_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+pub fn users_cache() -> Option<PathBuf> {
+    path_in_variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")))
+}
+
 pub fn is_pythons_cache(path: &Path) -> bool {
     path.iter().any(|part| part == "__pycache__")
 }

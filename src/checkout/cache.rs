@@ -23,10 +23,8 @@ pub struct Cache {
 
 impl Cache {
     pub fn from_environment() -> Result<Self> {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let user_cache = variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-        let base = variable("LATENCY_GATE_CACHE")
-            .unwrap_or_else(|| user_cache.unwrap_or_else(std::env::temp_dir).join("cargo-latency-gate"));
+        let base = files::path_in_variable("LATENCY_GATE_CACHE")
+            .unwrap_or_else(|| files::users_cache().unwrap_or_else(std::env::temp_dir).join("cargo-latency-gate"));
         let limit_bytes = match std::env::var("LATENCY_GATE_CACHE_LIMIT") {
             Ok(limit) => units::bytes(&limit)
                 .map_err(|fix| Error::input(format!("LATENCY_GATE_CACHE_LIMIT is `{limit}`")).next(fix))?,
@@ -96,7 +94,7 @@ impl Cache {
 fn entries(folder: &Path) -> Vec<PathBuf> {
     let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let mut entries = Vec::from_iter(entries.filter(|entry| entry.is_dir() && entry.with_extension("lock").exists()));
-    entries.sort_by_cached_key(|entry| Reverse(entry.join(LABEL).metadata().and_then(|found| found.modified()).ok()));
+    entries.sort_by_cached_key(|entry| Reverse(files::modified(&entry.join(LABEL))));
     entries
 }
 

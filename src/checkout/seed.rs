@@ -65,7 +65,7 @@ impl Checkout {
         let folders =
             given.iter().flat_map(|path| path.ancestors().skip(1)).filter(|path| path.starts_with(&self.working_tree));
         for path in BTreeSet::from_iter(folders).into_iter().chain(given.iter().map(PathBuf::as_path)) {
-            let there = other.mirrored(path).metadata().and_then(|found| found.modified()).ok();
+            let there = files::modified(&other.mirrored(path));
             self.set_time(&self.mirrored(path), there.filter(|_| !new.contains(path)).unwrap_or_else(SystemTime::now))?;
         }
 

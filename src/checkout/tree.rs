@@ -140,8 +140,8 @@ impl Checkout {
     }
 
     pub fn lent_under(&self, path: &Path) -> Vec<PathBuf> {
-        let mut lent = self.files_of(Maker::Lender);
-        lent.retain(|file| file.starts_with(self.mirrored(path)));
+        let (mut lent, here) = (self.files_of(Maker::Lender), self.mirrored(path));
+        lent.retain(|file| file.starts_with(&here));
         lent
     }
 

@@ -81,8 +81,8 @@ pub fn bless(gate: &Gate, append: bool, reason: Option<String>) -> Result<(Overv
         records: baseline::compact(run.candidate().into()),
     });
     runs.drain(..runs.len().saturating_sub(MOST_RUNS));
-    let everything = |reason| Acceptance { reason, ..Acceptance::default() };
-    let accept = |reason| AcceptanceFile::new(everything(reason), Some(gate.testbed.clone())).write(&gate.plan);
+    let accept =
+        |reason| AcceptanceFile::new(Acceptance::of_everything(reason), Some(gate.testbed.clone())).write(&gate.plan);
     let acceptance_file = reason.map(accept).transpose()?;
     let accepted = acceptance::listed(&gate.plan).iter().map(|path| acceptance::name(path)).collect();
     BaselineFile {

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use super::Gate;
 use crate::error::Result;
-use crate::files;
+use crate::files::{self, modified};
 use crate::run::Side;
 
 pub struct Snapshot(Vec<(PathBuf, Option<SystemTime>)>);
@@ -33,8 +33,4 @@ impl Snapshot {
     pub fn first_changed(&self) -> Option<&Path> {
         self.0.iter().find(|(path, then)| modified(path) != *then).map(|(path, _)| path.as_path())
     }
-}
-
-fn modified(path: &Path) -> Option<SystemTime> {
-    path.metadata().and_then(|found| found.modified()).ok()
 }

@@ -201,7 +201,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    pub fn take_probe(&mut self) {
+    fn take_probe(&mut self) {
         if self.conditions.settings.probe && !self.is_remote() {
             self.probes.extend(self.conditions.host.probe(self.conditions.cores().as_ref()));
         }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::checkout::Checkout;
 use crate::error::{Error, Result};
+use crate::files::{path_in_variable, users_cache};
 
 /// Each has a usual place that all sides would share.
 const OWN: [&str; 10] = [
@@ -38,15 +39,11 @@ const SHARED: [(&str, &str); 7] = [
     ("SCCACHE_DIR", "sccache"),
 ];
 
-fn variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
 fn shared() -> impl Iterator<Item = (&'static str, PathBuf)> {
-    let usual = variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let usual = users_cache();
     SHARED
         .into_iter()
-        .filter_map(move |(name, folder)| Some((name, variable(name).or(Some(usual.as_ref()?.join(folder)))?)))
+        .filter_map(move |(name, folder)| Some((name, path_in_variable(name).or(Some(usual.as_ref()?.join(folder)))?)))
 }
 
 pub fn is_a_download(file: &Path) -> bool {
@@ -55,7 +52,7 @@ pub fn is_a_download(file: &Path) -> bool {
 
 pub fn variables(checkout: &Checkout) -> Result<BTreeMap<String, String>> {
     let mut variables = BTreeMap::from_iter(shared().map(|(name, folder)| (name, checkout.by_the_back_door(&folder))));
-    for name in OWN.into_iter().chain(OWN_IF_SET.into_iter().filter(|name| variable(name).is_some())) {
+    for name in OWN.into_iter().chain(OWN_IF_SET.into_iter().filter(|name| path_in_variable(name).is_some())) {
         let folder = checkout.caches().join(name.to_ascii_lowercase());
         std::fs::create_dir_all(&folder).map_err(|error| Error::writing(&folder, error))?;
         variables.insert(name, folder);

@@ -233,12 +233,7 @@ fn the_bound_is_held_whatever_commits_follow() {
 
 #[test]
 fn it_unpins_no_weights() {
-    let project = Project::with(&CONFIG.replace("worker.sh]", "worker.sh], weights: [model]"));
-    project.write(".gitignore", "model");
-    project.write("model/weights", "GAP=10");
-    project.set(". ./model/weights");
-    project.commit();
-    project.bless();
+    let project = Project::blessed_with_ignored_weights();
     project.set(". ./model/weights; TTFT=112");
     project.gate("accept --reason why --up-to 14%").exits(0);
     project.commit();

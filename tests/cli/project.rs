@@ -70,6 +70,17 @@ impl Project {
         project
     }
 
+    /// `model/weights` sets the worker's speed.
+    pub fn blessed_with_ignored_weights() -> Self {
+        let project = Self::with(&CONFIG.replace("worker.sh]", "worker.sh], weights: [model]"));
+        project.write(".gitignore", "model");
+        project.write("model/weights", "GAP=10");
+        project.set(". ./model/weights");
+        project.commit();
+        project.bless();
+        project
+    }
+
     pub fn bless(&self) {
         self.gate("bless").exits(0);
         self.commit();

@@ -125,12 +125,7 @@ fn a_submodule_is_replayed_at_its_own_commit() {
 
 #[test]
 fn ignored_weights_reach_the_baseline_and_must_be_the_blessed_ones() {
-    let project = Project::with(&CONFIG.replace("worker.sh]", "worker.sh], weights: [model]"));
-    project.write(".gitignore", "model");
-    project.write("model/weights", "GAP=10");
-    project.set(". ./model/weights");
-    project.commit();
-    project.bless();
+    let project = Project::blessed_with_ignored_weights();
     project.json("check").verdict("pass");
     project.write("model/weights", "GAP=12");
     project.gate("check").exits(3).says("not the ones that were blessed");

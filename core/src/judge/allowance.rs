@@ -21,6 +21,10 @@ pub struct Acceptance {
 }
 
 impl Acceptance {
+    pub fn of_everything(reason: String) -> Self {
+        Self { reason, ..Self::default() }
+    }
+
     fn is_for_all(&self) -> bool {
         self.checks.is_empty() && self.removed.is_empty()
     }

@@ -13,7 +13,7 @@ use crate::stats::variance::{self, Variance};
 use crate::stats::{Estimate, GROSS_FACTOR, Risk, exceedance};
 
 /// The probe is not the model, so it may understate what a slower machine does to the model.
-pub(super) const PROBE_MARGIN: f64 = 1.5;
+const PROBE_MARGIN: f64 = 1.5;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Change {

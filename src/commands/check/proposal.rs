@@ -84,8 +84,9 @@ impl Proposal {
             }
             let reason = reason.or_else(|| blessed.as_ref()?.reason.clone());
             proposal.notes.push(Note::NewBaseline { file, reason: reason.clone() });
-            let everything = |reason| Acceptance { reason, ..Acceptance::default() };
-            proposal.with_new_baselines.extend(blessed.map(|blessed| blessed.testbed).zip(reason.map(everything)));
+            proposal
+                .with_new_baselines
+                .extend(blessed.map(|blessed| blessed.testbed).zip(reason.map(Acceptance::of_everything)));
         }
         Ok(proposal)
     }

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use latency_gate_core::note::Note;
 
 use crate::checkout::{Checkout, Repository};
 use crate::error::{Error, Result};
-use crate::files;
+use crate::files::{self, modified};
 use crate::target::{Prepared, Site};
 
 /// Pins the packages in `folders`, and refuses to replay a commit on one that has changed.
@@ -45,10 +44,6 @@ fn sources(folder: &Path) -> Vec<PathBuf> {
         .flatten()
         .filter(|entry| entry.file_type().is_file());
     all.map(walkdir::DirEntry::into_path).filter(|file| !file.ends_with("Cargo.lock")).collect()
-}
-
-fn modified(file: &Path) -> Option<SystemTime> {
-    file.metadata().and_then(|found| found.modified()).ok()
 }
 
 /// With nothing pinned: one that its own repository shows as edited, or without that, one newer than the commit.
