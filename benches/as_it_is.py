@@ -1,6 +1,6 @@
-"""Gates an engine's own `generate` by the config that `init` writes, and plants ten regressions in it.
+"""Gates an engine's own `generate` by the config that `init` writes, and plants fourteen regressions in it.
 
-Each plant is repeated until it costs about twice its tolerance where a token takes 24 ms.
+Each plant that is a loop is repeated until it costs about twice its tolerance where a token takes 24 ms.
 """
 
 import argparse
@@ -95,6 +95,35 @@ PLANTS = [
         "for _ in 0..20 { rms_norm_slow(xs, alpha, eps)?; }",
         "chat tpot.p50",
     ),
+    Plant(
+        "half of the threads",
+        "src/lib.rs",
+        "        let config =\n",
+        "let get_num_threads = || get_num_threads() / 2;",
+        "long ttft.p50",
+    ),
+    Plant(
+        "a cache not reused between turns",
+        "src/lib.rs",
+        "        self.keep();\n        Ok(())",
+        "self.start_over();",
+        "conversation ttft.p50",
+    ),
+    Plant(
+        "a quadratic stop-string match",
+        "src/lib.rs",
+        STEP,
+        "let answer = self.sequence[prompt.len()..].to_vec(); for end in 0..answer.len() { "
+        'std::hint::black_box(self.tokenizer()?.decode(&answer[..end], false)?.ends_with("</s>")); }',
+        "answer tpot.p50",
+    ),
+    Plant(
+        "a prefill that drops the prompt",
+        "src/lib.rs",
+        "        self.start_over();\n        let mut unread",
+        "let prompt = &prompt[prompt.len() - 1..];",
+        "chat output_mismatch",
+    ),
 ]
 
 
@@ -122,10 +151,10 @@ def initialise(gate: Path, work: Path, model: Path) -> Path:
     return engine
 
 
-def check(gate: Path, engine: Path, name: str) -> tuple[dict[str, Any], float]:
+def check(gate: Path, engine: Path, name: str, *options: str) -> tuple[dict[str, Any], float]:
     """Also gives the seconds from the first round to the verdict, which leave out the builds."""
     report = report_beside(engine, name)
-    command = [str(gate), "check", "--out", str(report)]
+    command = [str(gate), "check", "--out", str(report), *options]
     with subprocess.Popen(command, cwd=engine, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
         starts = [time.monotonic() for line in run.stderr or [] if "Warming up" in line]
     seconds = time.monotonic() - min(starts, default=0)
@@ -136,7 +165,11 @@ def check(gate: Path, engine: Path, name: str) -> tuple[dict[str, Any], float]:
 def row(name: str, sized_for: str, report: dict[str, Any], seconds: float) -> str:
     checks = {f"{check['subject']} {check['check']}": check for check in report["checks"]}
     failed = ", ".join(name for name, check in checks.items() if check["verdict"] == "regression")
-    change = f"{checks[sized_for]['change']['value']:+.0%} at {checks[sized_for]['tolerance']:.0%}"
+    check = checks[sized_for]
+    if check["tolerance"] is None:
+        change = f"{check['rate']['candidate']['value']:.0%} at {check['rate']['limit']:.0%}"
+    else:
+        change = f"{check['change']['value']:+.0%} at {check['tolerance']:.0%}"
     return f"| {name} | {change} | {report['verdict']} | {failed} | {report['seconds']:.0f} s | {seconds:.0f} s |"
 
 

@@ -116,8 +116,14 @@ pub fn moment(time_ms: f64) -> String {
 }
 
 /// Such as "16-token prompts".
-pub fn length(Length { min, max }: Length) -> String {
-    if min == max { format!("{min}-token prompts") } else { format!("prompts of {min}-{max} tokens") }
+pub fn length(Length { min, max, later_turns, uncached }: Length) -> String {
+    let length = match (later_turns, min == max) {
+        (false, true) => format!("{min}-token prompts"),
+        (false, false) => format!("prompts of {min}-{max} tokens"),
+        (true, true) => format!("later turns of {min} new tokens"),
+        (true, false) => format!("later turns of {min}-{max} new tokens"),
+    };
+    if uncached { length + " behind an uncached prefix" } else { length }
 }
 
 pub fn tool(tool: Tool) -> &'static str {

@@ -11,12 +11,13 @@ targets:
 
 # A target under a fixed set of requests. A check fails when its change is over the tolerance, and surely over half of it.
 # Times are ttft, tpot, tbt and total, each with mean, tail or any percentile. `budget: 50ms` adds an absolute limit.
+# Greedy answers are also held against the baseline's, as `output_mismatch`.
 scenarios:
 __SCENARIOS__
 
 # What a user waits for: a call graph over scenarios, composed from their distributions.
 # routes:
-#   answer:
+#   assistant:
 #     graph: { sequence: [{ call: chat }, { call: chat }, { delay: 40ms }] }
 #     checks: { total.p95: { tolerance: 10% } }
 

@@ -37,6 +37,7 @@ fn converse(load: impl FnOnce() -> Result<CandleDecoder>) -> Result<()> {
         dtype: decoder.dtype(),
         can_pace: false,
         can_sample: false,
+        ..Ready::default()
     }))?;
     for line in std::io::stdin().lines() {
         match serde_json::from_str(&line?)? {
@@ -71,5 +72,6 @@ fn time(decoder: &mut CandleDecoder, prompt: &[u32], output_tokens: usize) -> Re
         tokens,
         phases: Default::default(),
         reset_ms: None,
+        ..Timings::default()
     })
 }

@@ -17,6 +17,8 @@ pub enum Metric {
     ErrorRate,
     /// The share of requests that break the scenario's [`Sla`].
     Sla,
+    /// Of the greedy tokens up to each answer's first difference from the baseline's, the share that differ.
+    OutputMismatch,
     Throughput,
     Goodput,
     Memory,
@@ -110,6 +112,7 @@ impl Metric {
             Self::SendLag => Definition { name: "send_lag", ..WAIT },
             Self::ErrorRate => Definition { name: "error_rate", ..SHARE },
             Self::Sla => Definition { name: "sla", includes_send_lag: true, ..SHARE },
+            Self::OutputMismatch => Definition { name: "output_mismatch", ..SHARE },
             Self::Throughput => Definition { name: "throughput", ..RATE },
             Self::Goodput => Definition { name: "goodput", includes_send_lag: true, ..RATE },
             Self::Memory => Definition { name: "memory", ..MEMORY },
@@ -284,9 +287,27 @@ impl Check {
         Self { name, tolerance: None, budget: Some(Self::USUAL_ERROR_RATE), line: None }
     }
 
+    /// A new quantisation makes up to a fifth of the tokens differ, and a lost layer over half.
+    pub fn usual_output_mismatch() -> Self {
+        Self { name: Metric::OutputMismatch.at(Statistic::Mean), tolerance: None, budget: Some(0.3), line: None }
+    }
+
     /// Whether it says anything about speed.
     pub fn is_of_speed(&self) -> bool {
-        self.name.metric != Metric::ErrorRate
+        !self.is_of_failures() && !self.is_of_answers()
+    }
+
+    pub fn is_of_failures(&self) -> bool {
+        self.name.metric == Metric::ErrorRate
+    }
+
+    pub fn is_of_answers(&self) -> bool {
+        self.name.metric == Metric::OutputMismatch
+    }
+
+    /// It is not in the config, and holds only where both sides' answers can be compared.
+    pub fn is_optional(&self) -> bool {
+        self.is_of_answers() && self.line.is_none()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Findings about a whole run. They inform, and change no verdict.
 
+use crate::judge::answers::Uncompared;
 use crate::judge::cross_check::Disagreement;
 use crate::judge::soak::Symptom;
 use crate::judge::{Acceptance, Role};
@@ -81,6 +82,29 @@ pub enum Note {
         scenario: String,
         used: usize,
         offered: usize,
+    },
+    /// Keys of a prompt file that are no part of a request.
+    KeysNotSent {
+        scenario: String,
+        keys: Vec<String>,
+    },
+    /// Parts of requests that the target has no way to take.
+    PartsNotSent {
+        scenario: String,
+        parts: Vec<String>,
+    },
+    /// A commit's prompt file cannot be read, so the working tree's stands in.
+    PromptsUnreadable {
+        scenario: String,
+        cause: String,
+    },
+    /// A worker is sent all of a conversation in each turn, and reads it all.
+    NoCacheKept {
+        target: String,
+    },
+    /// A worker gets overlapping requests one after another.
+    NoOverlap {
+        target: String,
     },
     TraceSampled {
         scenario: String,
@@ -279,6 +303,7 @@ pub enum Seen {
         count: usize,
         of: usize,
     },
+    AnswersNotCompared(Uncompared),
     ChunksDiffer {
         tokens: [f64; 2],
     },

@@ -2,7 +2,7 @@
 
 use crate::judge::Acceptance;
 use crate::metric::{Check, CheckName, Metric, Unit};
-use crate::plan::{Plan, Reference, Route, Scenario, Target, TargetKind};
+use crate::plan::{BaseWorkload, Plan, Reference, Requests, Route, Scenario, Target, TargetKind};
 
 /// What the pull request measures, judged as the base would judge it. Checks that it adds apply too.
 pub fn under_rules_of(base: &Plan, own: &Plan) -> Plan {
@@ -16,7 +16,7 @@ pub fn under_rules_of(base: &Plan, own: &Plan) -> Plan {
     for scenario in &mut plan.scenarios {
         // Unlike any other check, a new one of this kind allows what was not allowed.
         if base.scenario(&scenario.name).is_some() {
-            let allowance = scenario.checks.iter_mut().filter(|check| !check.is_of_speed());
+            let allowance = scenario.checks.iter_mut().filter(|check| check.is_of_failures());
             allowance.for_each(|check| check.budget = check.budget.map(|share| share.min(Check::USUAL_ERROR_RATE)));
         }
         scenario.sla = base.scenario(&scenario.name).and_then(|rules| rules.sla.clone()).or(scenario.sla.take());
@@ -46,7 +46,8 @@ pub fn under_rules_of(base: &Plan, own: &Plan) -> Plan {
 /// Their checks come with [`under_rules_of`].
 pub fn with_subjects_of(base: &Plan, own: &Plan) -> Plan {
     let is_lost = |name: &str| own.subjects().all(|(kept, _)| kept != name);
-    let is_checked_and_lost = |name: &str| is_lost(name) && base.checks().any(|(subject, _)| subject == name);
+    let is_checked_and_lost =
+        |name: &str| is_lost(name) && base.checks().any(|(subject, check)| subject == name && !check.is_optional());
     let can_call = |name: &str| own.scenario(name).is_some() || is_lost(name);
     let routes = base
         .routes
@@ -67,6 +68,32 @@ pub fn with_subjects_of(base: &Plan, own: &Plan) -> Plan {
         .for_each(|route| route.graph.limit_capacities(&|scenario| base.scenario(scenario)?.capacity));
     // A target that no scenario uses is never built.
     plan.targets = base.targets.clone().into_iter().chain(own.targets.clone()).collect();
+    plan
+}
+
+/// `plan` with the base's users' messages, and their times and answers' lengths. `own` is the pull request's config.
+///
+/// A scenario keeps its own where other work is accepted for it, or where its target now takes other requests.
+pub fn with_workloads_of(base: &Plan, commit: &str, own: &Plan, accepted: &[Acceptance], mut plan: Plan) -> Plan {
+    let kind = |plan: &Plan, name: &str| {
+        plan.target_of(name).map(|target| target.endpoint().map(|endpoint| endpoint.api.generates()))
+    };
+    for (name, theirs) in base.requests() {
+        let is_accepted = |one: &Acceptance| {
+            let mut checks = plan.checks().filter(|(subject, _)| *subject == name);
+            one.covers_everything()
+                || one.up_to.is_none() && checks.any(|(_, check)| one.names(&name, &check.name.to_string()))
+        };
+        let proposed = own.scenario(&name).and_then(|scenario| scenario.requests.clone());
+        if proposed.is_some() && (accepted.iter().any(is_accepted) || kind(base, &name) != kind(own, &name)) {
+            continue;
+        }
+        let scenario = plan.scenarios.iter_mut().find(|scenario| scenario.name == name);
+        let Some(requests) = scenario.and_then(|scenario| scenario.requests.as_mut()) else { continue };
+        let Requests { target, batching, prefix, body, .. } = requests.clone();
+        *requests = Requests { target, batching, prefix, body, ..theirs };
+        plan.base_workloads.insert(name, BaseWorkload { commit: commit.into(), proposed });
+    }
     plan
 }
 
@@ -130,6 +157,10 @@ pub enum Loosening {
     OtherWorkload {
         scenario: String,
     },
+    /// The users' messages in its file, or the times in its trace.
+    OtherPrompts {
+        scenario: String,
+    },
     /// A key of its target that changes what a side is asked or given.
     OtherAsking {
         scenario: String,
@@ -167,7 +198,8 @@ pub fn loosened(base: &Plan, own: &Plan) -> Vec<Loosening> {
             let keys = keys_that_ask_otherwise(then, now).into_iter();
             found.extend(keys.map(|key| Loosening::OtherAsking { scenario: scenario.clone(), key }));
         }
-        if requests.get(&scenario).is_some_and(|now| *now != before) {
+        // A system prompt is code, and is measured like any other change.
+        if requests.get(&scenario).is_some_and(|now| *now != Requests { prefix: now.prefix.clone(), ..before }) {
             found.push(Loosening::OtherWorkload { scenario });
         }
     }
@@ -177,7 +209,7 @@ pub fn loosened(base: &Plan, own: &Plan) -> Vec<Loosening> {
             found.push(Loosening::OtherGraph { route: route.name.clone() });
         }
     }
-    for (subject, check) in own.checks().filter(|(_, check)| !check.is_of_speed()) {
+    for (subject, check) in own.checks().filter(|(_, check)| check.is_of_failures()) {
         let is_new = base.scenario(subject).is_some() && base.check(subject, check).is_none();
         if is_new && check.budget > Some(Check::USUAL_ERROR_RATE) {
             found.push(Loosening::FailuresAllowed { scenario: subject.into() });
@@ -216,7 +248,8 @@ fn keys_that_ask_otherwise(before: &Target, after: &Target) -> Vec<&'static str>
 
 fn eased_limits(base: &Plan, own: &Plan, subject: &str, rule: &Check) -> Vec<Loosening> {
     let Some(check) = own.check(subject, rule) else {
-        return vec![Loosening::CheckRemoved { subject: subject.into(), check: rule.name }];
+        let removed = Loosening::CheckRemoved { subject: subject.into(), check: rule.name };
+        return Vec::from_iter((!rule.is_optional()).then_some(removed));
     };
     let mut limits =
         vec![(EasedLimit::Tolerance, rule.tolerance, check.tolerance), (EasedLimit::Budget, rule.budget, check.budget)];

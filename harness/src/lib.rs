@@ -21,7 +21,8 @@
 //! }
 //! ```
 //!
-//! [`Generator::new_async`] takes a future or a stream, and [`SlaMonitor`] holds the same limits inside a running service.
+//! [`Generator::new_async`] takes a future or a stream, [`Generator::new_concurrent`] an engine that batches, and
+//! [`Generator::with_cache`] one that keeps its KV cache. [`SlaMonitor`] holds the same limits inside a running service.
 //!
 //! For a model without a loop of its own, implement [`Decoder`]:
 //!

@@ -16,15 +16,6 @@ pub const VERSION_VARIABLE: &str = "LATENCY_GATE_PROTOCOL";
 /// Precedes each of a worker's messages, which tells them from its other output.
 pub const MARKER: &str = "@latency-gate ";
 
-/// Asks for more than any cap, so that a server which cannot ignore the end of a sequence still fills it.
-const OPENING: &str = "Write a very long story with these words:";
-/// Each is one token in the common vocabularies.
-const WORDS: &str = "time year people way day man thing woman life child world school state family student group \
-    country problem hand part place case week company system program question work number night point home water room \
-    mother area money story fact month lot right study book eye job word business issue side kind head house service \
-    friend father power hour game line end member law car city name team minute idea body back face level office door \
-    health person art war history party result change morning reason girl moment air teacher force river tree light";
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ToWorker {
@@ -42,12 +33,30 @@ pub struct Run {
     /// `None` is greedy. Sent only to a worker that said `can_sample`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sampling: Option<Sampling>,
+    /// Beside a synthetic prompt's ids, natural text of about as many tokens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub as_text: Option<String>,
+    /// The same in all turns of a conversation. Sent only to a worker that said `keeps_cache`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<u64>,
+    /// Set where further runs may come before its `done`. Sent only to a worker that said `can_overlap`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<u64>,
 }
 
 impl Run {
     /// One greedy row, straight through.
     pub fn new(prompt: Prompt, output_tokens: usize) -> Self {
-        Self { prompt, output_tokens, batch_size: 1, paced: false, sampling: None }
+        Self {
+            prompt,
+            output_tokens,
+            batch_size: 1,
+            paced: false,
+            sampling: None,
+            as_text: None,
+            conversation: None,
+            id: None,
+        }
     }
 }
 
@@ -67,7 +76,7 @@ pub enum FromWorker {
     Error { message: String },
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ready {
     pub protocol: u32,
     pub load_ms: f64,
@@ -79,16 +88,31 @@ pub struct Ready {
     /// It heeds a run's `sampling`, or answers with an error.
     #[serde(default)]
     pub can_sample: bool,
+    /// It may use what it has made of earlier prompts.
+    #[serde(default)]
+    pub keeps_cache: bool,
+    /// It takes several runs at once.
+    #[serde(default)]
+    pub can_overlap: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Timings {
+    /// Its run's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input_tokens: Option<usize>,
     pub ttft_ms: f64,
     pub gaps_ms: Vec<f64>,
     #[serde(default)]
     pub tokens: Vec<u32>,
+    /// The answer.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub text: String,
+    /// The engine was given the run's `as_text`, and not its ids.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub read_as_text: bool,
     #[serde(default)]
     pub phases: BTreeMap<String, PhaseTime>,
     /// The time of the reset after this request, which tells it from other work off the clock.
@@ -101,13 +125,6 @@ pub struct Timings {
 pub struct PhaseTime {
     pub ttft_ms: f64,
     pub gaps_ms: f64,
-}
-
-/// A synthetic prompt for whatever takes no token ids.
-pub fn in_words(ids: &[u32]) -> String {
-    let words: Vec<&str> = WORDS.split(' ').collect();
-    let drawn = ids.iter().map(|&id| words[id as usize % words.len()]);
-    OPENING.split(' ').chain(drawn).take(ids.len()).collect::<Vec<_>>().join(" ")
 }
 
 pub(crate) fn millis(time: Duration) -> f64 {

@@ -1,10 +1,10 @@
 //! What a [`Generator`](crate::Generator) is asked for.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use crate::decoder::Result;
-use crate::protocol::{Prompt, Run, in_words};
+use crate::protocol::{Prompt, Run};
 use crate::sampling::Sampling;
 
 /// One request. It is cheap to clone, and can go to any thread.
@@ -14,24 +14,22 @@ pub struct Request(Arc<Asked>);
 #[derive(Debug)]
 struct Asked {
     run: Run,
-    text: String,
+    answer: Mutex<String>,
     input_tokens: OnceLock<usize>,
-    has_read_prompt: AtomicBool,
+    has_read_tokens: AtomicBool,
+    has_read_text: AtomicBool,
     has_read_sampling: AtomicBool,
     has_read_batch_size: AtomicBool,
 }
 
 impl Request {
     pub(crate) fn new(run: &Run) -> Self {
-        let text = match &run.prompt {
-            Prompt::Tokens(ids) => in_words(ids),
-            Prompt::Text(text) => text.clone(),
-        };
         Self(Arc::new(Asked {
             run: run.clone(),
-            text,
+            answer: Mutex::default(),
             input_tokens: OnceLock::new(),
-            has_read_prompt: false.into(),
+            has_read_tokens: false.into(),
+            has_read_text: false.into(),
             has_read_sampling: false.into(),
             has_read_batch_size: false.into(),
         }))
@@ -39,7 +37,7 @@ impl Request {
 
     /// The prompt as token ids. It is an error where the scenario's prompts come from a file.
     pub fn tokens(&self) -> Result<&[u32]> {
-        self.0.has_read_prompt.store(true, Relaxed);
+        self.0.has_read_tokens.store(true, Relaxed);
         match &self.0.run.prompt {
             Prompt::Tokens(ids) => Ok(ids),
             Prompt::Text(_) => {
@@ -48,10 +46,20 @@ impl Request {
         }
     }
 
-    /// The prompt as text. A synthetic one has a common word for each of its tokens.
+    /// The prompt as text. A synthetic one is plain English of about as many tokens.
     pub fn text(&self) -> &str {
-        self.0.has_read_prompt.store(true, Relaxed);
-        &self.0.text
+        self.0.has_read_text.store(true, Relaxed);
+        match &self.0.run.prompt {
+            Prompt::Tokens(_) => self.0.run.as_text.as_deref().unwrap_or_default(),
+            Prompt::Text(text) => text,
+        }
+    }
+
+    /// The conversation that it opens or continues, for a generator [`with_cache`](crate::Generator::with_cache).
+    ///
+    /// The prompt is always whole: that of a later turn begins with the turn before and its answer.
+    pub fn conversation(&self) -> Option<u64> {
+        self.0.run.conversation
     }
 
     /// How many tokens to produce, whether or not one of them ends the sequence.
@@ -76,6 +84,21 @@ impl Request {
         self.0.input_tokens.get_or_init(|| count);
     }
 
+    /// Adds a piece to the answer's text, before its token is given to `on_token`. Optional.
+    ///
+    /// A conversation in text goes on from it, and the report quotes it where the sides' answers differ.
+    pub fn add_to_answer(&self, piece: &str) {
+        self.0.answer.lock().unwrap_or_else(PoisonError::into_inner).push_str(piece);
+    }
+
+    pub(crate) fn answer(&self) -> String {
+        self.0.answer.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(crate) fn was_read_as_text(&self) -> bool {
+        matches!(self.0.run.prompt, Prompt::Tokens(_)) && !self.0.has_read_tokens.load(Relaxed)
+    }
+
     pub(crate) fn input_tokens(&self) -> Option<usize> {
         match (self.0.input_tokens.get(), &self.0.run.prompt) {
             (Some(&count), _) => Some(count),
@@ -86,9 +109,12 @@ impl Request {
 
     /// Otherwise something else was timed than the scenario says.
     pub(crate) fn require_heeded(&self) -> Result<()> {
-        let Asked { run, has_read_prompt, has_read_sampling, has_read_batch_size, .. } = &*self.0;
-        if !has_read_prompt.load(Relaxed) {
+        let Asked { run, has_read_tokens, has_read_text, has_read_sampling, has_read_batch_size, .. } = &*self.0;
+        if !has_read_tokens.load(Relaxed) && !has_read_text.load(Relaxed) {
             return Err("`generate` ignores the prompt: pass on `request.tokens()` or `request.text()`".into());
+        }
+        if self.was_read_as_text() && run.as_text.is_none() {
+            return Err("this gate sends no text for a synthetic prompt: upgrade cargo-latency-gate".into());
         }
         if run.sampling.is_some() && !has_read_sampling.load(Relaxed) {
             return Err("`generate` cannot sample: pass on `request.sampling()`, or remove `sampling`".into());

@@ -1,7 +1,9 @@
 //! The worker's side of the protocol.
 
 use std::io::{self, BufReader};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Instant;
 
 use crate::decoder::{Error, Result};
@@ -15,10 +17,20 @@ pub trait Measurable {
 }
 
 pub trait Worker {
-    fn device_and_dtype(&self) -> (String, Option<String>);
+    fn describe(&self) -> Ready;
 
     fn answer(&mut self, run: &Run, link: &Link) -> Result<Timings>;
+    /// What answers runs on threads of their own, if they may overlap.
+    fn overlapping<'a>(&self) -> Option<Overlapping<'a>>
+    where
+        Self: 'a,
+    {
+        None
+    }
 }
+
+/// It is also given the moment at which the run came.
+pub type Overlapping<'a> = Arc<dyn Fn(&Run, Instant) -> Result<Timings> + Send + Sync + 'a>;
 
 /// Loads an engine and measures it for the gate until the gate is done. Return the result from `main`.
 ///
@@ -46,16 +58,35 @@ fn converse<M: Measurable>(link: &Link, load: impl FnOnce() -> Result<M>) -> Res
     let start = Instant::now();
     let mut worker = load()?.into_worker();
     let load_ms = millis(start.elapsed());
-    let (device, dtype) = worker.device_and_dtype();
-    let ready = Ready { protocol: VERSION, load_ms, device, dtype, can_pace: true, can_sample: true };
+    let overlapping = worker.overlapping();
+    let can_overlap = overlapping.is_some();
+    let ready =
+        Ready { protocol: VERSION, load_ms, can_pace: true, can_sample: true, can_overlap, ..worker.describe() };
     link.send(&FromWorker::Ready(ready))?;
-    while let Some(message) = link.receive()? {
-        let ToWorker::Run(run) = message else {
-            return Err("the gate sent `step` outside a request".into());
-        };
-        link.send(&FromWorker::Done(worker.answer(&run, link)?))?;
+    std::thread::scope(|scope| {
+        while let Some(message) = link.receive()? {
+            let (ToWorker::Run(run), came) = (message, Instant::now()) else {
+                return Err("the gate sent `step` outside a request".into());
+            };
+            match overlapping.as_ref().filter(|_| run.id.is_some()) {
+                Some(answer) => drop(scope.spawn(move || link.send(&outcome(|| answer(&run, came))))),
+                None => link.send(&FromWorker::Done(worker.answer(&run, link)?))?,
+            }
+        }
+        Ok(())
+    })
+}
+
+/// A panic on this thread would not end the worker, and the gate would wait for its answer.
+fn outcome(answer: impl FnOnce() -> Result<Timings>) -> FromWorker {
+    match catch_unwind(AssertUnwindSafe(answer)) {
+        Ok(Ok(timings)) => FromWorker::Done(timings),
+        Ok(Err(error)) => FromWorker::Error { message: with_causes(&error) },
+        Err(panic) => {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            FromWorker::Error { message: format!("`generate` panicked: {}", text.unwrap_or("no message")) }
+        }
     }
-    Ok(())
 }
 
 fn with_causes(error: &Error) -> String {
@@ -207,13 +238,34 @@ mod tests {
     }
 
     #[test]
-    fn a_request_has_its_sampling_and_a_word_for_each_token() {
+    fn a_request_has_its_sampling_its_text_and_its_conversation() {
         let generator = Generator::new("cpu", |request, on_token| {
             let sampling = request.sampling().unwrap();
             assert_eq!((sampling.temperature, sampling.top_p, sampling.top_k, sampling.seed), (0.7, None, Some(5), 9));
-            assert_eq!(request.text().split(' ').count(), 2);
+            assert_eq!((request.text(), request.conversation()), ("Go on", Some(3)));
+            request.add_to_answer("and on");
+            (0..3).for_each(on_token);
+            Ok(())
+        });
+        let run = sampled().replace(r#""paced""#, r#""as_text":"Go on","conversation":3,"paced""#);
+        let (_, messages) = talk_to(generator.with_cache(), &run);
+        let [FromWorker::Ready(ready), FromWorker::Done(done)] = &messages[..] else { panic!("{messages:?}") };
+        assert!(ready.keeps_cache && !ready.can_overlap && done.read_as_text && done.text == "and on");
+    }
+
+    #[test]
+    fn overlapping_runs_are_in_the_engine_at_once_and_each_answer_names_its_own() {
+        let both_are_in = std::sync::Barrier::new(2);
+        let generator = Generator::new_concurrent("cpu", |request, on_token| {
+            both_are_in.wait();
+            assert!(request.tokens()?[0] == 7, "no such token");
             count_up(request, on_token)
         });
-        talk_to(generator, &sampled()).0.unwrap();
+        let run = |id: u32| RUN.replace(r#""paced""#, &format!(r#""id":{id},"paced""#));
+        let (result, messages) = talk_to(generator, &format!("{}\n{}\n", run(4), run(5).replace("[7,", "[6,")));
+        result.unwrap();
+        assert!(matches!(&messages[0], FromWorker::Ready(ready) if ready.can_overlap));
+        assert!(messages.iter().any(|one| matches!(one, FromWorker::Done(done) if done.id == Some(4))));
+        assert!(messages.contains(&FromWorker::Error { message: "`generate` panicked: no such token".into() }));
     }
 }

@@ -39,7 +39,8 @@ struct State {
 struct Button(Arc<Shared>);
 
 impl Stopwatch {
-    pub fn start(tokens: usize, pacer: Option<Link>) -> Result<(Self, OnToken)> {
+    /// It runs from `since`, or else from now.
+    pub fn start(tokens: usize, pacer: Option<Link>, since: Option<Instant>) -> Result<(Self, OnToken)> {
         let state = State {
             // Sized and written here, so that nothing allocates or faults a page between tokens.
             tokens: vec![u32::MAX; tokens],
@@ -54,7 +55,7 @@ impl Stopwatch {
         let on_token = Box::new(move |token| button.press(token));
         phases::begin_request();
         shared.wait_for_turn()?;
-        shared.state().lap_start = Instant::now();
+        shared.state().lap_start = since.unwrap_or_else(Instant::now);
         Ok((Self(shared), on_token))
     }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 use crate::decoder::{Decoder, Result};
 use crate::link::Link;
 use crate::phases::{self, phase};
-use crate::protocol::{Prompt, Run, Timings, millis};
+use crate::protocol::{Prompt, Ready, Run, Timings, millis};
 use crate::serve::{Measurable, Worker};
 
 impl<D: Decoder> Measurable for D {
@@ -22,8 +22,8 @@ struct Looped<D> {
 }
 
 impl<D: Decoder> Worker for Looped<D> {
-    fn device_and_dtype(&self) -> (String, Option<String>) {
-        (self.decoder.device(), self.decoder.dtype())
+    fn describe(&self) -> Ready {
+        Ready { device: self.decoder.device(), dtype: self.decoder.dtype(), ..Ready::default() }
     }
 
     fn answer(&mut self, run: &Run, link: &Link) -> Result<Timings> {
@@ -92,5 +92,12 @@ fn time_prepared(
         previous = now;
     }
 
-    Ok(Timings { input_tokens: Some(prompt.len()), ttft_ms, gaps_ms, tokens, phases: phases::totals(), reset_ms: None })
+    Ok(Timings {
+        input_tokens: Some(prompt.len()),
+        ttft_ms,
+        gaps_ms,
+        tokens,
+        phases: phases::totals(),
+        ..Timings::default()
+    })
 }

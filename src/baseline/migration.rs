@@ -9,6 +9,10 @@ use crate::machine::{Claim, Machine, View, is_cpu};
 /// `text` is the file's.
 pub(super) fn migrate(found: &mut Found, text: &str, testbed: Testbed) {
     fill_in_connections(found, text, testbed);
+    if !found.file.recipe.has_new_prompts {
+        take_cold_prompts_for_new_ones(found, testbed);
+        leave_first_chunks_out_of_tpot(found);
+    }
     // The first release did not look at its targets' processes.
     if found.file.newest().records.processes.is_empty() {
         assume_the_gpu_was_used(found);
@@ -25,6 +29,30 @@ fn fill_in_connections(found: &mut Found, text: &str, testbed: Testbed) {
         if then.connections != now.connections && serde_json::from_str(text).is_ok_and(is_unsaid) {
             then.connections = now.connections;
         }
+    }
+}
+
+/// Those of a warm endpoint were cached whole, which is other work. Requests that share anything have another fingerprint.
+fn take_cold_prompts_for_new_ones(found: &mut Found, testbed: Testbed) {
+    let recipe = &mut found.file.recipe;
+    let was_warm = |scenario: &&String| recipe.endpoint_of(scenario).is_some_and(|endpoint| endpoint.warm_cache);
+    for scenario in Vec::from_iter(recipe.scenarios.keys().filter(was_warm).cloned()) {
+        recipe.workloads.remove(&scenario);
+    }
+    for (name, pinned) in &mut recipe.targets {
+        let now = testbed.plan.targets.get(name).and_then(Target::endpoint);
+        if let (TargetKind::Endpoint(then), Some(now)) = (&mut pinned.target.kind, now) {
+            then.warm_cache = now.warm_cache;
+        }
+    }
+}
+
+/// They counted as one token, unless they held far more than the others.
+fn leave_first_chunks_out_of_tpot(found: &mut Found) {
+    let records = found.file.runs.iter_mut().flat_map(|run| &mut run.records.requests);
+    for record in records.filter(|record| record.first_chunk_tokens.is_none() && !record.gaps_ms.is_empty()) {
+        let a_chunk = (record.tokens() as f64 / (record.gaps_ms.len() + 1) as f64).round() as usize;
+        record.first_chunk_tokens = (a_chunk > 1).then_some(a_chunk);
     }
 }
 

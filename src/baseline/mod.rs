@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 
 use latency_gate_core::batching;
 use latency_gate_core::metric::Check;
-use latency_gate_core::plan::{EndpointTarget, Plan, Requests, Target, TargetKind};
-use latency_gate_core::record::{Record, Records};
+use latency_gate_core::plan::{EndpointTarget, Plan, Prefix, Requests, Target, TargetKind};
+use latency_gate_core::record::{Output, Record, Records};
 use latency_gate_core::route::Graph;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use crate::checkout::is_commit_id;
 use crate::error::{Error, Result};
@@ -24,6 +25,8 @@ use crate::target::Pinned;
 pub const VERSION: u32 = 1;
 /// Beside the config.
 pub const FOLDER: &str = "baselines";
+/// Of each answer. Damage shows in its first few.
+const TOKENS_KEPT: usize = 16;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct BaselineFile {
@@ -61,6 +64,9 @@ pub struct Recipe {
     pub checks: BTreeMap<String, Vec<String>>,
     #[serde(default)]
     pub cores: Option<usize>,
+    /// Earlier releases sent a warm endpoint the same prompts again and again.
+    #[serde(default)]
+    pub has_new_prompts: bool,
 }
 
 impl Recipe {
@@ -69,7 +75,10 @@ impl Recipe {
         let scenarios = plan.requests();
         let used = plan.targets.iter().filter(|(name, _)| scenarios.values().any(|requests| requests.target == **name));
         let names = |(subject, checks): (&str, &[Check])| {
-            (subject.to_owned(), checks.iter().map(|check| check.name.to_string()).collect())
+            (
+                subject.to_owned(),
+                checks.iter().filter(|check| !check.is_of_answers()).map(|check| check.name.to_string()).collect(),
+            )
         };
         Self {
             commit: None,
@@ -80,6 +89,7 @@ impl Recipe {
             workloads: BTreeMap::new(),
             checks: plan.subjects().map(names).collect(),
             cores: plan.measure.cores,
+            has_new_prompts: true,
             scenarios,
         }
     }
@@ -131,10 +141,15 @@ impl Recipe {
         self.targets.values().any(|pinned| pinned.target.runs_sources())
     }
 
-    /// As the config gives them.
+    fn application_of(&self, scenario: &str) -> Option<(&Option<Prefix>, &Map<String, Value>)> {
+        self.scenarios.get(scenario).map(|requests| (&requests.prefix, &requests.body))
+    }
+
+    /// As the config gives them, with what it adds to their requests.
     pub fn has_the_targets_of(&self, other: &Self) -> bool {
         self.scenarios.keys().eq(other.scenarios.keys())
             && self.scenarios.keys().all(|scenario| self.target_of(scenario) == other.target_of(scenario))
+            && self.scenarios.keys().all(|scenario| self.application_of(scenario) == other.application_of(scenario))
     }
 
     /// Its targets, if `other` serves each of its scenarios by the very same target and batcher.
@@ -142,14 +157,17 @@ impl Recipe {
         let shared = |(scenario, requests): (&String, &Requests)| {
             let (own, theirs) =
                 (self.targets.get(&requests.target)?, other.targets.get(&other.scenarios.get(scenario)?.target)?);
-            (own == theirs && self.batchers.get(scenario) == other.batchers.get(scenario)).then_some(own)
+            let sends_the_same = self.application_of(scenario) == other.application_of(scenario);
+            (own == theirs && sends_the_same && self.batchers.get(scenario) == other.batchers.get(scenario))
+                .then_some(own)
         };
         self.scenarios.iter().map(shared).collect::<Option<Vec<_>>>().filter(|targets| !targets.is_empty())
     }
 
     /// Whether both recipes, as far as they show, run the same code through the same routes.
     pub fn runs_the_same_as(&self, other: &Self) -> bool {
-        let same_sources = !self.runs_sources() || self.sources_hash == other.sources_hash;
+        let reads_files = other.sources_hash.is_some() && self.scenarios.values().any(Requests::reads_prompt_files);
+        let same_sources = !self.runs_sources() && !reads_files || self.sources_hash == other.sources_hash;
         same_sources
             && self.has_the_targets_of(other)
             && (&self.routes, &self.batchers) == (&other.routes, &other.batchers)
@@ -313,12 +331,20 @@ pub fn compact(records: Records) -> Records {
 }
 
 fn compact_request(record: &Record) -> Record {
+    // Text may give a prompt away.
+    let first_tokens = |output: &Output| {
+        let tokens = Vec::from_iter(output.tokens.iter().copied().take(TOKENS_KEPT));
+        (!tokens.is_empty()).then(|| Output { prompt: output.prompt.clone(), tokens, text: String::new() }.into())
+    };
     let rounded = |time: &f64| (time * 1e4).round() / 1e4;
     Record {
         ttft_ms: record.ttft_ms.as_ref().map(rounded),
         gaps_ms: record.gaps_ms.iter().map(rounded).collect(),
         phases: BTreeMap::new(),
         output_hash: None,
+        output: record.output.as_deref().and_then(first_tokens),
+        repeated_output: record.repeated_output.as_deref().and_then(first_tokens),
+        finish_ms: record.finish_ms.as_ref().map(rounded),
         connect_ms: None,
         // A reader takes a round for a process, and a process for one block, unless it is told otherwise.
         process: record.process.filter(|&process| process != record.round),

@@ -18,7 +18,7 @@ pub struct Args {
     /// A check that it covers, such as chat:tpot.p50; of one that the config no longer has, its removal. May be repeated [default: all]
     #[arg(long = "check", value_name = "SUBJECT:CHECK", value_parser = check_of_subject)]
     checks: Vec<String>,
-    /// The most that each may get slower, such as 12%. Without it, a leak, other work or a new SLA is accepted
+    /// The most that each may get slower, such as 12%. Without it, a leak, other answers, other work or a new SLA is accepted
     #[arg(long, value_name = "PERCENT", value_parser = bound, required_unless_present = "checks")]
     up_to: Option<f64>,
 }
@@ -30,7 +30,8 @@ fn bound(text: &str) -> std::result::Result<f64, String> {
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<()> {
-        let plan = global.plan_for(Purpose::JudgeRecords)?;
+        // Only a config that can be measured has the checks that are on by default.
+        let plan = global.plan_for(Purpose::Measure).or_else(|_| global.plan_for(Purpose::JudgeRecords))?;
         let (path, acceptance) = accept::accept(&plan, self.reason, self.checks, self.up_to)?;
         let next = format!("Commit it with the change. On every testbed, it accepts {}.", words::accepted(&acceptance));
         let path = files::shown(&path);

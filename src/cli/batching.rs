@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use latency_gate_core::batching::simulate::simulate;
 use latency_gate_core::batching::tune::{Budget, Tuning, tune};
@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::input::mapping::{self, BATCHING_FIELDS, Mapping, Mappings};
 use crate::record::{jsonl, simulated};
 use crate::report::batching as report;
-use crate::workload::{arrivals, trace};
+use crate::workload::{Files, arrivals, trace};
 use crate::{files, input, units};
 
 #[derive(clap::Subcommand)]
@@ -98,7 +98,10 @@ impl Inputs {
     /// From the first.
     fn arrivals_ms(&self, seed: u64) -> Result<Vec<f64>> {
         let times = match &self.arrivals {
-            Some(path) => trace::read(path, self.mappings())?.iter().map(|arrival| arrival.at_ms).collect(),
+            Some(path) => trace::read(path, Files::in_folder(Path::new("")), self.mappings())?
+                .iter()
+                .map(|arrival| arrival.at_ms)
+                .collect(),
             None => arrivals::poisson_ms(
                 self.rate.unwrap_or(1.0),
                 self.requests as usize,

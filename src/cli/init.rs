@@ -9,7 +9,7 @@ use crate::commands::{Gate, abilities, bless};
 use crate::config::{self, Purpose};
 use crate::error::{Error, Result};
 use crate::report::{Block, words};
-use crate::scaffold::config::{DEFAULT_MODEL, Measured, SCHEMA};
+use crate::scaffold::config::{DEFAULT_MODEL, Draft, SCHEMA};
 use crate::scaffold::workflows::{ACTION_PLACEHOLDER, Workflows};
 use crate::scaffold::{self, Engine, NewFile};
 use crate::text::for_a_shell;
@@ -20,7 +20,10 @@ pub struct Args {
     /// The package whose engine is to be gated [default: the one that depends on Candle or the like]
     #[arg(long, short, value_name = "NAME", conflicts_with = "model")]
     package: Option<String>,
-    /// Try the gate on a stock model: a hub name, a folder or a GGUF file [default, where there is no engine: SmolLM2-135M]
+    /// Gate the server that this command starts, with no code to write. {port} in it is a free port [default: `--port {port}` is added]
+    #[arg(long, value_name = "COMMAND", conflicts_with = "package")]
+    server: Option<String>,
+    /// Try the gate on a stock model: a hub name, a folder or a GGUF file. With `--server`, the name to ask for [default, where there is no engine: SmolLM2-135M]
     #[arg(long)]
     model: Option<String>,
     /// A check to write in place of the usual scenarios' checks, as `tpot.p50=5%`; may be repeated
@@ -53,12 +56,17 @@ impl Args {
 
         let needs_config = !self.github || !config.exists();
         let engine = match self.model {
-            None if needs_config => Engine::find(self.package.as_deref(), global.manifest_path.as_deref(), folder)?,
+            None if needs_config && self.server.is_none() => {
+                Engine::find(self.package.as_deref(), global.manifest_path.as_deref(), folder)?
+            }
             _ => None,
         };
-        let mut new_files =
-            if needs_config { self.config_files(global, &absolute, engine.as_ref())? } else { Vec::new() };
-        let mut advice = Vec::new();
+        if needs_config {
+            // Before a server is started for nothing.
+            self.require_room(&[NewFile { path: absolute.clone(), text: String::new() }])?;
+        }
+        let (mut new_files, mut advice) =
+            if needs_config { self.config_files(global, &absolute, engine.as_ref())? } else { Default::default() };
         if self.github {
             let root = repository.as_ref().map_or(folder, |repository| &repository.root);
             let inside = files::relative(&absolute, root);
@@ -69,7 +77,7 @@ impl Args {
                 config: &inside,
             };
             new_files.extend(workflows.files(root));
-            advice = workflows.advice();
+            advice.extend(workflows.advice());
         }
         self.require_room(&new_files)?;
         new_files.extend(engine.as_ref().map(Engine::changed_manifest).transpose()?.flatten());
@@ -79,16 +87,32 @@ impl Args {
         let in_brief = in_brief(&new_files, engine.as_ref());
         let mut blocks = vec![Block::Headline { verdict: Verdict::Pass, word: "Wrote", text: in_brief.join(", ") }];
         let steps = Steps { global, engine: engine.as_ref(), written: &in_brief, repository: repository.as_ref() };
-        blocks.extend(steps.blocks(self.github));
+        blocks.extend(steps.blocks(self.github, self.server.is_some()));
         blocks.extend(advice.into_iter().map(Block::Paragraph));
         global.show(&json!({ "written": written }), &blocks)
     }
 
-    fn config_files(&self, global: &Global, config: &Path, engine: Option<&Engine>) -> Result<Vec<NewFile>> {
+    /// With what is to be said about them.
+    fn config_files(
+        &self,
+        global: &Global,
+        config: &Path,
+        engine: Option<&Engine>,
+    ) -> Result<(Vec<NewFile>, Vec<String>)> {
         let folder = config.parent().unwrap_or(config);
-        let stock = Measured::Stock { model: self.model.as_deref().unwrap_or(DEFAULT_MODEL) };
-        let text = scaffold::config::text(engine.map_or(stock, Measured::Engine), &self.checks, folder);
-        let gate = global.gate(config::parse(&text, config, Purpose::Measure)?)?;
+        let draft = match (&self.server, engine) {
+            (Some(command), _) => scaffold::server::draft(command, self.model.as_deref(), &self.checks, config)?,
+            (None, Some(engine)) => Draft::of_engine(engine, &self.checks, folder),
+            (None, None) => Draft::of_stock(self.model.as_deref().unwrap_or(DEFAULT_MODEL), &self.checks),
+        };
+        let text = draft.text();
+        let mut plan = config::parse(&text, config, Purpose::Measure)?;
+        // Its file has yet to be written.
+        plan.scenarios
+            .iter_mut()
+            .flat_map(|scenario| &mut scenario.requests)
+            .for_each(|requests| requests.prefix = None);
+        let gate = global.gate(plan)?;
         bless::undecidable(&gate, None).iter().map(words::note).for_each(console::warn);
         warn_of_untraceable_checks(&gate);
 
@@ -98,7 +122,8 @@ impl Args {
             new_files.push(NewFile { path: schema, text: SCHEMA.1.into() });
         }
         new_files.extend(engine.map(Engine::files).transpose()?.unwrap_or_default());
-        Ok(new_files)
+        new_files.extend(draft.files);
+        Ok((new_files, draft.remarks))
     }
 
     fn action(&self) -> &str {
@@ -139,7 +164,7 @@ struct Steps<'a> {
 }
 
 impl Steps<'_> {
-    fn blocks(&self, blesses_on_github: bool) -> [Block; 2] {
+    fn blocks(&self, blesses_on_github: bool, has_a_server: bool) -> [Block; 2] {
         let mut commands = Vec::new();
         let mut to_commit = self.written.to_vec();
         let mut opening = "Next:".to_owned();
@@ -152,7 +177,7 @@ impl Steps<'_> {
             commands.push(self.gate("profile --scenario chat"));
             to_commit.push(files::shown(&engine.lock_file()));
         }
-        if self.engine.is_some() || blesses_on_github {
+        if self.engine.is_some() || has_a_server || blesses_on_github {
             commands.extend(self.commit(&to_commit));
         }
         if !blesses_on_github {

@@ -161,14 +161,17 @@ fn measures_the_same(old: &Recipe, new: &Recipe) -> bool {
 fn committed_recipe(gate: &Gate, candidate: &Side) -> Result<Recipe> {
     let mut recipe = candidate.recipe.clone();
     let has_local_weights = recipe.targets.values().any(|pinned| pinned.weights_hash.is_some());
-    if !recipe.runs_sources() && !has_local_weights {
+    // A replay reads a system prompt from the commit, as it does the sources.
+    let is_replayed = gate.plan.reference == Reference::Replay;
+    let has_application_files = is_replayed && gate.has_application_files(&recipe.scenarios);
+    if !recipe.runs_sources() && !has_local_weights && !has_application_files {
         return Ok(recipe);
     }
     let (Some(repository), Some(commit)) = (&gate.repository, gate.head()) else {
         return if needs_commit(&gate.plan, &recipe) { Err(no_commit(gate)) } else { Ok(recipe) };
     };
     let uncommitted = repository.uncommitted(&gate.own_files(), &candidate.weights())?;
-    if recipe.runs_sources() && !uncommitted.is_empty() {
+    if (recipe.runs_sources() || has_application_files) && !uncommitted.is_empty() {
         let mut named: Vec<String> =
             uncommitted.iter().take(FILES_NAMED).map(|path| path.display().to_string()).collect();
         named.extend((uncommitted.len() > FILES_NAMED).then(|| format!("{} more", uncommitted.len() - FILES_NAMED)));

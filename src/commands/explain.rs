@@ -136,13 +136,13 @@ impl<'p> Pass<'p, '_> {
                 |&side: &usize| of_side(self.run.observations(side), stage).or(of_side(self.run.candidate(), stage));
             sides.iter().filter_map(time).sum()
         };
-        let (request, batch_size) = self.run.request(scenario, shape)?;
         let places = group.iter().filter(|&&place| self.shape(place) == (scenario, shape));
-        let stages = places.map(|&place| self.tasks[place].focus.stage).collect();
+        let focuses = Vec::from_iter(places.map(|&place| &self.tasks[place].focus));
         Some(Ask {
-            request,
-            batch_size,
-            stages,
+            workload: self.run.workload(scenario)?,
+            shape,
+            concurrency: focuses.first().and_then(|focus| focus.concurrency),
+            stages: focuses.iter().map(|focus| focus.stage).collect(),
             prefill_ms: time_ms(Stage::Prefill),
             token_ms: time_ms(Stage::Decoding),
         })
@@ -180,7 +180,7 @@ impl<'p> Pass<'p, '_> {
             self.distinct_shapes(group).into_iter().filter_map(|shape| Some((shape, self.ask(group, shape)?))).unzip();
         let Some(&(scenario, _)) = shapes.first() else { return Ok(()) };
         let cheap = (0..self.run.shapes(scenario)).filter_map(|shape| self.ask(group, (scenario, shape)));
-        let Some(warm_up) = cheap.min_by_key(|ask| ask.request.size()) else { return Ok(()) };
+        let Some(warm_up) = cheap.min_by_key(|ask| ask.request().sent_tokens()) else { return Ok(()) };
         let sampled = inspection.sample(&asks, &warm_up, self.time_left())?;
 
         for &place in group {

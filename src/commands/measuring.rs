@@ -50,16 +50,7 @@ impl Gate {
 
     pub(super) fn notes(&self, run: &Run) -> Vec<Note> {
         let mut notes: Vec<Note> = run.sides.iter().flat_map(|side| side.notes.clone()).collect();
-        for (scenario, workload) in &self.workloads {
-            let (used, offered) = (workload.shapes, workload.offered);
-            if used < offered {
-                notes.push(Note::PromptsSampled { scenario: scenario.clone(), used, offered });
-            }
-            let (played, arrivals) = (run.rounds * workload.requests.len(), workload.traced());
-            if played < arrivals {
-                notes.push(Note::TraceSampled { scenario: scenario.clone(), played, arrivals });
-            }
-        }
+        notes.extend(self.notes_on_workloads(run.rounds));
         notes.extend(run.notes().cloned());
         notes
     }

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::report::model::{MigrationReport, Outcome, ReferenceKind, Report};
 use crate::run::Conditions;
 use crate::text::{self, suggest};
-use crate::workload::Workload;
+use crate::workload::{Files, Workload};
 
 /// For a scenario that has no check of speed.
 const USUAL_TOLERANCE: f64 = 0.1;
@@ -27,7 +27,9 @@ pub fn on_target(plan: &Plan, name: &str) -> Result<Plan> {
     let mut plan = plan.clone();
     for scenario in &mut plan.scenarios {
         let Some(requests) = &mut scenario.requests else { continue };
-        if target.endpoint().is_some() && (requests.batch_size > 1 || requests.batching.is_some()) {
+        if target.endpoint().is_some_and(|endpoint| {
+            requests.batch_size > 1 && !endpoint.api.takes_batches() || requests.batching.is_some()
+        }) {
             return Err(Error::input(format!(
                 "`{}` sends batches, which the endpoint `{name}` cannot take",
                 scenario.name
@@ -35,10 +37,13 @@ pub fn on_target(plan: &Plan, name: &str) -> Result<Plan> {
             .next("name another scenario with `--scenario`"));
         }
         requests.target = name.into();
+        // Two targets are expected to answer otherwise.
+        scenario.checks.retain(|check| !check.is_of_answers());
         if !scenario.checks.iter().any(Check::is_of_speed) {
+            let streams = target.endpoint().is_none_or(|endpoint| endpoint.streams(&requests.body));
             let metrics = [Metric::Ttft, Metric::Tpot, Metric::Total]
                 .into_iter()
-                .filter(|metric| !metric.needs_two_tokens() || requests.output_tokens > 1);
+                .filter(|metric| !metric.needs_two_tokens() || requests.output_tokens > 1 && streams);
             let check = |metric: Metric| Check {
                 name: metric.at(Statistic::MEDIAN),
                 tolerance: Some(USUAL_TOLERANCE),
@@ -47,7 +52,7 @@ pub fn on_target(plan: &Plan, name: &str) -> Result<Plan> {
             };
             scenario.checks.extend(metrics.map(check));
         }
-        if target.endpoint().is_some() && scenario.checks.iter().all(Check::is_of_speed) {
+        if target.endpoint().is_some() && !scenario.checks.iter().any(Check::is_of_failures) {
             scenario.checks.push(Check::usual_error_rate());
         }
     }
@@ -60,7 +65,8 @@ pub fn on_target(plan: &Plan, name: &str) -> Result<Plan> {
 pub fn migrate(mut gate: Gate, [from, to]: [&str; 2], lengths: &[usize]) -> Result<Measured> {
     let rounds = gate.plan.measure.rounds.max(ROUNDS_FOR_A_TAIL).next_multiple_of(2);
     for (name, requests) in gate.plan.requests() {
-        gate.workloads.insert(name, Workload::dealt(&requests, gate.plan.folder(), gate.seed, rounds)?);
+        gate.workloads
+            .insert(name, Workload::dealt(&requests, Files::in_folder(gate.plan.folder()), gate.seed, rounds)?);
     }
     let old = sides::working_tree_under(&gate, &on_target(&gate.plan, from)?)?;
     let new = sides::working_tree(&gate)?;

@@ -23,6 +23,7 @@ pub mod recorded;
 mod sides;
 mod snapshot;
 pub mod sweep;
+mod workloads;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -42,7 +43,6 @@ use crate::error::{Error, Result};
 use crate::files;
 use crate::machine::Machine;
 use crate::report::model::Report;
-use crate::run::job;
 use crate::workload::Workload;
 
 /// A report, and the records that it was made from.
@@ -62,6 +62,7 @@ pub struct Gate {
     chosen: Option<BTreeSet<String>>,
     seed: u64,
     workloads: BTreeMap<String, Workload>,
+    notes_on_files: Vec<Note>,
     /// By commit, or none for the working tree's. Each holds a lock, and so is opened only once.
     checkouts: RefCell<BTreeMap<Option<String>, Rc<Checkout>>>,
 }
@@ -69,11 +70,12 @@ pub struct Gate {
 impl Gate {
     /// Reads the prompts, so that wrong input shows before anything is downloaded or built.
     pub fn new(plan: Plan, seed: u64) -> Result<Self> {
-        let workloads = job::workloads(&plan, seed)?;
+        let repository = Repository::around(plan.folder()).ok();
+        let (workloads, notes_on_files) = workloads::read(&plan, repository.as_ref(), seed)?;
         let machine = Machine::inspect(&gpus::claims(&plan));
         Ok(Self {
             testbed: plan.testbed.clone().unwrap_or_else(|| machine.testbed()),
-            repository: Repository::around(plan.folder()).ok(),
+            repository,
             checkouts: RefCell::default(),
             shard: None,
             chosen: None,
@@ -81,6 +83,7 @@ impl Gate {
             machine,
             seed,
             workloads,
+            notes_on_files,
         })
     }
 

@@ -15,7 +15,7 @@ use crate::report::model::{Outcome, ReferenceKind, Report, Sweep, SweepReport};
 use crate::report::words;
 use crate::run::{Job, Run};
 use crate::text::per_second;
-use crate::workload::Workload;
+use crate::workload::{Files, Workload};
 
 pub struct Options {
     /// By default half of what one request at a time gives.
@@ -35,7 +35,7 @@ pub fn sweep(gate: &Gate, options: &Options) -> Result<Report> {
     let measure = |load: Load, count: usize| {
         // The scenario's own load is replaced last, since its trace may give the prompts.
         let requests = Requests { count: Some(count.min(MOST_REQUESTS)), ..requests.clone() };
-        let mut workload = Workload::new(&requests, gate.plan.folder(), gate.seed)?;
+        let mut workload = Workload::new(&requests, Files::in_folder(gate.plan.folder()), gate.seed)?;
         workload.load = Some(load);
         let job = Job::unchecked(&scenario.name, workload);
         let mut run = Run::open(&[&side], vec![job], gate.conditions())?;

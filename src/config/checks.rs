@@ -37,7 +37,7 @@ type RateLimits = Limits<Share, Rate>;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ShareLimit {
-    /// Of all requests, such as 1%
+    /// Of all requests, or for output_mismatch of the tokens, such as 1%
     budget: Share,
 }
 

@@ -6,7 +6,7 @@ use reqwest::header::{HeaderName, HeaderValue};
 use schemars::{JsonSchema, json_schema};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use serde_with::apply;
 
 use super::problem::Parsed;
@@ -38,7 +38,7 @@ pub struct EndpointKeys {
     body: Named<At<Json>>,
     /// The name of the cap on tokens
     max_tokens_field: Option<Text>,
-    /// Cold prompts begin with a nonce
+    /// Whether what requests share may be cached
     cache: Option<IsWarm>,
     /// Whether a connection serves many requests
     connections: Option<ConnectionsWord>,
@@ -53,7 +53,10 @@ choice!(ConnectionsWord(Connections): "reuse" => Connections::Reuse, "new" => Co
 choice!(ApiWord(Api):
     "openai-chat" => Api::OpenaiChat,
     "openai-completions" => Api::OpenaiCompletions,
+    "openai-responses" => Api::OpenaiResponses,
     "anthropic" => Api::Anthropic,
+    "openai-embeddings" => Api::OpenaiEmbeddings,
+    "rerank" => Api::Rerank,
     "kserve" => Api::Kserve
 );
 
@@ -70,9 +73,9 @@ pub fn endpoint(keys: &Section<EndpointKeys>) -> Parsed<EndpointTarget> {
         ready: keys.ready.as_deref().map(String::from),
         key_env: keys.key_env.as_ref().map(variable).transpose()?,
         headers: keys.headers.0.iter().map(header).collect::<Parsed<_>>()?,
-        body: keys.body.0.iter().map(body_field).collect::<Parsed<_>>()?,
-        max_tokens_field: plain(&keys.max_tokens_field).unwrap_or("max_tokens".into()),
-        warm_cache: plain(&keys.cache).unwrap_or(false),
+        body: body(&keys.body)?,
+        max_tokens_field: plain(&keys.max_tokens_field).unwrap_or(keys.api.0.usual_max_tokens_field().into()),
+        warm_cache: plain(&keys.cache).unwrap_or(true),
         connections: plain(&keys.connections).unwrap_or(Connections::Reuse),
         timeout_ms: keys.timeout.as_ref().map_or(120e3, |Time(time)| time.as_secs_f64() * 1e3),
         max_requests: plain(&keys.max_requests).or(usual_max_requests),
@@ -152,7 +155,7 @@ fn header((name, source): &(At<Text>, At<HeaderSource>)) -> Parsed<(String, Head
 }
 
 /// Unlike a plain `Value`, it takes any number and any single value as a key.
-struct Json(Value);
+pub struct Json(Value);
 
 schema!(Json, |_| json_schema!({}));
 
@@ -166,6 +169,10 @@ impl<'de> Deserialize<'de> for Json {
             Shape::Map(fields) => fields.0.into_iter().map(|(name, Self(value))| (name.to_string(), value)).collect(),
         }))
     }
+}
+
+pub fn body(fields: &Named<At<Json>>) -> Parsed<Map<String, Value>> {
+    fields.0.iter().map(body_field).collect()
 }
 
 fn body_field((name, json): &(At<Text>, At<Json>)) -> Parsed<(String, Value)> {

@@ -73,6 +73,7 @@ pub fn plan(keys: &Section<ConfigKeys>, file: PathBuf, purpose: Purpose) -> Pars
         fail_on_drift: plain(&keys.drift).unwrap_or(false),
         testbed: plain(&keys.testbed),
         measure: keys.measure.as_deref().map(measure).unwrap_or_default(),
+        base_workloads: BTreeMap::new(),
     })
 }
 

@@ -4,17 +4,20 @@ use std::collections::BTreeMap;
 
 use latency_gate_core::metric::{Check, Metric};
 use latency_gate_core::plan::{Api, Arrivals, EndpointTarget, Load};
-use latency_gate_core::plan::{MOST_REQUESTS, MOST_TOKENS, Prompts, Requests, Scenario, Target, TargetKind};
+use latency_gate_core::plan::{
+    MOST_REQUESTS, MOST_TOKENS, MOST_TURNS, Prefix, Prompts, Requests, Scenario, Target, TargetKind,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_with::apply;
 
 use super::checks::{self, Checks, SlaKeys};
+use super::endpoint::{self, Json};
 use super::load::{LoadKeys, load};
 use super::problem::{Parsed, Problem};
 use super::sampling::{SamplingKeys, sampling};
 use super::values::{Count, mappings, plain};
-use super::yaml::{At, List, Section, Shape, Text, at_most_one, given, if_measuring};
+use super::yaml::{At, List, Named, Section, Shape, Text, at_most_one, given, if_measuring};
 use super::{Purpose, targets};
 use crate::input::mapping::PROMPT_FIELDS;
 use crate::text::suggest;
@@ -32,10 +35,16 @@ pub struct ScenarioKeys {
     /// A name under targets
     target: ToMeasure<At<Text>>,
     prompts: ToMeasure<Section<PromptKeys>>,
+    /// A system prompt that its requests share
+    prefix: ToMeasure<Section<PrefixKeys>>,
+    /// Each turn sends the earlier ones, with their answers, and a new message
+    conversation: ToMeasure<Section<ConversationKeys>>,
+    /// Fields of an endpoint's request, over the target's
+    body: ToMeasure<At<Named<At<Json>>>>,
     /// The length of every answer
     #[schemars(with = "Count<1, MOST_TOKENS>")]
     output_tokens: ToMeasure<At<Shape>>,
-    /// Copies of the prompt that are decoded together
+    /// Copies of the prompt that are decoded together, or the texts of a request to embed or rank
     batch_size: ToMeasure<At<Count<1, 65_536>>>,
     /// How tokens are drawn. Without it, each is the likeliest
     sampling: ToMeasure<Section<SamplingKeys>>,
@@ -65,6 +74,22 @@ struct PromptKeys {
     columns: Option<At<List<At<Text>>>>,
 }
 
+#[apply(Option => #[serde(default, deserialize_with = "given")] #[schemars(required)])]
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct PrefixKeys {
+    /// The length of a synthetic one
+    tokens: Option<At<Count<1, MOST_TOKENS>>>,
+    /// Its text, which each side takes from its own commit
+    file: Option<At<Text>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ConversationKeys {
+    turns: Count<1, MOST_TURNS>,
+}
+
 type Targets = BTreeMap<String, Target>;
 
 pub fn scenario(name: &str, keys: &Section<ScenarioKeys>, targets: &Targets, purpose: Purpose) -> Parsed<Scenario> {
@@ -72,7 +97,8 @@ pub fn scenario(name: &str, keys: &Section<ScenarioKeys>, targets: &Targets, pur
         Purpose::Measure => Some(requests(keys, targets)?),
         Purpose::JudgeRecords => None,
     };
-    let endpoint = requests.as_ref().and_then(|requests| targets.get(&requests.target)?.endpoint());
+    let target = requests.as_ref().and_then(|requests| targets.get(&requests.target));
+    let endpoint = target.and_then(Target::endpoint);
     let objection = |metric| {
         if metric == Metric::Goodput && keys.sla.is_none() {
             return Some("it counts the requests that meet an `sla`; add one");
@@ -83,17 +109,28 @@ pub fn scenario(name: &str, keys: &Section<ScenarioKeys>, targets: &Targets, pur
     let (sla, violations) = keys.sla.as_ref().map(|keys| checks::sla(keys, &objection)).transpose()?.unzip();
     checks.extend(violations);
     let requests_can_fail = endpoint.is_some() || keys.batching.is_some();
-    if requests_can_fail && checks.iter().all(Check::is_of_speed) {
+    if requests_can_fail && !checks.iter().any(Check::is_of_failures) {
         checks.push(Check::usual_error_rate());
+    }
+    if requests.is_some() && objection(Metric::OutputMismatch).is_none() && !checks.iter().any(Check::is_of_answers) {
+        checks.push(Check::usual_output_mismatch());
     }
     Ok(Scenario { name: name.to_owned(), requests, checks, sla, capacity: plain(&keys.capacity) })
 }
 
 fn why_unmeasurable(metric: Metric, requests: &Requests, endpoint: Option<&EndpointTarget>) -> Option<&'static str> {
-    if metric.needs_two_tokens() && endpoint.is_some_and(has_no_tokens) {
-        return Some("a `kserve` answer comes in one piece; check `total`");
+    let is_of_answers = metric == Metric::OutputMismatch;
+    if metric.needs_two_tokens() && endpoint.is_some_and(|endpoint| !endpoint.streams(&requests.body)) {
+        return Some("its answer comes in one piece; check `total`");
     }
-    if metric.is_of_process() && endpoint.is_some_and(EndpointTarget::is_remote) {
+    if is_of_answers && endpoint.is_some_and(has_no_tokens) {
+        return Some("its answer has no tokens; remove this check");
+    }
+    let given = requests.body.get("temperature").or_else(|| endpoint?.body.get("temperature"));
+    if is_of_answers && (requests.sampling.is_some() || given.is_some_and(|value| value.as_f64() != Some(0.0))) {
+        return Some("only greedy answers can be compared; check it in a scenario that does not sample");
+    }
+    if (metric.is_of_process() || is_of_answers) && endpoint.is_some_and(EndpointTarget::is_remote) {
         return Some("the gate does not start a remote service; give the endpoint a `start` command");
     }
     if metric.needs_two_tokens() && requests.output_tokens == 1 {
@@ -111,7 +148,7 @@ fn why_unmeasurable(metric: Metric, requests: &Requests, endpoint: Option<&Endpo
 }
 
 fn has_no_tokens(endpoint: &EndpointTarget) -> bool {
-    endpoint.api == Api::Kserve
+    !endpoint.api.generates()
 }
 
 fn requests(keys: &Section<ScenarioKeys>, targets: &Targets) -> Parsed<Requests> {
@@ -123,13 +160,19 @@ fn requests(keys: &Section<ScenarioKeys>, targets: &Targets) -> Parsed<Requests>
     let load = keys.load.as_ref().map(load).transpose()?;
     let prompts = match (&keys.prompts, &load) {
         (Some(keys), _) => prompts(keys)?,
-        (None, _) if has_no_tokens => Prompts::Tokens(vec![1]),
+        (None, _) if target.endpoint().is_some_and(|endpoint| endpoint.api == Api::Kserve) => Prompts::Tokens(vec![1]),
         (None, Some(Load { arrivals: Some(Arrivals::Trace { .. }), .. })) => Prompts::FromTrace,
         (None, _) => return Err(keys.lacks("prompts")),
     };
     require_batches(keys, target)?;
     if let (Some(sampling), true) = (&keys.sampling, has_no_tokens) {
-        return Err(sampling.problem("a `kserve` request has no sampling", "put its settings in the endpoint's `body`"));
+        return Err(sampling.problem("this API has no sampling", "put its settings in the endpoint's `body`"));
+    }
+    if let (Some(conversation), true) = (&keys.conversation, has_no_tokens) {
+        return Err(conversation.problem("this API gives no answer to go on from", "remove this key"));
+    }
+    if let (Some(body), None) = (&keys.body, target.endpoint()) {
+        return Err(body.problem("`body` is for an endpoint's requests", "remove this key"));
     }
     let output_tokens = match &keys.output_tokens {
         _ if has_no_tokens => 1,
@@ -146,6 +189,9 @@ fn requests(keys: &Section<ScenarioKeys>, targets: &Targets) -> Parsed<Requests>
         load,
         batching: keys.batching.as_ref().map(|file| file.to_string().into()),
         sampling: keys.sampling.as_ref().map(sampling).transpose()?.flatten(),
+        turns: keys.conversation.as_ref().map(|keys| keys.turns.0),
+        prefix: keys.prefix.as_ref().map(prefix).transpose()?,
+        body: keys.body.as_deref().map(endpoint::body).transpose()?.unwrap_or_default(),
     };
     if let Some(prompts) = &keys.prompts
         && !requests.is_sound()
@@ -169,6 +215,15 @@ fn prompts(keys: &Section<PromptKeys>) -> Parsed<Prompts> {
     }
 }
 
+fn prefix(keys: &Section<PrefixKeys>) -> Parsed<Prefix> {
+    at_most_one!(keys: tokens, file);
+    match (&keys.tokens, &keys.file) {
+        (Some(length), _) => Ok(Prefix::Tokens(length.0)),
+        (_, Some(file)) => Ok(Prefix::File(file.to_string().into())),
+        _ => Err(keys.lacks_one_of(&["tokens", "file"])),
+    }
+}
+
 /// Refuses batches for a target that cannot be given any.
 fn require_batches(keys: &ScenarioKeys, target: &Target) -> Parsed<()> {
     let at = match (&keys.batching, &keys.batch_size) {
@@ -180,7 +235,7 @@ fn require_batches(keys: &ScenarioKeys, target: &Target) -> Parsed<()> {
         TargetKind::Candle(candle) if targets::is_gguf(candle) => {
             Err(Problem::new(at, "Candle's GGUF models cannot decode a batch", "remove this key, or use safetensors"))
         }
-        TargetKind::Endpoint(_) => {
+        TargetKind::Endpoint(endpoint) if !endpoint.api.takes_batches() || keys.batching.is_some() => {
             Err(Problem::new(at, "a server forms its own batches", "remove this key, and give the scenario a `load`"))
         }
         _ => Ok(()),

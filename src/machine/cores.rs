@@ -85,13 +85,16 @@ impl Cores {
     }
 
     /// One core to each thread, for as far as they go. A thread that has chosen other cores keeps those.
-    pub fn deal(&self, threads: &[u32]) {
+    pub fn deal(&self, threads: &[u32]) -> Vec<Held> {
+        let mut held = Vec::new();
         for (&thread, &core) in threads.iter().zip(self.workers.iter().rev().cycle()) {
-            if affinity::get(thread).contains(&core) {
-                // It may have ended since it was listed.
-                let _ = affinity::set(thread, &[core]);
+            let before = affinity::get(thread);
+            // It may have ended since it was listed.
+            if before.contains(&core) && affinity::set(thread, &[core]).is_ok() {
+                held.push(Held { thread, before });
             }
         }
+        held
     }
 
     /// Nothing may be started meanwhile, as it would inherit the gate's cores.
@@ -100,6 +103,19 @@ impl Cores {
             move_the_gate(&self.gate);
         }
         Aside
+    }
+}
+
+/// A thread that was given one core.
+pub struct Held {
+    thread: u32,
+    before: Vec<usize>,
+}
+
+impl Held {
+    pub fn release(&self) {
+        // It may have ended.
+        let _ = affinity::set(self.thread, &self.before);
     }
 }
 

@@ -19,7 +19,7 @@ use std::fs::File;
 use std::path::PathBuf;
 
 pub use clock::Clock;
-pub use cores::{Cores, Part};
+pub use cores::{Cores, Held, Part};
 pub use cuda::View;
 pub use gpu::Gpu;
 pub use host::{Host, Whereabouts};

@@ -33,9 +33,14 @@ pub fn lengths(check: &ReportedCheck) -> Vec<(Length, Estimate)> {
 
 /// Such as ", and unchanged on 16".
 pub fn other_lengths(check: &ReportedCheck, others: &[(Length, Estimate)]) -> String {
-    let of_length = |(place, &(Length { min, max }, found)): (usize, &(Length, Estimate))| {
+    let of_length = |(place, &(length @ Length { min, max, .. }, found)): (usize, &(Length, Estimate))| {
         let and = if place + 1 == others.len() { "and " } else { "" };
-        let tokens = if min == max { min.to_string() } else { format!("{min}-{max}") };
+        let is_plain = |length: Length| !length.later_turns && !length.uncached;
+        let tokens = match check.evidence.lengths.iter().all(|part| is_plain(part.length)) {
+            true if min == max => min.to_string(),
+            true => format!("{min}-{max}"),
+            false => text::length(length),
+        };
         format!(", {and}{} on {tokens}", degree(check, found))
     };
     others.iter().enumerate().map(of_length).collect()

@@ -1,5 +1,7 @@
 //! What the commands without a verdict say: `profile`, `bless`, `execute`, `sample`, `calibrate` and `doctor`.
 
+use std::collections::BTreeSet;
+
 use latency_gate_core::describe::calibration::{Calibration, INJECTED};
 use latency_gate_core::describe::{CheckedValue, Details};
 use latency_gate_core::judge::Verdict;
@@ -28,19 +30,27 @@ pub fn of_execution(Overview { details, notes, .. }: &Overview) -> Vec<Block> {
 }
 
 pub fn of_sample(
-    Sample { offered, chosen, sizes: [shortest, middle, longest], redacted, .. }: &Sample,
+    Sample { offered, chosen, sizes: [shortest, middle, longest], redacted, unsearched, left_out, .. }: &Sample,
     path: &str,
 ) -> Vec<Block> {
     let text = format!(
         "{chosen} of {} into {path}, from {shortest} to {longest} bytes with a median of {middle}.",
         count(*offered, "request")
     );
+    let names = |names: &BTreeSet<String>| (!names.is_empty()).then(|| text::quoted(names.iter().map(String::as_str)));
+    let remarks = [
+        names(unsearched)
+            .map(|parts| Item { warning: true, text: format!("No pattern can search its {parts} parts.") }),
+        names(left_out)
+            .map(|keys| Item::plain(format!("The log's {keys} are no part of a request, and are left out."))),
+    ];
     vec![
         Block::Headline { verdict: Verdict::Pass, word: "Sampled", text },
         Block::table(
             &["replaced by", ">times"],
             redacted.iter().map(|(kind, times)| vec![format!("[{kind}]"), times.to_string()]),
         ),
+        Block::List(remarks.into_iter().flatten().collect()),
         Block::Paragraph(format!(
             "Next: read it, since patterns miss names and addresses; then set `prompts: {{ file: {path} }}`."
         )),

@@ -2,6 +2,7 @@
 
 use latency_gate_core::judge::{Against, Budget, Rate, Verdict, is_over_tolerance};
 use latency_gate_core::metric::{Metric, Unit};
+use latency_gate_core::record::Parting;
 
 use super::model::ReportedCheck;
 use super::{causes, contrasts};
@@ -137,6 +138,31 @@ pub fn causes(check: &ReportedCheck) -> Vec<String> {
         format!("This change {own}, already on the base branch {inherited}.")
     });
     driver.into_iter().chain(causes::of_check(check)).chain(blame).collect()
+}
+
+/// Of all answers that differ from the baseline's, the one that does so soonest in the check that does worst.
+pub fn parting(checks: &[ReportedCheck]) -> Option<String> {
+    let parted = checks.iter().filter_map(|check| Some((check, check.evidence.parting.as_ref()?)));
+    let (check, Parting { token, after, baseline, candidate, is_text }) =
+        parted.min_by_key(|(check, parting)| (std::cmp::Reverse(check.verdict), parting.token))?;
+    // A model's text stays text inside code marks, which it must not close.
+    let shown = |text: &str| format!("`{:?}`", text.replace('`', "'"));
+    let how = match (is_text, after.is_empty()) {
+        (false, _) => {
+            let [baseline, candidate] = [baseline, candidate].map(|id| id.parse::<u32>().unwrap_or_default());
+            format!("the baseline gives the id {baseline} and the candidate {candidate}")
+        }
+        (true, true) => format!("the baseline says {} and the candidate {}", shown(baseline), shown(candidate)),
+        (true, false) => {
+            format!(
+                "after {}, the baseline says {} and the candidate {}",
+                shown(after),
+                shown(baseline),
+                shown(candidate)
+            )
+        }
+    };
+    Some(format!("An answer of `{}` first differs at token {token}: {how}.", check.subject))
 }
 
 /// The finding and its causes together.

@@ -81,6 +81,7 @@ pub fn of_verdict(report: &Report, audience: Audience) -> Vec<Block> {
 pub fn explanations(outcome: &Outcome, matter: &[&ReportedCheck]) -> Vec<String> {
     let in_headline = matter.first().filter(|check| check.verdict >= Verdict::Error);
     let mut lines = in_headline.map(|check| findings::causes(check)).unwrap_or_default();
+    lines.extend(findings::parting(&outcome.checks));
     let mut traced = outcome.details.explanations.iter().filter(|found| found.gpu.candidate.is_some());
     let of_headline = traced.clone().find(|found| in_headline.is_some_and(|check| check.subject == found.scenario));
     match (of_headline, traced.next()) {

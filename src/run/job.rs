@@ -8,7 +8,7 @@ use latency_gate_core::sizing;
 
 use super::Side;
 use crate::error::{Error, Result};
-use crate::workload::Workload;
+use crate::workload::{Files, Workload};
 
 /// It runs on every side that has its scenario.
 #[derive(Clone)]
@@ -45,11 +45,14 @@ pub(super) fn in_serving<'a>(jobs: impl IntoIterator<Item = &'a Job>, error: Err
 }
 
 /// Each scenario's workload, repeated as often as its checks need.
-pub fn workloads(plan: &Plan, seed: u64) -> Result<BTreeMap<String, Workload>> {
+pub fn workloads(
+    plan: &Plan,
+    mut read: impl FnMut(&str, &Requests) -> Result<Workload>,
+) -> Result<BTreeMap<String, Workload>> {
     let mut workloads = BTreeMap::new();
     for scenario in &plan.scenarios {
         let Some(requests) = &scenario.requests else { continue };
-        let mut workload = Workload::new(requests, plan.folder(), seed)?;
+        let mut workload = read(&scenario.name, requests)?;
         if !has_stated_size(plan, requests) {
             workload.repeats = sizing::repeats(&scenario.checks, workload.size(), plan.measure.max_rounds);
         }
@@ -69,10 +72,12 @@ pub fn jobs(plan: &Plan, workloads: &BTreeMap<String, Workload>, sides: &[&Side]
     let mut jobs = BTreeMap::new();
     for side in sides {
         for (scenario, requests) in &side.recipe.scenarios {
-            let workload = match workloads.get(scenario) {
+            let mut workload = match workloads.get(scenario) {
                 Some(workload) => workload.clone(),
-                None => Workload::new(requests, &side.folder, seed)?,
+                None => Workload::new(requests, Files::in_folder(&side.folder), seed)?,
             };
+            workload.set_applications(&Vec::from_iter(sides.iter().map(|side| side.applications.get(scenario))));
+            workload.add_uncached_request();
             let checks = plan.scenario(scenario).map(|found| found.checks.clone()).unwrap_or_default();
             let graphs = sides.iter().flat_map(|side| &side.recipe.routes);
             let routes = graphs.filter(|(_, graph)| graph.calls().contains_key(scenario.as_str()));

@@ -1,7 +1,8 @@
 //! Sending a round's requests on their schedule, whether or not the earlier ones have been answered.
 
+use std::collections::BTreeMap;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use latency_gate_core::observations::load::end_ms;
 use latency_gate_core::plan::{Arrivals, Load, Turns};
@@ -23,7 +24,9 @@ const LEAD_MS: f64 = 20.0;
 /// The records in the order of the requests, which are numbered from `first`. Without a `load`, requests go one at a time.
 pub fn run(running: &mut dyn Running, workload: &Workload, first: usize, turns: Turns) -> Result<Vec<Record>> {
     let load = workload.load.clone().unwrap_or(Load { arrivals: None, concurrency: Some(1) });
-    let (count, slots) = (workload.requests.len(), load.concurrency.unwrap_or(usize::MAX));
+    // It is conversations that arrive and hold a slot. Each later turn follows its answer at once.
+    let openings = Vec::from_iter((0..workload.requests.len()).filter(|&id| workload.requests[id].turn <= Some(1)));
+    let (count, slots) = (openings.len(), load.concurrency.unwrap_or(usize::MAX));
     let staggered: Vec<f64> = (0..slots.min(count)).map(|slot| slot as f64 * STAGGER_MS).collect();
     let mut lead_ms = if turns == Turns::Time && load.arrivals.is_none() { LEAD_MS } else { 0.0 };
     let starts_ms = if load.arrivals.is_some() { &workload.starts_ms } else { &staggered };
@@ -32,28 +35,32 @@ pub fn run(running: &mut dyn Running, workload: &Workload, first: usize, turns: 
         let (sender, answers) = mpsc::channel();
         let dispatcher = running.open_dispatcher(scope, sender);
         let start = clock.now() + HEAD_START;
-        let (mut records, mut sent, mut in_flight) = (vec![Record::default(); count], Vec::new(), 0);
+        let (mut records, mut sent) = (vec![Record::default(); workload.requests.len()], BTreeMap::new());
+        let send = |id: usize, scheduled: Instant, due: Instant| {
+            let request = workload.request(first + id);
+            dispatcher.take(Order::Send(Ticket { id, request, batch_size: workload.batch_size, scheduled, due }));
+            (id, (scheduled, due))
+        };
         // When a slot last became free after all had been taken.
-        let mut freed = start;
-        while sent.len() < count || in_flight > 0 {
-            let id = sent.len();
-            let scheduled = match starts_ms.get(id) {
-                Some(&time) => after(start, if id == 0 { time } else { time + lead_ms }),
+        let (mut opened, mut freed) = (0, start);
+        while opened < count || !sent.is_empty() {
+            let scheduled = match starts_ms.get(opened) {
+                Some(&time) => after(start, if opened == 0 { time } else { time + lead_ms }),
                 None => clock.now(),
             };
-            let next = (id < count && in_flight < slots).then_some(scheduled);
+            let next = (opened < count && sent.len() < slots).then_some(scheduled);
             if next.is_some_and(|next| next <= clock.now()) {
-                let (request, due) = (workload.request(first + id), scheduled.max(freed));
-                dispatcher.take(Order::Send(Ticket { id, request, batch_size: workload.batch_size, scheduled, due }));
-                sent.push((scheduled, due));
-                in_flight += 1;
+                sent.extend([send(openings[opened], scheduled, scheduled.max(freed))]);
+                opened += 1;
             } else if let Some((id, record)) = receive(&answers, next.map(|next| clock.until(next)))? {
-                if in_flight == slots {
-                    freed = clock.now();
+                let (now, were_all_taken) = (clock.now(), sent.len() == slots);
+                let Some((scheduled, due)) = sent.remove(&id) else { continue };
+                if workload.requests[id].is_continued {
+                    sent.extend([send(id + 1, now, now)]);
+                } else if were_all_taken {
+                    freed = now;
                 }
-                in_flight -= 1;
-                lead_ms = lead_ms.min(milliseconds(clock.now() - start));
-                let (scheduled, due) = sent[id];
+                lead_ms = lead_ms.min(milliseconds(now - start));
                 records[id] = Record {
                     start_ms: Some(unix_ms(scheduled)),
                     open_loop: !matches!(load.arrivals, None | Some(Arrivals::Bursts { .. })),

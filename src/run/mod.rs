@@ -2,6 +2,7 @@
 //!
 //! It measures and never judges. It meets the world only through [`Target`](crate::target::Target) and [`Host`].
 
+mod client;
 mod execute;
 mod group;
 pub mod inspection;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::client::Client;
 use super::{Conditions, Job, Side, job};
 use crate::error::{Error, Result};
 use crate::process::{FileTrace, Opened};
@@ -48,11 +49,11 @@ fn failed_requests(target: &dyn Target, name: &str, jobs: &[&Job], conditions: C
     let label = format!("the baseline's target `{name}`");
     let (cores, timeout) = (conditions.cores(), conditions.settings.timeout);
     let start = Start { label: &label, batching: None, cores: cores.as_ref(), timeout };
-    let mut running = target.start(&start)?.finish()?;
+    let mut running = Client::before(target.start(&start)?.finish()?, 0);
     let mut failed = Vec::new();
     for job in jobs {
         for shape in 0..job.workload.shapes {
-            let record = running.warm(&job.workload.request(shape), job.workload.batch_size)?;
+            let record = running.warm(&job.workload.aside(shape), job.workload.batch_size)?;
             if !record.succeeded() {
                 let error = Error::measure(format!("{label} failed a request: {}", record.fault()));
                 failed.push(Error { subjects: job.subjects().collect(), ..error });

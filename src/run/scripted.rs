@@ -23,7 +23,7 @@ use crate::machine::probe::Probe;
 use crate::machine::{Claim, Cores, Facts, Host, Memory, Part, Processes, Task, Tree, Watch, Whereabouts};
 use crate::target::dispatcher::{Answer, Dispatcher, Order, milliseconds};
 use crate::target::{Form, Running, Start, Starting, Target};
-use crate::workload::Request;
+use crate::workload::{Files, Request, Workload};
 
 /// What one side's engine does.
 pub trait Script: Send + Sync + 'static {
@@ -115,7 +115,8 @@ impl ScriptedHost {
 
     /// With a soak, as for `check`.
     pub fn open<'a>(&'a self, plan: &'a Plan, sides: &[&'a Side]) -> Run<'a> {
-        let jobs = job::jobs(plan, &job::workloads(plan, 0).unwrap(), sides, 0).unwrap();
+        let workloads = job::workloads(plan, |_, requests| Workload::new(requests, Files::in_folder(plan.folder()), 0));
+        let jobs = job::jobs(plan, &workloads.unwrap(), sides, 0).unwrap();
         Run::open(sides, jobs, Conditions { soaks: true, ..Conditions::new(&plan.measure, self, |_| {}) }).unwrap()
     }
 }
@@ -192,9 +193,9 @@ impl Target for Arc<Engine> {
             protocol: protocol::VERSION,
             load_ms: milliseconds(load_time),
             device: self.script.device().into(),
-            dtype: None,
             can_pace: true,
             can_sample: true,
+            ..Ready::default()
         };
         let life = Arc::new(Life { engine: Arc::clone(self), number, prompts: Mutex::default() });
         let loaded = self.host.world().elapsed + load_time;

@@ -12,6 +12,7 @@ use crate::checkout::{Checkout, Maker};
 use crate::error::Error;
 use crate::files;
 use crate::target::{Prepared, Target};
+use crate::workload::Applications;
 
 #[derive(Default)]
 pub struct Side {
@@ -26,6 +27,8 @@ pub struct Side {
     pub checkout: Option<Rc<Checkout>>,
     /// The candidate's scenarios that its commit never had, and may be unable to run.
     pub adopted: BTreeSet<String>,
+    /// By scenario, where they may not be those of the working tree.
+    pub applications: BTreeMap<String, Applications>,
     /// When its builds began.
     pub built_at: Option<SystemTime>,
 }

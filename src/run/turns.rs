@@ -3,6 +3,7 @@
 use latency_gate_core::plan::Turns;
 use latency_gate_core::record::Record;
 
+use super::client::Client;
 use crate::error::{Error, Result};
 use crate::machine::{Host, Processes, Task, Threads, Tree};
 use crate::target::Running;
@@ -29,7 +30,7 @@ pub struct Process {
 impl Process {
     pub fn new(running: Box<dyn Running>, place: usize, side: usize, has_company: bool) -> Self {
         let mut process = Self {
-            running,
+            running: Client::before(running, side),
             tree: Tree::default(),
             threads: None,
             first_request_ms: None,

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use super::{Engine, fill, scalar};
+use super::scenarios::{self, BUSY, CONVERSATION, Hardware, Scenario};
+use super::{Engine, NewFile, fill, scalar};
 use crate::machine::Claim;
 use crate::text::percent;
 use crate::units;
@@ -11,10 +12,16 @@ use crate::units;
 pub const SCHEMA: (&str, &str) = (crate::config::SCHEMA_FILE, include_str!("../../thresholds.schema.json"));
 pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
-/// What the config is to measure.
-pub enum Measured<'a> {
-    Stock { model: &'a str },
-    Engine(&'a Engine),
+/// A config that has yet to be written.
+pub struct Draft {
+    pub name: &'static str,
+    /// The target's keys.
+    pub target: String,
+    pub scenarios: Vec<Scenario>,
+    /// What the user is told about it.
+    pub remarks: Vec<String>,
+    /// Those that its scenarios read.
+    pub files: Vec<NewFile>,
 }
 
 /// `tpot.p50=5%` as a line of the config.
@@ -23,25 +30,46 @@ pub fn check(text: &str) -> Result<String, String> {
     Ok(format!("{}: {{ tolerance: {} }}", units::check_name(name)?, percent(units::percentage(tolerance)?)))
 }
 
-/// With `checks`, it has one scenario and those. `folder` is where it will stand.
-pub fn text(measured: Measured, checks: &[String], folder: &Path) -> String {
-    let has_a_gpu = Claim::first_of_the_gate().gpu().is_some();
-    let scenarios = match (checks, has_a_gpu) {
-        ([_, ..], _) => include_str!("../../templates/scenarios/chosen.yaml"),
-        ([], true) => include_str!("../../templates/scenarios/gpu.yaml"),
-        ([], false) => include_str!("../../templates/scenarios/cpu.yaml"),
-    };
-    let (name, target) = match measured {
-        Measured::Stock { model } => ("model", fill(STOCK_TARGET, &[("MODEL", &scalar(model))])),
-        Measured::Engine(engine) => ("engine", engine.target(folder, has_a_gpu)),
-    };
-    let values = [
-        ("SCENARIOS", scenarios.trim_end()),
-        ("NAME", name),
-        ("CHECKS", &checks.join("\n      ")),
-        ("TARGET", &target),
-    ];
-    fill(include_str!("../../templates/thresholds.yaml"), &values)
+pub fn hardware() -> Hardware {
+    if Claim::first_of_the_gate().gpu().is_some() { Hardware::Gpu } else { Hardware::Cpu }
+}
+
+/// With `checks`, each has one scenario and those.
+impl Draft {
+    pub fn of_stock(model: &str, checks: &[String]) -> Self {
+        let mut draft = Self::of_worker("model", fill(STOCK_TARGET, &[("MODEL", &scalar(model))]), checks);
+        if draft.scenarios.extract_if(.., |scenario| [CONVERSATION, BUSY].contains(&&*scenario.name)).count() > 0 {
+            draft.remarks.push(
+                "A stock model keeps no cache and takes one request at a time, so conversations and concurrent requests are left out."
+                    .into(),
+            );
+        }
+        draft
+    }
+
+    /// `folder` is where the config will stand.
+    pub fn of_engine(engine: &Engine, checks: &[String], folder: &Path) -> Self {
+        let draft = Self::of_worker("engine", engine.target(folder, hardware() == Hardware::Gpu), checks);
+        Self { remarks: Vec::from_iter(engine.offer_of_its_server()), ..draft }
+    }
+
+    fn of_worker(name: &'static str, target: String, checks: &[String]) -> Self {
+        let scenarios = match checks {
+            [] => scenarios::usual(hardware(), &format!("{{ tokens: {} }}", hardware().prefix_tokens())),
+            _ => scenarios::chosen(checks),
+        };
+        Self { name, target, scenarios, remarks: Vec::new(), files: Vec::new() }
+    }
+
+    pub fn text(&self) -> String {
+        self.text_with(&self.scenarios)
+    }
+
+    pub(super) fn text_with(&self, scenarios: &[Scenario]) -> String {
+        let scenarios: String = scenarios.iter().map(|scenario| scenario.text(self.name)).collect();
+        let values = [("SCENARIOS", scenarios.trim_end()), ("NAME", self.name), ("TARGET", &self.target)];
+        fill(include_str!("../../templates/thresholds.yaml"), &values)
+    }
 }
 
 const STOCK_TARGET: &str = "\

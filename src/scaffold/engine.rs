@@ -4,19 +4,22 @@ use std::path::{Path, PathBuf};
 
 use cargo_metadata::{Metadata, Package};
 
-use super::{NewFile, fill, scalar};
+use super::{NewFile, fill, only_model_in, scalar};
 use crate::error::{Error, Result};
 use crate::target::cargo::{self, HARNESS};
-use crate::{files, process, target, text};
+use crate::{files, process, text};
 
 /// A package that depends on a crate of one of these families runs a model.
 const FRAMEWORKS: [&str; 9] =
     ["candle", "burn", "tch", "ort", "tract", "mistralrs", "llama-cpp", "llama_cpp", "kalosm"];
+const HTTP_SERVERS: [&str; 8] = ["axum", "actix-web", "warp", "rocket", "poem", "salvo", "tide", "tiny_http"];
 const BENCH: &str = "latency";
 
 pub struct Engine {
     package: Package,
     workspace: PathBuf,
+    /// The command that runs a program of its workspace which serves HTTP.
+    server: Option<String>,
 }
 
 impl Engine {
@@ -37,7 +40,20 @@ impl Engine {
             Some(name) => Some(package_named(&metadata, name)?),
             None => package_with_a_model(&metadata, folder)?,
         };
-        Ok(package.map(|package| Self { package: package.clone(), workspace: metadata.workspace_root.clone().into() }))
+        Ok(package.map(|package| Self {
+            package: package.clone(),
+            workspace: metadata.workspace_root.clone().into(),
+            server: server_in(&metadata),
+        }))
+    }
+
+    pub(super) fn offer_of_its_server(&self) -> Option<String> {
+        self.server.as_ref().map(|command| {
+            format!(
+                "This workspace has a server. To gate the engine through it, with no code to write, run \
+                 `cargo latency-gate init --force --server '{command} --port {{port}}'` with the options that it needs."
+            )
+        })
     }
 
     fn manifest(&self) -> &Path {
@@ -134,6 +150,19 @@ impl Engine {
     }
 }
 
+fn server_in(metadata: &Metadata) -> Option<String> {
+    let serves = |package: &Package| package.dependencies.iter().any(|found| HTTP_SERVERS.contains(&&*found.name));
+    let uses_one_that_does = |package: &Package| {
+        let mut used =
+            metadata.packages.iter().filter(|other| package.dependencies.iter().any(|found| other.name == found.name));
+        used.any(serves)
+    };
+    let packages = metadata.packages.iter().filter(|package| serves(package) || uses_one_that_does(package));
+    let programs = packages.flat_map(|package| &package.targets).filter(|target| target.is_bin());
+    let program = programs.min_by_key(|program| !program.name.contains("serve"))?;
+    Some(format!("cargo run --release --bin {} --", program.name))
+}
+
 fn package_named<'a>(metadata: &'a Metadata, name: &str) -> Result<&'a Package> {
     metadata.packages.iter().find(|package| package.name == name).ok_or_else(|| {
         let names = metadata.packages.iter().map(|package| package.name.as_str());
@@ -156,12 +185,6 @@ fn package_with_a_model<'a>(metadata: &'a Metadata, folder: &Path) -> Result<Opt
         return Err(Error::input("several packages here run a model").next(format!("give `--package` one of {names}")));
     }
     Ok(engines.first().copied())
-}
-
-fn only_model_in(folder: &Path) -> Option<PathBuf> {
-    let paths = folder.read_dir().ok()?.flatten().map(|entry| entry.path());
-    let mut models: Vec<PathBuf> = paths.filter(|path| target::holds_weights(path)).collect();
-    if models.len() == 1 { models.pop() } else { None }
 }
 
 const TARGET: &str = "\

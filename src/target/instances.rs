@@ -10,7 +10,7 @@ use latency_gate_harness::protocol::{PhaseTime, Ready};
 
 use super::dispatcher::{Answer, Dispatcher, Order, Ticket, after, milliseconds};
 use super::worker::{Loading, Worker};
-use super::{Launch, Running, Start, Starting};
+use super::{Launch, Running, Start, Starting, overlap};
 use crate::error::Result;
 use crate::machine::{Clock, Processes};
 use crate::workload::Request;
@@ -19,6 +19,7 @@ pub struct LoadingInstances {
     workers: Vec<Loading>,
     processes: Processes,
     settings: Settings,
+    has_batcher: bool,
 }
 
 impl LoadingInstances {
@@ -28,7 +29,7 @@ impl LoadingInstances {
         let workers: Vec<Loading> =
             (0..settings.instances).map(|_| Loading::start(launch, start, clock.clone())).collect::<Result<_>>()?;
         let processes = Processes::of(workers.iter().map(Loading::signals).collect(), clock);
-        Ok(Self { workers, processes, settings })
+        Ok(Self { workers, processes, settings, has_batcher: start.batching.is_some() })
     }
 }
 
@@ -39,7 +40,12 @@ impl Starting for LoadingInstances {
 
     fn finish(self: Box<Self>) -> Result<Box<dyn Running>> {
         let workers = self.workers.into_iter().map(Loading::finish).collect::<Result<_>>()?;
-        Ok(Box::new(Instances { workers, processes: self.processes, settings: self.settings }))
+        Ok(Box::new(Instances {
+            workers,
+            processes: self.processes,
+            settings: self.settings,
+            has_batcher: self.has_batcher,
+        }))
     }
 }
 
@@ -48,6 +54,7 @@ struct Instances {
     workers: Vec<Worker>,
     processes: Processes,
     settings: Settings,
+    has_batcher: bool,
 }
 
 enum Event {
@@ -108,6 +115,9 @@ impl Running for Instances {
         scope: &'scope Scope<'scope, '_>,
         answers: Sender<Answer>,
     ) -> Dispatcher {
+        if !self.has_batcher && self.ready().can_overlap {
+            return overlap::open(&mut self.workers[0], self.processes.clock.clone(), scope, answers);
+        }
         let ((events, inbox), clock) = (mpsc::channel(), &self.processes.clock);
         let start_instance = |(instance, worker): (usize, &'scope mut Worker)| {
             let (sender, batches) = mpsc::channel::<Vec<Waiting>>();
@@ -183,7 +193,9 @@ fn dispatch(
 /// Decodes a batch together, padded to its longest prompt and its longest output.
 fn execute(worker: &mut Worker, batch: Vec<Waiting>, clock: &Clock) -> Result<Vec<(usize, Record)>> {
     let requests = || batch.iter().map(|(ticket, _)| &ticket.request);
-    let Some(longest) = requests().max_by_key(|request| request.size()) else { return Ok(Vec::new()) };
+    let Some(longest) = requests().max_by_key(|request| (request.sent_tokens(), request.size())) else {
+        return Ok(Vec::new());
+    };
     let items = batch.iter().map(|(ticket, _)| ticket.batch_size).sum();
     let mut run = longest.run(items, false);
     run.output_tokens = requests().map(|request| request.output_tokens).max().unwrap_or(1);
@@ -198,6 +210,7 @@ fn execute(worker: &mut Worker, batch: Vec<Waiting>, clock: &Clock) -> Result<Ve
             batch_size: Some(items),
             // Which prompt a batch decodes depends on who else is in it.
             output_hash: None,
+            output: whole.output.clone().filter(|_| batch.len() == 1),
             ..whole.cut_to(ticket.request.output_tokens).into_owned()
         };
         if !record.phases.is_empty() {

@@ -12,8 +12,10 @@ mod instances;
 mod interface;
 pub mod inventory;
 mod launch;
+mod link;
 mod localize;
 mod log;
+mod overlap;
 mod toolchain;
 mod worker;
 
@@ -69,6 +71,18 @@ impl From<plan::Target> for Pinned {
 impl Pinned {
     pub fn is_pinned(&self) -> bool {
         *self != self.target.clone().into()
+    }
+
+    /// Of the model as the config names it. Answers of another are not held against the baseline's.
+    pub fn model_hash(&self) -> String {
+        let name = match &self.target.kind {
+            TargetKind::Candle(candle) => Some(&candle.model),
+            TargetKind::Endpoint(endpoint) => Some(&endpoint.model),
+            TargetKind::Cargo(_) | TargetKind::Command(_) => None,
+        };
+        files::hash_bytes(
+            serde_json::json!([name, self.model_commit, self.model_config, self.weights_hash]).to_string(),
+        )
     }
 
     /// The files and folders of weights that are read from disk, relative to the config.

@@ -1,44 +1,62 @@
 //! A scenario's fixed request set, and when its requests arrive.
 
+mod application;
 pub mod arrivals;
+mod choice;
+mod files;
+pub mod message;
 mod prompt_file;
 mod prompt_json;
 mod redact;
 mod request;
 pub mod sample;
+pub mod synthetic;
+#[cfg(test)]
+mod tests;
 pub mod trace;
+mod variation;
 
-use std::ops::Range;
-use std::path::Path;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub use application::{Application, Applications};
+use choice::Choice;
+pub use files::Files;
 use latency_gate_core::plan::{Arrivals, Load, MOST_REQUESTS, MOST_TOKENS_A_ROUND, Prompts, Requests, Sampling};
 use latency_gate_core::sizing::Size;
 use latency_gate_harness::protocol::Prompt;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-pub use request::{Message, Request};
+pub use request::{Exchange, Request};
 
 use crate::error::{Error, Result};
-use crate::files;
+use crate::files::hash_bytes;
 use crate::input::mapping::Mappings;
 
-/// Inside every real vocabulary, and clear of the special tokens at its start.
-const SYNTHETIC_IDS: Range<u32> = 200..1000;
 const DEFAULT_REQUESTS: usize = 4;
 const DEFAULT_PROMPTS_FROM_FILE: usize = 16;
 const SYNTHETIC_REQUESTS_TO_DEAL: usize = 100;
+
+/// What a request is sent for. No two purposes share a prompt.
+#[derive(Clone, Copy)]
+enum Purpose {
+    Timing,
+    WarmUp,
+    Other,
+}
 
 /// The requests of every round, on both sides.
 #[derive(Debug, Clone)]
 pub struct Workload {
     /// Whole passes over the shapes, so that any number of passes has the same mix.
     pub requests: Vec<Request>,
-    /// The number of prompts in one pass.
+    /// The number of requests in one pass. A conversation's turns follow each other.
     pub shapes: usize,
     /// The number of prompts that the shapes were chosen from.
     pub offered: usize,
+    /// Those of its file's keys that are no part of a request.
+    pub unsent_keys: BTreeSet<String>,
     /// How often a round of the usual size holds `requests`.
     pub repeats: usize,
     pub output_tokens: usize,
@@ -53,52 +71,52 @@ pub struct Workload {
     trace: Arc<[trace::Arrival]>,
     lengths_from_trace: bool,
     sampling: Option<Sampling>,
-    /// Set where no prompt may be sent twice: its place among the workloads with the same prompts, and their number.
-    twins: Option<(usize, usize)>,
+    /// Its place among the workloads of its process that have the same texts, and their number.
+    twins: (usize, usize),
+    /// Tells its synthetic prompts and its nonces from those of other scenarios.
+    stream: u64,
+    round: usize,
     seed: u64,
 }
 
 impl Workload {
-    pub fn new(requests: &Requests, folder: &Path, seed: u64) -> Result<Self> {
+    pub fn new(requests: &Requests, files: Files, seed: u64) -> Result<Self> {
         let trace: Arc<[_]> = match requests.load.as_ref().and_then(|load| load.arrivals.as_ref()) {
             Some(Arrivals::Trace { file, columns, .. }) => {
-                trace::read(&folder.join(file), Mappings::under_key("load", columns))?.into()
+                trace::read(file, files, Mappings::under_key("load", columns))?.into()
             }
             _ => Arc::default(),
         };
         let wanted = requests.count.or(requests.load.as_ref().map(arrivals::usual_count));
-        let count = |shapes| wanted.unwrap_or(DEFAULT_REQUESTS).next_multiple_of(shapes);
-        let mut random = ChaCha8Rng::seed_from_u64(seed);
-        let mut of_length = |&length: &usize| synthetic(length, requests.output_tokens, &mut random);
-        let (chosen, shapes, offered): (Vec<Request>, _, _) = match &requests.prompts {
-            Prompts::Tokens(lengths) => (
-                lengths.iter().cycle().take(count(lengths.len())).map(of_length).collect(),
-                lengths.len(),
-                lengths.len(),
-            ),
+        let (count, application) = (wanted.unwrap_or(DEFAULT_REQUESTS), Application::of_scenario(requests, files)?);
+        let Choice { shapes, offered, unsent_keys } = match &requests.prompts {
+            Prompts::Tokens(lengths) => Choice::synthetic(lengths, requests, &application),
             Prompts::File(path) => {
-                let prompts = prompt_file::read(&folder.join(path), &requests.prompt_columns, requests.output_tokens)?;
-                let offered = prompts.len();
-                let chosen = spread_by_length(prompts, wanted.unwrap_or(DEFAULT_PROMPTS_FROM_FILE));
-                let round = chosen.iter().cycle().take(count(chosen.len()));
-                require_a_round_holds(round.clone().map(Request::planned_tokens).sum(), "its file's prompts")?;
-                (round.cloned().collect(), chosen.len(), offered)
+                let rows = prompt_file::read(files.open(path)?, &requests.prompt_columns)?;
+                Choice::of_file(&rows, wanted.unwrap_or(DEFAULT_PROMPTS_FROM_FILE), requests, &application)
             }
             // These serve the warm-up, and each round then takes its own from the trace.
             Prompts::FromTrace if !trace.is_empty() && trace.iter().all(|arrival| arrival.input_tokens.is_some()) => {
-                require_a_round_holds(trace::most_prompt_tokens(&trace, count(1)), "its trace's lengths")?;
-                let length = trace[0].input_tokens.unwrap_or(1).clamp(1, MOST_TOKENS_A_ROUND / count(1));
-                (vec![of_length(&length); count(1)], 1, 1)
+                require_a_round_holds(count, trace::most_prompt_tokens(&trace, count), "its trace's lengths")?;
+                let length = trace[0].input_tokens.unwrap_or(1).clamp(1, MOST_TOKENS_A_ROUND / count);
+                Choice::synthetic(&[length], requests, &application)
             }
             Prompts::FromTrace => {
                 return Err(Error::input("a scenario has no `prompts`, and its trace does not give each one's length")
                     .next(r#"add `prompts`, or name the column with `columns: ["input_tokens=NAME"]` under `load`"#));
             }
         };
+        // Under load it is conversations that arrive.
+        let in_a_pass = if requests.load.is_some() { conversations(&shapes).count() } else { shapes.len() };
+        let passes = count.div_ceil(in_a_pass);
+        let tokens = passes.saturating_mul(conversations(&shapes).map(tokens_sent).sum());
+        require_a_round_holds(passes * shapes.len(), tokens, "its prompts, turns and prefix")?;
+        let round = shapes.iter().cycle().take(passes * shapes.len()).cloned().collect();
         Ok(Self {
-            requests: sampled(chosen, requests.sampling, &mut random),
-            shapes,
+            requests: sampled(round, requests.sampling, &mut ChaCha8Rng::seed_from_u64(seed)),
+            shapes: shapes.len(),
             offered,
+            unsent_keys,
             repeats: 1,
             output_tokens: requests.output_tokens,
             batch_size: requests.batch_size,
@@ -108,57 +126,116 @@ impl Workload {
             coins: Vec::new(),
             lengths_from_trace: requests.prompts == Prompts::FromTrace,
             sampling: requests.sampling,
-            twins: None,
+            twins: (0, 1),
+            stream: 0,
+            round: 0,
             trace,
             seed,
         })
     }
 
     /// Every prompt of the file, or `requests` of them, to be sent once in the course of `hands` rounds.
-    pub fn dealt(requests: &Requests, folder: &Path, seed: u64, hands: usize) -> Result<Self> {
+    pub fn dealt(requests: &Requests, files: Files, seed: u64, hands: usize) -> Result<Self> {
         if requests.load.is_some() {
-            return Self::new(requests, folder, seed);
+            return Self::new(requests, files, seed);
         }
         let usual = match &requests.prompts {
             Prompts::File(path) => {
-                prompt_file::read(&folder.join(path), &requests.prompt_columns, 1)?.len().min(MOST_REQUESTS)
+                let rows = prompt_file::read(files.open(path)?, &requests.prompt_columns)?;
+                let turns = requests.turns.or(rows.iter().map(|row| row.turns.len()).max()).unwrap_or(1);
+                rows.len().min(MOST_REQUESTS / turns)
             }
             _ => SYNTHETIC_REQUESTS_TO_DEAL,
         };
-        let count = requests.count.unwrap_or(usual).max(2 * hands);
-        let mut workload = Self::new(&Requests { count: Some(count), ..requests.clone() }, folder, seed)?;
-        workload.requests.sort_by_key(Request::planned_tokens);
-        Ok(Self { hands: Some(hands), ..workload })
+        let count = Some(requests.count.unwrap_or(usual).max(2 * hands));
+        let load = Some(Load { arrivals: None, concurrency: Some(1) });
+        let workload = Self::new(&Requests { count, load, ..requests.clone() }, files, seed)?;
+        let mut all = Vec::from_iter(conversations(&workload.requests));
+        all.sort_by_key(|turns| turns[0].planned_tokens());
+        Ok(Self { requests: all.concat(), load: None, hands: Some(hands), ..workload.clone() })
+    }
+
+    /// What a side sends with its prompts, where that side's scenario is `own`.
+    pub fn applications_of(&self, own: &Requests, files: Files) -> Result<Applications> {
+        application::of_side(&Vec::from_iter(conversations(self.pass()).map(|turns| &turns[0])), own, files)
+    }
+
+    /// A side that is given none keeps the workload's own.
+    pub fn set_applications(&mut self, sides: &[Option<&Applications>]) {
+        for request in &mut self.requests {
+            let of_side = |side: &Option<&Applications>| {
+                Arc::clone(side.and_then(|own| own.get(&request.row)).unwrap_or(&request.applications[0]))
+            };
+            request.applications = sides.iter().map(of_side).collect();
+        }
+    }
+
+    /// A cache hides what a longer system prompt costs, until it is evicted or the server restarts. So where the last
+    /// side's is longer than another's, each pass also has the request that has grown most, as no cache knows it.
+    pub fn add_uncached_request(&mut self) {
+        let growth = |request: &&Request| {
+            let tokens = || request.applications.iter().map(|application| application.tokens());
+            tokens().next_back().unwrap_or(0) - tokens().min().unwrap_or(0)
+        };
+        let grown = conversations(self.pass()).map(|turns| &turns[0]).max_by_key(growth).filter(|found| growth(found) > 0);
+        let Some(grown) = grown.filter(|_| self.load.is_none() && !self.is_dealt()) else { return };
+        let uncached = [Request { turn: None, is_continued: false, is_uncached: true, ..grown.clone() }];
+        self.requests = self.requests.chunks(self.shapes).flat_map(|pass| [pass, &uncached].concat()).collect();
+        self.shapes += 1;
+    }
+
+    /// One request of each shape, and of a dealt workload all.
+    pub fn pass(&self) -> &[Request] {
+        if self.is_dealt() { &self.requests } else { &self.requests[..self.shapes] }
+    }
+
+    /// The number of requests or conversations that begin in a round.
+    pub fn arrivals(&self) -> usize {
+        conversations(&self.requests).count()
+    }
+
+    /// The number of prompts that a pass opens with.
+    pub fn prompts(&self) -> usize {
+        conversations(&self.requests[..self.shapes]).count()
     }
 
     /// What both sides are sent in one round.
     pub fn for_round(&self, round: usize) -> Self {
         let mut random = ChaCha8Rng::seed_from_u64(self.seed);
         random.set_stream(round as u64 + 1);
-        let mut next = self.clone();
-        if let Some(hands) = self.hands {
-            next.requests = self.requests.iter().skip(round % hands).step_by(hands).cloned().collect();
-            next.requests.shuffle(&mut random);
+        let mut next = Self { round, ..self.clone() };
+        if self.is_dealt() {
+            let mut hand = Vec::from_iter(self.hand(round));
+            hand.shuffle(&mut random);
+            next.requests = hand.concat();
             next.coins = next.requests.iter().map(|_| random.random()).collect();
             next.shapes = 1;
         }
-        let window = trace::window(&self.trace, round, self.requests.len());
+        let count = self.arrivals();
+        let window = trace::window(&self.trace, round, count);
         if let Some(arrivals) = self.load.as_ref().and_then(|load| load.arrivals.as_ref()) {
-            next.starts_ms = arrivals::times_ms(arrivals, self.requests.len(), &window, &mut random);
+            next.starts_ms = arrivals::times_ms(arrivals, count, &window, &mut random);
         }
         if self.lengths_from_trace {
-            let request = |arrival: &trace::Arrival| {
+            let turns = |arrival: &trace::Arrival| {
                 let output_tokens = arrival.output_tokens.unwrap_or(usize::MAX).clamp(1, self.output_tokens);
-                synthetic(arrival.input_tokens.unwrap_or(1).max(1), output_tokens, &mut random)
+                let prompt = Prompt::Tokens(vec![0; arrival.input_tokens.unwrap_or(1).max(1)]);
+                self.pass().iter().map(move |turn| Request { prompt: prompt.clone(), output_tokens, ..turn.clone() })
             };
-            next.requests = sampled(window.iter().map(request).collect(), self.sampling, &mut random);
+            next.requests = sampled(window.iter().flat_map(turns).collect(), self.sampling, &mut random);
         }
         next
     }
 
-    /// By its prompt.
+    fn hand(&self, round: usize) -> impl Iterator<Item = &[Request]> {
+        let hands = self.hands.unwrap_or(1);
+        conversations(&self.requests).skip(round % hands).step_by(hands)
+    }
+
+    /// Of those that open a conversation or stand alone, by all that is sent.
     pub fn shortest(&self) -> &Request {
-        self.requests.iter().min_by_key(|request| request.size()).unwrap_or(&self.requests[0])
+        let openings = conversations(&self.requests).map(|turns| &turns[0]);
+        openings.min_by_key(|request| request.sent_tokens()).unwrap_or(&self.requests[0])
     }
 
     /// Whether each request is to be sent only once.
@@ -167,9 +244,7 @@ impl Workload {
     }
 
     pub fn count_in(&self, round: usize) -> usize {
-        self.hands.map_or(self.requests.len() * self.repeats, |hands| {
-            self.requests.iter().skip(round % hands).step_by(hands).len()
-        })
+        self.hand(round).flatten().count() * self.repeats
     }
 
     pub fn in_batches_of(&self, batch_size: usize) -> Self {
@@ -187,30 +262,61 @@ impl Workload {
 
     /// The one that is timed as that number of a round.
     pub fn request(&self, number: usize) -> Request {
-        let request = &self.requests[number % self.requests.len()];
-        // A file's prompts come round with every pass, and synthetic ones only with every repeat.
-        let period = if matches!(request.prompt, Prompt::Text(_)) && !self.is_dealt() {
-            self.shapes
-        } else {
-            self.requests.len()
-        };
-        self.varied(request, 3 * (number / period))
+        self.made_new(&self.requests, number, Purpose::Timing)
     }
 
     /// One for the warm-up, which goes through the shapes likewise.
     pub fn aside(&self, number: usize) -> Request {
-        self.varied(&self.requests[number % self.shapes], 3 * (number / self.shapes) + 1)
+        self.made_new(&self.requests[..self.shapes], number, Purpose::WarmUp)
     }
 
     /// One for any other purpose, from the shortest prompt or from at most that many of its tokens.
     pub fn spare(&self, number: usize, tokens: usize) -> Request {
         let shortest = self.shortest();
-        let is_cut = tokens < shortest.planned_tokens();
-        self.varied(&if is_cut { shortest.with_prompt_cut_to(tokens) } else { shortest.clone() }, 3 * number + 2)
+        let spare = match tokens < shortest.sent_tokens() && shortest.size() > 0 {
+            true => shortest.with_prompt_cut_to(tokens),
+            false => Request { turn: None, is_continued: false, ..shortest.clone() },
+        };
+        self.made_new(&[spare], number, Purpose::Other)
     }
 
-    fn varied(&self, request: &Request, serial: usize) -> Request {
-        request.varied(self.twins.map_or(0, |(place, of)| serial * of + place))
+    /// For an untimed look at one of a round's requests: a new one like it for each `repeat`, after its earlier turns.
+    pub fn turns_up_to(&self, number: usize, repeat: usize) -> Vec<Request> {
+        let last = number + repeat * self.requests.len();
+        let first = last + 1 - self.requests[number].turn.unwrap_or(1);
+        (first..=last).map(|number| self.made_new(&self.requests, number, Purpose::Other)).collect()
+    }
+
+    /// Only that many of its conversations, all at once, with answers of at most that many tokens.
+    pub fn at_once(&self, count: usize, tokens: usize) -> Self {
+        let requests = conversations(&self.requests).take(count).flatten().map(|request| request.cut_to(tokens));
+        Self {
+            requests: requests.collect(),
+            load: Some(Load { arrivals: None, concurrency: Some(count) }),
+            ..self.clone()
+        }
+    }
+
+    /// That number of a list that repeats, with its earlier turns. No other round, purpose or number has its last message.
+    fn made_new(&self, list: &[Request], number: usize, purpose: Purpose) -> Request {
+        let alone = |number: usize| {
+            let request = &list[number % list.len()];
+            // The same text comes round with every pass. Cantor's pairing keeps the numbers of the first rounds small.
+            let pass = number / if self.is_dealt() { list.len() } else { self.shapes.min(list.len()) };
+            let of_the_run = (self.round + pass) * (self.round + pass + 1) / 2 + pass;
+            let mut random = ChaCha8Rng::seed_from_u64(self.seed ^ self.stream);
+            random.set_stream((self.round as u64) << 40 ^ (number as u64) << 2 ^ purpose as u64);
+            let nonce = random.random();
+            let prompt = match &request.prompt {
+                Prompt::Tokens(ids) => Prompt::Tokens(synthetic::ids(ids.len(), nonce)),
+                text => text.clone(),
+            };
+            let variation = (3 * of_the_run + purpose as usize) * self.twins.1 + self.twins.0;
+            Request { prompt, nonce, variation, ..request.clone() }
+        };
+        let request = alone(number);
+        let earlier = number + 1 - request.turn.unwrap_or(1)..number;
+        Request { history: earlier.map(alone).map(Exchange::unanswered).collect(), ..request }
     }
 
     /// The lead changes with each pass over the shapes, so that no shape is always led by one side.
@@ -222,7 +328,10 @@ impl Workload {
     pub fn fingerprint(&self) -> String {
         let shape = |request: &Request| match &request.prompt {
             Prompt::Tokens(ids) => ids.len().to_string(),
-            Prompt::Text(text) => files::hash_bytes(text),
+            Prompt::Text(_) if request.messages.iter().flat_map(message::other_parts).next().is_some() => {
+                hash_bytes(serde_json::json!(request.chat()).to_string())
+            }
+            Prompt::Text(_) => hash_bytes(request.text()),
         };
         let shapes: Vec<String> = self.requests[..self.shapes].iter().map(shape).collect();
         let mut text = format!("{} {} {}", shapes.join(","), self.output_tokens, self.batch_size);
@@ -231,30 +340,72 @@ impl Workload {
             text += &serde_json::json!([load, self.requests.len(), trace.collect::<Vec<_>>()]).to_string();
         }
         text.extend(self.sampling.map(|sampling| serde_json::json!(sampling).to_string()));
-        files::hash_bytes(text)
+        // What an application adds is left out, so that a longer system prompt is held to the stored numbers.
+        if self.shares_anything() {
+            text += &serde_json::json!(Vec::from_iter(self.pass().iter().map(|request| request.turn))).to_string();
+        }
+        hash_bytes(text)
+    }
+
+    /// Whether its requests have more than a new text each.
+    pub fn shares_anything(&self) -> bool {
+        self.pass().iter().any(|request| {
+            let has_context = request.turn.is_some() || request.messages.len() > 1 || request.shared_bytes > 0;
+            has_context || *request.as_in_its_file != Application::default() || request.application().prefix.is_some()
+        })
+    }
+
+    /// The kinds of its messages' parts that are no text, such as `image_url`.
+    pub fn other_parts(&self) -> impl Iterator<Item = &str> {
+        self.pass().iter().flat_map(|request| &*request.messages).flat_map(message::other_parts)
+    }
+
+    /// The names of its file's tools and formats.
+    pub fn field_names(&self) -> impl Iterator<Item = &str> {
+        self.pass().iter().flat_map(|request| request.as_in_its_file.fields.keys()).map(String::as_str)
+    }
+
+    /// Whether the same messages come at the same times.
+    pub fn has_the_users_of(&self, other: &Self) -> bool {
+        let are_the_same = |(own, other): (&Request, &Request)| own.has_the_messages_of(other);
+        (self.shapes, &self.trace) == (other.shapes, &other.trace)
+            && self.pass().iter().zip(other.pass()).all(are_the_same)
     }
 }
 
-/// For the workloads of one process. An engine may keep what it has made of a prompt, and every user's is new.
-pub fn never_repeat(mut workloads: Vec<&mut Workload>) {
-    let shapes = |workload: &Workload| {
-        Vec::from_iter(workload.requests[..workload.shapes].iter().map(|request| request.prompt.clone()))
-    };
-    let prompts: Vec<Vec<Prompt>> = workloads.iter().map(|workload| shapes(workload)).collect();
-    for (place, workload) in workloads.iter_mut().enumerate() {
+/// For the workloads of one process, each with its scenario. An engine may keep what it has made of a prompt.
+pub fn never_repeat(mut workloads: Vec<(&str, &mut Workload)>) {
+    let shapes = |workload: &Workload| Vec::from_iter(workload.pass().iter().map(|request| request.prompt.clone()));
+    let prompts: Vec<Vec<Prompt>> = workloads.iter().map(|(_, workload)| shapes(workload)).collect();
+    for (place, (scenario, workload)) in workloads.iter_mut().enumerate() {
         let is_twin = |other: &&Vec<Prompt>| other.iter().any(|prompt| prompts[place].contains(prompt));
-        workload.twins =
-            Some((prompts[..place].iter().filter(is_twin).count(), prompts.iter().filter(is_twin).count()));
+        workload.twins = (prompts[..place].iter().filter(is_twin).count(), prompts.iter().filter(is_twin).count());
+        workload.stream = u64::from_str_radix(&hash_bytes(*scenario)[..8], 16).unwrap_or(place as u64);
     }
 }
 
-fn require_a_round_holds(prompt_tokens: usize, source: &str) -> Result<()> {
-    if prompt_tokens <= MOST_TOKENS_A_ROUND {
-        return Ok(());
-    }
-    let limit = MOST_TOKENS_A_ROUND / 1_000_000;
-    let cause = format!("with {source}, a scenario's round would pass the limit of {limit} million prompt tokens");
-    Err(Error::input(cause).next("lower its `requests`, or use shorter prompts"))
+/// A request that stands alone is one of a single turn.
+pub fn conversations(requests: &[Request]) -> impl Iterator<Item = &[Request]> {
+    requests.split_inclusive(|request| !request.is_continued)
+}
+
+/// Each turn sends the earlier ones again.
+fn tokens_sent(turns: &[Request]) -> usize {
+    let of_turn = |(earlier, turn): (usize, &Request)| {
+        turn.application().tokens() + (turns.len() - earlier) * turn.planned_tokens() + earlier * turn.output_tokens
+    };
+    turns.iter().enumerate().map(of_turn).sum()
+}
+
+fn require_a_round_holds(requests: usize, prompt_tokens: usize, source: &str) -> Result<()> {
+    let limit = match MOST_TOKENS_A_ROUND / 1_000_000 {
+        limit if prompt_tokens > MOST_TOKENS_A_ROUND => format!("{limit} million prompt tokens"),
+        // A round is rounded up to whole passes.
+        _ if requests > 2 * MOST_REQUESTS => format!("{MOST_REQUESTS} requests"),
+        _ => return Ok(()),
+    };
+    let cause = format!("with {source}, a scenario's round would pass the limit of {limit}");
+    Err(Error::input(cause).next("lower its `requests`, or use shorter prompts or fewer turns"))
 }
 
 /// Gives each request a seed of its own, small enough for any server.
@@ -266,115 +417,4 @@ fn sampled(mut requests: Vec<Request>, sampling: Option<Sampling>, random: &mut 
         request.sampling = Some(seeded);
     }
     requests
-}
-
-fn synthetic(length: usize, output_tokens: usize, random: &mut ChaCha8Rng) -> Request {
-    Request::new(Prompt::Tokens((0..length).map(|_| random.random_range(SYNTHETIC_IDS)).collect()), output_tokens)
-}
-
-/// At most `most` prompts, one from the middle of each equal slice of them ordered by length.
-fn spread_by_length(mut prompts: Vec<Request>, most: usize) -> Vec<Request> {
-    if prompts.len() <= most {
-        return prompts;
-    }
-    prompts.sort_by_key(Request::size);
-    (0..most).map(|slice| prompts[(2 * slice + 1) * prompts.len() / (2 * most)].clone()).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn requests(lengths: &[usize]) -> Requests {
-        let prompts = Prompts::Tokens(lengths.to_vec());
-        Requests {
-            target: "t".into(),
-            prompts,
-            prompt_columns: Vec::new(),
-            output_tokens: 9,
-            batch_size: 1,
-            count: None,
-            load: None,
-            batching: None,
-            sampling: None,
-        }
-    }
-
-    fn workload(lengths: &[usize], seed: u64) -> Workload {
-        Workload::new(&requests(lengths), Path::new(""), seed).unwrap()
-    }
-
-    fn sizes(workload: &Workload) -> Vec<usize> {
-        workload.requests.iter().map(Request::size).collect()
-    }
-
-    #[test]
-    fn every_length_is_asked_equally_often() {
-        assert_eq!(sizes(&workload(&[3, 5, 7], 0)), [3, 5, 7, 3, 5, 7]);
-    }
-
-    #[test]
-    fn the_seed_sets_the_ids_and_not_the_fingerprint() {
-        assert_eq!(workload(&[16], 1).requests, workload(&[16], 1).requests);
-        assert_ne!(workload(&[16], 1).requests, workload(&[16], 2).requests);
-        assert_eq!(workload(&[16], 2).fingerprint(), files::hash_bytes("16 9 1"));
-    }
-
-    #[test]
-    fn sampling_is_seeded_by_request_and_is_part_of_the_fingerprint() {
-        let sampling = Some(Sampling { temperature: 0.8, top_p: Some(0.9), top_k: None });
-        let sampled = |seed| Workload::new(&Requests { sampling, ..requests(&[16]) }, Path::new(""), seed).unwrap();
-        let seeds = |seed| Vec::from_iter(sampled(seed).requests.iter().map(|request| request.sampling.unwrap().seed));
-        assert!(seeds(1) == seeds(1) && seeds(1) != seeds(2) && seeds(1)[0] != seeds(1)[1]);
-        assert_eq!(sampled(1).request(0).with_prompt_cut_to(2).cut_to(2).sampling.unwrap().top_p, Some(0.9));
-        assert_eq!(sampled(1).fingerprint(), sampled(2).fingerprint());
-        assert_ne!(sampled(1).fingerprint(), workload(&[16], 1).fingerprint());
-    }
-
-    #[test]
-    fn lengths_from_a_file_or_a_trace_keep_to_the_limit_on_a_round() {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("trace"), "time_ms,input_tokens\n0,1\n1,9000000\n").unwrap();
-        std::fs::write(folder.path().join("prompts"), "word ".repeat(20_000)).unwrap();
-        let trace = Arrivals::Trace { file: "trace".into(), scale: 1.0, columns: Vec::new() };
-        let load = Some(Load { arrivals: Some(trace), concurrency: None });
-        for prompts in [Prompts::FromTrace, Prompts::File("prompts".into())] {
-            let many = Requests { prompts, count: Some(MOST_REQUESTS), load: load.clone(), ..requests(&[]) };
-            assert!(Workload::new(&many, folder.path(), 0).unwrap_err().cause.contains("limit of 100 million"));
-            assert!(Workload::new(&Requests { count: Some(4), ..many }, folder.path(), 0).is_ok());
-        }
-    }
-
-    #[test]
-    fn no_process_meets_a_prompt_twice_and_the_first_timed_ones_are_as_written() {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("prompts"), "why is the sky blue\nhello\n").unwrap();
-        for prompts in [Prompts::File("prompts".into()), Prompts::Tokens(vec![4, 16])] {
-            let one = Workload::new(&Requests { prompts, ..requests(&[]) }, folder.path(), 0).unwrap();
-            let mut twins = [one.clone(), one.clone()];
-            never_repeat(twins.iter_mut().collect());
-            assert_eq!([0, 1].map(|number| twins[0].request(number)), one.requests[..2]);
-            let of_number =
-                |twin: &Workload, number| [twin.request(number), twin.aside(number), twin.spare(number, 16)];
-            let all = twins.iter().flat_map(|twin| (0..40).flat_map(move |number| of_number(twin, number)));
-            let met: std::collections::BTreeSet<String> = all.map(|request| format!("{:?}", request.prompt)).collect();
-            assert_eq!(met.len(), 2 * 3 * 40);
-        }
-    }
-
-    #[test]
-    fn a_long_file_is_spread_by_length() {
-        let prompts = (1..=100).rev().map(|length| Request::new(Prompt::Text("x".repeat(length)), 1)).collect();
-        assert_eq!(spread_by_length(prompts, 4).iter().map(Request::size).collect::<Vec<_>>(), [13, 38, 63, 88]);
-    }
-
-    #[test]
-    fn a_dealt_set_is_sent_once_with_the_same_mix_in_every_round_and_a_random_lead() {
-        let all = Workload::dealt(&requests(&[3, 50]), Path::new(""), 0, 10).unwrap();
-        let hands: Vec<Workload> = (0..10).map(|round| all.for_round(round)).collect();
-        assert!(hands.iter().all(|hand| sizes(hand).iter().sum::<usize>() == 5 * 53));
-        assert!(all.requests.iter().all(|request| hands.iter().any(|hand| hand.requests.contains(request))));
-        let leads = hands.iter().flat_map(|hand| (0..10).filter(|&request| hand.last_side_leads(request))).count();
-        assert!((35..=65).contains(&leads) && hands[0].coins != hands[1].coins, "{leads}");
-    }
 }

@@ -1,13 +1,13 @@
 //! The user's prompts: JSON, CSV, or plain text with one prompt a line.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use latency_gate_harness::protocol::Prompt;
 
-use super::Request;
 use super::prompt_json::{self, Keys};
+use super::{Application, Request};
 use crate::error::{Error, Result};
-use crate::files;
 use crate::input::Source;
 use crate::input::header::Header;
 use crate::input::json::{self, Unique};
@@ -15,22 +15,53 @@ use crate::input::mapping::{Mapping, Mappings};
 use crate::input::table::{self, Table};
 
 const PROMPT_NAMES: [&str; 3] = ["prompt", "text", "messages"];
-/// ShareGPT's and LMSYS's, and those of OpenAI's and Anthropic's batch files.
-const JSON_PROMPT_NAMES: [&str; 6] =
-    ["conversations", "conversation", "body.messages", "body.prompt", "body.input", "params.messages"];
+/// ShareGPT's, LMSYS's and MT-Bench's, those of other APIs, and those of OpenAI's and Anthropic's batch files.
+const JSON_PROMPT_NAMES: [&str; 9] = [
+    "conversations",
+    "conversation",
+    "turns",
+    "input",
+    "query",
+    "body.messages",
+    "body.prompt",
+    "body.input",
+    "params.messages",
+];
 const LENGTH_NAMES: [&str; 3] = ["output_tokens", "completion_tokens", "usage.completion_tokens"];
 
+/// One request of a file, or one dialogue.
+#[derive(Debug, Clone)]
+pub struct Row {
+    /// Never empty.
+    pub turns: Vec<Request>,
+    pub application: Arc<Application>,
+    pub logged_tokens: Option<usize>,
+    /// The names of its keys that are no part of a request.
+    pub unsent: BTreeSet<String>,
+}
+
+impl Row {
+    /// Of its users' messages, in bytes.
+    pub fn size(&self) -> usize {
+        self.turns.iter().map(Request::size).sum()
+    }
+}
+
 /// At least one prompt, none of them empty.
-pub fn read(path: &Path, columns: &[Mapping], output_tokens: usize) -> Result<Vec<Request>> {
-    files::require_size(path, files::LARGEST_FILE)
-        .map_err(|error| error.next("`cargo latency-gate sample` takes a part of a file of any size"))?;
-    let (mut prompts, mappings) = (Vec::new(), Mappings::under_key("prompts", columns));
-    let keep = |request| prompts.push(Request { output_tokens, ..request });
-    for_each(Source::open(path)?, Kind::Prompts, mappings, keep)?;
-    if prompts.is_empty() {
+pub fn read(source: Source, columns: &[Mapping]) -> Result<Vec<Row>> {
+    let (mut rows, path) = (Vec::<Row>::new(), source.path.clone());
+    let keep = |mut row: Row| {
+        // A long system prompt is held once.
+        if let Some(before) = rows.last().filter(|before| before.application == row.application) {
+            row.application = Arc::clone(&before.application);
+        }
+        rows.push(row);
+    };
+    for_each(source, Kind::Prompts, Mappings::under_key("prompts", columns), keep)?;
+    if rows.is_empty() {
         return Err(Error::input(format!("{} holds no prompts", path.display())).next("add one prompt a line"));
     }
-    Ok(prompts)
+    Ok(rows)
 }
 
 /// What a file is, which decides how much is taken for plain text.
@@ -41,14 +72,14 @@ pub enum Kind {
     Log,
 }
 
-pub fn for_each(source: Source, kind: Kind, mappings: Mappings, mut visit: impl FnMut(Request)) -> Result<()> {
+pub fn for_each(source: Source, kind: Kind, mappings: Mappings, mut visit: impl FnMut(Row)) -> Result<()> {
     let keys = Keys {
         prompt: mappings.names("prompt", &[&PROMPT_NAMES[..], &JSON_PROMPT_NAMES].concat()),
         length: mappings.names("output_tokens", &LENGTH_NAMES),
     };
     let is_named = mappings.of("prompt").is_some();
     let first_rows = table::first_json_rows(&source);
-    let opens_with_a_request = first_rows.first().is_some_and(|row| prompt_json::request(row, &keys).is_ok());
+    let opens_with_a_request = first_rows.first().is_some_and(|row| prompt_json::row(row, &keys).is_ok());
     let is_json = source.has_extension(&["jsonl", "ndjson", "json"])
         || source.is_json() && (kind == Kind::Log || is_named || opens_with_a_request);
     if is_json {
@@ -80,24 +111,24 @@ fn has_header(source: &Source, mappings: Mappings) -> Result<bool> {
         .next(format!("name the column with {example}, or give the file the ending .txt")))
 }
 
-fn of_table(source: Source, mappings: Mappings, mut visit: impl FnMut(Request)) -> Result<()> {
+fn of_table(source: Source, mappings: Mappings, mut visit: impl FnMut(Row)) -> Result<()> {
     let table = Table::open(source, &mappings.names("prompt", &PROMPT_NAMES))?;
     let prompt = table.required(mappings, "prompt", &PROMPT_NAMES, "NAME")?;
     let length = table.field(mappings, "output_tokens", &LENGTH_NAMES)?;
     table.for_each_row(|_, row| {
         let text = row.text(&prompt).ok_or_else(|| Error::input("the prompt is empty").next("remove the row"))?;
         let logged_tokens = length.as_ref().map_or(Ok(None), |column| row.count(column))?;
-        visit(Request { logged_tokens, ..of_text(text.trim()) });
+        visit(Row { logged_tokens, ..of_text(text.trim()) });
         Ok(())
     })
 }
 
-fn of_json(source: Source, keys: &Keys, mappings: Mappings, mut visit: impl FnMut(Request)) -> Result<()> {
+fn of_json(source: Source, keys: &Keys, mappings: Mappings, mut visit: impl FnMut(Row)) -> Result<()> {
     let help = r#"write each line as {"prompt": "..."}, or use a .txt file with one prompt a line"#;
     let name_it = format!("name the prompt's key, as in {}", mappings.example("prompt=request.messages"));
     let mut add = |Unique(row)| {
         let advise = |error: Error| if error.next_step.is_some() { error } else { error.next(&name_it) };
-        prompt_json::request(&row, keys).map_err(advise)?.into_iter().for_each(&mut visit);
+        prompt_json::row(&row, keys).map_err(advise)?.into_iter().for_each(&mut visit);
         Ok(())
     };
     // A list of messages is one prompt, and no list of prompts.
@@ -107,12 +138,15 @@ fn of_json(source: Source, keys: &Keys, mappings: Mappings, mut visit: impl FnMu
     source.for_each_json(help, |_, row| add(row))
 }
 
-fn of_text(text: &str) -> Request {
-    Request::new(Prompt::Text(text.to_owned()), 1)
+fn of_text(text: &str) -> Row {
+    let turns = vec![Request::new(Prompt::Text(text.to_owned()), 1)];
+    Row { turns, application: Arc::default(), logged_tokens: None, unsent: BTreeSet::new() }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use serde_json::json;
 
     use super::*;
@@ -121,7 +155,11 @@ mod tests {
     fn parse_with(name: &str, text: &str, kind: Kind, column: Option<&str>) -> Result<Vec<String>> {
         let given = Vec::from_iter(column.map(|text| mapping::parse(text, mapping::PROMPT_FIELDS).unwrap()));
         let (source, mut prompts) = (Source::of_text(Path::new(name), text.into()), Vec::new());
-        for_each(source, kind, Mappings::from_options(&given), |request| prompts.push(request.text()))?;
+        let in_brief = |row: Row| {
+            let system = row.application.system.iter().map(crate::workload::message::text);
+            Vec::from_iter(system.chain(row.turns.iter().map(Request::text))).join(" | ")
+        };
+        for_each(source, kind, Mappings::from_options(&given), |row| prompts.push(in_brief(row)))?;
         Ok(prompts)
     }
 
@@ -154,12 +192,12 @@ mod tests {
     fn a_log_keeps_its_system_prompt_and_is_never_taken_line_by_line() {
         let line = r#"{"user":"u","request":{"system":"Be brief.","messages":[{"role":"user","content":"hi"}]}}"#;
         let read = |column| parse_with("r.log", line, Kind::Log, column);
-        assert_eq!(read(Some("prompt=request.messages")).unwrap(), ["Be brief.\n\nhi"]);
+        assert_eq!(read(Some("prompt=request.messages")).unwrap(), ["Be brief. | hi"]);
         assert!(read(None).unwrap_err().to_string().contains("--column"));
     }
 
     #[test]
-    fn a_recorded_dialogue_is_sent_from_its_first_question_to_its_last() {
+    fn a_recorded_dialogue_is_its_questions_and_a_chat_is_one_request() {
         let dialogue = |speakers: &str| {
             let turns =
                 speakers.split_whitespace().zip(1..).map(|(from, at)| json!({ "from": from, "value": at.to_string() }));
@@ -168,8 +206,16 @@ mod tests {
         let set = ["human gpt", "", "gpt", "system gpt human gpt human gpt"].map(dialogue);
         let as_lines: String = set.iter().map(|row| format!("{row}\n")).collect();
         for (name, text) in [("p.jsonl", as_lines), ("p.json", serde_json::to_string_pretty(&set).unwrap())] {
-            assert_eq!(parse(name, &text).unwrap(), ["1", "1\n\n3\n\n4\n\n5"]);
+            assert_eq!(parse(name, &text).unwrap(), ["1", "1 | 3 | 5"]);
         }
+        assert_eq!(parse("p.jsonl", r#"{"question_id":1,"turns":["a","b"]}"#).unwrap(), ["a | b"]);
+        let chat = |roles: &str| {
+            let messages =
+                roles.split(' ').zip(1..).map(|(role, at)| json!({ "role": role, "content": at.to_string() }));
+            parse("p.jsonl", &json!({ "messages": messages.collect::<Vec<_>>() }).to_string()).unwrap()
+        };
+        assert_eq!(chat("user assistant user"), ["1\n\n2\n\n3"]);
+        assert_eq!(chat("user assistant user assistant"), ["1 | 3"]);
     }
 
     #[test]

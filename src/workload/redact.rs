@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use regex::Regex;
+use serde_json::Value;
 
 /// In order: an earlier pattern may contain a later one.
 const BUILT_IN: [(&str, &str); 10] = [
@@ -45,6 +46,54 @@ impl Redactor {
             .map(|(kind, pattern)| (kind, Regex::new(&ascii_borders(pattern)).expect("the patterns are tested")));
         let own = own.iter().map(|pattern| ("REDACTED", pattern.clone()));
         Self { patterns: own.chain(built_in).collect(), found: BTreeMap::new() }
+    }
+
+    /// All of a request, which stays valid: a tool's arguments are still JSON, and an image's bytes are untouched.
+    pub fn clean_json(&mut self, value: &mut Value) {
+        match value {
+            Value::String(text) if text.starts_with("data:") && text.contains(";base64,") => {}
+            Value::String(text) => *text = self.clean(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.clean_json(item)),
+            Value::Object(fields) => {
+                let is_of_a_user = fields.get("role").is_some_and(|role| role == "user");
+                let holds_bytes = fields.contains_key("media_type") || fields.contains_key("format");
+                for (name, field) in fields.iter_mut().filter(|(name, _)| !holds_bytes || *name != "data") {
+                    match (name.as_str(), &*field) {
+                        ("name", _) if is_of_a_user => *field = "user".into(),
+                        ("arguments", Value::String(text)) if let Ok(mut arguments) = serde_json::from_str(text) => {
+                            self.clean_json(&mut arguments);
+                            *field = arguments.to_string().into();
+                        }
+                        // The query of a signed address is its key.
+                        ("url" | "image_url", Value::String(url)) if let Some((place, _)) = url.split_once('?') => {
+                            *self.found.entry("KEY").or_default() += 1;
+                            *field = format!("{}?[KEY]", self.clean(place)).into();
+                        }
+                        _ => self.clean_field(name, field),
+                    }
+                }
+            }
+            Value::Null | Value::Bool(_) | Value::Number(_) => {}
+        }
+    }
+
+    /// Its name may show it to be a secret, and a number may be a card's.
+    fn clean_field(&mut self, name: &str, field: &mut Value) {
+        let is_named_a_secret =
+            || self.patterns.iter().any(|(kind, key)| *kind == "KEY" && key.is_match(&format!("{name}=x")));
+        match field {
+            Value::String(_) | Value::Number(_) if is_named_a_secret() => {
+                *self.found.entry("KEY").or_default() += 1;
+                *field = "[KEY]".into();
+            }
+            Value::Number(number) if !number.is_f64() && !["minimum", "maximum"].contains(&name) => {
+                let cleaned = self.clean(&number.to_string());
+                if cleaned != number.to_string() {
+                    *field = cleaned.into();
+                }
+            }
+            _ => self.clean_json(field),
+        }
     }
 
     pub fn clean(&mut self, text: &str) -> String {

@@ -4,12 +4,13 @@ use std::path::Path;
 
 use latency_gate_core::plan::MOST_TOKENS;
 
+use super::Files;
 use crate::error::{Error, Result};
 use crate::input::header::{self, Header};
 use crate::input::mapping::Mappings;
 use crate::input::table::{Column, Table};
 use crate::input::{Numbers, Source};
-use crate::{files, units};
+use crate::units;
 
 const TIME_NAMES: [&str; 7] = ["timestamp", "time", "arrival", "arrival_time", "start", "start_time", "send"];
 const INPUT_NAMES: [&str; 5] = ["input_tokens", "context_tokens", "prompt_tokens", "input_length", "request_tokens"];
@@ -24,9 +25,8 @@ pub struct Arrival {
 }
 
 /// At least one arrival, in the order of time.
-pub fn read(path: &Path, mappings: Mappings) -> Result<Vec<Arrival>> {
-    files::require_size(path, files::LARGEST_FILE)?;
-    let mut arrivals = parse(Source::open(path)?, mappings)?;
+pub fn read(path: &Path, files: Files, mappings: Mappings) -> Result<Vec<Arrival>> {
+    let mut arrivals = parse(files.open(path)?, mappings)?;
     if arrivals.is_empty() {
         return Err(Error::input(format!("{} holds no arrivals", path.display()))
             .next("give one time in ms a line, or CSV with a `timestamp` column"));

@@ -13,9 +13,9 @@
   # For what grows with the context or with the answer.
   long:
     target: __NAME__
-    prompts: { tokens: [1536] }
-    output_tokens: 288
-    requests: 2
+    prompts: { tokens: [__CONTEXT__] }
+    output_tokens: 512
+    requests: 1
     checks:
       ttft.p50: { tolerance: 10% }
       tpot.p50: { tolerance: 5% }
@@ -27,3 +27,23 @@
     sampling: { temperature: 0.8, top_p: 0.9 }
     checks:
       tpot.p50: { tolerance: 5% }
+  # For the prefix cache: a system prompt that all share, and later turns.
+  conversation:
+    target: __NAME__
+    prefix: __PREFIX__
+    conversation: { turns: 3 }
+    prompts: { tokens: [64] }
+    output_tokens: 32
+    checks:
+      ttft.p50: { tolerance: 15% }
+      tpot.p50: { tolerance: 5% }
+  # For the scheduler.
+  busy:
+    target: __NAME__
+    load: { concurrency: 16 }
+    prompts: { tokens: [128] }
+    output_tokens: 32
+    requests: 32
+    checks:
+      ttft.p50: { tolerance: 25% }
+      total.p50: { tolerance: 15% }

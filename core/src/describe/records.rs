@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::judge::{Clocks, Comparison, Role};
-use crate::metric::Metric;
+use crate::judge::{Clocks, Comparison, Role, answers};
+use crate::metric::{Check, Metric};
 use crate::note::{Note, Oddity, Seen};
 use crate::observations::pairs::Pair;
 use crate::observations::{Observations, Subject, Way, load};
@@ -24,6 +24,8 @@ pub fn notes(comparison: &Comparison) -> Vec<Note> {
             seen.extend(token_counts_differ(pair, name));
             let comparisons = [answers_longer, chunks_differ, cache_use_differs, model_changed];
             seen.extend(comparisons.into_iter().filter_map(|compare| compare(pair, name)));
+            let compares_answers = scenario.checks.iter().any(Check::is_of_answers) && baseline.has_scenario(name);
+            seen.extend(answers::why_uncompared(pair, name).filter(|_| compares_answers).map(Seen::AnswersNotCompared));
             seen.extend(of_one_side(baseline, Role::Baseline, scenario));
         }
         seen.extend(comparison.pair_in_turns().and_then(|pair| outputs_differ(pair, name)));
@@ -113,8 +115,10 @@ fn failures(comparison: &Comparison, scenario: &str) -> Option<Seen> {
     (baseline.unwrap_or(0) + candidate > 0).then_some(Seen::FailedRequests { baseline, candidate })
 }
 
+/// For the requests that `output_mismatch` does not see.
 fn outputs_differ(pair: Pair, scenario: &str) -> Option<Seen> {
-    let requests = pair.requests(Subject::scenario(scenario), Way::Matched);
+    let mut requests = pair.requests(Subject::scenario(scenario), Way::Matched);
+    requests.retain(|(_, after)| after.output.is_none());
     let hashes =
         requests.iter().filter_map(|(before, after)| before.output_hash.as_ref().zip(after.output_hash.as_ref()));
     let count = hashes.filter(|(before, after)| before != after).count();

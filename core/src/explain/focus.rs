@@ -4,7 +4,7 @@ use super::Stage;
 use crate::judge::{CheckResult, Comparison, LengthResult};
 use crate::metric::{CheckName, Metric, Statistic};
 use crate::observations::pairs::Pair;
-use crate::observations::{Observations, Subject, Way};
+use crate::observations::{Observations, Subject, Way, load};
 use crate::record::{self, Length, Record};
 use crate::stats::describe::{mean, median};
 
@@ -17,6 +17,8 @@ pub struct Focus {
     pub stage: Stage,
     /// Of that stage in the timed run, as a fraction.
     pub slowdown: f64,
+    /// Set where that many requests were in the target at once. Their stages then overlap, and all count as one.
+    pub concurrency: Option<usize>,
 }
 
 impl Focus {
@@ -30,11 +32,17 @@ impl Focus {
         };
         let record = longest_request(pair.candidate, scenario, slowest_length(result), shapes(scenario))?;
         let prompt_tokens = record.length().unwrap_or(0);
-        let subject = Subject::scenario(scenario).at(Some(Length { min: prompt_tokens, max: prompt_tokens }));
+        let subject = Subject::scenario(scenario).at(Some(record.class()));
 
         let is_median = result.check.parse().is_ok_and(|name: CheckName| name.statistic == Statistic::MEDIAN);
         // For a baseline that did not fit into this run, and was judged in another.
         let of_the_result = result.evidence.figures.change.and_then(|change| change.value);
+        let (scenario, shape) = (scenario.to_owned(), record.request);
+        if let Some(count) = concurrency(pair.candidate, &scenario) {
+            let stage = if record.tokens() > 1 { Stage::Decoding } else { Stage::Prefill };
+            let slowdown = slowdown(pair, subject, Metric::Total, is_median).or(of_the_result)?;
+            return Some(Self { scenario, shape, prompt_tokens, stage, slowdown, concurrency: Some(count) });
+        }
         let of_stage = |&stage: &Stage| {
             let slowdown = slowdown(pair, subject, stage.metric(), is_median).or(of_the_result)?;
             let tokens = if stage == Stage::Prefill { 1 } else { record.tokens() - 1 };
@@ -42,7 +50,7 @@ impl Focus {
         };
         let stages = Stage::of(result.metric?).iter().filter_map(of_stage);
         let (stage, slowdown, _) = stages.max_by(|a, b| a.2.total_cmp(&b.2))?;
-        Some(Self { scenario: scenario.into(), shape: record.request, prompt_tokens, stage, slowdown })
+        Some(Self { scenario, shape, prompt_tokens, stage, slowdown, concurrency: None })
     }
 
     /// Each stage of a side alone, at its longest prompt.
@@ -50,19 +58,36 @@ impl Focus {
         let Some(record) = longest_request(side, scenario, None, shapes) else { return Vec::new() };
         let (shape, prompt_tokens) = (record.request, record.length().unwrap_or(0));
         let stages = Stage::BOTH.into_iter().filter(|stage| record.value(stage.metric()).is_some());
-        stages.map(|stage| Self { scenario: scenario.into(), shape, prompt_tokens, stage, slowdown: 0.0 }).collect()
+        stages
+            .map(|stage| Self {
+                scenario: scenario.into(),
+                shape,
+                prompt_tokens,
+                stage,
+                slowdown: 0.0,
+                concurrency: None,
+            })
+            .collect()
     }
 }
 
 /// A side's median time for a stage of requests like that one, straight through and without any queue.
 pub fn timed_ms(side: Observations, scenario: &str, shape: usize, stage: Stage) -> Option<f64> {
     let like = side.all_of(scenario).find(|record| record.request == shape)?;
-    let alike = side.requests(scenario, Way::Straight).into_iter().filter(|record| record.length() == like.length());
+    let alike = side.requests(scenario, Way::Straight).into_iter().filter(|record| record.class() == like.class());
     let times: Vec<f64> = match stage {
         Stage::Prefill => alike.filter_map(|record| record.reported(Metric::Ttft)).collect(),
         Stage::Decoding => record::pool(alike, Metric::Tpot),
     };
     (!times.is_empty()).then(|| median(&times))
+}
+
+/// Those that wait in a queue of the gate's own do not slow each other.
+fn concurrency(side: Observations, scenario: &str) -> Option<usize> {
+    let overlapping =
+        side.all_of(scenario).filter(|record| record.send_lag_ms.is_some() && record.batch_size.is_none());
+    let rounds = record::by_round(overlapping.filter(|record| !record.paced));
+    rounds.values().map(|round| load::peak_concurrency(round)).max().filter(|&count| count > 1)
 }
 
 fn slowest_length(result: &CheckResult) -> Option<Length> {

@@ -252,6 +252,11 @@ fn known_variance(pair: Pair, subject: Subject, check: CheckName, rounds: &[Roun
     }
     let requests = pair.requests(subject, Way::Matched);
     let cores: Vec<SharedCores> = requests.iter().map(|(_, after)| after.cores).collect::<Option<_>>()?;
+    if cores.iter().all(|&cores| cores == SharedCores::Apart) {
+        let of_requests = if metric == Metric::Tbt { Metric::Tpot } else { metric };
+        let rounds = Vec::from_iter(pair.rounds(subject, of_requests, Way::Matched).into_values());
+        return Some(Variance::assumed(variance::ON_ONE_CARD, variance::ON_ONE_CARD).updated(&rounds).with_drift());
+    }
     let had_the_same = cores.iter().all(|&cores| cores == SharedCores::Same);
     let between = if had_the_same { variance::ON_THE_SAME_CORES } else { variance::ON_FREE_CORES };
     let mut known = Variance::assumed(between, variance::OF_A_REQUEST);

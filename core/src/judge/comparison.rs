@@ -3,8 +3,8 @@
 use super::change::Change;
 use super::evidence::is_thin;
 use super::{
-    Allowance, CheckResult, Evidence, Figures, Finding, Refusal, budget, causes, clock, cross_check, doubts, drift,
-    gpu, lag, pull_request, rates, refusal, soak, speed_up, tolerance, usage,
+    Allowance, CheckResult, Evidence, Figures, Finding, Refusal, answers, budget, causes, clock, cross_check, doubts,
+    drift, gpu, lag, pull_request, rates, refusal, soak, speed_up, tolerance, usage,
 };
 use crate::metric::{Check, CheckName, Statistic, Unit};
 use crate::observations::pairs::Pair;
@@ -73,7 +73,20 @@ impl<'a> Comparison<'a> {
     pub fn judge(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<CheckResult>, Refusal> {
         let risk = self.risk();
         let checks = self.plan.checks().filter(|(name, _)| wanted(name));
-        checks.map(|(name, check)| self.examine(self.subject(name), check, risk)).collect()
+        let examine = |(name, check): (&'a str, &Check)| match check.is_of_answers() {
+            true => self.examine_answers(name, check, risk).map(Ok),
+            false => Some(self.examine(self.subject(name), check, risk)),
+        };
+        let mut results = checks.filter_map(examine).collect::<Result<Vec<_>, _>>()?;
+        answers::doubt_gains(&mut results);
+        Ok(results)
+    }
+
+    fn examine_answers(&self, scenario: &str, check: &Check, risk: Risk) -> Option<CheckResult> {
+        let widened = self.allowance.map_or(*check, |allowance| allowance.widen(scenario, check));
+        let mut result = answers::examine(self, scenario, &widened, risk)?;
+        result.findings.extend(self.allowance.map(|allowance| allowance.findings(&result, check)).unwrap_or_default());
+        Some(result)
     }
 
     fn examine(&self, subject: Subject, check: &Check, risk: Risk) -> Result<CheckResult, Refusal> {
@@ -250,7 +263,8 @@ impl<'a> Comparison<'a> {
         for (name, checks) in self.plan.subjects().filter(|(name, _)| counted(name)) {
             let for_tolerance = self.lengths_tested(name) * (1 + usize::from(self.plan.fail_on_drift));
             tests += checks.iter().filter(|check| check.tolerance.is_some()).count() * for_tolerance;
-            tests += checks.iter().filter(|check| check.budget.is_some()).count();
+            // Unchanged answers lie so far under their budget that they need no share.
+            tests += checks.iter().filter(|check| check.budget.is_some() && !check.is_of_answers()).count();
         }
         tests
     }
@@ -260,7 +274,7 @@ impl<'a> Comparison<'a> {
         match self.plan.scenario(name).and_then(|scenario| scenario.requests.as_ref()) {
             // Of another shard's scenario, only the config is known.
             Some(requests) if !self.candidate.has(subject) => match &requests.prompts {
-                Prompts::Tokens(lengths) => lengths.len(),
+                Prompts::Tokens(lengths) => lengths.len() * requests.turns.unwrap_or(1).min(2),
                 Prompts::File(_) | Prompts::FromTrace => Length::MOST_CLASSES,
             },
             _ => self.lengths(subject).len().max(1),

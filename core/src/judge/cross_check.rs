@@ -108,7 +108,7 @@ fn drift(side: Observations, metric: Metric, statistic: Statistic) -> Option<f64
     let mut logs = BTreeMap::<_, Vec<f64>>::new();
     for record in side.records {
         let times: Vec<f64> = record.samples(metric).collect();
-        let alike = logs.entry((&record.scenario, record.length(), record.paced)).or_default();
+        let alike = logs.entry((&record.scenario, record.class(), record.paced)).or_default();
         alike.extend((!times.is_empty()).then(|| log_ms(statistic_of(&times, statistic))));
     }
     logs.retain(|_, logs| logs.len() > 1);
@@ -132,7 +132,7 @@ pub fn against_paced_turns(sides: &[Vec<Record>], is_on_gpu: bool) -> Option<Swi
 fn distortion(side: &[Record]) -> Option<f64> {
     let mut logs = Vec::new();
     for straight in side.iter().filter(|record| !record.paced) {
-        let is_alike = |other: &&Record| other.scenario == straight.scenario && other.length() == straight.length();
+        let is_alike = |other: &&Record| other.scenario == straight.scenario && other.class() == straight.class();
         let paced = side.iter().filter(|record| record.paced).filter(is_alike);
         let ratio = |paced: &Record| Some(log_ms(paced.value(Metric::Total)?) - log_ms(straight.value(Metric::Total)?));
         logs.extend(paced.filter_map(ratio));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::answers::has_another_model;
 use super::refusal::allowed_failures;
 use super::{Baseline, CheckResult, Comparison, Finding, Role};
 use crate::metric::{COMPARABLE_OUTPUT, Check, Metric};
@@ -10,12 +11,16 @@ use crate::observations::{Observations, Subject, Way, load};
 use crate::record::answer::Miscount;
 use crate::record::{self, Length, Record};
 use crate::stats::Risk;
+use crate::stats::describe::mean;
 use crate::stats::share::is_surely_more;
 
 /// A check does not pass when more of the requests than this lack its time.
 pub const MOST_MISSING: f64 = 0.01;
 /// Higher, since the bounds on a text's tokens are rough.
 const MOST_MISCOUNTED: f64 = 0.05;
+/// Of the baseline's prompt tokens, the share that the candidate must read. Another chat template may save a few.
+const COMPARABLE_INPUT: f64 = 0.9;
+const FEW_TOKENS: f64 = 4.0;
 
 /// Why a check of speed may not pass, although its timings would.
 ///
@@ -66,6 +71,9 @@ pub fn of(comparison: &Comparison, subject: Subject, check: &Check, risk: Risk) 
             doubts.extend(missing_length(pair, scenario).map(|finding| finding.confirmed_if(true)));
         }
         doubts.extend(shorter_output(comparison, pair, scenario, metric, risk));
+        let tolerance = check.tolerance.filter(|_| matches!(metric, Metric::Ttft | Metric::Total) && !subject.is_route);
+        doubts.extend(tolerance.and_then(|tolerance| longer_prefix(pair, scenario, tolerance)));
+        doubts.extend(shorter_input(comparison, pair, scenario, risk));
     }
     doubts
 }
@@ -160,4 +168,44 @@ fn shorter_output(comparison: &Comparison, pair: Pair, scenario: &str, metric: M
     let lack = |share: f64| move |record: &Record| record.succeeded().then(|| -share * record.tokens() as f64);
     let lost = comparison.difference_of(Subject::scenario(scenario), &lack(least_share), &lack(1.0))?;
     Some(finding.confirmed_if(comparison.looks.confirms(lost.rounds) && lost.by_round.is_over(risk.false_failure)))
+}
+
+/// A side whose own system prompt is shorter has less to read, and another model may have another tokenizer.
+fn shorter_input(comparison: &Comparison, pair: Pair, scenario: &str, risk: Risk) -> Option<Finding> {
+    if comparison.sides_are_other_models || has_another_model(pair, scenario) {
+        return None;
+    }
+    // One length alone may be past what the candidate reads.
+    let lengths = Length::classes(pair.candidate.all_of(scenario));
+    lengths.into_iter().find_map(|length| {
+        let part = Subject::scenario(scenario).at(Some(length));
+        let mean_of = |count: fn(&Record) -> Option<usize>| {
+            let of_side = |side: Observations| {
+                let counts = side.all_of(scenario).filter(|record| part.holds(record)).filter_map(count);
+                let counts = Vec::from_iter(counts.map(|count| count as f64));
+                (!counts.is_empty()).then(|| mean(&counts))
+            };
+            Some([of_side(pair.baseline)?, of_side(pair.candidate)?])
+        };
+        let [baseline_tokens, candidate_tokens] = mean_of(|record| record.input_tokens)?;
+        let sent = mean_of(|record| record.sent_tokens.or(record.planned_tokens));
+        // Tokens are only estimated in what was sent, so twice what it lacks is allowed for.
+        let unsent = sent.map_or(0.0, |[before, after]| 2.0 * (before - after).max(0.0));
+        if candidate_tokens + unsent + FEW_TOKENS >= COMPARABLE_INPUT * baseline_tokens {
+            return None;
+        }
+        let lost = comparison.difference(part, |record| Some(-(record.input_tokens? as f64)))?;
+        let is_confirmed = comparison.looks.confirms(lost.rounds) && lost.by_round.is_over(risk.false_failure);
+        Some(Finding::ShorterInput { baseline_tokens, candidate_tokens }.confirmed_if(is_confirmed))
+    })
+}
+
+/// Under load and against stored numbers, where there are no uncached requests.
+fn longer_prefix(pair: Pair, scenario: &str, tolerance: f64) -> Option<Finding> {
+    let sent = |side: Observations| side.mean_of(scenario, |record| record.sent_tokens.or(record.length()).unwrap_or(0) as f64);
+    let (baseline_tokens, candidate_tokens) = (sent(pair.baseline)?, sent(pair.candidate)?);
+    let mut records = pair.candidate.all_of(scenario);
+    let is_hidden = records.clone().any(|record| record.sent_tokens.is_some()) && !records.any(|record| record.uncached);
+    (is_hidden && candidate_tokens > baseline_tokens * (1.0 + tolerance))
+        .then_some(Finding::LongerPrefix { baseline_tokens, candidate_tokens })
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Verdict;
 use crate::explain::Cause;
 use crate::metric::Unit;
-use crate::record::Length;
+use crate::record::{Length, Parting};
 use crate::stats::Estimate;
 use crate::stats::looks::STARTS_TO_FAIL;
 use crate::stats::variance::Variance;
@@ -40,6 +40,9 @@ pub struct Evidence {
     /// Of the prompt length that decides it, where its interval rests on that.
     #[serde(skip)]
     pub variance: Option<Variance>,
+    /// Of the answer that differs soonest from the baseline's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parting: Option<Parting>,
     pub phase: Option<PhaseGrowth>,
     /// Of a check that is slower, largest growth first.
     pub causes: Vec<Cause>,

@@ -88,6 +88,19 @@ pub enum Finding {
         baseline_tokens: f64,
         candidate_tokens: f64,
     },
+    /// By the target's own count, of prompts that were no shorter.
+    ShorterInput {
+        baseline_tokens: f64,
+        candidate_tokens: f64,
+    },
+    /// A cache served it, and no request shows what it costs otherwise.
+    LongerPrefix {
+        baseline_tokens: f64,
+        candidate_tokens: f64,
+    },
+    OtherAnswers,
+    NoAnswers,
+    FasterWithOtherAnswers,
     TurnsDisagree(Disagreement),
     /// A side's typical request, by its own clock and by the gate's.
     ClockDisagrees {
@@ -233,7 +246,7 @@ pub enum Limit {
     Tolerance(Option<Length>),
     Budget,
     Drift,
-    /// It crashes, fails requests, leaks or slows down over many requests.
+    /// It crashes, fails requests, gives other answers, leaks or slows down over many requests.
     Fault,
     /// The sides did not do the same work, or the times are not of that work. This one is an error.
     SameWork,
@@ -335,9 +348,15 @@ impl Finding {
         if is_beyond_chance { Self::Confirmed(self.into()) } else { Self::Unconfirmed(self.into()) }
     }
 
-    /// A leak, a slowing over many requests, or other work than the baseline's. Nobody intends a request to fail.
+    pub fn is_of_other_answers(&self) -> bool {
+        matches!(self, Self::Confirmed(found) | Self::Unconfirmed(found) if **found == Self::OtherAnswers)
+    }
+
+    /// A leak, a slowing over many requests, other answers or other work than the baseline's. Nobody intends a request to fail.
     pub fn can_be_intended(&self) -> bool {
-        let (Self::Confirmed(found) | Self::Unconfirmed(found)) = self else { return false };
+        let (Self::Confirmed(found) | Self::Unconfirmed(found)) = self else {
+            return matches!(self, Self::LongerPrefix { .. });
+        };
         !matches!(**found, Self::FailsMoreRequests | Self::InSoak(Symptom::Failures { .. }) | Self::DoubtOfAShard(_))
     }
 
@@ -355,7 +374,9 @@ impl Finding {
             Self::OverBudget { excess } => by(Limit::Budget, excess),
             Self::Drifted => outright(Limit::Drift),
             Self::Crashed { .. } | Self::RequestsFailed { .. } => outright(Limit::Fault),
-            Self::Confirmed(ref found) if matches!(**found, Self::InSoak(_) | Self::FailsMoreRequests) => {
+            Self::Confirmed(ref found)
+                if matches!(**found, Self::InSoak(_) | Self::FailsMoreRequests | Self::OtherAnswers) =>
+            {
                 outright(Limit::Fault)
             }
             Self::Confirmed(_)
@@ -391,6 +412,11 @@ impl Finding {
             | Self::TokensMiscounted { .. }
             | Self::LengthMissing { .. }
             | Self::ShorterOutput { .. }
+            | Self::ShorterInput { .. }
+            | Self::LongerPrefix { .. }
+            | Self::OtherAnswers
+            | Self::NoAnswers
+            | Self::FasterWithOtherAnswers
             | Self::UntimedWorkGrew { .. }
             | Self::ResetGrew { .. }
             | Self::ClockDisagrees { .. }

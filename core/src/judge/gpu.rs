@@ -111,7 +111,7 @@ fn compare(
         }
         let [baseline_ms, candidate_ms] = [before, after].map(|values| Some(range(values, 0.0)));
         LengthResult {
-            length: Length { min: length, max: length },
+            length: Length::between(length, length),
             verdict: tolerance
                 .map_or(Verdict::Pass, |tolerance| against_tolerance(change, tolerance, least_excess(starts))),
             figures: Figures { baseline_ms, candidate_ms, change: Some(change) },

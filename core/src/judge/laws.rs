@@ -147,7 +147,7 @@ impl Setting {
 }
 
 fn findings() -> impl Strategy<Value = Finding> {
-    let limits = vec![Limit::Tolerance(None), Limit::Tolerance(Some(Length { min: 8, max: 8 })), Limit::Budget];
+    let limits = vec![Limit::Tolerance(None), Limit::Tolerance(Some(Length::between(8, 8))), Limit::Budget];
     let excuse = || (prop::sample::select(limits.clone()), 1.0..2.0);
     prop_oneof![
         (1.0..2.0).prop_map(samples::over_tolerance),

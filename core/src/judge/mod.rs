@@ -1,6 +1,7 @@
 //! The judge: observations and checks in, a [`CheckResult`] for each check out. [`CheckResult::verdict`] is the verdict.
 
 mod allowance;
+pub mod answers;
 mod budget;
 mod causes;
 pub mod change;

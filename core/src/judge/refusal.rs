@@ -148,7 +148,7 @@ pub fn require_sound(plan: &Plan, side: Observations) -> Result {
 
 /// The budget of a scenario's `error_rate`, if it has that check.
 pub(super) fn allowed_failures(plan: &Plan, scenario: &str) -> Option<f64> {
-    plan.scenario(scenario)?.checks.iter().find(|check| !check.is_of_speed())?.budget
+    plan.scenario(scenario)?.checks.iter().find(|check| check.is_of_failures())?.budget
 }
 
 fn require_answers(comparison: &Comparison, scenario: &str) -> Result {

@@ -179,7 +179,7 @@ mod tests {
     #[test]
     fn an_excuse_covers_only_its_limit_and_its_amount() {
         let verdict = |breach: Finding| result([breach, lag(1.2)]).verdict();
-        let of_one_length = Finding::OverTolerance { length: Some(Length { min: 8, max: 8 }), excess: 1.1 };
+        let of_one_length = Finding::OverTolerance { length: Some(Length::between(8, 8)), excess: 1.1 };
         assert_eq!(verdict(over_tolerance(1.2)), Verdict::Inconclusive);
         assert_eq!(verdict(over_tolerance(1.1)), Verdict::Inconclusive);
         assert_eq!(verdict(over_tolerance(1.21)), Verdict::Regression);

@@ -97,7 +97,7 @@ impl<'a> Observations<'a> {
     /// The failed ones too.
     pub fn attempts(self, scenario: &str, way: Way) -> impl Iterator<Item = &'a Record> {
         let paced = way == Way::Matched && self.has_paced(scenario);
-        let is_whole_enough = move |record: &Record| way == Way::Matched || !record.partial;
+        let is_whole_enough = move |record: &Record| way == Way::Matched || !record.partial && !record.uncached;
         self.all_of(scenario).filter(move |record| record.paced == paced && is_whole_enough(record))
     }
 

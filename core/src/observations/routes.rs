@@ -67,6 +67,7 @@ impl<'a> Observations<'a> {
         let mut groups = BTreeMap::<usize, Calls>::new();
         for scenario in self.scenarios_in(route) {
             let mut requests = self.requests(scenario, way);
+            requests.retain(|record| !record.uncached);
             requests.sort_by_key(|record| (record.round, record.request));
             let classes = Length::classes(requests.iter().copied());
             for record in requests {

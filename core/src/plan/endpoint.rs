@@ -26,7 +26,7 @@ pub struct EndpointTarget {
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub body: Map<String, Value>,
     pub max_tokens_field: String,
-    /// Whether prompts are sent without a nonce, and so may hit the prefix cache.
+    /// Whether what requests share may be cached. Their last messages are new either way.
     pub warm_cache: bool,
     #[serde(default)]
     pub connections: Connections,
@@ -39,8 +39,32 @@ pub struct EndpointTarget {
 pub enum Api {
     OpenaiChat,
     OpenaiCompletions,
+    OpenaiResponses,
     Anthropic,
+    OpenaiEmbeddings,
+    Rerank,
     Kserve,
+}
+
+impl Api {
+    /// Whether its answers are made of tokens.
+    pub fn generates(self) -> bool {
+        !matches!(self, Self::OpenaiEmbeddings | Self::Rerank | Self::Kserve)
+    }
+
+    /// Whether it takes more than text: roles, tools and images.
+    pub fn takes_messages(self) -> bool {
+        matches!(self, Self::OpenaiChat | Self::OpenaiResponses | Self::Anthropic)
+    }
+
+    /// Whether one request can hold several texts.
+    pub fn takes_batches(self) -> bool {
+        matches!(self, Self::OpenaiEmbeddings | Self::Rerank)
+    }
+
+    pub fn usual_max_tokens_field(self) -> &'static str {
+        if self == Self::OpenaiResponses { "max_output_tokens" } else { "max_tokens" }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +86,11 @@ pub enum Header {
 impl EndpointTarget {
     pub fn is_remote(&self) -> bool {
         self.start.is_empty()
+    }
+
+    /// With a scenario's `body` over its own.
+    pub fn streams(&self, body: &Map<String, Value>) -> bool {
+        self.api.generates() && body.get("stream").or(self.body.get("stream")).is_none_or(|stream| *stream == true)
     }
 
     /// These settings are part of the workload, which is the same for all sides.

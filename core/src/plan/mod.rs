@@ -11,6 +11,7 @@ use std::time::Duration;
 pub use endpoint::{Api, Connections, EndpointTarget, Header, PORT};
 pub use load::{Arrivals, Load};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 pub use target::*;
 
 use crate::metric::{Check, Sla};
@@ -29,6 +30,16 @@ pub struct Plan {
     pub fail_on_drift: bool,
     pub testbed: Option<String>,
     pub measure: Measure,
+    /// By scenario, in a pull request.
+    pub base_workloads: BTreeMap<String, BaseWorkload>,
+}
+
+/// Says that a scenario's users' messages are those of a pull request's base.
+#[derive(Debug, Clone)]
+pub struct BaseWorkload {
+    pub commit: String,
+    /// The scenario as the pull request has it, unless it has removed it.
+    pub proposed: Option<Requests>,
 }
 
 impl Plan {
@@ -154,6 +165,7 @@ pub struct Scenario {
 
 pub const MOST_TOKENS: usize = 10_000_000;
 pub const MOST_REQUESTS: usize = 10_000;
+pub const MOST_TURNS: usize = 100;
 pub const MOST_TOKENS_A_ROUND: usize = 100_000_000;
 
 /// What a scenario sends to its target in each round.
@@ -176,6 +188,22 @@ pub struct Requests {
     /// `None` is greedy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sampling: Option<Sampling>,
+    /// The number of turns of each conversation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turns: Option<usize>,
+    /// This and `body` are each side's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prefix: Option<Prefix>,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub body: Map<String, Value>,
+}
+
+/// A system prompt that a scenario's requests share.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Prefix {
+    Tokens(usize),
+    File(PathBuf),
 }
 
 /// Says which column of a table holds a field.
@@ -195,6 +223,29 @@ pub struct Sampling {
 }
 
 impl Requests {
+    /// Greedy, and one at a time.
+    pub fn new(target: &str, prompts: Prompts, output_tokens: usize) -> Self {
+        Self {
+            target: target.into(),
+            prompts,
+            prompt_columns: Vec::new(),
+            output_tokens,
+            batch_size: 1,
+            count: None,
+            load: None,
+            batching: None,
+            sampling: None,
+            turns: None,
+            prefix: None,
+            body: Map::new(),
+        }
+    }
+
+    /// Whether a file may hold some of what a side's own application sends.
+    pub fn reads_prompt_files(&self) -> bool {
+        matches!(self.prompts, Prompts::File(_)) || matches!(self.prefix, Some(Prefix::File(_)))
+    }
+
     /// Whether a config could have said this; a baseline's copy may have been edited.
     pub fn is_sound(&self) -> bool {
         let tokens = |count: &usize| (1..=MOST_TOKENS).contains(count);
@@ -210,6 +261,8 @@ impl Requests {
             && self.load.as_ref().is_none_or(Load::is_sound)
             && tokens(&self.output_tokens)
             && self.batch_size > 0
+            && self.turns.is_none_or(|turns| (1..=MOST_TURNS).contains(&turns))
+            && !matches!(&self.prefix, Some(Prefix::Tokens(length)) if !tokens(length))
             && self.count.is_none_or(|count| (1..=MOST_REQUESTS).contains(&count))
     }
 }

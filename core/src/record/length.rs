@@ -6,8 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Record;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Length {
+    /// Of conversations. A cache can serve most of such a turn, and its length is that of its new message.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub later_turns: bool,
+    /// Sent so that no cache knew their system prompt.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uncached: bool,
     pub min: usize,
     pub max: usize,
 }
@@ -21,15 +27,31 @@ impl Length {
 
     /// Each length on its own while there are few, else the lengths between powers of four.
     pub fn classes<'a>(records: impl IntoIterator<Item = &'a Record>) -> Vec<Self> {
-        let lengths: BTreeSet<usize> = records.into_iter().map(|record| record.length().unwrap_or(0)).collect();
-        let lengths = Vec::from_iter(lengths);
+        let lengths = Vec::from_iter(records.into_iter().map(Record::class).collect::<BTreeSet<_>>());
         let exact = lengths.len() <= Self::MOST_EXACT;
-        let together = |a: &usize, b: &usize| !exact && a.checked_ilog(4) == b.checked_ilog(4);
-        lengths.chunk_by(together).map(|class| Self { min: class[0], max: class[class.len() - 1] }).collect()
+        let together = |a: &Self, b: &Self| {
+            !exact && a.kind() == b.kind() && a.min.checked_ilog(4) == b.min.checked_ilog(4)
+        };
+        lengths.chunk_by(together).map(|class| Self { max: class[class.len() - 1].max, ..class[0] }).collect()
+    }
+
+    pub fn between(min: usize, max: usize) -> Self {
+        Self { later_turns: false, uncached: false, min, max }
+    }
+
+    /// Classes of different kinds are never joined.
+    fn kind(self) -> (bool, bool) {
+        (self.later_turns, self.uncached)
     }
 
     /// Like [`Self::classes`], but one that is too rare ever to be decided joins its neighbour.
     pub fn testable_classes(records: &[&Record]) -> Vec<Self> {
+        let mut records = records.to_vec();
+        records.sort_by_key(|record| record.class().kind());
+        records.chunk_by(|a, b| a.class().kind() == b.class().kind()).flat_map(Self::without_rare_ones).collect()
+    }
+
+    fn without_rare_ones(records: &[&Record]) -> Vec<Self> {
         let rounds = |class: Self| {
             records
                 .iter()
@@ -38,7 +60,7 @@ impl Length {
                 .collect::<BTreeSet<_>>()
                 .len()
         };
-        let all_rounds = rounds(Self { min: 0, max: usize::MAX });
+        let all_rounds = super::by_round(records.iter().copied()).len();
         let is_rare = |class: Self| match all_rounds {
             1 => records.iter().filter(|record| class.holds(record)).count() < Self::LEAST_REQUESTS,
             _ => 2 * rounds(class) <= all_rounds,
@@ -54,7 +76,7 @@ impl Length {
     }
 
     pub fn holds(self, record: &Record) -> bool {
-        (self.min..=self.max).contains(&record.length().unwrap_or(0))
+        self.kind() == record.class().kind() && (self.min..=self.max).contains(&record.length().unwrap_or(0))
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod answer;
 pub mod counts;
 mod length;
+mod output;
 mod records;
 pub mod soak;
 pub mod stream;
@@ -15,6 +16,7 @@ use answer::Miscount;
 use counts::{optional_whole, or_default, whole};
 use latency_gate_harness::protocol::PhaseTime;
 pub use length::Length;
+pub use output::{Output, Parting};
 pub use records::Records;
 use serde::{Deserialize, Serialize};
 pub use tool::Tool;
@@ -49,6 +51,9 @@ pub struct Record {
     pub tpot_ms: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub total_ms: Option<f64>,
+    /// From an endpoint's last token until its answer had finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finish_ms: Option<f64>,
     /// From a log without token counts, where no gaps do not mean one token.
     #[serde(skip)]
     pub length_unknown: bool,
@@ -68,7 +73,7 @@ pub struct Record {
     /// Whether this side's process was started before the other's in this round.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loaded_first: Option<bool>,
-    /// Set where the sides ran beside each other and took turns, one request at a time.
+    /// Set where the variance between the sides' processes has a known bound.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cores: Option<SharedCores>,
     /// Its process served only some of its scenarios, so it counts only towards a failure.
@@ -81,6 +86,21 @@ pub struct Record {
     pub simulated: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output_hash: Option<String>,
+    /// Of a greedy request to a target that the gate starts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<Box<Output>>,
+    /// This process's answer to a request of an earlier round, which shows whether the side repeats itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeated_output: Option<Box<Output>>,
+    /// Its place in a conversation, from 1.
+    #[serde(default, deserialize_with = "optional_whole", skip_serializing_if = "Option::is_none")]
+    pub turn: Option<usize>,
+    /// It shows what a longer system prompt costs when no cache has it, so it is fit only for comparing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uncached: bool,
+    /// About how long all that was sent is, where that is more than the users' messages.
+    #[serde(default, deserialize_with = "optional_whole", skip_serializing_if = "Option::is_none")]
+    pub sent_tokens: Option<usize>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub phases: BTreeMap<String, PhaseTime>,
     /// Only in files. [`Records`] takes it out and puts it back.
@@ -112,7 +132,7 @@ pub struct Record {
     /// The server gave no usage, so `output_tokens` is the number of chunks.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub counted_chunks: bool,
-    /// Set where the first chunk held so many tokens that TPOT must leave them out.
+    /// Set where the first chunk held several tokens, which TPOT leaves out.
     #[serde(default, deserialize_with = "optional_whole", skip_serializing_if = "Option::is_none")]
     pub first_chunk_tokens: Option<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -133,6 +153,9 @@ pub struct Record {
     pub finish_reason: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// Of the model and the weights that the config names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model_hash: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -141,6 +164,8 @@ pub enum SharedCores {
     /// Every side's busy threads were held to the same ones.
     Same,
     Free,
+    /// The sides had one GPU, one after the other.
+    Apart,
 }
 
 fn ok() -> String {
@@ -183,6 +208,12 @@ impl Record {
         self.planned_tokens.or(self.input_tokens)
     }
 
+    /// The class of just the requests that are like it.
+    pub fn class(&self) -> Length {
+        let length = self.length().unwrap_or(0);
+        Length { later_turns: self.turn > Some(1), uncached: self.uncached, min: length, max: length }
+    }
+
     fn is_one_token(&self) -> bool {
         let may_be_longer = self.length_unknown || self.tpot_ms.is_some();
         self.output_tokens.map_or(self.gaps_ms.is_empty() && !may_be_longer, |tokens| tokens < 2)
@@ -208,7 +239,10 @@ impl Record {
             Metric::Tpot if self.is_one_token() => None,
             Metric::Tpot if self.tokens() < 2 => self.tpot_ms,
             Metric::Tpot => Some(self.decoding_ms()? / self.later_tokens() as f64),
-            Metric::Total => self.total_ms.or_else(|| Some(self.ttft_ms? + self.decoding_ms()?)),
+            Metric::Total => {
+                let last_token_ms = self.total_ms.or_else(|| Some(self.ttft_ms? + self.decoding_ms()?))?;
+                Some(last_token_ms + self.finish_ms.unwrap_or(0.0))
+            }
             Metric::Queue => self.queue_ms,
             _ => None,
         }
@@ -270,12 +304,12 @@ impl Record {
 
     /// With every latency multiplied by `factor`.
     pub fn scaled(&self, factor: f64) -> Self {
-        let [ttft_ms, tpot_ms, total_ms, queue_ms] =
-            [self.ttft_ms, self.tpot_ms, self.total_ms, self.queue_ms].map(|time| time.map(|time| time * factor));
+        let times = [self.ttft_ms, self.tpot_ms, self.total_ms, self.finish_ms, self.queue_ms];
+        let [ttft_ms, tpot_ms, total_ms, finish_ms, queue_ms] = times.map(|time| time.map(|time| time * factor));
         let gaps_ms = self.gaps_ms.iter().map(|gap| gap * factor).collect();
         // Time that was claimed and never passed grows with the claim, and real untimed work does not.
         let untimed_ms = self.untimed_ms.map(|time| if time < 0.0 { time * factor } else { time });
-        Self { ttft_ms, tpot_ms, total_ms, queue_ms, gaps_ms, untimed_ms, ..self.clone() }
+        Self { ttft_ms, tpot_ms, total_ms, finish_ms, queue_ms, gaps_ms, untimed_ms, ..self.clone() }
     }
 
     /// This request as if the gate had sent it on time.
@@ -289,7 +323,7 @@ impl Record {
         let times = [self.ttft_ms, self.tpot_ms, self.total_ms];
         let mut judged: Vec<&f64> = self.queue_ms.iter().chain(&self.send_lag_ms).collect();
         if self.succeeded() {
-            judged.extend(times.iter().flatten().chain(&self.gaps_ms));
+            judged.extend(times.iter().flatten().chain(&self.gaps_ms).chain(&self.finish_ms));
         }
         // The upper end, some eleven days, keeps sums and histograms far from overflow.
         let impossible = judged.into_iter().find(|time| !(0.0..=1e9).contains(*time));

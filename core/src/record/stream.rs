@@ -6,6 +6,8 @@ use crate::metric::Metric;
 
 /// A network and a busy machine can delay an event by this much.
 const JITTER_MS: f64 = 25.0;
+/// Chunks that are longer than this on average hold several tokens.
+const MOST_CHARACTERS_A_TOKEN: usize = 6;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Chunk {
@@ -21,6 +23,10 @@ pub struct Stream {
     pub reasoning: Reasoning,
     /// When the finish reason came.
     pub finished_ms: Option<f64>,
+    /// When the last event came, which a caller waits for.
+    pub ended_ms: f64,
+    /// A server's parser keeps back the tokens that open a tool's call.
+    pub calls_a_tool: bool,
 }
 
 impl Stream {
@@ -38,12 +44,13 @@ impl Stream {
         let mut times_ms: Vec<f64> = timed.iter().map(|chunk| chunk.time_ms).collect();
         times_ms.dedup();
         let came_in_one_piece = times_ms.len() == 1 && counted.tokens() > 1;
+        let counted_more_than_chunks = counted.tokens() > timed.len() + 1 && times_ms.len() > 1;
         let mut record = Record {
             ttft_ms: Some(times_ms[0]),
             gaps_ms: times_ms.windows(2).map(|pair| pair[1] - pair[0]).collect(),
             total_ms: came_in_one_piece.then_some(times_ms[0]),
             output_characters: Some(size_of_all(&timed).characters),
-            first_chunk_tokens: bundle_at_the_start(&timed, times_ms.len(), counted.tokens()),
+            first_chunk_tokens: self.tokens_at_the_start(&timed, counted.tokens()),
             ..counted
         };
         if record.first_chunk_tokens.is_some() {
@@ -53,7 +60,20 @@ impl Stream {
         if record.miscount.is_none() && self.went_on(&record, timed.len()) {
             record.miscount = Some(Miscount::WentOn);
         }
-        Some(record)
+        let is_unclear = self.calls_a_tool && !are_single_tokens(&timed[1..]) && counted_more_than_chunks;
+        record.miscount = record.miscount.or(is_unclear.then_some(Miscount::TooMany));
+        let finish_ms = self.ended_ms - times_ms[times_ms.len() - 1];
+        Some(Record { finish_ms: (finish_ms > 0.0).then_some(finish_ms), ..record })
+    }
+
+    /// The tokens that had come when timing began, if they are several. Their share of the text tells how many.
+    fn tokens_at_the_start(&self, timed: &[Chunk], tokens: usize) -> Option<usize> {
+        let (first, later) = timed.split_at(timed.iter().position(|chunk| chunk.time_ms > timed[0].time_ms)?);
+        let share = size_of_all(first).characters as f64 / size_of_all(timed).characters as f64;
+        let by_text = ((tokens as f64 * share).round() as usize).max(first.len());
+        let most = tokens - later.len();
+        let count = if self.calls_a_tool && are_single_tokens(later) { most } else { by_text.min(most) };
+        (count > 1).then_some(count)
     }
 
     fn answer(&self, timed: &[Chunk]) -> Answer {
@@ -97,14 +117,8 @@ fn size_of_all(chunks: &[Chunk]) -> TextSize {
     chunks.iter().map(|chunk| chunk.text).sum()
 }
 
-/// The tokens of the first read, by its share of the text, if they are too many to be taken for one.
-fn bundle_at_the_start(timed: &[Chunk], reads: usize, tokens: usize) -> Option<usize> {
-    let (first, later) = timed.split_at(timed.iter().position(|chunk| chunk.time_ms > timed[0].time_ms)?);
-    let share = size_of_all(first).characters as f64 / size_of_all(timed).characters as f64;
-    let bundled = ((tokens as f64 * share).round() as usize).max(first.len()).min(tokens - later.len());
-    let outweighs_a_later_read = bundled * (reads - 1) > 2 * (tokens - bundled);
-    let is_much_of_the_answer = 3 * bundled > tokens;
-    (bundled > 1 && (outweighs_a_later_read || is_much_of_the_answer)).then_some(bundled)
+fn are_single_tokens(chunks: &[Chunk]) -> bool {
+    size_of_all(chunks).characters <= MOST_CHARACTERS_A_TOKEN * chunks.len()
 }
 
 #[cfg(test)]
@@ -145,8 +159,25 @@ mod tests {
         assert_eq!((bundled.value(Metric::Tpot), bundled.tpot_ms, bundled.tokens()), (Some(20.0), Some(20.0), 32));
         assert_eq!([24, 25, 32].map(|token| bundled.time_to_token(token)), [20.0, 40.0, 180.0].map(Some));
         assert_eq!(figures(&stream(&[(" a b c d", 2)], Some(8))).1, Some(5.0));
-        for even in [stream(&[(" a b", 16)], Some(32)), stream(&[(" extraordinarily", 1), (" a", 7)], Some(8))] {
-            assert_eq!(even.record().unwrap().first_chunk_tokens, None);
+        assert_eq!(figures(&stream(&[(" a b", 16)], Some(32))).1, Some(10.0));
+        assert_eq!(figures(&stream(&[(&" word".repeat(8), 4)], Some(32))).1, Some(2.5));
+        assert_eq!(figures(&stream(&[(" extraordinarily", 1), (" a", 7)], Some(8))).1, Some(20.0));
+    }
+
+    #[test]
+    fn the_tokens_that_open_a_tools_call_are_not_part_of_decoding() {
+        let call = |piece, pieces| Stream { calls_a_tool: true, ..stream(&[("find", 1), (piece, pieces)], Some(23)) };
+        assert_eq!(figures(&call("\":\"", 12)), (Some(20.0), Some(20.0), None));
+        assert_eq!(figures(&call("\"a\":\"b\",", 3)).2, Some(Miscount::TooMany));
+    }
+
+    #[test]
+    fn the_total_ends_with_the_answer_and_tpot_with_its_last_token() {
+        for chunks in [1, 4] {
+            let late = Stream { ended_ms: 400.0, ..stream(&[(&" word".repeat(4 / chunks), chunks)], Some(4)) };
+            let record = late.record().unwrap();
+            assert_eq!(record.value(Metric::Total), Some(400.0));
+            assert_eq!(record.value(Metric::Tpot), (chunks > 1).then_some(20.0));
         }
     }
 

@@ -184,9 +184,9 @@ impl Stock {
             });
             stock.table_of[node] = *tables.entry((call.scenario, call.output_tokens)).or_insert_with(|| {
                 let answer = |(record, _): &(&Record, usize)| {
-                    let total_ms = call
-                        .output_tokens
-                        .map_or(record.value(Metric::Total), |tokens| record.time_to_token(tokens))?;
+                    let total_ms = call.output_tokens.map_or(record.value(Metric::Total), |tokens| {
+                        Some(record.time_to_token(tokens)? + record.finish_ms.unwrap_or(0.0))
+                    })?;
                     Some(Answer { ttft_ms: record.ttft_ms.unwrap_or(total_ms), total_ms })
                 };
                 let answers: Vec<_> = requests.iter().map(answer).collect();

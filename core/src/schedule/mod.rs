@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use crate::judge::answers::STARTS_FOR_A_FLOOR;
 use crate::judge::cross_check::Disagreement;
 use crate::judge::{CheckResult, Finding, Outlook, ROUNDS_FOR_A_TAIL, Verdict, gpu};
 use crate::metric::{Check, Metric, Statistic};
@@ -66,6 +67,8 @@ pub struct Work {
     pub straight_passes: usize,
     /// Its processes go on to a soak.
     pub soak: bool,
+    /// Its processes are also asked again what those of an earlier round were.
+    pub repeats_answers: bool,
     /// Further starts under the GPU's tracer.
     pub traces: usize,
     /// Why its sides must take turns by request from now on.
@@ -110,6 +113,7 @@ pub fn usual_round(costs: &Costs, rounds_so_far: usize) -> RoundPlan {
         passes: cost.usual_passes,
         straight_passes: 1,
         soak: is_first,
+        repeats_answers: (1..=STARTS_FOR_A_FLOOR).contains(&rounds_so_far),
         // Numbers that are stored cannot be given more starts later.
         traces: if is_first { gpu::TRACES_TO_FAIL } else { 0 },
         needs_request_turns: None,
@@ -150,7 +154,9 @@ impl Planner<'_> {
         let costs = self.costs.iter().filter(|(name, cost)| is_of(suspect, name, cost));
         let seconds: f64 = costs.map(|(_, cost)| (cost.start + cost.pass).as_secs_f64()).sum();
         let tolerance = suspect.evidence.tolerance.unwrap_or(0.0);
-        (largest_change(suspect) - tolerance / 2.0) / seconds.max(f64::EPSILON).sqrt()
+        let of_answers = suspect.evidence.rate.filter(|_| suspect.metric == Some(Metric::OutputMismatch));
+        let change = of_answers.and_then(|rate| rate.candidate.value).unwrap_or_else(|| largest_change(suspect));
+        (change - tolerance / 2.0) / seconds.max(f64::EPSILON).sqrt()
     }
 
     fn round(&self, is_served: impl Fn(&str, &Cost) -> bool, is_confirming: bool) -> RoundPlan {
@@ -181,7 +187,10 @@ impl Planner<'_> {
             if metric.is_traced() && is_open {
                 work.traces = if is_first { 1 } else { gpu::TRACES_TO_FAIL - 1 };
             }
-            if metric.is_of_process() || metric == Metric::ErrorRate {
+            if check.is_of_answers() && result.is_some_and(|found| found.is_open() && found.looks_slower()) {
+                (work.passes, work.repeats_answers) = (work.passes.max(cost.usual_passes), true);
+            }
+            if metric.is_of_process() || !check.is_of_speed() {
                 continue;
             }
             // These rest on samples that can be counted, and not on a variance.
@@ -201,6 +210,7 @@ impl Planner<'_> {
         let open = self.results.iter().filter(|result| result.is_open() && is_of(result, scenario, cost));
         for finding in open.flat_map(|result| &result.findings) {
             match finding {
+                _ if finding.is_of_other_answers() => {}
                 Finding::TurnsDisagree(found) => work.needs_request_turns = Some(*found),
                 Finding::Unconfirmed(found) if matches!(**found, Finding::InSoak(_)) => work.soak = true,
                 Finding::Unconfirmed(_) | Finding::SlowerStraightThrough | Finding::NotSlowerStraightThrough { .. } => {

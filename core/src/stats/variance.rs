@@ -11,6 +11,8 @@ use super::{Estimate, Risk};
 /// As standard deviations of a pair's log ratio. On one core 0.5% to 0.8% were recorded, and on free cores 3.6%.
 pub const ON_THE_SAME_CORES: f64 = 0.012;
 pub const ON_FREE_CORES: f64 = 0.04;
+/// Of sides that have one GPU in turn, and as long as its speed is steady.
+pub const ON_ONE_CARD: f64 = 0.015;
 pub const OF_MEMORY: f64 = 0.01;
 pub const OF_A_LOAD_TIME: f64 = 0.08;
 
@@ -53,6 +55,11 @@ impl Variance {
             freedom += (ratios.len() - 1) as f64;
         }
         Self { of_a_request: squares / freedom, freedom, ..self }
+    }
+
+    /// For sides that run at different times. What moves from one request to the next then moves whole rounds too.
+    pub fn with_drift(self) -> Self {
+        Self { between_processes: self.between_processes + self.of_a_request, ..self }
     }
 
     /// With as much between processes as the rounds' log ratios show, each given with its number of requests.

@@ -9,7 +9,8 @@ fn main() -> std::process::ExitCode {
         Ok(Generator::new("cpu", move |request, on_token| {
             let sampler = request.sampling().map(sampler);
             engine.generate(request.tokens()?, request.output_tokens(), sampler, |token, _text| on_token(token))
-        }))
+        })
+        .with_cache())
     })
 }
 

@@ -98,7 +98,8 @@ impl PullRequest {
     pub fn plan(&self) -> Plan {
         let Some(base) = &self.base_plan else { return self.own_plan.clone() };
         let rules = policy::eased(base, &self.own_plan, &self.acceptances());
-        policy::under_rules_of(&rules, &policy::with_subjects_of(&rules, &self.own_plan))
+        let plan = policy::under_rules_of(&rules, &policy::with_subjects_of(&rules, &self.own_plan));
+        policy::with_workloads_of(base, &self.base, &self.own_plan, &self.acceptances(), plan)
     }
 
     /// Adds to an error that it may come from something which the pull request removed.

@@ -14,8 +14,12 @@ use crate::error::Result;
 /// A subject and one of its checks.
 type Name = (String, String);
 
+/// Answers are compared wherever that is possible, so that check is never removed.
 fn names(plan: &Plan) -> BTreeSet<Name> {
-    plan.checks().map(|(subject, check)| (subject.to_owned(), check.name.to_string())).collect()
+    plan.checks()
+        .filter(|(_, check)| !check.is_of_answers())
+        .map(|(subject, check)| (subject.to_owned(), check.name.to_string()))
+        .collect()
 }
 
 pub fn checks(

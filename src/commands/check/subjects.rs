@@ -50,7 +50,7 @@ impl<'a> Subjects<'a> {
 
     /// Entries for the new subjects' checks, which can be measured and not judged.
     pub fn unjudged(&self, plan: &Plan) -> Vec<CheckResult> {
-        let checks = plan.checks().filter(|(subject, _)| self.new.contains(subject));
+        let checks = plan.checks().filter(|(subject, check)| self.new.contains(subject) && !check.is_optional());
         checks.map(|(subject, check)| CheckResult::of_new_subject(subject, check)).collect()
     }
 }

@@ -58,8 +58,12 @@ pub fn pull_request(plan: &Plan, engines: [Engine; 3], accepted: Option<Allowanc
 
 /// The scenarios that `init` writes for a CPU.
 pub fn init_config(measure: &str) -> Plan {
-    let scenarios = include_str!("../../../templates/scenarios/cpu.yaml").replace("__NAME__", "engine");
-    plan(&format!("measure: {{ {measure} }}\nscenarios:\n{scenarios}"))
+    with_scenarios(include_str!("../../../templates/scenarios/cpu.yaml"), "272", measure)
+}
+
+fn with_scenarios(template: &str, context: &str, measure: &str) -> Plan {
+    let scenarios = template.replace("__NAME__", "engine").replace("__CONTEXT__", context);
+    plan(&format!("measure: {{ {measure} }}\nscenarios:\n{}", scenarios.replace("__PREFIX__", "{ tokens: 160 }")))
 }
 
 fn engine(side: usize) -> Engine {
@@ -221,4 +225,23 @@ fn a_slow_start_up_gets_more_requests_and_no_more_starts() {
     let (quick, slow) = (found(Duration::from_millis(10)), found(Duration::from_secs(60)));
     assert_eq!([quick.verdict(), slow.verdict()], [Verdict::Pass; 2]);
     assert!(slow.rounds <= 3 && slow.rounds < quick.rounds, "{} {}", slow.rounds, quick.rounds);
+}
+
+#[test]
+fn sides_that_cannot_share_a_quiet_card_pass_within_four_rounds_and_a_restless_one_hides_nothing() {
+    let template = include_str!("../../../templates/scenarios/gpu.yaml");
+    let template: String = template.split_inclusive('\n').filter(|line| !line.contains("gpu_")).collect();
+    let plan = with_scenarios(&template, "7680", "turns: process, time_limit: 2h");
+    let run = |noise: &Noise, seed, slowdown| {
+        let on_a_gpu = |side| Engine { device: "cuda:0", ..noise.engine(seed, side) };
+        check(&plan, on_a_gpu(1), on_a_gpu(0).slowed(slowdown))
+    };
+    let quiet = Noise { token: 0.005, process: 0.004, drift: 0.004, ..Noise::default() };
+    let restless = Noise { drift: 0.05, slow_drift: (0.05, 0.5), ..quiet.clone() };
+    for seed in 0..5 {
+        let unchanged = run(&quiet, seed, 0.0);
+        assert!(unchanged.verdict() == Verdict::Pass && unchanged.rounds <= 4, "{} rounds", unchanged.rounds);
+        assert_eq!(run(&quiet, seed, 0.075).verdict(), Verdict::Regression);
+        assert_ne!(run(&restless, seed, 0.075).verdict(), Verdict::Pass);
+    }
 }

@@ -32,9 +32,12 @@ pub fn replayed(
         built_at: Some(files::time_of_files()),
         ..Side::new(recipe.clone(), gate.plan.folder().to_owned())
     };
-    let commit =
-        recipe.targets.values().any(|pinned| needs_checkout(gate, &recipe, pinned)).then(commit).transpose()?;
-    let checked_out = commit.as_deref().map(|commit| CheckedOut::open(gate, &recipe, Some(commit))).transpose()?;
+    let is_checked_out = recipe.targets.values().any(|pinned| needs_checkout(gate, &recipe, pinned));
+    let reads_files = recipe.commit.is_some() && gate.has_application_files(&recipe.scenarios);
+    let commit = (is_checked_out || reads_files).then(commit).transpose()?;
+    gate.read_applications(&mut side, commit.as_deref());
+    let checked_out = commit.as_deref().filter(|_| is_checked_out);
+    let checked_out = checked_out.map(|commit| CheckedOut::open(gate, &recipe, Some(commit))).transpose()?;
     for (name, pinned) in &recipe.targets {
         let prepared = match checked_out.as_ref().zip(commit.as_ref()).filter(|_| needs_checkout(gate, &recipe, pinned))
         {

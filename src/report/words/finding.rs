@@ -131,6 +131,19 @@ pub fn finding(finding: &Finding) -> String {
             "the candidate gave {candidate_tokens:.1} tokens a request against {baseline_tokens:.1}, \
              which is less work; equal lengths would settle it"
         ),
+        ShorterInput { baseline_tokens, candidate_tokens } => format!(
+            "the candidate read {candidate_tokens:.0} tokens of a prompt of which the baseline read {baseline_tokens:.0}, \
+             as when its input is truncated, which is less work; the whole prompt would settle it"
+        ),
+        LongerPrefix { baseline_tokens, candidate_tokens } => format!(
+            "its system prompt and tools bring a request from about {baseline_tokens:.0} tokens to {candidate_tokens:.0}, \
+             and a cache may hide what that costs; `bless` or `accept --check` if it is intended"
+        ),
+        OtherAnswers => "the candidate's greedy answers are not the baseline's".into(),
+        NoAnswers => {
+            "a side gave no answers to compare; a worker must send its `tokens`, and a server must be replayed".into()
+        }
+        FasterWithOtherAnswers => "its time is shorter, but the candidate's answers are not the baseline's".into(),
         TurnsDisagree(found) => format!("{}; `measure: {{ turns: request }}` would settle it", disagreement(*found)),
         NotSlowerStraightThrough { .. } => "it is slower in turns, but not in requests run straight through; \
                                             more rounds, or `measure: { turns: request }`, would settle it"

@@ -12,6 +12,11 @@ pub fn sentence(loosening: &Loosening) -> String {
             format!("`{subject}` {check} {}.", eased(*check, *limit, *before, *after))
         }
         Loosening::OtherWorkload { scenario } => format!("`{scenario}` has another target or workload."),
+        Loosening::OtherPrompts { scenario } => {
+            format!(
+                "`{scenario}` has another workload in its prompt file or trace. The base's is sent until this is merged."
+            )
+        }
         Loosening::OtherAsking { scenario, key } => format!("`{scenario}` has its target's `{key}` changed."),
         Loosening::OtherGraph { route } => format!("`{route}` has another graph or capacity."),
         Loosening::FailuresAllowed { scenario } => format!("`{scenario}` newly allows failed requests."),

@@ -1,6 +1,7 @@
 //! What is said about a whole run.
 
 use latency_gate_core::judge::Acceptance;
+use latency_gate_core::judge::answers::Uncompared;
 use latency_gate_core::metric::Metric;
 use latency_gate_core::note::{Concern, Difference, Disturbance, InspectionError, Note, Oddity, Seen, Switch};
 use latency_gate_core::record::Tool;
@@ -20,6 +21,10 @@ pub fn is_warning(note: &Note) -> bool {
         ChecksLeftOut { .. }
             | Imported { .. }
             | PromptsSampled { .. }
+            | KeysNotSent { .. }
+            | NoCacheKept { .. }
+            | NoOverlap { .. }
+            | OfRecords { seen: Seen::AnswersNotCompared(Uncompared::NoAnswers | Uncompared::OtherRequests), .. }
             | TraceSampled { .. }
             | Batching { .. }
             | Lent { .. }
@@ -80,6 +85,23 @@ pub fn note(note: &Note) -> String {
 
         PromptsSampled { scenario, used, offered } => {
             format!("`{scenario}` uses {used} of its {offered} prompts, spread by length; `requests` sets how many.")
+        }
+        KeysNotSent { scenario, keys } => format!(
+            "`{scenario}` does not send its file's {}; the model, the answer's length and sampling are the config's.",
+            quoted(keys.iter().take(10).map(String::as_str))
+        ),
+        PartsNotSent { scenario, parts } => format!(
+            "`{scenario}` sends only text, since its target has no way to take {}; an endpoint with a chat API has.",
+            quoted(parts.iter().take(10).map(String::as_str))
+        ),
+        PromptsUnreadable { scenario, cause } => {
+            format!("`{scenario}` is sent as the working tree has it, since an earlier commit's file cannot be read: {cause}.")
+        }
+        NoCacheKept { target } => {
+            format!("`{target}` does not say that it keeps a cache, so it reads prefixes and earlier turns again.")
+        }
+        NoOverlap { target } => {
+            format!("`{target}` does not say that it takes several requests at once, so they wait in a queue before it.")
         }
         TraceSampled { scenario, played, arrivals } => format!(
             "`{scenario}` played at most {played} of its trace's {arrivals} arrivals, in stretches spread over it; \
@@ -273,7 +295,15 @@ fn seen(seen: &Seen) -> String {
             format!("{candidate} of the candidate's requests{baselines} failed")
         }
         Seen::OutputsDiffer { count, of } => {
-            format!("the two sides' greedy outputs differ in {count} of {of} requests")
+            format!("the two sides' outputs differ in {count} of {of} requests")
+        }
+        Seen::AnswersNotCompared(why) => {
+            let why = match why {
+                Uncompared::OtherModel => "the model has changed",
+                Uncompared::OtherRequests => "the sides sent other requests",
+                Uncompared::NoAnswers => "the baseline has none on record",
+            };
+            format!("the answers were not compared, since {why}")
         }
         Seen::ChunksDiffer { tokens: [before, after] } => format!(
             "a chunk holds {before:.1} tokens in the baseline and {after:.1} in the candidate, \

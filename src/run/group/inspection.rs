@@ -12,7 +12,7 @@ use super::{GroupSide, WorkerGroup};
 use crate::run::Job;
 use crate::run::inspection::{Inspection, Traced};
 use crate::target::Form;
-use crate::workload::Request;
+use crate::workload::Workload;
 
 /// A side, a scenario, and one of its shapes.
 pub type TraceKey = (usize, String, usize);
@@ -36,6 +36,7 @@ impl<'a> WorkerGroup<'a> {
         };
         Some(Inspection {
             launches: sides.iter().map(launch).collect::<Option<_>>()?,
+            sides: sides.iter().map(|side| side.side).collect(),
             conditions: self.conditions,
             cores: self.cores.clone(),
             likeness,
@@ -80,7 +81,8 @@ impl<'a> WorkerGroup<'a> {
         let Some((side, ..)) = keys.first() else { return Ok(()) };
         let inspection =
             Inspection { timeout, ..self.inspection(&[*side]).ok_or("the gate does not start the target")? };
-        let requests: Vec<_> = keys.iter().filter_map(|(_, scenario, shape)| self.request(scenario, *shape)).collect();
+        let requests: Vec<_> =
+            keys.iter().filter_map(|(_, scenario, shape)| Some((self.workload(scenario)?, *shape))).collect();
         self.traces.extend(keys.iter().cloned().zip(inspection.trace(0, &requests)?));
         Ok(())
     }
@@ -95,9 +97,8 @@ impl<'a> WorkerGroup<'a> {
         self.traces.get(key)
     }
 
-    /// The first round's request of that shape, with its batch size.
-    pub fn request(&self, scenario: &str, shape: usize) -> Option<(Request, usize)> {
-        let workload = self.jobs.iter().find(|job| job.scenario == scenario)?.workload.for_round(0);
-        Some((workload.request(shape), workload.batch_size))
+    /// As it was in the first round.
+    pub fn workload(&self, scenario: &str) -> Option<Workload> {
+        Some(self.jobs.iter().find(|job| job.scenario == scenario)?.workload.for_round(0))
     }
 }

@@ -24,7 +24,7 @@ use super::inspection::Traced;
 use super::vitals::Vitals;
 use super::{Conditions, Job, Progress, Side};
 use crate::error::{Error, Result};
-use crate::machine::{Cores, is_cpu};
+use crate::machine::{Cores, Held, is_cpu};
 use crate::target::{Form, Target};
 
 pub struct WorkerGroup<'a> {
@@ -55,8 +55,14 @@ pub struct WorkerGroup<'a> {
     pass_times: BTreeMap<String, Duration>,
     /// Whether the baseline takes shorter requests than its scenarios', once a soak has tried. Nothing obliges it to.
     takes_short_requests: Option<bool>,
+    /// The scenarios that got faster in the first warm-up.
+    were_cold: BTreeSet<String>,
     /// The latest soak was refused, and the next round makes up for it.
     owes_a_soak: bool,
+    /// By scenario, the latest round whose answers were kept, and the number of its requests.
+    answered_in: BTreeMap<String, (usize, usize)>,
+    /// By side, scenario and shape, the length that a text had when it was first timed.
+    lengths: BTreeMap<(usize, String, usize), usize>,
     /// The latest of each.
     traces: BTreeMap<inspection::TraceKey, Traced>,
 }
@@ -148,10 +154,9 @@ impl<'a> WorkerGroup<'a> {
             })
         };
         let sides: Vec<GroupSide> = all.iter().enumerate().filter_map(of_side).collect();
-        // An endpoint's `cache` decides whether it is sent prompts that it knows.
-        if sides.iter().any(|side| side.target.form() == Form::Worker) {
-            crate::workload::never_repeat(jobs.iter_mut().map(|job| &mut job.workload).collect());
-        }
+        crate::workload::never_repeat(jobs.iter_mut().map(|job| (job.scenario.as_str(), &mut job.workload)).collect());
+        // Their threads are held only until the first load.
+        jobs.sort_by_key(|job| job.workload.load.is_some());
         Self {
             jobs,
             turns: if sides.len() > 1 { conditions.settings.turns } else { None },
@@ -169,7 +174,10 @@ impl<'a> WorkerGroup<'a> {
             start_time: Duration::ZERO,
             pass_times: BTreeMap::new(),
             takes_short_requests: None,
+            were_cold: BTreeSet::new(),
             owes_a_soak: false,
+            answered_in: BTreeMap::new(),
+            lengths: BTreeMap::new(),
             traces: BTreeMap::new(),
         }
     }
@@ -293,9 +301,10 @@ impl<'a> WorkerGroup<'a> {
         let (mut processes, mut last_pass) = self.start(places, &round.jobs)?;
         vitals.when_warm()?;
         self.settle(&processes, &vitals)?;
-        self.hold_threads(&processes);
+        let held = self.hold_threads(&processes, &round.jobs);
         if !round.is_confirming {
-            self.serves_on_one_core = self.cores.as_ref().is_some_and(|cores| cores.count() == 1);
+            let has_load = self.jobs.iter().any(|job| self.is_under_load(job));
+            self.serves_on_one_core = !has_load && self.cores.as_ref().is_some_and(|cores| cores.count() == 1);
         }
         // Sides that run one after another must be sent the same.
         if let Some(replan) = round.replan.take() {
@@ -303,10 +312,16 @@ impl<'a> WorkerGroup<'a> {
         }
         processes.iter().for_each(|process| process.running.processes().begin_serving());
 
-        let _aside = self.cores.as_ref().map(|cores| host.step_aside(cores));
+        let mut aside = self.cores.as_ref().map(|cores| host.step_aside(cores));
         for (place, job) in round.jobs.iter().enumerate() {
+            // Overlapping requests may need more cores, and threads that are started for them would inherit one.
+            if self.is_under_load(job) {
+                held.iter().for_each(Held::release);
+                drop(aside.take_if(|_| self.conditions.settings.cores.is_none()));
+            }
             let warm = last_pass.as_mut().map(|pass| std::mem::take(&mut pass[place]));
             self.send(&mut processes, job, round, warm, records)?;
+            self.repeat_answers(&mut processes, job, round, records)?;
         }
         vitals.when_measured()?;
         let disturbance = vitals.disturbance(&processes);
@@ -334,6 +349,7 @@ impl<'a> WorkerGroup<'a> {
         if !self.jobs.iter().any(|job| plan.contains_key(&job.scenario)) {
             return;
         }
+        self.keep_requests(records);
         self.trace_gpu_work(plan, records);
         if self.rounds == 0 {
             self.review_turns(records);

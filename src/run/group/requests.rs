@@ -1,7 +1,8 @@
 //! One scenario's requests in one round, and their records.
 
+use latency_gate_core::metric::Metric;
 use latency_gate_core::plan::Turns;
-use latency_gate_core::record::{Record, Records};
+use latency_gate_core::record::{Record, Records, SharedCores};
 use latency_gate_harness::protocol::Prompt;
 
 use super::{Round, WorkerGroup};
@@ -42,8 +43,17 @@ impl WorkerGroup<'_> {
             _ => Turns::Request,
         };
         let straight_passes = if turns.are_paced() { work.straight_passes } else { 0 };
-        let cores = self.shared_cores().filter(|_| !is_under_load);
-        let firsts: Vec<usize> = records.iter().map(|side| side.requests.len()).collect();
+        // A queue that arrivals or a batcher fill can magnify any difference between two processes.
+        let has_a_fixed_concurrency = job.workload.load.as_ref().is_some_and(|load| load.arrivals.is_none())
+            && self.sides.iter().all(|side| side.batching.is_none());
+        let cores = match self.shared_cores() {
+            cores if !is_under_load => cores,
+            _ if !has_a_fixed_concurrency => None,
+            Some(SharedCores::Same) => Some(SharedCores::Free),
+            cores => cores,
+        };
+        let model_hashes =
+            Vec::from_iter(self.sides.iter().map(|side| side.whole.recipe.targets[side.name].model_hash()));
         for pass in 0..work.passes + straight_passes {
             let turns = if pass < work.passes { turns } else { Turns::Request };
             let answers = match warm.take_if(|warm| pass == work.passes && warm.len() == size && !is_under_load) {
@@ -64,17 +74,60 @@ impl WorkerGroup<'_> {
                         partial: round.is_confirming,
                         paced: turns.are_paced(),
                         cores,
+                        output: record.output.filter(|_| job.checks(Metric::OutputMismatch)),
+                        model_hash: Some(model_hashes[place].clone()),
                         ..record
                     });
                 }
             }
         }
-        if matches!(job.workload.requests[0].prompt, Prompt::Text(_)) && !job.workload.is_dealt() {
-            for (side, first) in records.iter_mut().zip(firsts) {
-                keep_lengths(&mut side.requests[first..], job.workload.shapes);
+        Ok(())
+    }
+
+    /// Asks again what an earlier round's processes were asked, untimed. The answers go with this round's records.
+    pub(super) fn repeat_answers(
+        &self,
+        processes: &mut [Process],
+        job: &Job,
+        round: &Round,
+        records: &mut [Records],
+    ) -> Result<()> {
+        // A server's prompts are new in every run, so its answers are of no use to a later one.
+        let can_be_stored = self.conditions.needs_probe && self.sides[0].target.form() == Form::Worker;
+        let is_of_use = round.plan[&job.scenario].repeats_answers && (self.sides.len() > 1 || can_be_stored);
+        let Some(&(earlier, sent)) =
+            self.answered_in.get(&job.scenario).filter(|_| is_of_use && self.are_requests_free())
+        else {
+            return Ok(());
+        };
+        let whole = self.jobs.iter().find(|whole| whole.scenario == job.scenario).unwrap_or(job);
+        let (earlier, count) = (whole.workload.for_round(earlier), sent.min(whole.workload.requests.len()));
+        // All sides, or one would have served more.
+        for process in processes {
+            let own = records[process.side].requests.iter_mut().filter(|record| record.scenario == job.scenario);
+            for (number, record) in own.take(count).enumerate() {
+                record.repeated_output = process.serve_aside(&earlier.request(number), earlier.batch_size)?.output;
             }
         }
         Ok(())
+    }
+
+    /// A text that was made new may have a token more or less, and is still judged with the text as it was first sent.
+    pub(super) fn keep_requests(&mut self, records: &mut [Records]) {
+        for Job { scenario, workload, .. } in self.jobs.iter().filter(|job| !job.workload.is_dealt()) {
+            let is_text = matches!(workload.requests[0].prompt, Prompt::Text(_));
+            for (side, records) in records.iter_mut().enumerate() {
+                for record in records.requests.iter_mut().filter(|record| record.scenario == *scenario) {
+                    if record.output.is_some() {
+                        self.answered_in.insert(scenario.clone(), (record.round, record.request + 1));
+                    }
+                    let Some(length) = record.length().filter(|_| is_text) else { continue };
+                    let key = (side, scenario.clone(), record.request % workload.shapes);
+                    let first = *self.lengths.entry(key).or_insert(length);
+                    record.planned_tokens = record.planned_tokens.or((first != length).then_some(first));
+                }
+            }
+        }
     }
 
     /// `first` is the number of its first request.
@@ -104,15 +157,5 @@ impl WorkerGroup<'_> {
             answers.push(sides(&order).into_iter().zip(records).collect());
         }
         Ok(answers)
-    }
-}
-
-/// A text that was varied may have a token more or less, and is still judged with the text as it was written.
-fn keep_lengths(records: &mut [Record], shapes: usize) {
-    for place in shapes..records.len() {
-        let length = records[place % shapes].length();
-        if length.is_some() && records[place].length() != length {
-            records[place].planned_tokens = length;
-        }
     }
 }

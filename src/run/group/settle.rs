@@ -7,7 +7,7 @@ use latency_gate_core::plan::Turns;
 use latency_gate_core::record::{Record, Records, SharedCores};
 
 use super::{Attempt, GroupSide, RoundError, WorkerGroup};
-use crate::machine::{Cores, Threads, is_cpu};
+use crate::machine::{Cores, Held, Threads, is_cpu};
 use crate::run::Job;
 use crate::run::turns::Process;
 use crate::run::vitals::Vitals;
@@ -17,12 +17,18 @@ impl WorkerGroup<'_> {
     /// A remote service's variance is not its processes'.
     pub(super) fn shared_cores(&self) -> Option<SharedCores> {
         let is_started = self.sides.iter().all(|side| side.target.form() != Form::RemoteService);
+        let is_on_a_gpu = |side: &GroupSide| !side.cards.is_empty() || side.target.form() == Form::Worker && side.names_a_gpu();
+        // In the first round, only the sides that have run have shown where.
+        if self.turns == Some(Turns::Process) && self.sides.iter().any(is_on_a_gpu) {
+            return Some(SharedCores::Apart);
+        }
         let are_the_same = Cores::CAN_BE_HELD && (self.are_threads_held || self.conditions.settings.cores == Some(1));
         (self.runs_together() && is_started).then_some(if are_the_same { SharedCores::Same } else { SharedCores::Free })
     }
 
     /// With the sides started and warm.
     pub(super) fn settle(&mut self, processes: &[Process], vitals: &Vitals) -> Attempt<()> {
+        self.note_what_it_cannot_do(processes);
         if self.rounds > 0 || processes.len() < 2 {
             return Ok(());
         }
@@ -41,11 +47,23 @@ impl WorkerGroup<'_> {
         Ok(())
     }
 
+    fn note_what_it_cannot_do(&mut self, processes: &[Process]) {
+        let Some(candidate) = processes.iter().find(|process| self.sides[process.place].is_candidate) else { return };
+        let (ready, side) = (candidate.running.ready(), &self.sides[candidate.place]);
+        let shares = self.jobs.iter().any(|job| job.workload.shares_anything());
+        let overlaps = side.batching.is_none() && self.jobs.iter().any(|job| job.workload.load.is_some());
+        let notes = [
+            (shares && !ready.keeps_cache).then(|| Note::NoCacheKept { target: side.name.into() }),
+            (overlaps && !ready.can_overlap).then(|| Note::NoOverlap { target: side.name.into() }),
+        ];
+        self.notes.extend(Vec::from_iter(notes.into_iter().flatten().filter(|note| !self.notes.contains(note))));
+    }
+
     /// Cores differ in speed, so the threads that were busy in the warm-up get the same ones on every side.
-    pub(super) fn hold_threads(&mut self, processes: &[Process]) {
+    pub(super) fn hold_threads(&mut self, processes: &[Process], jobs: &[Job]) -> Vec<Held> {
         (self.cores, self.are_threads_held) = (self.conditions.cores(), false);
         let sides: Option<Vec<&Threads>> = processes.iter().map(|process| process.threads.as_ref()).collect();
-        let Some(sides) = sides.filter(|sides| sides.len() > 1) else { return };
+        let Some(sides) = sides.filter(|sides| sides.len() > 1) else { return Vec::new() };
         let threads = sides.iter().map(|side| side.cores).max().unwrap_or(1);
         if let Some(cores) = self.conditions.settings.cores
             && self.rounds == 0
@@ -53,12 +71,12 @@ impl WorkerGroup<'_> {
         {
             self.notes.push(Note::TooFewCores { target: self.name(), threads, cores });
         }
-        // Threads that are started for overlapping requests would inherit one core.
-        if !self.conditions.as_blessed && !self.jobs.iter().any(|job| self.is_under_load(job)) {
-            let cores = self.cores.get_or_insert_with(|| self.conditions.host.cores(threads));
-            sides.iter().for_each(|side| cores.deal(&side.busy));
-            self.are_threads_held = true;
+        if self.conditions.as_blessed || jobs.iter().all(|job| self.is_under_load(job)) {
+            return Vec::new();
         }
+        self.are_threads_held = true;
+        let cores = self.cores.get_or_insert_with(|| self.conditions.host.cores(threads));
+        sides.iter().flat_map(|side| cores.deal(&side.busy)).collect()
     }
 
     /// The config's where those are possible, or else the best.

@@ -124,7 +124,7 @@ impl WorkerGroup<'_> {
             let processes = starting.processes().clone();
             processes.pause();
             let tree = processes.tree();
-            one_core.iter().for_each(|core| core.deal(&tree.thread_ids()));
+            one_core.iter().for_each(|core| drop(core.deal(&tree.thread_ids())));
             loading.push((processes, tree, move || starting.finish().map_err(Error::on_side(side))));
         }
         let _aside = host.step_aside(&host.cores(1));

@@ -107,7 +107,7 @@ impl WorkerGroup<'_> {
 
     /// The job that has the shortest prompt.
     fn cheapest(&self) -> &Job {
-        self.jobs.iter().min_by_key(|job| job.workload.shortest().planned_tokens()).unwrap_or(&self.jobs[0])
+        self.jobs.iter().min_by_key(|job| job.workload.shortest().sent_tokens()).unwrap_or(&self.jobs[0])
     }
 
     /// An error rate is not passed on few requests, and a soak's are the cheapest.

@@ -7,7 +7,7 @@ use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Note;
 use latency_gate_core::record::Record;
 
-use super::WorkerGroup;
+use super::{GroupSide, WorkerGroup};
 use crate::error::Result;
 use crate::run::Job;
 use crate::run::turns::{self, Process};
@@ -19,6 +19,8 @@ const SETTLED_SHARE: f64 = 0.8;
 
 /// A remote service is warm already, and each request to it may cost money.
 const SHAPES_FOR_A_SERVICE: usize = 2;
+/// Of a later warm-up's answers, in a scenario whose very first pass was as fast as its second.
+const TOKENS_IF_NEVER_COLD: usize = 24;
 
 /// The answers of one pass, by job and then by shape, each with its side.
 pub type Pass = Vec<Vec<Vec<(usize, Record)>>>;
@@ -49,8 +51,19 @@ impl WorkerGroup<'_> {
 
         let most = if self.is_remote() { 1 } else { self.conditions.settings.max_warm_up };
         let mut warm_ups = vec![WarmUp::default(); processes.len()];
+        let mut first_ms = Vec::new();
         let last = loop {
             let pass = self.pass(processes, jobs, warm_ups[0].passes_ms.len())?;
+            let answers = |of_job: &Vec<Vec<(usize, Record)>>| {
+                of_job.iter().flatten().filter_map(|(_, record)| record.value(Metric::Total)).sum::<f64>()
+            };
+            let times_ms = Vec::from_iter(pass.iter().map(answers));
+            if first_ms.is_empty() {
+                first_ms.clone_from(&times_ms);
+            }
+            for ((job, first_ms), time_ms) in jobs.iter().zip(&first_ms).zip(times_ms) {
+                self.were_cold.extend((time_ms < first_ms * SETTLED_SHARE).then(|| job.scenario.clone()));
+            }
             for (process, warm_up) in processes.iter().zip(&mut warm_ups) {
                 let answers = pass.iter().flatten().flatten().filter(|(side, _)| *side == process.side);
                 add_pass(warm_up, answers.filter_map(|(_, record)| record.value(Metric::Total)).sum());
@@ -73,6 +86,14 @@ impl WorkerGroup<'_> {
         Ok(last)
     }
 
+    /// An engine that compiles or allocates for each length is slow at first, and so always gets whole answers.
+    fn was_never_cold(&self, scenario: &str) -> bool {
+        let has_settled = |side: &GroupSide| side.facts.as_ref().is_some_and(|facts| facts.warm_up.settled);
+        self.takes_short_requests == Some(true)
+            && self.sides.iter().all(has_settled)
+            && !self.were_cold.contains(scenario)
+    }
+
     /// One request of each shape. It also shows what a pass takes, and how many cores each side keeps busy.
     fn pass(&mut self, processes: &mut [Process], jobs: &[Job], number: usize) -> Result<Pass> {
         let host = self.conditions.host;
@@ -80,8 +101,11 @@ impl WorkerGroup<'_> {
         let (mut pass, mut times) = (Pass::new(), vec![Duration::ZERO; self.sides.len()]);
         for Job { scenario, workload, .. } in jobs {
             let (started, mut answers) = (host.now(), Vec::new());
+            let is_cut = workload.output_tokens > TOKENS_IF_NEVER_COLD && self.was_never_cold(scenario);
+            let tokens = if is_cut { TOKENS_IF_NEVER_COLD } else { usize::MAX };
             for shape in 0..self.shapes_to_warm(workload) {
-                let (request, mut of_shape) = (workload.aside(number * workload.shapes + shape), Vec::new());
+                let (request, mut of_shape) =
+                    (workload.aside(number * workload.shapes + shape).cut_to(tokens), Vec::new());
                 for process in turns::in_order(processes, !number.is_multiple_of(2)) {
                     let asked = host.now();
                     of_shape.push((process.side, process.serve_aside(&request, workload.batch_size)?));
@@ -90,7 +114,9 @@ impl WorkerGroup<'_> {
                 answers.push(of_shape);
             }
             let of_all_sides = (host.now() - started) * self.sides.len() as u32 / processes.len() as u32;
-            self.pass_times.insert(scenario.clone(), of_all_sides);
+            if !is_cut {
+                self.pass_times.insert(scenario.clone(), of_all_sides);
+            }
             pass.push(answers);
         }
         for (process, before) in processes.iter_mut().zip(before) {

@@ -6,7 +6,7 @@ use latency_gate_core::note::InspectionError;
 
 use super::{Inspection, Traced};
 use crate::run::Run;
-use crate::workload::Request;
+use crate::workload::Workload;
 
 impl<'a> Run<'a> {
     /// Scenarios with the same number share their processes.
@@ -19,9 +19,8 @@ impl<'a> Run<'a> {
         jobs.find(|job| job.scenario == scenario).map_or(0, |job| job.workload.shapes)
     }
 
-    /// With its batch size.
-    pub fn request(&self, scenario: &str, shape: usize) -> Option<(Request, usize)> {
-        self.groups[self.group_of(scenario)?].request(scenario, shape)
+    pub fn workload(&self, scenario: &str) -> Option<Workload> {
+        self.groups[self.group_of(scenario)?].workload(scenario)
     }
 
     pub fn inspection(&self, scenario: &str, sides: &[usize]) -> Option<Inspection<'a>> {

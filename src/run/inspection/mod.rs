@@ -5,25 +5,31 @@ mod sampling;
 mod tracing;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
-use latency_gate_core::explain::Window;
 use latency_gate_core::explain::functions::Likeness;
+use latency_gate_core::explain::{Stage, Window};
 use latency_gate_core::metric::Metric;
+use latency_gate_core::plan::Turns;
+use latency_gate_core::record::Record;
 pub use sampling::Ask;
 pub use tracing::Traced;
 
-use super::Conditions;
+use super::client::Client;
+use super::{Conditions, load};
 use crate::error::{Error, Result};
 use crate::inspect::now_ns;
 use crate::machine::Cores;
 use crate::target::{Launch, Running, Start, Target};
-use crate::workload::Request;
+use crate::workload::{Request, Workload};
 
 /// How some sides' targets are started, as their timed rounds have settled it.
 pub struct Inspection<'a> {
     /// In the order of the sides that were asked for.
     pub launches: Vec<Launch>,
+    /// Their places in the run.
+    pub(super) sides: Vec<usize>,
     pub(super) conditions: Conditions<'a>,
     pub(super) cores: Option<Cores>,
     pub likeness: Likeness,
@@ -43,19 +49,55 @@ struct InspectedSide {
 }
 
 impl Inspection<'_> {
-    fn start(&self, launches: &[Launch], variables: &BTreeMap<String, String>) -> Result<Vec<InspectedSide>> {
+    /// `places` are in the inspection.
+    fn start(&self, places: Range<usize>, variables: &BTreeMap<String, String>) -> Result<Vec<InspectedSide>> {
         let (cores, timeout) = (self.conditions.cores(), self.timeout);
         let start = Start { label: "the target", batching: None, cores: cores.as_ref(), timeout };
-        let loading =
-            launches.iter().map(|launch| launch.apart(variables)?.start(&start)).collect::<Result<Vec<_>>>()?;
+        let loading = self.launches[places.clone()]
+            .iter()
+            .map(|launch| launch.apart(variables)?.start(&start))
+            .collect::<Result<Vec<_>>>()?;
         let mut started = Vec::new();
-        for starting in loading {
-            let running = starting.finish()?;
+        for (starting, &side) in loading.into_iter().zip(&self.sides[places]) {
+            let running = Client::before(starting.finish()?, side);
             running.processes().find_strays();
             started.push(InspectedSide { running, served: Vec::new() });
         }
         Ok(started)
     }
+}
+
+/// Requests that only lead up to another, and have no windows.
+fn lead_up(started: &mut [&mut InspectedSide], requests: &[Request], batch_size: usize) -> Result<()> {
+    each_alone(started, |side| requests.iter().try_for_each(|request| side.running.warm(request, batch_size).map(drop)))
+}
+
+/// Its requests overlap, so all of them are one window, in which every token counts alike.
+fn serve_load(started: &mut [&mut InspectedSide], workload: &Workload, repeat: usize, stage: Stage) -> Result<()> {
+    each_alone(started, |side| {
+        let start = now_ns();
+        let records = load::run(side.running.as_mut(), workload, repeat * workload.requests.len(), Turns::Time)?;
+        records.iter().try_for_each(require_success)?;
+        let tokens = records.iter().map(Record::tokens).sum();
+        side.served.push((0, vec![Window { stage, span_ns: start..now_ns(), tokens, is_estimated: false }]));
+        Ok(())
+    })
+}
+
+fn each_alone(started: &mut [&mut InspectedSide], work: impl Fn(&mut InspectedSide) -> Result<()>) -> Result<()> {
+    let is_shared = started.len() > 1;
+    for side in started {
+        side.running.processes().resume();
+        work(side)?;
+        if is_shared {
+            side.running.processes().pause();
+        }
+    }
+    Ok(())
+}
+
+fn require_success(record: &Record) -> Result<()> {
+    if record.succeeded() { Ok(()) } else { Err(Error::measure(format!("a request failed: {}", record.fault()))) }
 }
 
 /// One request on every side, token by token where they all can, so that each token has its own window.
@@ -81,9 +123,7 @@ fn serve(started: &mut [&mut InspectedSide], request: &Request, batch_size: usiz
                 unfinished.push((side, turns));
                 continue;
             };
-            if !record.succeeded() {
-                return Err(Error::measure(format!("a request failed: {}", record.fault())));
-            }
+            require_success(&record)?;
             // A paced request's first turn only hands it over.
             let windows = match is_paced {
                 true => Window::of_turns(&turns[1..]),

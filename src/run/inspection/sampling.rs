@@ -1,6 +1,7 @@
 //! One start of the sides under the sampler, for as many requests as tell enough and fit the time.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use latency_gate_core::explain::functions::Likeness;
@@ -8,11 +9,10 @@ use latency_gate_core::explain::profile::{Frames, Profile};
 use latency_gate_core::explain::{Stage, Window, timeline};
 use latency_gate_core::note::InspectionError;
 
-use super::{InspectedSide, Inspection, serve};
+use super::{InspectedSide, Inspection, lead_up, serve, serve_load};
 use crate::error::Result;
 use crate::inspect::{Ownership, Sampler};
-use crate::target::Launch;
-use crate::workload::Request;
+use crate::workload::{Request, Workload};
 
 /// These show a growth of about 2% of a token in a large function, and far less in a small one.
 const ENOUGH_TOKENS: usize = 256;
@@ -24,8 +24,10 @@ const CAUTION: f64 = 1.25;
 
 /// A request to look into.
 pub struct Ask {
-    pub request: Request,
-    pub batch_size: usize,
+    pub workload: Workload,
+    pub shape: usize,
+    /// Set where that many were in the target at once.
+    pub concurrency: Option<usize>,
     pub stages: Vec<Stage>,
     /// What all sides together take for a prefill, and for a later token.
     pub prefill_ms: f64,
@@ -40,24 +42,41 @@ pub struct Sampled {
 
 impl Ask {
     pub fn whole_time(&self) -> Duration {
-        self.time(self.request.output_tokens)
+        self.time(self.request().output_tokens)
+    }
+
+    pub fn request(&self) -> &Request {
+        &self.workload.requests[self.shape]
     }
 
     fn time(&self, tokens: usize) -> Duration {
-        Duration::from_secs_f64(CAUTION * (self.prefill_ms + self.token_ms * (tokens - 1) as f64) / 1e3)
+        let of = |tokens: usize| self.prefill_ms + self.token_ms * (tokens - 1) as f64;
+        let earlier_turns = (self.request().turn.unwrap_or(1) - 1) as f64 * of(self.request().output_tokens);
+        Duration::from_secs_f64(CAUTION * (earlier_turns + of(tokens)) / 1e3)
     }
 
-    /// The request as long as it is useful and fits, or `None` if none does.
-    fn fitted(&self, time: Duration, may_shorten: bool) -> Option<Request> {
-        let whole = self.request.output_tokens;
+    /// The longest answer that is useful and fits, or `None` if none does.
+    fn fitted(&self, time: Duration, may_shorten: bool) -> Option<usize> {
+        let whole = self.request().output_tokens;
         let shortest = if may_shorten { whole.min(OPENING_TOKENS) } else { whole };
         let longest = if self.stages.contains(&Stage::Decoding) { whole } else { shortest };
-        let tokens = (shortest..=longest).rev().find(|&tokens| self.time(tokens) <= time)?;
-        Some(self.request.cut_to(tokens))
+        (shortest..=longest).rev().find(|&tokens| self.time(tokens) <= time)
+    }
+
+    /// With prompts that are new for each `repeat`, and an answer of at most that many tokens.
+    fn serve(&self, started: &mut [&mut InspectedSide], repeat: usize, tokens: usize) -> Result<()> {
+        if let Some(count) = self.concurrency {
+            return serve_load(started, &self.workload.at_once(count, tokens), repeat, self.stages[0]);
+        }
+        let turns = self.workload.turns_up_to(self.shape, repeat);
+        let (earlier, last) = turns.split_at(turns.len() - 1);
+        lead_up(started, earlier, self.workload.batch_size)?;
+        serve(started, &last[0].cut_to(tokens), self.workload.batch_size)
     }
 
     fn is_satisfied_by(&self, served: &[(usize, Vec<Window>)]) -> bool {
-        let windows: usize = served.iter().map(|(_, windows)| windows.len()).sum();
+        let windows = served.iter().flat_map(|(_, windows)| windows);
+        let windows: usize = windows.map(|window| if self.concurrency.is_some() { window.tokens } else { 1 }).sum();
         let has_enough_tokens = !self.stages.contains(&Stage::Prefill) && windows >= ENOUGH_TOKENS;
         has_enough_tokens
             || served.len() >= ENOUGH_REQUESTS && (windows >= ENOUGH_TOKENS || windows <= 4 * served.len())
@@ -71,8 +90,8 @@ impl Inspection<'_> {
     /// `asks` are in the order of their importance, and `warm_up` is the cheapest request that there is.
     pub fn sample(&self, asks: &[Ask], warm_up: &Ask, time: Duration) -> std::result::Result<Sampled, InspectionError> {
         let group_size = if self.likeness == Likeness::OneAfterAnother { 1 } else { self.launches.len() };
-        let groups = self.launches.chunks(group_size);
-        let shortest = |ask: &Ask| ask.time(self.opening(&ask.request).output_tokens);
+        let groups = (0..self.launches.len()).step_by(group_size).map(|first| first..first + group_size);
+        let shortest = |ask: &Ask| ask.time(self.opening(ask));
         let needed = self.start_time * groups.len() as u32 + shortest(warm_up) + shortest(&asks[0]);
         if needed > time {
             return Err(InspectionError::Time { needed_s: needed.as_secs_f64() });
@@ -85,7 +104,7 @@ impl Inspection<'_> {
             let reserved = if place == 0 { shortest(ask) } else { Duration::ZERO };
             ask.fitted(reserved + spare / asks.len() as u32, self.may_shorten)
         };
-        let requests: Vec<Option<Request>> = asks.iter().enumerate().map(fitted).collect();
+        let requests: Vec<Option<usize>> = asks.iter().enumerate().map(fitted).collect();
         let (started, count) = (Instant::now(), groups.len() as u32);
         let mut sides: Vec<Served> = Vec::new();
         for (number, group) in (1..).zip(groups) {
@@ -115,38 +134,44 @@ impl Inspection<'_> {
         Ok(Sampled { frames, profiles })
     }
 
-    fn opening(&self, request: &Request) -> Request {
-        if self.may_shorten { request.cut_to(OPENING_TOKENS) } else { request.clone() }
+    /// The length of its shortest useful answer.
+    fn opening(&self, ask: &Ask) -> usize {
+        ask.request().output_tokens.min(if self.may_shorten { OPENING_TOKENS } else { usize::MAX })
     }
 
     fn serve_group(
         &self,
-        launches: &[Launch],
+        places: Range<usize>,
         sampler: &Sampler,
-        (asks, requests): (&[Ask], &[Option<Request>]),
+        (asks, requests): (&[Ask], &[Option<usize>]),
         warm_up: &Ask,
         deadline: Instant,
     ) -> Result<Vec<Served>> {
-        let mut started = self.start(launches, &BTreeMap::new())?;
-        let _aside = self.cores.as_ref().map(|cores| self.conditions.host.step_aside(cores));
+        let mut started = self.start(places, &BTreeMap::new())?;
+        let cores = self.cores.as_ref().filter(|_| asks.iter().all(|ask| ask.concurrency.is_none()));
+        let _aside = cores.map(|cores| self.conditions.host.step_aside(cores));
         let usage = |side: &InspectedSide| side.running.processes().tree().usage();
         let (before, asked) = (Vec::from_iter(started.iter().map(usage)), Instant::now());
-        serve(&mut Vec::from_iter(&mut started), &self.opening(&warm_up.request), warm_up.batch_size)?;
-        if let (Some(cores), Likeness::SameCore) = (&self.cores, self.likeness) {
+        warm_up.serve(&mut Vec::from_iter(&mut started), 0, self.opening(warm_up))?;
+        if let (Some(cores), Likeness::SameCore) = (cores, self.likeness) {
             let time = asked.elapsed() / started.len() as u32;
             let sides =
                 started.iter().zip(&before).filter_map(|(side, before)| usage(side).threads_since(before, time));
-            sides.for_each(|threads| cores.deal(&threads.busy));
+            sides.for_each(|threads| drop(cores.deal(&threads.busy)));
         }
 
         sampler.record(true);
         let mut sides: Vec<Served> =
             started.iter().map(|side| (side.running.processes().leaders(), Vec::new())).collect();
         for (place, (ask, request)) in asks.iter().zip(requests).enumerate() {
+            // What its requests share is cached in a timed round.
+            if request.is_some() && ask.workload.shares_anything() && ask.request() != warm_up.request() {
+                ask.serve(&mut Vec::from_iter(&mut started), 0, self.opening(ask))?;
+            }
             started.iter_mut().for_each(|side| side.served.clear());
-            if let Some(request) = request {
+            if let &Some(tokens) = request {
                 let share = deadline.saturating_duration_since(Instant::now()) / (asks.len() - place) as u32;
-                repeat(&mut started, ask, request, Instant::now() + share)?;
+                repeat(&mut started, ask, tokens, Instant::now() + share)?;
             }
             for ((_, by_ask), side) in sides.iter_mut().zip(&started) {
                 by_ask.push(side.served.iter().flat_map(|(_, windows)| windows.clone()).collect());
@@ -159,11 +184,12 @@ impl Inspection<'_> {
 }
 
 /// At least once, with the sides leading in turn.
-fn repeat(started: &mut [InspectedSide], ask: &Ask, request: &Request, deadline: Instant) -> Result<()> {
+fn repeat(started: &mut [InspectedSide], ask: &Ask, tokens: usize, deadline: Instant) -> Result<()> {
     let mut order: Vec<&mut InspectedSide> = started.iter_mut().collect();
     loop {
         let start = Instant::now();
-        serve(&mut order, request, ask.batch_size)?;
+        let repeat = order[0].served.len() + 1;
+        ask.serve(&mut order, repeat, tokens)?;
         order.reverse();
         if ask.is_satisfied_by(&order[0].served) || Instant::now() + start.elapsed().mul_f64(CAUTION) > deadline {
             return Ok(());

@@ -6,10 +6,10 @@ use latency_gate_core::explain::Stage;
 use latency_gate_core::explain::gpu::GpuWork;
 use latency_gate_core::record::usage::GpuToken;
 
-use super::{Inspection, serve};
+use super::{Inspection, lead_up, serve};
 use crate::error::Error;
 use crate::inspect::{Tracer, now_ns};
-use crate::workload::Request;
+use crate::workload::Workload;
 
 /// What the GPU did for one request.
 #[derive(Clone)]
@@ -31,21 +31,22 @@ impl Traced {
 }
 
 impl Inspection<'_> {
-    /// One for each request, which comes with its batch size, or why there are none. `side` is a place in the inspection.
-    pub fn trace(&self, side: usize, requests: &[(Request, usize)]) -> Result<Vec<Traced>, String> {
+    /// One for each of these shapes of a workload, or why there are none. `side` is a place in the inspection.
+    pub fn trace(&self, side: usize, shapes: &[(Workload, usize)]) -> Result<Vec<Traced>, String> {
         if !self.is_on_gpu {
             return Err("the target does not run on a GPU".into());
         }
         let failed = |error: Error| format!("under the tracer, {}", error.first_line());
-        let (tracer, launch) = (Tracer::new()?, &self.launches[side..=side]);
-        let mut side = self.start(launch, &tracer.variables(&launch[0])).map_err(failed)?.remove(0);
+        let tracer = Tracer::new()?;
+        let mut side = self.start(side..side + 1, &tracer.variables(&self.launches[side])).map_err(failed)?.remove(0);
         let started = SystemTime::now();
-        for (request, batch_size) in requests {
+        for (workload, shape) in shapes {
             // A shape's first request may tune kernels or capture a graph.
-            side.running.warm(request, *batch_size).map_err(failed)?;
-            serve(&mut [&mut side], request, *batch_size).map_err(failed)?;
+            let requests = [0, 1].map(|repeat| workload.turns_up_to(*shape, repeat)).concat();
+            let (earlier, traced) = requests.split_at(requests.len() - 1);
+            lead_up(&mut [&mut side], earlier, workload.batch_size).map_err(failed)?;
+            serve(&mut [&mut side], &traced[0], workload.batch_size).map_err(failed)?;
         }
-
         let activities = tracer.collect(started, now_ns())?;
         let traced = |(prompt_tokens, windows): &(usize, Vec<_>)| {
             let [prefill, decoding] = Stage::BOTH.map(|stage| GpuWork::of(&activities, windows, stage));

@@ -1,8 +1,9 @@
 //! One timed HTTP request: the clock is read before anything is parsed, and a failure is never retried.
 
 use std::convert::Infallible;
+use std::hash::RandomState;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -14,19 +15,24 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{Response, Url};
 use serde_json::Value;
 
+use super::body::Bodies;
 use super::connections::Pool;
 use super::reply::{self, Reply};
-use super::{Service, body};
+use super::{Service, body, whole};
 use crate::error::{Error, Result, root_cause};
 use crate::machine::Clock;
 use crate::target::dispatcher::{milliseconds, unix_ms};
 use crate::text::shortened;
 use crate::workload::Request;
+use crate::{files, secrets};
 
 const LONGEST_ERROR_BODY: usize = 64 << 10;
-const LONGEST_KSERVE_BODY: usize = 256 << 20;
+const LONGEST_WHOLE_ANSWER: usize = 256 << 20;
 const LONGEST_TEXT: usize = 300;
 const READINESS_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Started servers get the same prompts, so that their answers can be compared.
+static SALT_OF_THE_RUN: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 #[derive(Clone)]
 pub struct Client {
@@ -34,6 +40,7 @@ pub struct Client {
     pool: Option<Pool>,
     url: Url,
     label: Arc<str>,
+    salt: RandomState,
     pub clock: Clock,
 }
 
@@ -54,7 +61,9 @@ impl Client {
         if !base.ends_with(&own) && !base.ends_with("/infer") {
             url.set_path(&format!("{}{own}", if base.is_empty() { version } else { &base }));
         }
-        Ok(Self { service: Arc::clone(service), pool, url, label: label.into(), clock })
+        // Two remote sides may be one service.
+        let salt = if target.is_remote() { RandomState::new() } else { SALT_OF_THE_RUN.clone() };
+        Ok(Self { service: Arc::clone(service), pool, url, label: label.into(), salt, clock })
     }
 
     /// The error says why the server is not ready yet.
@@ -79,17 +88,21 @@ impl Client {
         if status.is_success() || lacks_path { Ok(()) } else { Err(format!("HTTP {status}")) }
     }
 
-    pub async fn ask(&self, request: &Request, scheduled: Option<Instant>) -> Result<Record> {
+    pub async fn ask(&self, request: &Request, batch_size: usize, scheduled: Option<Instant>) -> Result<Record> {
         self.service.count_request(&self.label)?;
         let pool = self.pool.as_ref().filter(|_| self.service.reuses_connections());
-        let mut attempt = self.attempt(pool, request, scheduled).await?;
+        let mut body = Bodies { target: &self.service.target, salt: &self.salt }.of(request, batch_size);
+        let mut attempt = self.attempt(pool, &body, request.output_tokens, scheduled).await?;
         if attempt.met_dead_connection {
             self.service.count_dead_connection();
-            attempt = self.attempt(None, request, scheduled).await?;
+            attempt = self.attempt(None, &body, request.output_tokens, scheduled).await?;
             attempt.record.resent = true;
         }
-        let clean =
-            |text: &Option<String>| text.as_ref().map(|text| shortened(&crate::secrets::hide(text), LONGEST_TEXT));
+        let clean = |text: &Option<String>| text.as_ref().map(|text| shortened(&secrets::hide(text), LONGEST_TEXT));
+        if let Some(output) = &mut attempt.record.output {
+            body["model"].take();
+            (output.prompt, output.text) = (files::hash_bytes(body.to_string()), secrets::hide(&output.text));
+        }
         let record = Record {
             error: clean(&attempt.record.error),
             model: clean(&attempt.record.model),
@@ -102,9 +115,15 @@ impl Client {
     }
 
     /// Times count from `scheduled`, or else from when the connection stands and the request is written.
-    async fn attempt(&self, pool: Option<&Pool>, request: &Request, scheduled: Option<Instant>) -> Result<Attempt> {
+    async fn attempt(
+        &self,
+        pool: Option<&Pool>,
+        asked: &Value,
+        tokens: usize,
+        scheduled: Option<Instant>,
+    ) -> Result<Attempt> {
         let target = &self.service.target;
-        let body = Bytes::from(body::body(target, request).to_string());
+        let body = Bytes::from(asked.to_string());
         let (written, began) = (Arc::new(OnceLock::new()), self.clock.now());
         let body = reqwest::Body::wrap(Stamped {
             bytes: Some(body),
@@ -119,7 +138,8 @@ impl Client {
             let sent = post.send().await;
             met_dead_connection = pool.zip(sent.as_ref().err()).is_some_and(|(pool, error)| pool.may_explain(error));
             let mut response = sent?;
-            let record = read(&mut response, target.api, || milliseconds(self.clock.since(start()))).await?;
+            let record =
+                read(&mut response, target.api, (asked, tokens), || milliseconds(self.clock.since(start()))).await?;
             Ok::<_, reqwest::Error>((record, response))
         };
         let limit = Duration::from_secs_f64(target.timeout_ms.clamp(0.0, 1e9) / 1e3);
@@ -161,7 +181,12 @@ async fn within<T>(limit: Duration, clock: &Clock, future: impl Future<Output = 
     None
 }
 
-async fn read(response: &mut Response, api: Api, elapsed_ms: impl Fn() -> f64) -> reqwest::Result<Record> {
+async fn read(
+    response: &mut Response,
+    api: Api,
+    (asked, tokens): (&Value, usize),
+    elapsed_ms: impl Fn() -> f64,
+) -> reqwest::Result<Record> {
     let status = response.status();
     let media_type = response
         .headers()
@@ -169,8 +194,13 @@ async fn read(response: &mut Response, api: Api, elapsed_ms: impl Fn() -> f64) -
         .and_then(|value| value.to_str().ok())
         .unwrap_or_default()
         .to_ascii_lowercase();
-    if status.is_success() && api != Api::Kserve && !media_type.contains("json") && !media_type.contains("html") {
-        let mut reply = Reply::new(api);
+    let wants_a_stream = api.generates() && asked["stream"] == true;
+    let is_a_stream = match wants_a_stream {
+        true => !media_type.contains("json") && !media_type.contains("html"),
+        false => api.generates() && media_type.contains("event-stream"),
+    };
+    if status.is_success() && is_a_stream {
+        let mut reply = Reply::new(api, tokens);
         while !reply.is_over()
             && let Some(bytes) = response.chunk().await?
         {
@@ -179,7 +209,7 @@ async fn read(response: &mut Response, api: Api, elapsed_ms: impl Fn() -> f64) -
         return Ok(reply.into_record());
     }
     let (mut body, mut time_ms) = (Vec::new(), 0.0);
-    while body.len() < if status.is_success() && api == Api::Kserve { LONGEST_KSERVE_BODY } else { LONGEST_ERROR_BODY }
+    while body.len() < if status.is_success() && !wants_a_stream { LONGEST_WHOLE_ANSWER } else { LONGEST_ERROR_BODY }
         && let Some(bytes) = response.chunk().await?
     {
         time_ms = elapsed_ms();
@@ -193,25 +223,12 @@ async fn read(response: &mut Response, api: Api, elapsed_ms: impl Fn() -> f64) -
             format!("HTTP {status}: {}", message.unwrap_or_else(|| String::from_utf8_lossy(&body).trim().into())),
         ),
         (true, Some(message)) => Record::failure("error", message),
-        (true, None) if api != Api::Kserve => {
-            Record::failure("error", format!("the answer is {media_type}, and not a stream"))
-        }
-        (true, None) if json["outputs"].as_array().is_none_or(Vec::is_empty) => {
-            Record::failure("error", "the answer has no `outputs`")
-        }
-        (true, None) => {
-            let model = [&json["model_name"], &json["model_version"]]
-                .into_iter()
-                .filter_map(Value::as_str)
-                .collect::<Vec<_>>()
-                .join(" v");
-            Record {
-                ttft_ms: Some(time_ms),
-                output_tokens: Some(1),
-                model: Some(model).filter(|model| !model.is_empty()),
-                ..Record::success()
-            }
-        }
+        (true, None) if wants_a_stream => Record::failure(
+            "error",
+            format!("the answer is {media_type}, and not a stream; `body: {{ stream: false }}` measures such a call"),
+        ),
+        (true, None) if json.is_null() => Record::failure("error", format!("the answer is {media_type}, and not JSON")),
+        (true, None) => whole::record(api, asked, &json, time_ms),
     })
 }
 

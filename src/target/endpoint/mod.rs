@@ -7,6 +7,7 @@ mod events;
 mod reply;
 mod server;
 mod service;
+mod whole;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,7 +20,9 @@ use connections::Pool;
 use latency_gate_core::plan::EndpointTarget;
 use latency_gate_core::record::Record;
 use latency_gate_harness::protocol::{self, Ready};
+use reqwest::redirect::Policy;
 use server::Server;
+pub use server::free_port;
 pub use service::Service;
 use tokio::runtime::Runtime;
 
@@ -41,6 +44,16 @@ pub fn prepare(target: &EndpointTarget, site: Site, prepared: &mut Prepared) -> 
     }
     prepared.launch.service = Some(Arc::new(Service::new(target)?));
     Ok(())
+}
+
+/// The status of a page on this machine, and its JSON if it has any. `None` where nothing answers.
+pub fn get(url: &str) -> Option<(u16, serde_json::Value)> {
+    let client = reqwest::Client::builder().no_proxy().redirect(Policy::none()).timeout(Duration::from_secs(10));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
+    runtime.block_on(async {
+        let response = client.build().ok()?.get(url).send().await.ok()?;
+        Some((response.status().as_u16(), serde_json::from_slice(&response.bytes().await.ok()?).unwrap_or_default()))
+    })
 }
 
 pub struct Endpoint {
@@ -69,11 +82,11 @@ impl Endpoint {
             Client::new(service, pool, server.as_ref().map(|server| server.port), label, processes.clock.clone())?;
         let ready = Ready {
             protocol: protocol::VERSION,
-            load_ms: 0.0,
             device: DEVICE.into(),
-            dtype: None,
-            can_pace: false,
             can_sample: true,
+            keeps_cache: true,
+            can_overlap: true,
+            ..Ready::default()
         };
         Ok(Self { ready, client, runtime, server, processes, started, timeout })
     }
@@ -123,9 +136,9 @@ impl Running for Endpoint {
         self.server.as_mut().map_or(Ok(()), |server| server.require_alive("while it was measured"))
     }
 
-    fn ask(&mut self, request: &Request, _batch_size: usize) -> Result<Record> {
+    fn ask(&mut self, request: &Request, batch_size: usize) -> Result<Record> {
         self.runtime.block_on(connections::notice_closed_ones());
-        let record = self.runtime.block_on(self.client.ask(request, None));
+        let record = self.runtime.block_on(self.client.ask(request, batch_size, None));
         self.require_alive().and(record)
     }
 
@@ -141,11 +154,11 @@ impl Running for Endpoint {
             let (mut tasks, mut by_id) = (tokio::task::JoinSet::new(), BTreeMap::new());
             while let Some(order) = inbox.recv().await {
                 match order {
-                    Order::Send(Ticket { id, request, scheduled, due, .. }) => {
+                    Order::Send(Ticket { id, request, batch_size, scheduled, due }) => {
                         let (client, answers) = (client.clone(), answers.clone());
                         let task = tasks.spawn(async move {
                             let send_lag_ms = Some(milliseconds(client.clock.since(due)));
-                            let record = client.ask(&request, Some(scheduled)).await;
+                            let record = client.ask(&request, batch_size, Some(scheduled)).await;
                             let _ = answers.send(record.map(|record| (id, Record { send_lag_ms, ..record })));
                         });
                         by_id.insert(id, task);

@@ -11,22 +11,27 @@ use super::events::Transcript;
 
 const LARGEST_EVENT: NonZeroUsize = NonZeroUsize::new(1 << 20).expect("it is not zero");
 const TAIL_BYTES: usize = 4 << 10;
-const NORMAL_ENDS: [&str; 11] = [
-    "stop",
-    "length",
-    "tool_calls",
-    "function_call",
-    "eos",
-    "eos_token",
-    "end_turn",
-    "max_tokens",
-    "stop_sequence",
-    "tool_use",
-    "pause_turn",
+/// A finish reason with one of these in it says that the answer was broken off. Servers have many names for a whole one.
+const BROKEN_ENDS: [&str; 14] = [
+    "abort",
+    "cancel",
+    "error",
+    "fail",
+    "filter",
+    "refus",
+    "safety",
+    "block",
+    "prohibit",
+    "malformed",
+    "timeout",
+    "insufficient",
+    "overload",
+    "exceeded",
 ];
 
 pub struct Reply {
     api: Api,
+    asked_tokens: usize,
     decoder: SseDecoder,
     /// The last bytes, for an error that is no proper event.
     tail: Vec<u8>,
@@ -36,9 +41,16 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn new(api: Api) -> Self {
-        let decoder = SseDecoder::with_limit(LARGEST_EVENT);
-        Self { api, decoder, tail: Vec::new(), ended: false, error: None, transcript: Transcript::default() }
+    pub fn new(api: Api, asked_tokens: usize) -> Self {
+        let (decoder, transcript) = (SseDecoder::with_limit(LARGEST_EVENT), Transcript::default());
+        Self { api, asked_tokens, decoder, tail: Vec::new(), ended: false, error: None, transcript }
+    }
+
+    /// Of an answer that came in one piece, and so was not broken off on its way.
+    pub fn of_whole(api: Api, events: &[Value], time_ms: f64) -> Record {
+        let mut reply = Self::new(api, 0);
+        events.iter().for_each(|event| reply.add(event, time_ms));
+        Self { ended: true, ..reply }.into_record()
     }
 
     pub fn is_over(&self) -> bool {
@@ -66,18 +78,28 @@ impl Reply {
     }
 
     fn event(&mut self, name: &str, data: &str, time_ms: f64) {
-        self.ended = data.starts_with("[DONE]");
+        (self.ended, self.transcript.stream.ended_ms) = (data.starts_with("[DONE]"), time_ms);
         match serde_json::from_str::<Value>(data) {
             Ok(json) if error_in(&json).is_some() => self.error = error_in(&json),
             _ if name == "error" => self.error = Some(data.to_owned()),
-            Ok(json) if self.api == Api::Anthropic => {
-                self.transcript.add_anthropic(&json, time_ms);
-                self.ended = json["type"] == "message_stop";
-            }
-            Ok(json) => self.transcript.add_openai(&json, time_ms),
-            Err(_) if self.ended || data.is_empty() || name != "message" && self.api != Api::Anthropic => {}
+            Ok(json) => self.add(&json, time_ms),
+            Err(_) if self.ended || data.is_empty() || name != "message" && !self.names_its_events() => {}
             Err(_) => self.error = Some(format!("an event is not JSON: {data}")),
         }
+    }
+
+    fn add(&mut self, event: &Value, time_ms: f64) {
+        match self.api {
+            Api::Anthropic => self.transcript.add_anthropic(event, time_ms),
+            Api::OpenaiResponses => self.transcript.add_responses(event, time_ms),
+            _ => self.transcript.add_openai(event, time_ms),
+        }
+        let last_events = ["message_stop", "response.completed", "response.incomplete", "response.failed"];
+        self.ended = event["type"].as_str().is_some_and(|kind| last_events.contains(&kind));
+    }
+
+    fn names_its_events(&self) -> bool {
+        matches!(self.api, Api::Anthropic | Api::OpenaiResponses)
     }
 
     /// llama.cpp once sent errors in a field named `error`, which a conforming parser drops.
@@ -88,16 +110,20 @@ impl Reply {
         Some(error_in(&as_event).unwrap_or(text.trim().into()))
     }
 
-    /// `[DONE]` alone proves nothing: success takes output, a normal finish reason and no error.
+    /// `[DONE]` alone proves nothing: success takes output, no error, and a sign that the answer is whole.
     fn outcome(&self) -> Result<Record, String> {
         if let Some(error) = self.error.clone().or_else(|| self.stray_error()) {
             return Err(error);
         }
+        let is_broken = |reason: &str| BROKEN_ENDS.iter().any(|end| reason.to_ascii_lowercase().contains(end));
+        let seems_whole = |record: &Record| !record.counted_chunks || record.tokens() >= self.asked_tokens;
         match (self.transcript.finish_reason.as_deref(), self.transcript.stream.record()) {
-            (Some(reason), _) if !NORMAL_ENDS.contains(&reason) => Err(format!("the answer ended with `{reason}`")),
-            (_, None) => Err("the stream held no token".into()),
-            (None, _) => Err("the stream ended without a finish reason".into()),
+            (Some(reason), _) if is_broken(reason) => Err(format!("the answer ended with `{reason}`")),
+            (_, None) => Err("the answer held no token".into()),
             _ if self.api == Api::Anthropic && !self.ended => Err("the stream ended without `message_stop`".into()),
+            (None, Some(record)) if !self.ended || !seems_whole(&record) => {
+                Err("the stream ended without a finish reason".into())
+            }
             (_, Some(record)) => Ok(record),
         }
     }
@@ -110,7 +136,8 @@ impl Reply {
 
 /// The message of a body or event that reports an error.
 pub fn error_in(json: &Value) -> Option<String> {
-    let error = if json["object"] == "error" { json } else { &json["error"] };
+    let is_one = json["object"] == "error" || json["type"] == "error" && json["error"].is_null();
+    let error = if is_one { json } else { json.get("response").unwrap_or(json).get("error").unwrap_or(&Value::Null) };
     match error {
         Value::String(message) if !message.is_empty() => Some(message.clone()),
         Value::Object(fields) if !fields.is_empty() => {
@@ -133,7 +160,7 @@ mod tests {
 
     /// The events come 10 ms apart.
     fn record(api: Api, events: &[&str]) -> Record {
-        let mut reply = Reply::new(api);
+        let mut reply = Reply::new(api, 4);
         (1..)
             .zip(events)
             .for_each(|(tick, data)| reply.feed(format!("data: {data}\n\n").as_bytes(), f64::from(tick) * 10.0));
@@ -145,12 +172,12 @@ mod tests {
     }
 
     #[test]
-    fn times_run_from_the_first_token_to_the_last_and_counts_come_from_usage() {
+    fn times_run_from_the_first_token_to_the_end_and_counts_come_from_usage() {
         let usage = usage(r#""completion_tokens":5,"prompt_tokens_details":{"cached_tokens":4}"#);
         let found = record(Api::OpenaiChat, &[ROLE, FIRST, ROLE, &WORD.replace("né", " né à là"), FINISH, &usage]);
         assert_eq!(
             [Metric::Ttft, Metric::Tpot, Metric::Total].map(|metric| found.value(metric)),
-            [20.0, 5.0, 40.0].map(Some)
+            [20.0, 5.0, 60.0].map(Some)
         );
         assert_eq!([found.input_tokens, found.cached_tokens, found.output_characters], [9, 4, 9].map(Some));
         assert_eq!((found.model.as_deref(), found.finish_reason.as_deref()), (Some("m-1"), Some("length")));
@@ -238,6 +265,34 @@ mod tests {
     }
 
     #[test]
+    fn a_whole_answer_counts_whatever_its_finish_is_called() {
+        let usage = usage(r#""completion_tokens":2"#);
+        for end in [&[&*usage, "[DONE]"][..], &[WORD, WORD, "[DONE]"], &[&FINISH.replace("length", "MAX_TOKENS")]] {
+            assert!(record(Api::OpenaiChat, &[&[WORD, WORD], end].concat()).succeeded(), "{end:?}");
+        }
+        assert!(!record(Api::OpenaiChat, &[WORD, WORD, &usage]).succeeded());
+    }
+
+    #[test]
+    fn the_responses_api_is_timed_by_its_deltas_and_counted_by_its_last_event() {
+        let delta = |kind: &str| format!(r#"{{"type":"response.{kind}.delta","delta":" so"}}"#);
+        let (summary, text) = (delta("reasoning_summary_text"), delta("output_text"));
+        let created = r#"{"type":"response.created","response":{"status":"in_progress","error":null,"model":"r"}}"#;
+        let end = r#"{"type":"response.incomplete","response":{"status":"incomplete","incomplete_details":{"reason":"max_output_tokens"},
+            "usage":{"input_tokens":9,"input_tokens_details":{"cached_tokens":4},"output_tokens":8,"output_tokens_details":{"reasoning_tokens":6}}}}"#;
+        let found = record(Api::OpenaiResponses, &[created, &summary, &text, &text, &end.replace('\n', "")]);
+        let times = [Metric::Ttft, Metric::Tpot, Metric::Total].map(|metric| found.value(metric));
+        assert_eq!((times, found.hidden_tokens, found.cached_tokens), ([30.0, 10.0, 50.0].map(Some), Some(6), Some(4)));
+        for (last, fault) in [
+            (r#"{"type":"response.failed","response":{"status":"failed","error":{"message":"lost"}}}"#, "lost"),
+            (r#"{"type":"error","code":"server_error","message":"busy"}"#, "busy"),
+            (created, "without a finish reason"),
+        ] {
+            assert!(record(Api::OpenaiResponses, &[created, &text, last]).fault().contains(fault), "{last}");
+        }
+    }
+
+    #[test]
     fn a_broken_stream_is_never_a_quick_success() {
         for (events, fault) in [
             (&[WORD, r#"{"error":{"message":"overloaded"}}"#, "[DONE]"][..], "overloaded"),
@@ -259,7 +314,7 @@ mod tests {
             let stream = format!("\u{feff}: ping\n\ndata:{WORD}\n\nid: 1\ndata: {WORD}\n\ndata: {FINISH}\n\n")
                 .replace('\n', end);
             for size in 1..40 {
-                let mut reply = Reply::new(Api::OpenaiChat);
+                let mut reply = Reply::new(Api::OpenaiChat, 4);
                 stream.as_bytes().chunks(size).for_each(|bytes| reply.feed(bytes, 1.0));
                 let found = reply.into_record();
                 assert_eq!(found.value(Metric::Tpot), None);

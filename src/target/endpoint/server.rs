@@ -55,7 +55,7 @@ impl Server {
 }
 
 /// Never one that was just given out: its server may not have bound it yet, and both sides would be that server.
-fn free_port() -> std::io::Result<u16> {
+pub fn free_port() -> std::io::Result<u16> {
     const REMEMBERED: usize = 64;
     static GIVEN: Mutex<VecDeque<u16>> = Mutex::new(VecDeque::new());
     let mut given = GIVEN.lock().unwrap_or_else(PoisonError::into_inner);
