@@ -344,6 +344,7 @@ fn compact_request(record: &Record) -> Record {
         output_hash: None,
         output: record.output.as_deref().and_then(first_tokens),
         repeated_output: record.repeated_output.as_deref().and_then(first_tokens),
+        model_hash: record.model_hash.clone().filter(|_| (record.round, record.request) == (0, 0)),
         finish_ms: record.finish_ms.as_ref().map(rounded),
         connect_ms: None,
         // A reader takes a round for a process, and a process for one block, unless it is told otherwise.

@@ -28,7 +28,7 @@ pub struct Usage {
 /// How a tree has used the cores for a while.
 #[derive(Debug, Clone)]
 pub struct Threads {
-    /// From the busiest on, in the order of their starts. A pool's threads are thus next to each other.
+    /// Those that ran for at least half as long as the busiest come first. Otherwise they are in the order of their starts.
     pub busy: Vec<u32>,
     /// One for each, or one for all if they only hand their work to each other, as to a pool of one.
     pub cores: usize,
@@ -189,9 +189,10 @@ impl Usage {
             return None;
         }
         let busiest = self.by_thread.keys().max_by_key(|thread| since(thread, 0))?;
-        let threads = self.by_thread.range(busiest..).chain(self.by_thread.range(..busiest)).map(|(&thread, _)| thread);
-        let busy =
-            Vec::from_iter(threads.filter(|thread| since(thread, 0) >= time.mul_f64(BUSY_SHARE) || thread == busiest));
+        let is_busy = |thread: &u32| since(thread, 0) >= time.mul_f64(BUSY_SHARE) || thread == busiest;
+        let mut busy = Vec::from_iter(self.by_thread.keys().copied().filter(is_busy));
+        // Cores are dealt out in this order, which must keep the main threads apart and be the same on every side.
+        busy.sort_by_key(|thread| 2 * since(thread, 0) < since(busiest, 0));
         // An idle pool's thread that yields to another process also counts as waiting.
         let waited: Duration = busy.iter().map(|thread| since(thread, 1).min(since(thread, 0))).sum();
         let fill_one_core = (0.85..1.02).contains(&ran.div_duration_f64(time)) && waited < time / 6;
@@ -223,7 +224,10 @@ mod tests {
     fn each_busy_thread_needs_a_core_and_work_that_no_thread_shows_is_not_guessed_at() {
         assert_eq!(threads(&[[990, 0], [2, 0]], 1000), Some((vec![0], 1)));
         assert_eq!(threads(&[[3, 0]], 0), Some((vec![0], 1)));
-        assert_eq!(threads(&[[30, 0], [700, 0], [1, 0], [30, 0]], 760), Some((vec![1, 3, 0], 3)));
+        assert_eq!(threads(&[[30, 0], [700, 0], [1, 0], [30, 0]], 760), Some((vec![1, 0, 3], 3)));
+        for [first, last] in [[900, 910], [910, 900]] {
+            assert_eq!(threads(&[[first, 0], [15, 0], [last, 0]], 1825).unwrap().0, [0, 2, 1]);
+        }
         assert_eq!([threads(&[[100, 0]], 3000), threads(&[], 0)], [None, None]);
     }
 

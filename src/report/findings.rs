@@ -141,8 +141,8 @@ pub fn causes(check: &ReportedCheck) -> Vec<String> {
 }
 
 /// Of all answers that differ from the baseline's, the one that does so soonest in the check that does worst.
-pub fn parting(checks: &[ReportedCheck]) -> Option<String> {
-    let parted = checks.iter().filter_map(|check| Some((check, check.evidence.parting.as_ref()?)));
+pub fn parting<'a>(checks: impl Iterator<Item = &'a ReportedCheck>) -> Option<String> {
+    let parted = checks.filter_map(|check| Some((check, check.evidence.parting.as_ref()?)));
     let (check, Parting { token, after, baseline, candidate, is_text }) =
         parted.min_by_key(|(check, parting)| (std::cmp::Reverse(check.verdict), parting.token))?;
     // A model's text stays text inside code marks, which it must not close.

@@ -38,6 +38,9 @@ pub fn of_verdict(report: &Report, audience: Audience) -> Vec<Block> {
     blocks.push(Block::List(explanations(outcome, &matter).into_iter().map(Item::plain).collect()));
     let warnings = Block::List(warnings.into_iter().map(Item::from).collect());
     let mut background = vec![Item::plain(method(report))];
+    // Answers that differ within their budget are nothing to act on.
+    let is_told = matter.iter().any(|check| check.evidence.parting.is_some());
+    background.extend(findings::parting(passed.iter().copied()).filter(|_| !is_told).map(Item::plain));
     background.extend(details::targets(&outcome.details));
     background.extend(remarks.into_iter().map(Item::from));
     let background = vec![Block::Paragraph(sensitivity::sentences(&outcome.checks)), Block::List(background)];
@@ -81,7 +84,7 @@ pub fn of_verdict(report: &Report, audience: Audience) -> Vec<Block> {
 pub fn explanations(outcome: &Outcome, matter: &[&ReportedCheck]) -> Vec<String> {
     let in_headline = matter.first().filter(|check| check.verdict >= Verdict::Error);
     let mut lines = in_headline.map(|check| findings::causes(check)).unwrap_or_default();
-    lines.extend(findings::parting(&outcome.checks));
+    lines.extend(findings::parting(matter.iter().copied()));
     let mut traced = outcome.details.explanations.iter().filter(|found| found.gpu.candidate.is_some());
     let of_headline = traced.clone().find(|found| in_headline.is_some_and(|check| check.subject == found.scenario));
     match (of_headline, traced.next()) {

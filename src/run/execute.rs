@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::mpsc;
 use std::time::Instant;
 
-use latency_gate_core::plan::Turns;
 use latency_gate_core::record::Record;
 use latency_gate_core::route::{Circuit, Run, World};
 use rand::{RngExt, SeedableRng};
@@ -71,7 +70,7 @@ impl Stage {
             *workload = workload.for_round(round);
             workload.load = None;
             for (request, record) in
-                load::run(self.targets[*place].as_mut(), workload, round * workload.requests.len(), Turns::Request)?
+                load::run(self.targets[*place].as_mut(), workload, round * workload.requests.len(), false)?
                     .into_iter()
                     .enumerate()
             {

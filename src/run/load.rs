@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use latency_gate_core::observations::load::end_ms;
-use latency_gate_core::plan::{Arrivals, Load, Turns};
+use latency_gate_core::plan::{Arrivals, Load};
 use latency_gate_core::record::Record;
 
 use crate::error::{Error, Result};
@@ -22,13 +22,13 @@ const STAGGER_MS: f64 = 0.5;
 const LEAD_MS: f64 = 20.0;
 
 /// The records in the order of the requests, which are numbered from `first`. Without a `load`, requests go one at a time.
-pub fn run(running: &mut dyn Running, workload: &Workload, first: usize, turns: Turns) -> Result<Vec<Record>> {
+pub fn run(running: &mut dyn Running, workload: &Workload, first: usize, has_a_lead: bool) -> Result<Vec<Record>> {
     let load = workload.load.clone().unwrap_or(Load { arrivals: None, concurrency: Some(1) });
     // It is conversations that arrive and hold a slot. Each later turn follows its answer at once.
     let openings = Vec::from_iter((0..workload.requests.len()).filter(|&id| workload.requests[id].turn <= Some(1)));
     let (count, slots) = (openings.len(), load.concurrency.unwrap_or(usize::MAX));
     let staggered: Vec<f64> = (0..slots.min(count)).map(|slot| slot as f64 * STAGGER_MS).collect();
-    let mut lead_ms = if turns == Turns::Time && load.arrivals.is_none() { LEAD_MS } else { 0.0 };
+    let mut lead_ms = if has_a_lead && load.arrivals.is_none() { LEAD_MS } else { 0.0 };
     let starts_ms = if load.arrivals.is_some() { &workload.starts_ms } else { &staggered };
     let clock = running.processes().clock.clone();
     let records = std::thread::scope(|scope| {

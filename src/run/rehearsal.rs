@@ -8,13 +8,16 @@ use crate::error::{Error, Result};
 use crate::process::{FileTrace, Opened};
 use crate::target::{Launch, Start, Target};
 
+/// Of an answer. No engine opens its code later than that.
+const TOKENS_TRACED: usize = 64;
+
 /// Starts each target that the jobs need, and sends it one request of each shape.
 ///
 /// The error is the first, with the subjects of all.
 pub fn rehearse(side: &Side, jobs: &[Job], conditions: Conditions) -> Result<()> {
     let mut errors = Vec::new();
     for (name, jobs) in by_target(side, jobs) {
-        match failed_requests(side.targets[name].as_ref(), name, &jobs, conditions) {
+        match failed_requests(side.targets[name].as_ref(), name, &jobs, usize::MAX, conditions) {
             Ok(failed) => errors.extend(failed),
             Err(error) => errors.push(job::in_serving(jobs, error)),
         }
@@ -29,7 +32,9 @@ pub fn files_opened_by(side: &Side, jobs: &[Job], conditions: Conditions) -> Res
     for (name, jobs) in by_target(side, jobs) {
         let launch = side.targets[name].launch().filter(|_| side.recipe.targets[name].target.runs_sources());
         let Some(launch) = launch.map(|launch| launch.apart(&BTreeMap::new())).transpose()? else { continue };
-        has_run &= failed_requests(&Launch { trace: Some(trace.clone()), ..launch }, name, &jobs, conditions).is_ok();
+        has_run &=
+            failed_requests(&Launch { trace: Some(trace.clone()), ..launch }, name, &jobs, TOKENS_TRACED, conditions)
+                .is_ok();
     }
     let opened = trace.take();
     let is_whole = has_run && opened.is_whole();
@@ -45,7 +50,14 @@ fn by_target<'a>(side: &'a Side, jobs: &'a [Job]) -> BTreeMap<&'a str, Vec<&'a J
     by_target
 }
 
-fn failed_requests(target: &dyn Target, name: &str, jobs: &[&Job], conditions: Conditions) -> Result<Vec<Error>> {
+/// No answer is longer than `tokens`.
+fn failed_requests(
+    target: &dyn Target,
+    name: &str,
+    jobs: &[&Job],
+    tokens: usize,
+    conditions: Conditions,
+) -> Result<Vec<Error>> {
     let label = format!("the baseline's target `{name}`");
     let (cores, timeout) = (conditions.cores(), conditions.settings.timeout);
     let start = Start { label: &label, batching: None, cores: cores.as_ref(), timeout };
@@ -53,7 +65,7 @@ fn failed_requests(target: &dyn Target, name: &str, jobs: &[&Job], conditions: C
     let mut failed = Vec::new();
     for job in jobs {
         for shape in 0..job.workload.shapes {
-            let record = running.warm(&job.workload.aside(shape), job.workload.batch_size)?;
+            let record = running.warm(&job.workload.aside(shape).cut_to(tokens), job.workload.batch_size)?;
             if !record.succeeded() {
                 let error = Error::measure(format!("{label} failed a request: {}", record.fault()));
                 failed.push(Error { subjects: job.subjects().collect(), ..error });

@@ -177,7 +177,8 @@ impl Workload {
             let tokens = || request.applications.iter().map(|application| application.tokens());
             tokens().next_back().unwrap_or(0) - tokens().min().unwrap_or(0)
         };
-        let grown = conversations(self.pass()).map(|turns| &turns[0]).max_by_key(growth).filter(|found| growth(found) > 0);
+        let grown =
+            conversations(self.pass()).map(|turns| &turns[0]).max_by_key(growth).filter(|found| growth(found) > 0);
         let Some(grown) = grown.filter(|_| self.load.is_none() && !self.is_dealt()) else { return };
         let uncached = [Request { turn: None, is_continued: false, is_uncached: true, ..grown.clone() }];
         self.requests = self.requests.chunks(self.shapes).flat_map(|pass| [pass, &uncached].concat()).collect();

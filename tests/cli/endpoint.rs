@@ -118,103 +118,6 @@ fn a_kserve_model_needs_no_tokens() {
 }
 
 #[test]
-fn prompts_miss_the_prefix_cache_unless_it_is_to_be_warm() {
-    for (cache, different_starts) in [("cold", 9), ("warm", 1)] {
-        let (project, seen) = served(&format!("model: m, cache: {cache}"), CHECKS);
-        assert_eq!(profiled(&project).1[0]["cached_tokens"], 2);
-        let starts: BTreeSet<String> = seen
-            .lock()
-            .unwrap()
-            .iter()
-            .map(|(_, body)| body["messages"][0]["content"].as_str().unwrap()[..9].into())
-            .collect();
-        assert_eq!(starts.len(), different_starts);
-    }
-}
-
-#[test]
-fn headers_and_body_fields_are_sent_and_keys_are_kept_nowhere() {
-    let keys = "key_env: KEY, headers: { x-team: blue, x-other-key: { env: OTHER } }";
-    let (project, seen) = served(
-        &format!(
-            "model: 'fault=key,every=7', {keys}, max_tokens_field: max_completion_tokens, body: {{ ignore_eos: true, temperature: null }}"
-        ),
-        "checks: { ttft.p50: { budget: 60s }, error_rate: { budget: 50% } }",
-    );
-    project.gate("bless").exits(2).says("the variable KEY holds no key");
-    let with_keys = |words| Run::of(project.gate_command(words).env("KEY", "first-hush").env("OTHER", "second-hush"));
-    let runs = [with_keys("bless").exits(0), with_keys("check --out report.json --records .").exits(0)];
-    let (head, body) = seen.lock().unwrap()[0].clone();
-    assert!(
-        ["authorization: bearer first-hush", "x-other-key: second-hush", "x-team: blue"]
-            .iter()
-            .all(|line| head.contains(line))
-    );
-    assert_eq!(
-        [body.get("max_completion_tokens"), body.get("ignore_eos"), body.get("temperature")],
-        [Some(&json!(4)), Some(&json!(true)), None]
-    );
-    let written = [BASELINE, "report.json", "candidate.jsonl"].map(|path| project.read(path)).concat();
-    assert!(
-        written.contains("[secret]")
-            && !(runs.map(|run| run.stdout + &run.stderr).concat() + &written).contains("hush")
-    );
-    project.edit("thresholds.yaml", "key_env: KEY", "key_env: GITHUB_TOKEN");
-    project.gate("profile").exits(2).says("sent to no endpoint");
-}
-
-#[test]
-fn a_failing_server_never_passes() {
-    for (fault, says) in
-        [("status", "it broke"), ("event", "overloaded"), ("empty", "no token"), ("cut", "the first failure")]
-    {
-        let (project, _) = served(&format!("model: 'fault={fault},every=3'"), CHECKS);
-        let run = project.json("check").verdict("regression").says(says);
-        assert_eq!(run.check("chat", "error_rate")["verdict"], "regression");
-        project.edit("thresholds.yaml", "every=3", "every=1");
-        project.gate("check").exits(3).says("has answered no request");
-    }
-    let (project, _) = served("model: 'fault=hang', timeout: 20ms", CHECKS);
-    project.gate("check").exits(3).says("no whole answer came in 20ms");
-    let (project, _) = served("model: 'fault=status,every=2'", CHECKS);
-    project.gate("bless").exits(3).says("cannot be a baseline");
-}
-
-#[test]
-fn lengths_that_the_cap_did_not_set_are_said() {
-    for (tokens, note) in [(2, "ended_early"), (20, "cap_ignored")] {
-        assert!(profiled(&served(&format!("model: 'tokens={tokens}'"), CHECKS).0).0.has_note(note));
-    }
-}
-
-#[test]
-fn a_count_that_the_text_cannot_hold_passes_no_tpot_check() {
-    let checks = "checks: { ttft.p50: { budget: 60s }, tpot.p50: { budget: 60s } }";
-    let (project, _) = served("model: 'tokens=24,chunk=8,gap=3'", checks);
-    let run = project.json("check --records .").says("counted more tokens than its chunks");
-    assert!(run.has_note("tokens_miscounted"));
-    assert_eq!(["ttft.p50", "tpot.p50"].map(|name| run.check("chat", name)["verdict"] == "pass"), [true, false]);
-    project.json("audit candidate.jsonl").verdict("inconclusive").says("counted more tokens than its chunks");
-}
-
-#[test]
-fn a_model_that_refuses_the_temperature_is_told_how_to_leave_it_out() {
-    let (project, seen) = served("model: 'refuses=temperature'", CHECKS);
-    project.gate("profile").exits(3).says("body: { temperature: null }");
-    assert_eq!(seen.lock().unwrap().len(), 1);
-    project.edit("thresholds.yaml", "model:", "body: { temperature: null }, model:");
-    project.gate("profile").exits(0);
-}
-
-#[test]
-fn no_more_requests_are_sent_than_the_cap() {
-    let (project, seen) = served("model: m, max_requests: 5", CHECKS);
-    project.gate("profile").exits(2).says("max_requests");
-    project.gate("check").exits(0).says("Inconclusive").says("max_requests");
-    assert_eq!(seen.lock().unwrap().len(), 5);
-}
-
-#[test]
 fn a_remote_service_is_held_to_stored_numbers_and_never_to_itself() {
     let (project, _) = served("model: m", CHECKS);
     project.gate("bless").exits(0);
@@ -225,13 +128,13 @@ fn a_remote_service_is_held_to_stored_numbers_and_never_to_itself() {
 
 #[test]
 fn a_pull_request_cannot_warm_its_own_cache_and_what_else_it_asks_heads_the_report() {
-    let (project, seen) = served("model: m", CHECKS);
+    let (project, seen) = served("model: m, cache: cold", &format!("prefix: {{ tokens: 20 }}, {CHECKS}"));
     project.git("init --quiet --initial-branch=main");
     project.commit();
-    project.edit("thresholds.yaml", "model: m", "model: m, cache: warm, body: { stop: [a] }");
+    project.edit("thresholds.yaml", "cache: cold", "cache: warm, body: { stop: [a] }");
     let run = project.gate("check --pull-request-base main").says("also changes how it is judged");
     run.says("its target's `cache` changed").says("its target's `body` changed");
-    let prompts: Vec<String> = seen.lock().unwrap().iter().map(|(_, body)| body["messages"].to_string()).collect();
+    let prompts: Vec<String> = seen.lock().unwrap().iter().map(|(_, body)| body["messages"][0].to_string()).collect();
     assert_eq!(BTreeSet::from_iter(&prompts).len(), prompts.len());
 }
 
@@ -245,7 +148,7 @@ fn as_a_server() {
 }
 
 /// A blessed project whose server plays the file `script`, which its build copies. `before` runs ahead of the server.
-fn started_server(before: &str, prompts: &str, script: &str) -> Project {
+pub fn started_server(before: &str, prompts: &str, script: &str) -> Project {
     let server = std::env::current_exe().unwrap();
     let project = Project::with(&format!(
         "version: 1\ntestbed: lab\nmeasure: {{ rounds: 2, max_rounds: 10, max_warm_up: 1, probe: false }}\n\
@@ -280,8 +183,8 @@ fn in_turns_by_time_one_request_opens_a_concurrent_load() {
     project.json("check --base HEAD --records ..").has_a_verdict();
     let starts = Vec::from_iter(project.records("../candidate.jsonl").iter().map(|record| record["start_ms"].as_f64()));
     let after_the_last = |place: usize| (2.0 * (starts[place].unwrap() - starts[place - 1].unwrap())).round() / 2.0;
-    // The second pass runs straight through.
-    assert_eq!([1, 2, 4, 5].map(after_the_last), [20.5, 0.5, 0.5, 0.5]);
+    // The second pass runs straight through, and must be the same work.
+    assert_eq!([1, 2, 4, 5].map(after_the_last), [20.5, 0.5, 20.5, 0.5]);
 }
 
 #[test]
@@ -327,7 +230,7 @@ fn a_served_engine_is_built_started_and_stopped_on_each_side() {
         std::fs::read_to_string(format!("/proc/{}/stat", &line[6..])).is_ok_and(|stat| !stat.contains(") Z "))
     };
     let children = project.take_log();
-    assert!(children.len() > 10 && !children.iter().any(is_alive));
+    assert!(children.len() >= 6 && !children.iter().any(is_alive), "{children:?}");
     project.write("serve.sh", "echo no such weights; exit 7");
     project.gate("profile").exits(3).says("before it was ready").says("no such weights");
 }

@@ -50,6 +50,17 @@ fn in_a_crate_with_an_engine_that_is_the_only_target_with_workflows_too() {
 }
 
 #[test]
+fn a_crate_with_a_server_is_offered_that_and_a_stock_model_gets_only_what_it_can_do() {
+    let project = crate_with_candle();
+    project.write("Cargo.toml", &(project.read("Cargo.toml") + "axum = \"0.8\"\n"));
+    project.write("src/main.rs", "fn main() {}");
+    project.gate("init").exits(0).says("--server 'cargo run --release --bin my-engine -- --port {port}'");
+    assert!(project.read("thresholds.yaml").contains("conversation: { turns: 2 }"));
+    project.gate("init --force --model owner/name").exits(0).says("conversations and concurrent requests are left out");
+    assert!(!project.read("thresholds.yaml").contains("concurrency"));
+}
+
+#[test]
 fn a_benchmark_that_is_in_the_way_leaves_everything_as_it_was() {
     let project = crate_with_candle();
     project.write("benches/latency.rs", "fn main() {}");

@@ -1,6 +1,7 @@
 //! The binary as users run it, on scratch repositories and a worker with made-up times.
 
 mod accept;
+mod answers;
 mod audit;
 mod bisect;
 #[cfg(feature = "candle")]
@@ -35,6 +36,7 @@ mod own_files;
 mod project;
 mod pull_request;
 mod replay;
+mod requests;
 mod robustness;
 mod scenarios;
 mod server;

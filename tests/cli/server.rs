@@ -11,6 +11,8 @@
 //! | `least` | A cap under this many tokens is refused |
 //! | `keep` | A connection serves so many requests, and drops the next. Without it, it is closed after one |
 //! | `refuses` | A request with this field is refused |
+//! | `says` | The word that every token is |
+//! | `context` | It reads no more words than this, and counts those that it reads |
 //! | `exact` | The last stretch before a token is spun and not slept |
 
 use std::collections::HashMap;
@@ -74,14 +76,15 @@ fn serve(stream: &TcpStream, usual: &str, seen: &Seen) -> io::Result<()> {
 fn answer(mut stream: &TcpStream, (head, body): (String, Value), usual: &str, seen: &Seen) -> io::Result<()> {
     let start = Instant::now();
     if head.starts_with("get") {
-        return whole(stream, 200, json!({}));
+        let is_known = head.starts_with("get /health ") || head.contains("models");
+        return whole(stream, if is_known { 200 } else { 404 }, json!({ "data": [{ "id": "listed" }] }));
     }
     let path = head.split(' ').nth(1).unwrap_or_default();
     let model = body["model"].as_str().or(path.split('/').nth(3)).unwrap_or_default();
     let script: HashMap<&str, &str> =
         usual.split(',').chain(model.split([',', '+'])).filter_map(|word| word.split_once('=')).collect();
     let number = |name: &str, usual: f64| script.get(name).map_or(usual, |text| text.parse().unwrap());
-    let words = |body: &Value| body["messages"].to_string().split(' ').count();
+    let words = |body: &Value| body["messages"].to_string().split([' ', '.', ',', ':', '?']).count();
     let (count, is_new_length) = {
         let mut seen = seen.lock().unwrap();
         let is_new_length = seen.iter().all(|(_, earlier)| words(earlier) != words(&body));
@@ -123,6 +126,19 @@ fn answer(mut stream: &TcpStream, (head, body): (String, Value), usual: &str, se
                 json!({ "model_name": "tensor", "model_version": "1", "outputs": [{ "data": [1] }] }),
             );
         }
+        _ if path.ends_with("/embeddings") || path.ends_with("/rerank") => {
+            let texts = body["input"].as_array().or(body["documents"].as_array()).map_or(0, Vec::len);
+            return whole(
+                stream,
+                200,
+                json!({ "data": vec![json!({ "embedding": [0.5], "relevance_score": 0.5 }); texts] }),
+            );
+        }
+        _ if body["stream"] == false => {
+            wait_for(cap as usize);
+            let choice = json!({ "message": { "content": " word".repeat(cap as usize) }, "finish_reason": "length" });
+            return whole(stream, 200, json!({ "choices": [choice], "usage": { "completion_tokens": cap } }));
+        }
         _ => {}
     }
 
@@ -134,7 +150,9 @@ fn answer(mut stream: &TcpStream, (head, body): (String, Value), usual: &str, se
         stream.write_all(format!("{:x}\r\n{text}\r\n", text.len()).as_bytes())
     };
     let tokens = if fault == "empty" { 0 } else { number("tokens", cap) as usize };
-    let (opening, token, closing) = events(path, tokens, tokens < cap as usize);
+    let read = script.get("context").map_or(9, |_| words(&body).min(number("context", 0.0) as usize));
+    let word = format!(" {}", script.get("says").unwrap_or(&"word"));
+    let (opening, token, closing) = events(path, &word, [read, tokens], tokens < cap as usize);
     send(&[opening])?;
     for index in (0..tokens).step_by(number("chunk", 1.0) as usize) {
         wait_for(index);
@@ -150,12 +168,12 @@ fn answer(mut stream: &TcpStream, (head, body): (String, Value), usual: &str, se
 }
 
 /// What comes before the tokens, a chunk of them, and what comes after.
-fn events(path: &str, tokens: usize, stopped: bool) -> (Value, Value, Vec<Value>) {
+fn events(path: &str, word: &str, [read, tokens]: [usize; 2], stopped: bool) -> (Value, Value, Vec<Value>) {
     if path.ends_with("/messages") {
         let reason = if stopped { "end_turn" } else { "max_tokens" };
         return (
             json!({ "type": "message_start", "message": { "model": "scripted-1", "usage": { "input_tokens": 9, "output_tokens": 1 } } }),
-            json!({ "type": "content_block_delta", "delta": { "type": "text_delta", "text": " word" } }),
+            json!({ "type": "content_block_delta", "delta": { "type": "text_delta", "text": word } }),
             vec![
                 json!({ "type": "message_delta", "delta": { "stop_reason": reason }, "usage": { "output_tokens": tokens } }),
                 json!({ "type": "message_stop" }),
@@ -165,13 +183,13 @@ fn events(path: &str, tokens: usize, stopped: bool) -> (Value, Value, Vec<Value>
     let chunk =
         |choice: Value| json!({ "object": "chat.completion.chunk", "model": "scripted-1", "choices": [choice] });
     let usage =
-        json!({ "prompt_tokens": 9, "completion_tokens": tokens, "prompt_tokens_details": { "cached_tokens": 2 } });
+        json!({ "prompt_tokens": read, "completion_tokens": tokens, "prompt_tokens_details": { "cached_tokens": 2 } });
     (
         chunk(json!({ "delta": { "role": "assistant", "content": "" } })),
         chunk(if path.ends_with("/chat/completions") {
-            json!({ "delta": { "content": " word" } })
+            json!({ "delta": { "content": word } })
         } else {
-            json!({ "text": " word" })
+            json!({ "text": word })
         }),
         vec![
             chunk(json!({ "delta": {}, "finish_reason": if stopped { "stop" } else { "length" } })),

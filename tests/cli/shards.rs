@@ -21,7 +21,7 @@ fn merged(project: &Project, options: &str) -> Run {
 #[test]
 fn a_route_across_shards_gets_the_verdict_of_one_machine() {
     let project = two_scenarios();
-    assert_eq!(merged(&project, "").verdict("pass").report()["checks"].as_array().unwrap().len(), 3);
+    assert_eq!(merged(&project, "").verdict("pass").report()["checks"].as_array().unwrap().len(), 5);
     project.set("SHORT_TTFT=152");
     for options in ["", "--stored"] {
         let whole = project.json(&format!("check {options}")).verdict("regression");

@@ -202,10 +202,13 @@ fn shorter_input(comparison: &Comparison, pair: Pair, scenario: &str, risk: Risk
 
 /// Under load and against stored numbers, where there are no uncached requests.
 fn longer_prefix(pair: Pair, scenario: &str, tolerance: f64) -> Option<Finding> {
-    let sent = |side: Observations| side.mean_of(scenario, |record| record.sent_tokens.or(record.length()).unwrap_or(0) as f64);
+    let sent = |side: Observations| {
+        side.mean_of(scenario, |record| record.sent_tokens.or(record.length()).unwrap_or(0) as f64)
+    };
     let (baseline_tokens, candidate_tokens) = (sent(pair.baseline)?, sent(pair.candidate)?);
     let mut records = pair.candidate.all_of(scenario);
-    let is_hidden = records.clone().any(|record| record.sent_tokens.is_some()) && !records.any(|record| record.uncached);
+    let is_hidden =
+        records.clone().any(|record| record.sent_tokens.is_some()) && !records.any(|record| record.uncached);
     (is_hidden && candidate_tokens > baseline_tokens * (1.0 + tolerance))
         .then_some(Finding::LongerPrefix { baseline_tokens, candidate_tokens })
 }

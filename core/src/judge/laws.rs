@@ -34,7 +34,8 @@ struct Setting {
 }
 
 fn checks() -> impl Strategy<Value = CheckName> {
-    let metrics: Vec<Metric> = Metric::nameable().filter(|&metric| metric != Metric::ErrorRate).collect();
+    let metrics: Vec<Metric> =
+        Metric::nameable().filter(|metric| ![Metric::ErrorRate, Metric::OutputMismatch].contains(metric)).collect();
     let statistics = prop_oneof![
         Just(Statistic::MEDIAN),
         Just(Statistic::Mean),

@@ -100,7 +100,8 @@ pub struct Lag {
 /// `Some` where the client could not keep to the schedule.
 pub fn client_lag<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Option<Lag> {
     let (lags, totals) = (record::pool(records.clone(), Metric::SendLag), record::pool(records, Metric::Total));
-    let p99_ms = (!lags.is_empty()).then(|| quantile(&lags, 0.99)).filter(|&lag| lag > LARGEST_SEND_LAG_MS)?;
+    let largest_ms = LARGEST_SEND_LAG_MS.max(0.01 * mean(&totals));
+    let p99_ms = (!lags.is_empty()).then(|| quantile(&lags, 0.99)).filter(|&lag| lag > largest_ms)?;
     Some(Lag { p99_ms, matters: mean(&lags) > LARGEST_SEND_LAG_MS.max(0.05 * mean(&totals)) })
 }
 

@@ -29,9 +29,8 @@ impl Length {
     pub fn classes<'a>(records: impl IntoIterator<Item = &'a Record>) -> Vec<Self> {
         let lengths = Vec::from_iter(records.into_iter().map(Record::class).collect::<BTreeSet<_>>());
         let exact = lengths.len() <= Self::MOST_EXACT;
-        let together = |a: &Self, b: &Self| {
-            !exact && a.kind() == b.kind() && a.min.checked_ilog(4) == b.min.checked_ilog(4)
-        };
+        let together =
+            |a: &Self, b: &Self| !exact && a.kind() == b.kind() && a.min.checked_ilog(4) == b.min.checked_ilog(4);
         lengths.chunk_by(together).map(|class| Self { max: class[class.len() - 1].max, ..class[0] }).collect()
     }
 

@@ -20,7 +20,7 @@ pub struct Output {
 /// The first place in which two answers differ.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Parting {
-    /// From 1. In a text it goes by the share of the characters.
+    /// From 1. In a text it goes by the words, or by the share of the characters.
     pub token: usize,
     /// The end of what they have in common.
     pub after: String,
@@ -48,13 +48,16 @@ impl Output {
     }
 
     fn parting_of_text(&self, other: &Self, length: usize) -> Option<Parting> {
-        if self.text == other.text {
+        // That one is shorter is another check's to find.
+        if self.text.starts_with(&other.text) || other.text.starts_with(&self.text) {
             return None;
         }
         let same = self.text.chars().zip(other.text.chars()).take_while(|(own, other)| own == other).count();
-        let part = |text: &str, from: usize, count| text.chars().skip(from).take(count).collect();
+        let part = |text: &str, from: usize, count| String::from_iter(text.chars().skip(from).take(count));
+        let by_characters = ((same + 1) * length).div_ceil(self.text.chars().count());
+        let words = part(&self.text, 0, same + 1).split_whitespace().count();
         Some(Parting {
-            token: ((same + 1) * length).div_ceil(self.text.chars().count()).clamp(1, length.max(1)),
+            token: by_characters.max(words).clamp(1, length.max(1)),
             after: part(&self.text, same.saturating_sub(CHARACTERS_SHOWN), same.min(CHARACTERS_SHOWN)),
             baseline: part(&self.text, same, CHARACTERS_SHOWN),
             candidate: part(&other.text, same, CHARACTERS_SHOWN),
@@ -79,7 +82,7 @@ mod tests {
         let (compared, parting) = text(" één two six ten").compare(&text(" één two ten ten"), 4).unwrap();
         let Parting { after, baseline, candidate, .. } = parting.unwrap();
         assert_eq!((compared, &*after, &*baseline, &*candidate), (3, " één two ", "six ten", "ten ten"));
-        assert_eq!(text(" one").compare(&text(" one two"), 1).unwrap().0, 1);
+        assert_eq!(text(" one").compare(&text(" one two"), 1), Some((1, None)));
         assert_eq!(text(" one").compare(&ids(&[1]), 1), None);
     }
 }

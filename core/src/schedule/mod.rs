@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::judge::answers::STARTS_FOR_A_FLOOR;
 use crate::judge::cross_check::Disagreement;
-use crate::judge::{CheckResult, Finding, Outlook, ROUNDS_FOR_A_TAIL, Verdict, gpu};
+use crate::judge::{CheckResult, Finding, Outlook, REQUESTS_FOR_A_RARE_ONE, ROUNDS_FOR_A_TAIL, Verdict, gpu};
 use crate::metric::{Check, Metric, Statistic};
 use crate::plan::Plan;
 use crate::stats::looks::{Looks, STARTS_TO_FAIL, STARTS_TO_PASS};
@@ -24,12 +24,14 @@ pub type Costs = BTreeMap<String, Cost>;
 /// What a scenario takes, on all sides together. The times are zero until its processes have been warmed up.
 #[derive(Debug, Clone, Default)]
 pub struct Cost {
-    /// Scenarios that share their processes have the same: the first of their names.
+    /// Scenarios that share their processes have the same: the name of one of them.
     pub group: String,
     /// Of loading those.
     pub start: Duration,
     /// Of one request of each shape, or under load of the whole schedule.
     pub pass: Duration,
+    /// In one pass.
+    pub requests: usize,
     /// The passes that the config's `requests` and the checks' need for samples come to.
     pub usual_passes: usize,
     /// It always gets those: its numbers may be stored or held to stored ones, or its requests are rationed.
@@ -198,6 +200,13 @@ impl Planner<'_> {
                 // `requests` is sized for more rounds than a failure takes.
                 let enough = (cost.usual_passes * ROUNDS_FOR_A_TAIL).div_ceil(STARTS_TO_FAIL);
                 work.passes = work.passes.max(if cost.is_fixed { cost.usual_passes } else { enough });
+            }
+            // It only lacks requests, which are cheaper than further starts.
+            if !cost.is_fixed && result.is_some_and(|found| found.evidence.is_thin && found.verdict() == Verdict::Pass)
+            {
+                let for_a_start = fixed.div_duration_f64(cost.pass) as usize;
+                work.passes =
+                    work.passes.max(REQUESTS_FOR_A_RARE_ONE.div_ceil(2 * cost.requests.max(1)).min(for_a_start));
             }
             if is_open && check.budget.is_some() {
                 work.passes = work.passes.max(cost.usual_passes);

@@ -99,7 +99,8 @@ impl<'a> Comparisons<'a> {
         let mut results = self.first.judge(run)?;
         let is_broken_on_base = |subject: &String| self.baselines.broken_on_base.contains(subject);
         for crash in &run.crashes {
-            let checks = self.gate.plan.checks().filter(|(name, _)| crash.subjects.iter().any(|hit| hit == name));
+            let is_hit = |name: &str| crash.subjects.iter().any(|hit| hit == name);
+            let checks = self.gate.plan.checks().filter(|(name, check)| is_hit(name) && !check.is_optional());
             let crashed = Finding::Crashed { cause: crash.in_one_line() };
             let failed =
                 Vec::from_iter(checks.map(|(name, check)| CheckResult::unmeasured(name, check, crashed.clone())));

@@ -55,8 +55,9 @@ pub struct WorkerGroup<'a> {
     pass_times: BTreeMap<String, Duration>,
     /// Whether the baseline takes shorter requests than its scenarios', once a soak has tried. Nothing obliges it to.
     takes_short_requests: Option<bool>,
-    /// The scenarios that got faster in the first warm-up.
-    were_cold: BTreeSet<String>,
+    /// By scenario, the mean time of its very first requests.
+    first_pass_ms: BTreeMap<String, f64>,
+    never_cold: BTreeSet<String>,
     /// The latest soak was refused, and the next round makes up for it.
     owes_a_soak: bool,
     /// By scenario, the latest round whose answers were kept, and the number of its requests.
@@ -155,8 +156,8 @@ impl<'a> WorkerGroup<'a> {
         };
         let sides: Vec<GroupSide> = all.iter().enumerate().filter_map(of_side).collect();
         crate::workload::never_repeat(jobs.iter_mut().map(|job| (job.scenario.as_str(), &mut job.workload)).collect());
-        // Their threads are held only until the first load.
-        jobs.sort_by_key(|job| job.workload.load.is_some());
+        // Threads are held only until the first load, and short answers are the quickest to show a process warm.
+        jobs.sort_by_key(|job| (job.workload.load.is_some(), job.workload.output_tokens));
         Self {
             jobs,
             turns: if sides.len() > 1 { conditions.settings.turns } else { None },
@@ -174,7 +175,8 @@ impl<'a> WorkerGroup<'a> {
             start_time: Duration::ZERO,
             pass_times: BTreeMap::new(),
             takes_short_requests: None,
-            were_cold: BTreeSet::new(),
+            first_pass_ms: BTreeMap::new(),
+            never_cold: BTreeSet::new(),
             owes_a_soak: false,
             answered_in: BTreeMap::new(),
             lengths: BTreeMap::new(),
@@ -210,6 +212,7 @@ impl<'a> WorkerGroup<'a> {
             start: self.start_time * if self.runs_together() { 1 } else { self.sides.len() as u32 },
             pass: self.pass_times.get(&job.scenario).copied().unwrap_or_default(),
             usual_passes: job.workload.repeats * job.workload.requests.len() / self.pass_size(job),
+            requests: self.pass_size(job),
             is_fixed: is_fixed || self.is_under_load(job),
             in_time_turns: self.turns == Some(Turns::Time),
             group: self.jobs[0].scenario.clone(),
@@ -352,6 +355,7 @@ impl<'a> WorkerGroup<'a> {
         self.keep_requests(records);
         self.trace_gpu_work(plan, records);
         if self.rounds == 0 {
+            self.find_what_was_never_cold(records);
             self.review_turns(records);
         }
         self.rounds += 1;

@@ -143,7 +143,10 @@ impl WorkerGroup<'_> {
         let sides = |order: &[&mut Process]| Vec::from_iter(order.iter().map(|process| process.side));
         if self.is_under_load(job) {
             let mut order = turns::in_order(processes, false);
-            let by_side = turns::each(&mut order, turns, host, |running| load::run(running, workload, first, turns))?;
+            // Straight requests must be the same work as those that they cross-check.
+            let has_a_lead = self.turns == Some(Turns::Time);
+            let by_side =
+                turns::each(&mut order, turns, host, |running| load::run(running, workload, first, has_a_lead))?;
             let sides = sides(&order);
             let of_request =
                 |request: usize| sides.iter().zip(&by_side).map(|(&side, all)| (side, all[request].clone())).collect();

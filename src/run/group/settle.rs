@@ -17,7 +17,8 @@ impl WorkerGroup<'_> {
     /// A remote service's variance is not its processes'.
     pub(super) fn shared_cores(&self) -> Option<SharedCores> {
         let is_started = self.sides.iter().all(|side| side.target.form() != Form::RemoteService);
-        let is_on_a_gpu = |side: &GroupSide| !side.cards.is_empty() || side.target.form() == Form::Worker && side.names_a_gpu();
+        let is_on_a_gpu =
+            |side: &GroupSide| !side.cards.is_empty() || side.target.form() == Form::Worker && side.names_a_gpu();
         // In the first round, only the sides that have run have shown where.
         if self.turns == Some(Turns::Process) && self.sides.iter().any(is_on_a_gpu) {
             return Some(SharedCores::Apart);

@@ -5,9 +5,11 @@ use std::time::Duration;
 use latency_gate_core::describe::{WarmUp, WorkerFacts};
 use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Note;
-use latency_gate_core::record::Record;
+use latency_gate_core::plan::Turns;
+use latency_gate_core::record::{self, Record, Records};
+use latency_gate_core::stats::describe::mean;
 
-use super::{GroupSide, WorkerGroup};
+use super::WorkerGroup;
 use crate::error::Result;
 use crate::run::Job;
 use crate::run::turns::{self, Process};
@@ -19,7 +21,9 @@ const SETTLED_SHARE: f64 = 0.8;
 
 /// A remote service is warm already, and each request to it may cost money.
 const SHAPES_FOR_A_SERVICE: usize = 2;
-/// Of a later warm-up's answers, in a scenario whose very first pass was as fast as its second.
+/// A scenario that decodes this many in one answer has warmed up within it.
+const TOKENS_TO_SETTLE: usize = 128;
+/// Of a later warm-up's answers, in a scenario whose very first pass was as fast as its timed ones.
 const TOKENS_IF_NEVER_COLD: usize = 24;
 
 /// The answers of one pass, by job and then by shape, each with its side.
@@ -44,28 +48,31 @@ impl WorkerGroup<'_> {
         if is_known {
             let known = self.sides.iter().filter_map(|side| side.facts.as_ref());
             for number in 0..known.map(|facts| passes_needed(&facts.warm_up)).max().unwrap_or(1) {
-                self.pass(processes, jobs, number)?;
+                self.pass(processes, &Vec::from_iter(jobs), number)?;
             }
             return Ok(None);
         }
 
         let most = if self.is_remote() { 1 } else { self.conditions.settings.max_warm_up };
         let mut warm_ups = vec![WarmUp::default(); processes.len()];
-        let mut first_ms = Vec::new();
+        // The first job meets a cold process, and what repeats shows when the process is warm.
+        let repeats = |place: usize| place == 0 || jobs[place].workload.output_tokens < TOKENS_TO_SETTLE;
+        let mut pass = Pass::new();
         let last = loop {
-            let pass = self.pass(processes, jobs, warm_ups[0].passes_ms.len())?;
-            let answers = |of_job: &Vec<Vec<(usize, Record)>>| {
-                of_job.iter().flatten().filter_map(|(_, record)| record.value(Metric::Total)).sum::<f64>()
-            };
-            let times_ms = Vec::from_iter(pass.iter().map(answers));
-            if first_ms.is_empty() {
-                first_ms.clone_from(&times_ms);
-            }
-            for ((job, first_ms), time_ms) in jobs.iter().zip(&first_ms).zip(times_ms) {
-                self.were_cold.extend((time_ms < first_ms * SETTLED_SHARE).then(|| job.scenario.clone()));
+            let number = warm_ups[0].passes_ms.len();
+            let places = Vec::from_iter((0..jobs.len()).filter(|&place| number == 0 || repeats(place)));
+            let answers = self.pass(processes, &Vec::from_iter(places.iter().map(|&place| &jobs[place])), number)?;
+            pass.resize(jobs.len(), Vec::new());
+            for (place, answers) in places.into_iter().zip(answers) {
+                let times = answers.iter().flatten().filter_map(|(_, record)| record.value(Metric::Total));
+                let time_ms = mean(&times.collect::<Vec<_>>());
+                let first_ms = self.first_pass_ms.entry(jobs[place].scenario.clone()).or_default();
+                *first_ms = if number == 0 { first_ms.max(time_ms) } else { *first_ms };
+                pass[place] = answers;
             }
             for (process, warm_up) in processes.iter().zip(&mut warm_ups) {
-                let answers = pass.iter().flatten().flatten().filter(|(side, _)| *side == process.side);
+                let repeated = (0..).zip(&pass).filter(|&(place, _)| repeats(place)).flat_map(|(_, answers)| answers);
+                let answers = repeated.flatten().filter(|(side, _)| *side == process.side);
                 add_pass(warm_up, answers.filter_map(|(_, record)| record.value(Metric::Total)).sum());
             }
             if warm_ups.iter().all(|warm_up| warm_up.settled) {
@@ -86,22 +93,28 @@ impl WorkerGroup<'_> {
         Ok(last)
     }
 
-    /// An engine that compiles or allocates for each length is slow at first, and so always gets whole answers.
-    fn was_never_cold(&self, scenario: &str) -> bool {
-        let has_settled = |side: &GroupSide| side.facts.as_ref().is_some_and(|facts| facts.warm_up.settled);
-        self.takes_short_requests == Some(true)
-            && self.sides.iter().all(has_settled)
-            && !self.were_cold.contains(scenario)
+    /// After the first round. An engine that compiles or allocates for each length is slow at first, and so always gets whole answers.
+    pub(super) fn find_what_was_never_cold(&mut self, records: &[Records]) {
+        for (scenario, first_ms) in std::mem::take(&mut self.first_pass_ms) {
+            let timed = records.iter().flat_map(|side| &side.requests).filter(|record| record.scenario == scenario);
+            let times_ms = record::pool(
+                timed.filter(|record| record.paced || !self.turns.is_some_and(Turns::are_paced)),
+                Metric::Total,
+            );
+            self.never_cold.extend((mean(&times_ms) >= first_ms * SETTLED_SHARE).then_some(scenario));
+        }
     }
 
     /// One request of each shape. It also shows what a pass takes, and how many cores each side keeps busy.
-    fn pass(&mut self, processes: &mut [Process], jobs: &[Job], number: usize) -> Result<Pass> {
+    fn pass(&mut self, processes: &mut [Process], jobs: &[&Job], number: usize) -> Result<Pass> {
         let host = self.conditions.host;
         let before: Vec<_> = processes.iter().map(|process| process.running.processes().tree().usage()).collect();
         let (mut pass, mut times) = (Pass::new(), vec![Duration::ZERO; self.sides.len()]);
         for Job { scenario, workload, .. } in jobs {
             let (started, mut answers) = (host.now(), Vec::new());
-            let is_cut = workload.output_tokens > TOKENS_IF_NEVER_COLD && self.was_never_cold(scenario);
+            let is_cut = workload.output_tokens > TOKENS_IF_NEVER_COLD
+                && self.takes_short_requests == Some(true)
+                && self.never_cold.contains(scenario);
             let tokens = if is_cut { TOKENS_IF_NEVER_COLD } else { usize::MAX };
             for shape in 0..self.shapes_to_warm(workload) {
                 let (request, mut of_shape) =

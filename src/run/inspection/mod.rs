@@ -11,7 +11,6 @@ use std::time::Duration;
 use latency_gate_core::explain::functions::Likeness;
 use latency_gate_core::explain::{Stage, Window};
 use latency_gate_core::metric::Metric;
-use latency_gate_core::plan::Turns;
 use latency_gate_core::record::Record;
 pub use sampling::Ask;
 pub use tracing::Traced;
@@ -76,7 +75,7 @@ fn lead_up(started: &mut [&mut InspectedSide], requests: &[Request], batch_size:
 fn serve_load(started: &mut [&mut InspectedSide], workload: &Workload, repeat: usize, stage: Stage) -> Result<()> {
     each_alone(started, |side| {
         let start = now_ns();
-        let records = load::run(side.running.as_mut(), workload, repeat * workload.requests.len(), Turns::Time)?;
+        let records = load::run(side.running.as_mut(), workload, repeat * workload.requests.len(), true)?;
         records.iter().try_for_each(require_success)?;
         let tokens = records.iter().map(Record::tokens).sum();
         side.served.push((0, vec![Window { stage, span_ns: start..now_ns(), tokens, is_estimated: false }]));

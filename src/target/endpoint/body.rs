@@ -41,7 +41,8 @@ impl Bodies<'_> {
 
     fn messages(&self, request: &Request) -> Vec<Value> {
         let text_type = if self.target.api == Api::OpenaiResponses { "input_text" } else { "text" };
-        let (mut messages, is_warm) = (request.application().system_messages(), self.target.warm_cache && !request.is_uncached);
+        let (mut messages, is_warm) =
+            (request.application().system_messages(), self.target.warm_cache && !request.is_uncached);
         for (turn, answer) in request.turns() {
             messages.extend(turn.chat());
             if let Some(last) = messages.last_mut().filter(|_| is_warm) {
@@ -94,9 +95,14 @@ impl Bodies<'_> {
         if let Value::Object(fields) = &mut body {
             fields.extend(given);
             // Many a chat template puts the tools before the system prompt.
-            if let Some(tool) = fields.get_mut("tools").and_then(|tools| tools.get_mut(0)).filter(|_| request.is_uncached) {
+            if let Some(tool) =
+                fields.get_mut("tools").and_then(|tools| tools.get_mut(0)).filter(|_| request.is_uncached)
+            {
                 let holder = if tool["function"].is_object() { &mut tool["function"] } else { tool };
-                holder.get_mut("description").into_iter().for_each(|text| message::insert(text, &self.nonce(request, 0), 0, ""));
+                holder
+                    .get_mut("description")
+                    .into_iter()
+                    .for_each(|text| message::insert(text, &self.nonce(request, 0), 0, ""));
             }
             let sampling = request.sampling.map(|sampling| sampling_fields(sampling, target.api));
             for (name, value) in sampling.unwrap_or_default() {
