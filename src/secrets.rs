@@ -26,7 +26,7 @@ static VALUES: LazyLock<RwLock<Vec<String>>> = LazyLock::new(|| {
 static LOGIN_IN_URL: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"://(?:[^/\s:]*:[^/\s]*|[^/\s]{16,})@").ok());
 
-fn is_one(name: &str, value: &str) -> bool {
+pub fn is_one(name: &str, value: &str) -> bool {
     let name = name.to_ascii_lowercase();
     let is_a_file = value.starts_with('/') && Path::new(value).exists();
     let is_named = |word: &str| WHOLE_WORDS.contains(&word) || WORDS.iter().any(|secret| word.ends_with(secret));

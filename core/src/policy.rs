@@ -73,19 +73,21 @@ pub fn with_subjects_of(base: &Plan, own: &Plan) -> Plan {
 
 /// `plan` with the base's users' messages, and their times and answers' lengths. `own` is the pull request's config.
 ///
-/// A scenario keeps its own where other work is accepted for it, or where its target now takes other requests.
+/// A scenario keeps its own where other work is accepted for all of its timed checks, or where its target now takes other requests.
 pub fn with_workloads_of(base: &Plan, commit: &str, own: &Plan, accepted: &[Acceptance], mut plan: Plan) -> Plan {
     let kind = |plan: &Plan, name: &str| {
         plan.target_of(name).map(|target| target.endpoint().map(|endpoint| endpoint.api.generates()))
     };
     for (name, theirs) in base.requests() {
-        let is_accepted = |one: &Acceptance| {
-            let mut checks = plan.checks().filter(|(subject, _)| *subject == name);
-            one.covers_everything()
-                || one.up_to.is_none() && checks.any(|(_, check)| one.names(&name, &check.name.to_string()))
+        let is_named = |check: &&Check| {
+            accepted.iter().any(|one| one.up_to.is_none() && one.names(&name, &check.name.to_string()))
         };
+        let checks = plan.scenario(&name).into_iter().flat_map(|scenario| &scenario.checks);
+        let of_requests = checks.filter(|check| check.is_of_speed() && !check.name.metric.is_of_process());
+        let (named, others): (Vec<&Check>, Vec<&Check>) = of_requests.partition(is_named);
+        let is_accepted = accepted.iter().any(Acceptance::covers_everything) || !named.is_empty() && others.is_empty();
         let proposed = own.scenario(&name).and_then(|scenario| scenario.requests.clone());
-        if proposed.is_some() && (accepted.iter().any(is_accepted) || kind(base, &name) != kind(own, &name)) {
+        if proposed.is_some() && (is_accepted || kind(base, &name) != kind(own, &name)) {
             continue;
         }
         let scenario = plan.scenarios.iter_mut().find(|scenario| scenario.name == name);

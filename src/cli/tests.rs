@@ -7,11 +7,10 @@ fn parse_examples(text: &str) -> usize {
     let lines = text.lines().filter_map(|line| line.trim_start_matches(['>', ' ']).strip_prefix("cargo latency-gate "));
     let parse = |line: &str| {
         let command = line.split([';', '#', '>', '|']).next().unwrap();
-        let words = command
-            .split('"')
-            .enumerate()
-            .flat_map(|(index, part)| if index % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
-        Cli::try_parse_from([PROGRAM].into_iter().chain(words)).map_err(|error| format!("{line}: {error}")).unwrap();
+        let words = shlex::split(command).unwrap();
+        Cli::try_parse_from([PROGRAM.into()].into_iter().chain(words))
+            .map_err(|error| format!("{line}: {error}"))
+            .unwrap();
     };
     lines.map(parse).count()
 }

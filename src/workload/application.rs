@@ -74,8 +74,9 @@ impl Application {
     }
 }
 
-/// What a side whose scenario is `own` sends with each of these opening requests, which may come from another version of its file.
-pub(super) fn of_side(openings: &[&Request], own: &Requests, files: Files) -> Result<Applications> {
+/// What a side whose scenario is `own` sends with each of these opening requests. They are of the `offered` rows of
+/// what may be another version of its file.
+pub(super) fn of_side(openings: &[&Request], offered: usize, own: &Requests, files: Files) -> Result<Applications> {
     let of_scenario = Application::of_scenario(own, files)?;
     let rows = match &own.prompts {
         Prompts::File(path) => prompt_file::read(files.open(path)?, &own.prompt_columns)?,
@@ -83,10 +84,15 @@ pub(super) fn of_side(openings: &[&Request], own: &Requests, files: Files) -> Re
     };
     let with_its_messages = |request: &Request| {
         let mut alike = rows.iter().enumerate().filter(|(_, row)| row.turns[0].has_the_messages_of(request));
-        alike.clone().find(|(place, _)| *place == request.row).or(alike.next()).map(|(_, row)| row)
+        alike.clone().find(|(place, _)| *place == request.row).or(alike.next()).map(|(place, _)| place)
     };
-    let found: Vec<Option<&Row>> = openings.iter().map(|request| with_its_messages(request)).collect();
-    // Where the users' messages were replaced too, it is clear only if each file has one application for all.
+    let places = Vec::from_iter(openings.iter().map(|request| with_its_messages(request)));
+    let has_moved = |(request, place): (&&Request, &Option<usize>)| place.is_some_and(|place| place != request.row);
+    let was_edited_in_place = rows.len() == offered && !openings.iter().zip(&places).any(has_moved);
+    let row_of =
+        |(request, place): (&&Request, Option<usize>)| rows.get(place.or(was_edited_in_place.then_some(request.row))?);
+    let found: Vec<Option<&Row>> = openings.iter().zip(places).map(row_of).collect();
+    // Where other rows have come or gone too, it is clear only if each file has one application for all.
     let is_uniform = rows.iter().all(|row| row.application == rows[0].application)
         && openings.iter().all(|request| request.as_in_its_file == openings[0].as_in_its_file);
     let of_request = |(request, own_row): (&&Request, &Option<&Row>)| {

@@ -157,7 +157,8 @@ impl Workload {
 
     /// What a side sends with its prompts, where that side's scenario is `own`.
     pub fn applications_of(&self, own: &Requests, files: Files) -> Result<Applications> {
-        application::of_side(&Vec::from_iter(conversations(self.pass()).map(|turns| &turns[0])), own, files)
+        let openings = Vec::from_iter(conversations(self.pass()).map(|turns| &turns[0]));
+        application::of_side(&openings, self.offered, own, files)
     }
 
     /// A side that is given none keeps the workload's own.

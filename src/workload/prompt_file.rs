@@ -216,6 +216,30 @@ mod tests {
         };
         assert_eq!(chat("user assistant user"), ["1\n\n2\n\n3"]);
         assert_eq!(chat("user assistant user assistant"), ["1 | 3"]);
+        assert_eq!(chat("user assistant"), ["1"]);
+    }
+
+    #[test]
+    fn a_logged_answer_is_not_sent_and_an_answers_opening_is() {
+        let says = |role: &str, text: &str| json!({ "role": role, "content": text });
+        let sent = |messages: &[_]| parse("p.jsonl", &json!({ "messages": messages }).to_string()).unwrap();
+        for opening in ["{", "```json", "<think>", "Answer: "] {
+            let chat = [says("user", "1"), says("assistant", "2"), says("user", "3"), says("assistant", opening)];
+            assert_eq!(sent(&chat), [format!("1\n\n2\n\n3\n\n{opening}")]);
+        }
+        let call = json!({ "role": "assistant", "tool_calls": [{ "id": "c" }] });
+        let result = json!({ "role": "tool", "tool_call_id": "c", "content": "2" });
+        assert_eq!(sent(&[says("user", "1"), call, result, says("assistant", "Sunny.")]), ["1\n\n2"]);
+    }
+
+    #[test]
+    fn tools_that_are_saved_as_a_text_are_sent_as_tools() {
+        let row = json!({ "conversations": [{ "from": "human", "value": "hi" }], "tools": r#"[{"name":"find"}]"# });
+        let rows = read(Source::of_text(Path::new("p.jsonl"), row.to_string()), &[]).unwrap();
+        assert_eq!(
+            rows[0].application.fields["tools"],
+            json!([{ "type": "function", "function": { "name": "find" } }])
+        );
     }
 
     #[test]

@@ -89,10 +89,12 @@ pub fn row(row: &Value, keys: &Keys) -> Result<Option<Row>> {
             let opening = messages.iter().take_while(|message| message::is_of_the_system(message)).count();
             application.system.extend(messages.drain(..opening));
             let is_recorded = path.starts_with("conversation") || items.iter().any(|item| item.get("from").is_some());
+            let is_answered = messages.last().is_some_and(is_a_whole_answer);
+            let uses_tools = messages.iter().flat_map(message::other_parts).any(is_of_a_tool);
             match questions(&messages) {
                 questions if is_recorded && questions.is_empty() => return Ok(None),
-                questions if is_recorded || questions.len() > 1 && ends_with_an_answer(&messages) => questions,
-                _ => vec![Request::of_chat(messages)],
+                questions if is_recorded || is_answered && !uses_tools => questions,
+                _ => vec![Request::of_chat(messages[..messages.len() - usize::from(is_answered)].to_vec())],
             }
         }
         text => vec![of_text(text)],
@@ -125,12 +127,21 @@ fn beside(fields: Option<&Map<String, Value>>, prompt: &str) -> (Application, BT
             let system = json!({ "role": "system", "content": value });
             application.system.extend(Some(system).filter(|system| !message::is_empty(system)));
         } else if FIELDS.contains(&&*name) && !is_an_answer {
-            application.fields.insert(name, value.clone());
+            // LLaMA-Factory's sets hold them as a text.
+            let listed = value.as_str().filter(|_| name == "tools").and_then(|text| serde_json::from_str(text).ok());
+            let typed = |tools: Vec<Value>| Value::from_iter(tools.into_iter().map(as_a_tool));
+            if *value != "" {
+                application.fields.insert(name, listed.map_or_else(|| value.clone(), typed));
+            }
         } else {
             unsent.insert(key.clone());
         }
     }
     (application, unsent)
+}
+
+fn as_a_tool(tool: Value) -> Value {
+    if tool.get("type").is_some() { tool } else { json!({ "type": "function", "function": tool }) }
 }
 
 fn logged_tokens(row: &Value, keys: &Keys) -> Result<Option<usize>> {
@@ -152,10 +163,16 @@ fn at<'a>(row: &'a Value, path: &str) -> Option<&'a Value> {
     path.split('.').try_fold(row, field)
 }
 
-/// No application sends that, so it is the record of a whole dialogue.
-fn ends_with_an_answer(messages: &[Value]) -> bool {
-    messages.last().is_some_and(|last| last["role"] == "assistant")
-        && messages.iter().flat_map(message::other_parts).all(|part| !part.contains("call") && !part.contains("tool"))
+/// No application ends a request with that, so it is the record of what came back. One may end with an answer's opening.
+fn is_a_whole_answer(message: &Value) -> bool {
+    let text = message::text(message);
+    let opens_something = text.trim_end().ends_with(['{', '[', '(', ':']) || text.matches("```").count() == 1;
+    let is_a_tag = text.starts_with('<') && text.trim_end().ends_with('>') && !text.contains("</");
+    message["role"] == "assistant" && !opens_something && !is_a_tag
+}
+
+fn is_of_a_tool(part: &str) -> bool {
+    part.contains("call") || part.contains("tool")
 }
 
 /// The turns of a recorded dialogue. The answers are each side's to give.
@@ -170,7 +187,7 @@ fn read(item: &Value, unsent: &mut BTreeSet<String>) -> Result<Value> {
     let written = item["role"].as_str().or(item["from"].as_str()).map(str::to_ascii_lowercase);
     let mut message = Map::new();
     match written.as_deref() {
-        Some("assistant" | "gpt" | "chatgpt" | "bard" | "bing" | "ai" | "model") => {
+        Some("assistant" | "gpt" | "chatgpt" | "bard" | "bing" | "ai" | "model" | "function_call") => {
             message.insert("role".into(), "assistant".into())
         }
         Some(role @ ("system" | "developer")) => message.insert("role".into(), role.into()),

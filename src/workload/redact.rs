@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use regex::Regex;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// In order: an earlier pattern may contain a later one.
 const BUILT_IN: [(&str, &str); 10] = [
@@ -14,7 +14,7 @@ const BUILT_IN: [(&str, &str); 10] = [
     ),
     (
         "KEY",
-        r#"(?i)\bbearer\s+[\w.~+/=-]{12,}|(password|passwd|secret|(api|access)[_-]?key|(\b|_)token\b)[A-Z0-9_-]*["']?\s*[:=]\s*("[^"\n]*"|'[^'\n]*'|["']?[^\s"',;]+)"#,
+        r#"(?i)\bbearer\s+[\w.~+/=-]{12,}|authorization["']?\s*[:=]\s*["']?(\w+ )?[^\s"',;]+|(password|passwd|secret|(api|access)[_-]?key|(\b|_)token\b)[A-Z0-9_-]*["']?\s*[:=]\s*("[^"\n]*"|'[^'\n]*'|["']?[^\s"',;]+)"#,
     ),
     ("URL", r"\b[a-z][a-z0-9+.-]*://[^\s/@:]+:[^\s/@]+@\S+"),
     ("EMAIL", r"[\w.+%-]+@[\w-]+(\.[\w-]+)+"),
@@ -31,6 +31,33 @@ const BUILT_IN: [(&str, &str); 10] = [
 /// By Unicode's rules, a key in the middle of Chinese text has no word border.
 fn ascii_borders(pattern: &str) -> String {
     pattern.replace(r"\b", r"(?-u:\b)")
+}
+
+/// The fields that may hold a JSON schema.
+const SCHEMAS: [&str; 5] = ["parameters", "input_schema", "schema", "json_schema", "guided_json"];
+/// A shorter text of letters and digits may be a number or a key.
+const SHORTEST_FILE: usize = 100;
+
+/// What a value is part of.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Data,
+    /// Its numbers are bounds, and its `password` is a description of one.
+    Schema,
+    Secret,
+}
+
+fn is_a_schema(fields: &Map<String, Value>) -> bool {
+    ["properties", "items", "anyOf", "$defs"].iter().any(|key| fields.contains_key(*key))
+        && fields.get("type").is_none_or(|kind| kind == "object" || kind == "array")
+}
+
+/// A file in Base64, and nothing besides.
+fn is_of_bytes(name: &str, text: &str) -> bool {
+    let in_an_address = text.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,"));
+    let in_an_address = in_an_address.filter(|(kind, _)| !kind.contains([' ', '@'])).map(|(_, encoded)| encoded);
+    let encoded = in_an_address.or((name == "data" && text.len() >= SHORTEST_FILE).then_some(text));
+    encoded.is_some_and(|encoded| encoded.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte)))
 }
 
 pub struct Redactor {
@@ -50,50 +77,71 @@ impl Redactor {
 
     /// All of a request, which stays valid: a tool's arguments are still JSON, and an image's bytes are untouched.
     pub fn clean_json(&mut self, value: &mut Value) {
+        self.clean_value("", value, Place::Data);
+    }
+
+    /// `name` is that of its field, or of its list's.
+    fn clean_value(&mut self, name: &str, value: &mut Value, place: Place) {
+        let is_a_secret = place == Place::Secret || self.names_a_secret(name);
         match value {
-            Value::String(text) if text.starts_with("data:") && text.contains(";base64,") => {}
-            Value::String(text) => *text = self.clean(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.clean_json(item)),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.clean_value(name, item, place)),
             Value::Object(fields) => {
-                let is_of_a_user = fields.get("role").is_some_and(|role| role == "user");
-                let holds_bytes = fields.contains_key("media_type") || fields.contains_key("format");
-                for (name, field) in fields.iter_mut().filter(|(name, _)| !holds_bytes || *name != "data") {
-                    match (name.as_str(), &*field) {
-                        ("name", _) if is_of_a_user => *field = "user".into(),
-                        ("arguments", Value::String(text)) if let Ok(mut arguments) = serde_json::from_str(text) => {
-                            self.clean_json(&mut arguments);
-                            *field = arguments.to_string().into();
-                        }
-                        // The query of a signed address is its key.
-                        ("url" | "image_url", Value::String(url)) if let Some((place, _)) = url.split_once('?') => {
-                            *self.found.entry("KEY").or_default() += 1;
-                            *field = format!("{}?[KEY]", self.clean(place)).into();
-                        }
-                        _ => self.clean_field(name, field),
+                let place = match place {
+                    Place::Schema => place,
+                    _ if is_a_secret => Place::Secret,
+                    _ if SCHEMAS.contains(&name) && is_a_schema(fields) => Place::Schema,
+                    _ => place,
+                };
+                if fields.get("role").is_some_and(|role| role == "user") {
+                    fields.get_mut("name").into_iter().for_each(|name| *name = "user".into());
+                }
+                for (name, mut field) in std::mem::take(fields) {
+                    self.clean_value(&name, &mut field, place);
+                    let mut name = self.clean(&name);
+                    // Two names may have become one.
+                    while fields.contains_key(&name) {
+                        name.push('_');
                     }
+                    fields.insert(name, field);
+                }
+            }
+            Value::Number(_) if place == Place::Schema => {}
+            Value::String(_) | Value::Number(_) if is_a_secret => *value = self.key().into(),
+            Value::String(text) => *text = self.clean_text(name, text),
+            // It may be a card's.
+            Value::Number(number) if !number.is_f64() => {
+                let cleaned = self.clean(&number.to_string());
+                if cleaned != number.to_string() {
+                    *value = cleaned.into();
                 }
             }
             Value::Null | Value::Bool(_) | Value::Number(_) => {}
         }
     }
 
-    /// Its name may show it to be a secret, and a number may be a card's.
-    fn clean_field(&mut self, name: &str, field: &mut Value) {
-        let is_named_a_secret =
-            || self.patterns.iter().any(|(kind, key)| *kind == "KEY" && key.is_match(&format!("{name}=x")));
-        match field {
-            Value::String(_) | Value::Number(_) if is_named_a_secret() => {
-                *self.found.entry("KEY").or_default() += 1;
-                *field = "[KEY]".into();
-            }
-            Value::Number(number) if !number.is_f64() && !["minimum", "maximum"].contains(&name) => {
-                let cleaned = self.clean(&number.to_string());
-                if cleaned != number.to_string() {
-                    *field = cleaned.into();
-                }
-            }
-            _ => self.clean_json(field),
+    fn clean_text(&mut self, name: &str, text: &str) -> String {
+        if is_of_bytes(name, text) {
+            return text.into();
         }
+        if let ("arguments", Ok(mut arguments)) = (name, serde_json::from_str(text)) {
+            self.clean_json(&mut arguments);
+            return arguments.to_string();
+        }
+        match text.split_once('?').filter(|_| name.to_ascii_lowercase().ends_with("url")) {
+            // The query of a signed address is its key.
+            Some((address, _)) => format!("{}?{}", self.clean(address), self.key()),
+            None => self.clean(text),
+        }
+    }
+
+    fn names_a_secret(&self, name: &str) -> bool {
+        ["headers", "cookie", "cookies", "credentials"].iter().any(|known| known.eq_ignore_ascii_case(name))
+            || self.patterns.iter().any(|(kind, key)| *kind == "KEY" && key.is_match(&format!("{name}=x")))
+    }
+
+    fn key(&mut self) -> &'static str {
+        *self.found.entry("KEY").or_default() += 1;
+        "[KEY]"
     }
 
     pub fn clean(&mut self, text: &str) -> String {
@@ -112,7 +160,41 @@ impl Redactor {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+
+    fn cleaned(mut request: Value) -> Value {
+        Redactor::new(&[]).clean_json(&mut request);
+        request
+    }
+
+    #[test]
+    fn no_part_of_a_request_hides_a_secret() {
+        for request in [
+            json!({ "arguments": r#"{"format":"csv","data":"LEAK@corp.com,1"}"# }),
+            json!({ "source": { "media_type": "text/plain", "data": "password: LEAK" } }),
+            json!({ "authorization": "LEAK", "headers": { "X-Auth": "LEAK" }, "server_url": "https://a.test?key=LEAK" }),
+            json!({ "input": { "LEAK@corp.com": 1, "passwords": ["LEAK"], "secret": { "value": "LEAK" } } }),
+            json!({ "parameters": { "password": ["LEAK"] }, "content": "Authorization: Basic LEAK" }),
+            json!({ "content": "data:image/png;base64,AAAA is from LEAK@corp.com" }),
+        ] {
+            assert!(!cleaned(request.clone()).to_string().contains("LEAK"), "{request}");
+        }
+        assert_eq!(cleaned(json!({ "a@b.org": 1, "c@b.org": 2 })), json!({ "[EMAIL]": 1, "[EMAIL]_": 2 }));
+    }
+
+    #[test]
+    fn schemas_and_files_stay_valid() {
+        let bytes = "AA+4111111111111111/".repeat(6);
+        let properties =
+            json!({ "password": { "type": "string" }, "at": { "exclusiveMaximum": 9_007_199_254_740_991_u64 } });
+        let request = json!([
+            { "parameters": { "type": "object", "properties": properties } },
+            { "url": format!("data:image/png;base64,{bytes}"), "data": bytes },
+        ]);
+        assert_eq!(cleaned(request.clone()), request);
+    }
 
     #[test]
     fn each_kind_is_replaced_and_plain_text_is_left() {

@@ -78,10 +78,13 @@ impl Request {
         &self.applications[0]
     }
 
+    pub fn application_of(&self, side: usize) -> &Arc<Application> {
+        self.applications.get(side).unwrap_or(&self.applications[0])
+    }
+
     /// As that side sends it.
     pub fn of_side(&self, side: usize) -> Self {
-        let own = self.applications.get(side).unwrap_or(&self.applications[0]);
-        Self { applications: [Arc::clone(own)].into(), ..self.clone() }
+        Self { applications: [Arc::clone(self.application_of(side))].into(), ..self.clone() }
     }
 
     /// With an answer of at most that many tokens.

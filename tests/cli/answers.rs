@@ -26,6 +26,16 @@ fn wrong_answers_fail_are_no_gain_and_can_be_accepted() {
 }
 
 #[test]
+fn accepted_answers_leave_the_workload_to_the_base() {
+    let project = branch(CONFIG, "");
+    project.edit("thresholds.yaml", "[8]", "[2]");
+    project.set("TOKEN=8");
+    project.gate("accept --check chat:output_mismatch --reason template").exits(0);
+    project.commit();
+    project.gate(CHECK).exits(0).says("The base's is sent until this is merged");
+}
+
+#[test]
 fn a_pull_request_cannot_raise_its_own_budget_or_sample_its_way_out() {
     let project = branch(CONFIG, "");
     project.set("TOKEN=8");
@@ -55,6 +65,22 @@ fn a_servers_text_is_compared_and_another_model_is_only_said() {
     project.edit("thresholds.yaml", "model: m", "model: other");
     let run = project.json("check").has_a_verdict().says("since the model has changed");
     assert!(!run.stdout.contains("other_answers"));
+}
+
+#[test]
+fn another_system_prompt_neither_hides_wrong_answers_nor_counts_as_them() {
+    let project = Project::with(&CONFIG.replace("[8] }", "[8] }\n    prefix: { file: rules.txt }"));
+    project.write("rules.txt", "Be brief.");
+    let obeys = r#"ON_REQUEST='case $run in *brief*) TOKEN=${BROKEN:-7} ;; *) TOKEN=9 ;; esac'"#;
+    project.set(obeys);
+    project.commit();
+    project.write("rules.txt", "Be terse.");
+    let run = project.json("check --base HEAD").verdict("pass");
+    assert_eq!(run.check("chat", "output_mismatch")["rate"]["candidate"]["value"], 0.0);
+
+    project.set(&format!("{obeys} BROKEN=8 GAP=5"));
+    let red = project.gate("check --base HEAD").exits(1).says("the baseline gives the id 7 and the candidate 8");
+    assert!(!red.stdout.contains("got faster"), "{}", red.stdout);
 }
 
 #[test]

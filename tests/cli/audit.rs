@@ -104,3 +104,12 @@ fn any_column_can_tell_of_a_failure_and_the_log_is_never_written_over() {
         assert_eq!(project.read("log"), log);
     }
 }
+
+#[test]
+fn a_log_is_not_held_to_the_check_of_answers() {
+    let project = project();
+    project.edit("thresholds.yaml", "{ sla:", "{ checks: { output_mismatch: { budget: 10% } }, sla:");
+    project.write("log", &log(2000, 0));
+    let run = project.json(AUDIT).verdict("pass");
+    assert!(run.has_note("checks_left_out") && run.report()["checks"].as_array().unwrap().len() == 1);
+}

@@ -58,6 +58,7 @@ fn a_dialogue_is_played_turn_by_turn_with_the_servers_own_answers_also_under_loa
 fn agents_request() -> Value {
     let image = json!({ "type": "image_url", "image_url": { "url": "data:image/png;base64,4111111111111111" } });
     let call = json!({ "id": "c", "function": { "name": "log_in", "arguments": r#"{"password":"hunter2","pin":4}"# } });
+    let schema = json!({ "type": "object", "properties": { "password": { "type": "string" } } });
     json!({
         "user_id": 7,
         "messages": [
@@ -65,7 +66,7 @@ fn agents_request() -> Value {
             { "role": "assistant", "content": null, "tool_calls": [call] },
             { "role": "tool", "tool_call_id": "c", "content": "done" },
         ],
-        "tools": [{ "type": "function", "function": { "name": "log_in", "parameters": { "password": { "type": "string" } } } }],
+        "tools": [{ "type": "function", "function": { "name": "log_in", "parameters": schema } }],
         "response_format": { "type": "json_object" },
     })
 }
@@ -84,6 +85,15 @@ fn tools_results_formats_and_images_reach_a_server_and_a_worker_says_that_they_d
     let project = Project::with(&CONFIG.replace("[8]", "[12]"));
     with_prompts(&project, &[request]);
     project.gate("profile").exits(0).says("no way to take `image_url`, `response_format`, `tool_calls`, `tools`");
+}
+
+#[test]
+fn a_cold_cache_does_not_know_the_tools_either() {
+    let (project, seen) = served("model: m, cache: cold", TOTAL);
+    let tool = json!({ "type": "function", "function": { "name": "find", "description": "Finds it." } });
+    with_prompts(&project, &[json!({ "messages": [{ "role": "user", "content": "Why?" }], "tools": [tool] })]);
+    profiled(&project);
+    assert_eq!(distinct(&bodies(&seen), "/tools/0/function/description"), 9);
 }
 
 #[test]
@@ -150,13 +160,23 @@ fn a_longer_system_prompt_fails_though_a_cache_hides_it_and_no_stored_numbers_pa
 }
 
 #[test]
+fn a_row_whose_question_was_edited_too_still_has_its_own_system_prompt() {
+    let project = project_with_a_cache();
+    project.write("set.jsonl", &(with_a_system_prompt(20, &["why so"]) + &with_a_system_prompt(21, &["how so"])));
+    project.commit();
+    project.git("switch --quiet --create feature");
+    project.write("set.jsonl", &(with_a_system_prompt(60, &["why so?"]) + &with_a_system_prompt(61, &["how so?"])));
+    project.json(CHECK).verdict("regression");
+}
+
+#[test]
 fn a_pull_request_is_sent_the_users_of_its_base_unless_other_work_is_accepted() {
     let project = project_with_a_cache();
     project.git("switch --quiet --create feature");
     project.write("settings.sh", &(project.read("settings.sh") + " SLOW='case $run in *tortoises*) TTFT=150; esac'"));
     project.write("set.jsonl", &with_a_system_prompt(20, &["why so"]));
     project.gate(CHECK).exits(1).says("The base's is sent until this is merged");
-    project.gate("accept --check chat:ttft.p50 --reason gone").exits(0);
+    project.gate("accept --check chat:ttft.p50 --check chat:tpot.p50 --reason gone").exits(0);
     project.json(CHECK).verdict("pass");
 }
 

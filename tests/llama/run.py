@@ -5,6 +5,7 @@ usage: run.py GATE FOLDER, with llama-server on PATH and q8.gguf and shallow.ggu
 
 import contextlib
 import http.client
+import itertools
 import json
 import os
 import socket
@@ -34,6 +35,10 @@ def gate(folder, targets, scenario, *words):
 
 def endpoint(url, api="openai-chat", **more):
     return {"endpoint": {"url": url, "api": api, "model": "smol", "body": BODY, **more}}
+
+
+def profiled(folder, target, **scenario):
+    return gate(folder, {"server": target}, {"requests": 1, **scenario}, "profile")["scenarios"]["chat"]["candidate"]
 
 
 def tpot(report):
@@ -91,12 +96,12 @@ def against_one_server(folder, port):
     assert abs(statistics.median(errors)) < 0.03
 
     url = f"http://127.0.0.1:{port}/v1"
-    targets = {api: endpoint(url, api) for api in ["openai-chat", "openai-completions", "anthropic"]}
-    for api, target in targets.items():
-        found = gate(folder, {api: target}, {"output_tokens": 4, "requests": 1}, "profile")["scenarios"]["chat"][
-            "candidate"
-        ]
-        assert (found["failed_requests"], found["output_tokens"]) == (0, 8), (api, found)
+    targets = {
+        api: endpoint(url, api) for api in ["openai-chat", "openai-completions", "openai-responses", "anthropic"]
+    }
+    for (api, target), body in itertools.product(targets.items(), [{}, {"stream": False}]):
+        found = profiled(folder, target, output_tokens=4, body=body, prefix={"tokens": 8}, conversation={"turns": 2})
+        assert (found["failed_requests"], found["output_tokens"]) == (0, 16), (api, body, found)
     scenario = {"output_tokens": 8, "requests": 20, "checks": {"tpot.p50": {"tolerance": "5%"}}}
     report = gate(folder, targets, scenario, "migrate", "openai-chat", "openai-chat")
     print("the same server on both sides:", report["verdict"], tpot(report)["change"])
@@ -117,10 +122,12 @@ def main():
             finally:
                 server.kill()
 
-        def started(weights):
-            return endpoint(
-                "http://127.0.0.1:{port}/v1", start=[*SERVER, "-m", str(MODELS / weights), "--port", "{port}"]
-            )
+        def started(weights, *options, api="openai-chat"):
+            command = [*SERVER, *options, "-m", str(MODELS / weights), "--port", "{port}"]
+            return endpoint("http://127.0.0.1:{port}/v1", api, start=command)
+
+        target = started("shallow.gguf", "--embeddings", "--pooling", "mean", api="openai-embeddings")
+        assert profiled(Path(scratch), target, batch_size=2)["failed_requests"] == 0
 
         # Layers, since whether a quantisation is faster, and by how much, depends on the CPU.
         targets = {"shallow": started("shallow.gguf"), "whole": started("q8.gguf")}

@@ -50,7 +50,7 @@ pub struct Worst {
 /// Whether a log can be held to it. It has no baseline, and its rate is the users' and not the server's.
 pub fn applies(check: &Check) -> bool {
     let metric = check.name.metric;
-    check.budget.is_some() && metric.unit() != Unit::PerSecond && !metric.is_of_process()
+    check.budget.is_some() && metric.unit() != Unit::PerSecond && !metric.is_of_process() && !check.is_of_answers()
 }
 
 /// What a share of requests needs in order to pass.
@@ -121,7 +121,9 @@ impl<'a> Auditor<'a> {
         }
 
         let mut notes = Vec::new();
-        if let count @ 1.. = self.plan.checks().count() - applicable {
+        if let count @ 1.. =
+            self.plan.checks().filter(|(_, check)| !check.is_optional()).count().saturating_sub(applicable)
+        {
             notes.push(Note::ChecksLeftOut { count });
         }
         notes.extend(self.others.map(|(count, scenario)| Note::RequestsWithoutLimits { count, scenario }));

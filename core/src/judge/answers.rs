@@ -37,8 +37,11 @@ struct Mismatch {
 type Answers<'a> = BTreeMap<&'a str, (&'a Output, usize)>;
 
 impl Mismatch {
-    fn of<'a>(known: &Answers, others: impl Iterator<Item = &'a Output>) -> Self {
-        let compare = |other: &Output| known.get(&*other.prompt).and_then(|(own, length)| own.compare(other, *length));
+    fn of<'a>(known: &Answers, others: impl Iterator<Item = (&'a Output, Option<usize>)>) -> Self {
+        let compare = |(other, other_length): (&Output, Option<usize>)| {
+            let &(own, length) = known.get(&*other.prompt)?;
+            own.compare(other, [length, other_length.unwrap_or(length)])
+        };
         let mut found = Self::default();
         for (compared, parting) in others.filter_map(compare) {
             found.compared += compared;
@@ -98,9 +101,13 @@ pub(super) fn examine(comparison: &Comparison, scenario: &str, check: &Check, ri
         None => {}
     }
     let known = answers(pair.baseline, scenario);
-    let found = Mismatch::of(&known, answers(pair.candidate, scenario).into_values().map(|(output, _)| output));
+    let found = Mismatch::of(
+        &known,
+        answers(pair.candidate, scenario).into_values().map(|(output, length)| (output, Some(length))),
+    );
     let repeats = pair.baseline.all_of(scenario).filter(|record| record.repeated_output.is_some());
-    let floor = Mismatch::of(&known, repeats.clone().filter_map(|record| record.repeated_output.as_deref()));
+    let floor =
+        Mismatch::of(&known, repeats.clone().filter_map(|record| Some((record.repeated_output.as_deref()?, None))));
     if found.compared == 0 {
         return unmeasured(Finding::NoAnswers);
     }

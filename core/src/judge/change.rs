@@ -26,7 +26,7 @@ pub struct Change {
     by_spread: Estimate,
     /// From [`Looks::least_excess`].
     least_excess: f64,
-    /// It looks over the tolerance, and no round of its scenario alone has spoken against that.
+    /// It looks over the tolerance, and further rounds of its scenario alone could confirm that.
     pub is_suspect: bool,
     /// For planning further rounds.
     pub variance: Option<Variance>,
@@ -94,7 +94,9 @@ impl Change {
             Some(low) if whole.len() < STARTS_TO_FAIL => of_whole.best_guess.map(|guess| guess.min(low)),
             _ => of_whole.estimate.low,
         };
-        Some(Self { estimate: Estimate { low, ..of_whole.estimate }, ..of_whole })
+        // One confirming round may have spoken against it by chance, so a further whole round earns it a second.
+        let is_suspect = of_whole.looks_over(tolerance) && confirming.len() == 1 && whole.len() > 1;
+        Some(Self { estimate: Estimate { low, ..of_whole.estimate }, is_suspect, ..of_whole })
     }
 
     fn paired(

@@ -141,8 +141,8 @@ mod tests {
     fn a_late_client_is_told_from_a_slow_server() {
         let matters = |ttft_ms, lag_ms| client_lag([sent(0.0, ttft_ms, lag_ms)].iter()).map(|lag| lag.matters);
         assert_eq!(
-            [matters(9000.0, 1.0), matters(9000.0, 20.0), matters(100.0, 20.0)],
-            [None, Some(false), Some(true)]
+            [matters(100.0, 1.0), matters(9000.0, 20.0), matters(1000.0, 20.0), matters(100.0, 20.0)],
+            [None, None, Some(false), Some(true)]
         );
     }
 }

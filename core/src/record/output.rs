@@ -31,10 +31,14 @@ pub struct Parting {
 }
 
 impl Output {
-    /// `length` is its own, in tokens. Gives the tokens that were compared, and where `other` parts from it.
-    pub fn compare(&self, other: &Self, length: usize) -> Option<(usize, Option<Parting>)> {
+    /// The lengths are in tokens. Gives the tokens that were compared, and where `other` parts from it.
+    pub fn compare(&self, other: &Self, [length, other_length]: [usize; 2]) -> Option<(usize, Option<Parting>)> {
         let has_texts = !self.text.is_empty() && !other.text.is_empty();
-        let of_texts = has_texts.then(|| self.parting_of_text(other, length)).flatten();
+        // That one has fewer tokens is another check's to find.
+        let only_goes_on = self.text.starts_with(&other.text) && other_length < length
+            || other.text.starts_with(&self.text) && length < other_length;
+        let of_texts =
+            (has_texts && self.text != other.text && !only_goes_on).then(|| self.parting_of_text(other, length));
         if self.tokens.is_empty() || other.tokens.is_empty() {
             return has_texts.then(|| (of_texts.as_ref().map_or(length, |parting| parting.token), of_texts));
         }
@@ -47,22 +51,18 @@ impl Output {
         Some((place + 1, Some(Parting { token: place + 1, ..of_texts.unwrap_or(of_ids) })))
     }
 
-    fn parting_of_text(&self, other: &Self, length: usize) -> Option<Parting> {
-        // That one is shorter is another check's to find.
-        if self.text.starts_with(&other.text) || other.text.starts_with(&self.text) {
-            return None;
-        }
+    fn parting_of_text(&self, other: &Self, length: usize) -> Parting {
         let same = self.text.chars().zip(other.text.chars()).take_while(|(own, other)| own == other).count();
         let part = |text: &str, from: usize, count| String::from_iter(text.chars().skip(from).take(count));
         let by_characters = ((same + 1) * length).div_ceil(self.text.chars().count());
         let words = part(&self.text, 0, same + 1).split_whitespace().count();
-        Some(Parting {
+        Parting {
             token: by_characters.max(words).clamp(1, length.max(1)),
             after: part(&self.text, same.saturating_sub(CHARACTERS_SHOWN), same.min(CHARACTERS_SHOWN)),
             baseline: part(&self.text, same, CHARACTERS_SHOWN),
             candidate: part(&other.text, same, CHARACTERS_SHOWN),
             is_text: true,
-        })
+        }
     }
 }
 
@@ -73,16 +73,19 @@ mod tests {
     #[test]
     fn answers_are_compared_up_to_their_first_difference() {
         let ids = |tokens: &[u32]| Output { tokens: tokens.to_vec(), ..Output::default() };
-        assert_eq!(ids(&[1, 2]).compare(&ids(&[1, 2, 3]), 3), Some((2, None)));
-        let (compared, parting) = ids(&[1, 2, 3, 4]).compare(&ids(&[1, 9, 3, 8]), 4).unwrap();
+        assert_eq!(ids(&[1, 2]).compare(&ids(&[1, 2, 3]), [3, 3]), Some((2, None)));
+        let (compared, parting) = ids(&[1, 2, 3, 4]).compare(&ids(&[1, 9, 3, 8]), [4, 4]).unwrap();
         assert_eq!((compared, parting.map(|parting| parting.candidate)), (2, Some("9".into())));
 
         let text = |text: &str| Output { text: text.into(), ..Output::default() };
-        assert_eq!(text(" one two").compare(&text(" one two"), 2), Some((2, None)));
-        let (compared, parting) = text(" één two six ten").compare(&text(" één two ten ten"), 4).unwrap();
+        assert_eq!(text(" one two").compare(&text(" one two"), [2, 2]), Some((2, None)));
+        let (compared, parting) = text(" één two six ten").compare(&text(" één two ten ten"), [4, 4]).unwrap();
         let Parting { after, baseline, candidate, .. } = parting.unwrap();
         assert_eq!((compared, &*after, &*baseline, &*candidate), (3, " één two ", "six ten", "ten ten"));
-        assert_eq!(text(" one").compare(&text(" one two"), 1), Some((1, None)));
-        assert_eq!(text(" one").compare(&ids(&[1]), 1), None);
+        assert_eq!(text(" one").compare(&text(" one two"), [1, 2]), Some((1, None)));
+        // Tokens that have no text.
+        let (compared, parting) = text(" one two six").compare(&text(" one"), [3, 3]).unwrap();
+        assert_eq!((compared, parting.map(|parting| parting.baseline)), (2, Some(" two six".into())));
+        assert_eq!(text(" one").compare(&ids(&[1]), [1, 1]), None);
     }
 }

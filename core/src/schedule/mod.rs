@@ -96,8 +96,13 @@ pub fn next(plan: &Plan, costs: &Costs, results: &[CheckResult], spent: Spent, o
         open.retain(|result| gets_overtime(result));
     }
 
-    let suspects = open.iter().filter(|result| result.evidence.is_suspect && planner.can_be_served_apart(result));
-    if let Some(suspect) = suspects.max_by(|a, b| planner.promise(a).total_cmp(&planner.promise(b))) {
+    // Where the clearest has had its starts and is still undecided, the others would be too.
+    let had_its_starts =
+        |result: &CheckResult| result.looks_slower() && result.evidence.rounds > STARTS_TO_FAIL * spent.whole_rounds;
+    let suspects = open.iter().filter(|result| result.evidence.is_suspect || had_its_starts(result));
+    let suspects = suspects.filter(|result| planner.can_be_served_apart(result));
+    let clearest = suspects.max_by(|a, b| planner.promise(a).total_cmp(&planner.promise(b)));
+    if let Some(suspect) = clearest.filter(|result| result.evidence.is_suspect) {
         return Next::Round(planner.round(|name, cost| is_of(suspect, name, cost), true));
     }
     let is_open = |(name, cost): &(&String, &Cost)| is_too_early || open.iter().any(|result| is_of(result, name, cost));
@@ -158,7 +163,7 @@ impl Planner<'_> {
         let tolerance = suspect.evidence.tolerance.unwrap_or(0.0);
         let of_answers = suspect.evidence.rate.filter(|_| suspect.metric == Some(Metric::OutputMismatch));
         let change = of_answers.and_then(|rate| rate.candidate.value).unwrap_or_else(|| largest_change(suspect));
-        (change - tolerance / 2.0) / seconds.max(f64::EPSILON).sqrt()
+        (change - tolerance / 2.0) * (suspect.evidence.rounds.max(1) as f64 / seconds.max(f64::EPSILON)).sqrt()
     }
 
     fn round(&self, is_served: impl Fn(&str, &Cost) -> bool, is_confirming: bool) -> RoundPlan {

@@ -329,6 +329,7 @@ impl<'a> WorkerGroup<'a> {
         vitals.when_measured()?;
         let disturbance = vitals.disturbance(&processes);
         self.record_usage(&mut processes, round, &vitals, records)?;
+        round.jobs.iter().try_for_each(|job| self.answer_like_the_first(&mut processes, job, records))?;
         processes.iter_mut().for_each(|process| process.running.dismiss());
         Ok(disturbance)
     }

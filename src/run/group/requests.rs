@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::run::turns::{self, Process};
 use crate::run::{Job, load};
 use crate::target::Form;
+use crate::workload::Request;
 
 /// By request, each answer with its side.
 type Answers = Vec<Vec<(usize, Record)>>;
@@ -107,6 +108,35 @@ impl WorkerGroup<'_> {
             let own = records[process.side].requests.iter_mut().filter(|record| record.scenario == job.scenario);
             for (number, record) in own.take(count).enumerate() {
                 record.repeated_output = process.serve_aside(&earlier.request(number), earlier.batch_size)?.output;
+            }
+        }
+        Ok(())
+    }
+
+    /// Answers can be compared only where the requests are the same. So a side whose application is not the first
+    /// side's also gets a pass with that one's, when nothing more is measured. Those answers replace its own.
+    pub(super) fn answer_like_the_first(
+        &self,
+        processes: &mut [Process],
+        job: &Job,
+        records: &mut [Records],
+    ) -> Result<()> {
+        if !job.checks(Metric::OutputMismatch) || !self.are_requests_free() {
+            return Ok(());
+        }
+        let (workload, first) = (&job.workload, self.sides[0].side);
+        for process in processes {
+            let side = process.side;
+            let is_alike = |request: &Request| request.application_of(side) == request.application_of(first);
+            if workload.pass().iter().all(is_alike) {
+                continue;
+            }
+            let own = records[side].requests.iter_mut().filter(|record| record.scenario == job.scenario);
+            for (number, record) in own.take(workload.shapes).enumerate().filter(|(_, record)| !record.uncached) {
+                let request = workload.request(number).of_side(first);
+                // It may no longer take what its own application has stopped sending.
+                let answer = process.alone(|running| running.warm(&request, workload.batch_size))?;
+                record.output = answer.output.or(record.output.take());
             }
         }
         Ok(())

@@ -8,7 +8,7 @@ use latency_gate_core::plan::PORT;
 use crate::checkout::Repository;
 use crate::error::{Error, Result};
 use crate::scaffold::only_model_in;
-use crate::{files, target};
+use crate::{files, secrets, target};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct ServerCommand {
@@ -29,8 +29,8 @@ impl ServerCommand {
                 wrong("needs a shell").next("put it in a script that ends with `exec`, and give that with `{port}`")
             );
         }
-        if words.iter().any(|word| ["--api-key", "--hf-token"].contains(&word.split('=').next().unwrap_or_default())) {
-            return Err(wrong("holds a key, and would be stored").next(
+        if let Some(name) = secret_in(&words) {
+            return Err(wrong(&format!("holds a key in `{name}`, and would be stored")).next(
                 "leave that out: the gate needs none on loopback, and a hub's token comes from the environment",
             ));
         }
@@ -101,6 +101,15 @@ impl ServerCommand {
     }
 }
 
+/// The name of a variable or an option whose value is one.
+fn secret_in(words: &[String]) -> Option<&str> {
+    let apart = words.windows(2).map(|pair| (&*pair[0], &*pair[1])).filter(|(name, _)| name.starts_with("--"));
+    let is_a_setting = |value: &str| value.starts_with('-') || value.parse::<f64>().is_ok() && value.len() < 8;
+    let mut given = words.iter().filter_map(|word| word.split_once('=')).chain(apart);
+    let last_word = |name: &str| name.rsplit(['-', '_']).next().unwrap_or_default().to_owned();
+    given.find(|(name, value)| secrets::is_one(&last_word(name), value) && !is_a_setting(value)).map(|(name, _)| name)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -122,7 +131,10 @@ mod tests {
         }
         assert_eq!(parse("ollama serve").unwrap().env["OLLAMA_HOST"], "127.0.0.1:{port}");
         assert_eq!(parse("cargo run -r --bin s -- -p 80").unwrap().build, ["cargo", "build", "-r", "--bin", "s"]);
-        for line in ["", "a 'b", "make && ./serve", "vllm serve m --api-key=k"] {
+        assert!(parse("serve --max-tokens 9 --tokenizer t --token-source env --no-auth --eos-token 2").is_ok());
+        let with_keys =
+            ["vllm serve m --api-key=k", "HF_TOKEN=hf_a serve", "serve --admin-api-key k", "env MY_KEY=k serve"];
+        for line in ["", "a 'b", "make && ./serve"].into_iter().chain(with_keys) {
             assert!(parse(line).is_err(), "{line}");
         }
     }

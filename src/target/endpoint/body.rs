@@ -39,13 +39,17 @@ impl Bodies<'_> {
         format!("{:09}\n", self.salt.hash_one((request.nonce, text)) % 1_000_000_000)
     }
 
+    fn may_be_cached(&self, request: &Request) -> bool {
+        self.target.warm_cache && !request.is_uncached
+    }
+
     fn messages(&self, request: &Request) -> Vec<Value> {
         let text_type = if self.target.api == Api::OpenaiResponses { "input_text" } else { "text" };
-        let (mut messages, is_warm) =
-            (request.application().system_messages(), self.target.warm_cache && !request.is_uncached);
+        let (mut messages, is_warm) = (request.application().system_messages(), self.may_be_cached(request));
         for (turn, answer) in request.turns() {
             messages.extend(turn.chat());
-            if let Some(last) = messages.last_mut().filter(|_| is_warm) {
+            if let Some(last) = messages.iter_mut().rfind(|message| message["role"] != "assistant").filter(|_| is_warm)
+            {
                 message::insert(last, &self.nonce(turn, 0), turn.shared_bytes, text_type);
             }
             messages.extend(answer.map(|answer| message::new("assistant", &answer.text)));
@@ -96,7 +100,7 @@ impl Bodies<'_> {
             fields.extend(given);
             // Many a chat template puts the tools before the system prompt.
             if let Some(tool) =
-                fields.get_mut("tools").and_then(|tools| tools.get_mut(0)).filter(|_| request.is_uncached)
+                fields.get_mut("tools").and_then(|tools| tools.get_mut(0)).filter(|_| !self.may_be_cached(request))
             {
                 let holder = if tool["function"].is_object() { &mut tool["function"] } else { tool };
                 holder
