@@ -29,10 +29,10 @@ fn wrong_answers_fail_are_no_gain_and_can_be_accepted() {
 fn accepted_answers_leave_the_workload_to_the_base() {
     let project = branch(CONFIG, "");
     project.edit("thresholds.yaml", "[8]", "[2]");
-    project.set("TOKEN=8");
+    project.set("TOKEN=8 TTFT=150 SHORT_TTFT=100");
     project.gate("accept --check chat:output_mismatch --reason template").exits(0);
     project.commit();
-    project.gate(CHECK).exits(0).says("The base's is sent until this is merged");
+    assert_eq!(project.json(CHECK).check("chat", "ttft.p50")["verdict"], "regression");
 }
 
 #[test]

@@ -111,5 +111,5 @@ fn a_log_is_not_held_to_the_check_of_answers() {
     project.edit("thresholds.yaml", "{ sla:", "{ checks: { output_mismatch: { budget: 10% } }, sla:");
     project.write("log", &log(2000, 0));
     let run = project.json(AUDIT).verdict("pass");
-    assert!(run.has_note("checks_left_out") && run.report()["checks"].as_array().unwrap().len() == 1);
+    assert!(run.has_note("not_checked") && run.report()["checks"].as_array().unwrap().len() == 1);
 }
