@@ -126,8 +126,9 @@ def main():
             command = [*SERVER, *options, "-m", str(MODELS / weights), "--port", "{port}"]
             return endpoint("http://127.0.0.1:{port}/v1", api, start=command)
 
-        target = started("shallow.gguf", "--embeddings", "--pooling", "mean", api="openai-embeddings")
-        assert profiled(Path(scratch), target, batch_size=2)["failed_requests"] == 0
+        for api, options in {"openai-embeddings": "--embeddings --pooling mean", "rerank": "--reranking"}.items():
+            target = started("shallow.gguf", *options.split(), api=api)
+            assert profiled(Path(scratch), target, batch_size=2)["failed_requests"] == 0, api
 
         # Layers, since whether a quantisation is faster, and by how much, depends on the CPU.
         targets = {"shallow": started("shallow.gguf"), "whole": started("q8.gguf")}
