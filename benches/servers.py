@@ -1,4 +1,4 @@
-"""Gates llama-server by the config that `init --server` writes, and plants seven regressions in how it is started."""
+"""Gates llama-server by the config that `init --server` writes, and plants eight changes in how it is started."""
 
 import argparse
 import re
@@ -17,6 +17,7 @@ TEMPLATE = (
     "{% if message.role == 'system' %}It is {{ strftime_now('%S seconds past %H:%M') }}. {% endif %}"
     "{{ message.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
 )
+JSON_GRAMMAR = 'root ::= "{\\"story\\": \\"" [^"]* "\\"}"\n'
 GRAMMAR = 'root ::= (word | [ \\n.,;:!?"0-9])*\nword ::= [A-Za-z] [a-z]{0,24}\n'
 
 Change = Callable[[Path], object]
@@ -42,7 +43,8 @@ PLANTS: list[tuple[str, Change, str]] = [
     ("a system prompt three times as long", tripled, "conversation ttft.p50"),
     ("one slot for four", with_option("--parallel 1"), "busy ttft.p50"),
     ("a smaller micro-batch", with_option("--ubatch-size 2"), "long ttft.p50"),
-    ("a grammar", with_option("--grammar-file words.gbnf"), "chat tpot.p50"),
+    ("a JSON grammar", with_option("--grammar-file story.gbnf"), "chat tpot.p50"),
+    ("a grammar that the answers already fit", with_option("--grammar-file words.gbnf"), "sampled tpot.p50"),
     ("a dropped layer", edited("q8.gguf", "dropped.gguf"), "chat output_mismatch"),
 ]
 HARMLESS: list[tuple[str, Change]] = [
@@ -59,7 +61,8 @@ def initialise(gate: Path, work: Path, model: Path) -> Path:
     for name, options, kind in [("q8", [], "q8_0"), ("f16", [], "f16"), ("dropped", ["--prune-layers", "2"], "q8_0")]:
         files = [str(model / "f32.gguf"), str(folder / f"model/{name}.gguf")]
         subprocess.run(["llama-quantize", *options, *files, kind], check=True, capture_output=True)
-    for name, text in {"serve": SCRIPT, "dated.jinja": TEMPLATE, "words.gbnf": GRAMMAR, ".gitignore": "model"}.items():
+    grammars = {"story.gbnf": JSON_GRAMMAR, "words.gbnf": GRAMMAR}
+    for name, text in {"serve": SCRIPT, "dated.jinja": TEMPLATE, **grammars, ".gitignore": "model"}.items():
         (folder / name).write_text(text)
     (folder / "serve").chmod(0o755)
     git(folder, "init")

@@ -40,7 +40,7 @@
     target: __NAME__
     prefix: __PREFIX__
     conversation: { turns: 2 }
-    prompts: { tokens: [16] }
+    prompts: { tokens: [72] }  # llama.cpp can read a whole prompt faster than under 64 tokens behind a cache
     output_tokens: 8
     checks:
       ttft.p50: { tolerance: 15% }
