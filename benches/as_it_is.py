@@ -166,7 +166,9 @@ def row(name: str, sized_for: str, report: dict[str, Any], seconds: float) -> st
     checks = {f"{check['subject']} {check['check']}": check for check in report["checks"]}
     failed = ", ".join(name for name, check in checks.items() if check["verdict"] == "regression")
     check = checks[sized_for]
-    if check["tolerance"] is None:
+    if check.get("fails_outright") and "rate" not in check:
+        change = check["reason"]
+    elif check["tolerance"] is None:
         change = f"{check['rate']['candidate']['value']:.0%} at {check['rate']['limit']:.0%}"
     else:
         change = f"{check['change']['value']:+.0%} at {check['tolerance']:.0%}"

@@ -17,7 +17,8 @@ TEMPLATE = (
     "{% if message.role == 'system' %}It is {{ strftime_now('%S seconds past %H:%M') }}. {% endif %}"
     "{{ message.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
 )
-JSON_GRAMMAR = 'root ::= "{\\"story\\": \\"" [^"]* "\\"}"\n'
+# It never ends, since llama-server aborts where `ignore_eos` outlasts a grammar.
+JSON_GRAMMAR = r'root ::= ("{\"story\": \"" [^"]* "\"}\n")+'
 GRAMMAR = 'root ::= (word | [ \\n.,;:!?"0-9])*\nword ::= [A-Za-z] [a-z]{0,24}\n'
 
 Change = Callable[[Path], object]

@@ -1,4 +1,4 @@
-"""Verdicts and seconds on the real model, under the config that `init` writes, and with a started llama-server.
+"""Verdicts and seconds on the real model, under three of `init`'s scenarios, and with a started llama-server.
 
 docs/benchmarks.md has the method. It goes on from its results file. Build nothing while it runs.
 """
@@ -121,8 +121,10 @@ def neighbour(work: Path) -> Iterator[None]:
 
 def check(case: Case, gate: Path, project: Path, records: Path) -> Json:
     base = f"--pull-request-base={case.base}" if case.base else "--base=HEAD"
+    scenarios = [] if case.concurrency else [f"--scenario={name}" for name in ("chat", "long", "sampled")]
+    options = [base, *scenarios, "--message-format=json", "--records", records]
     start = time.monotonic()
-    report = json.loads(run(project, gate, "check", base, "--message-format=json", "--records", records).stdout)
+    report = json.loads(run(project, gate, "check", *options).stdout)
     if "error" in report:
         raise RuntimeError(report["error"])
     (records / "report.json").write_text(json.dumps(report))
