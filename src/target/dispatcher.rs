@@ -17,6 +17,7 @@ pub struct Ticket {
     pub due: Instant,
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly every order is a `Send`")]
 pub enum Order {
     Send(Ticket),
     /// Its answer may still come.

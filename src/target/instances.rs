@@ -57,6 +57,7 @@ struct Instances {
     has_batcher: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "each is handled at once")]
 enum Event {
     Order(Order),
     Idle(usize),
