@@ -220,7 +220,8 @@ fn a_crash_late_in_a_soak_is_not_taken_for_a_refusal_of_short_requests() {
 #[test]
 fn a_helper_that_has_ended_counts() {
     let project = Project::blessed(&with_check("memory: { tolerance: 100% }"));
-    project.set(&format!("({}; sleep 0.5)", holds(20)));
+    // A shell would become its last command, and so give up the memory.
+    project.set(&format!("({}; sleep 0.5; true)", holds(20)));
     assert_eq!(project.json("check").verdict("regression").check("chat", "memory")["verdict"], "regression");
 }
 
