@@ -297,6 +297,11 @@ impl Check {
         !self.is_of_failures() && !self.is_of_answers()
     }
 
+    /// Whether it rests on the times of requests, and not on what their process takes.
+    pub fn is_of_requests_speed(&self) -> bool {
+        self.is_of_speed() && !self.name.metric.is_of_process()
+    }
+
     pub fn is_of_failures(&self) -> bool {
         self.name.metric == Metric::ErrorRate
     }

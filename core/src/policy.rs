@@ -83,7 +83,7 @@ pub fn with_workloads_of(base: &Plan, commit: &str, own: &Plan, accepted: &[Acce
             accepted.iter().any(|one| one.up_to.is_none() && one.names(&name, &check.name.to_string()))
         };
         let checks = plan.scenario(&name).into_iter().flat_map(|scenario| &scenario.checks);
-        let of_requests = checks.filter(|check| check.is_of_speed() && !check.name.metric.is_of_process());
+        let of_requests = checks.filter(|check| check.is_of_requests_speed());
         let (named, others): (Vec<&Check>, Vec<&Check>) = of_requests.partition(is_named);
         let is_accepted = accepted.iter().any(Acceptance::covers_everything) || !named.is_empty() && others.is_empty();
         let proposed = own.scenario(&name).and_then(|scenario| scenario.requests.clone());

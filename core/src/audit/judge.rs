@@ -18,7 +18,7 @@ impl Tally<'_> {
             if check.name.metric.is_time() { self.of_time(check, risk) } else { self.of_share(check, shares, risk) };
         let fails_often = self.failed as f64 > Check::USUAL_ERROR_RATE * self.requests as f64;
         let limits_failures =
-            self.scenario.checks.iter().any(|check| check.name.metric.unit() == Unit::Share && !check.is_of_answers());
+            self.scenario.checks.iter().any(|check| super::applies(check) && check.name.metric.unit() == Unit::Share);
         if fails_often && !limits_failures {
             findings.push(Finding::UncheckedFailures);
         }

@@ -121,9 +121,7 @@ impl<'a> Auditor<'a> {
         }
 
         let mut notes = Vec::new();
-        if let count @ 1.. =
-            self.plan.checks().filter(|(_, check)| !check.is_optional()).count().saturating_sub(applicable)
-        {
+        if let count @ 1.. = self.plan.checks().filter(|(_, check)| !check.is_optional()).count() - applicable {
             notes.push(Note::ChecksLeftOut { count });
         }
         notes.extend(self.others.map(|(count, scenario)| Note::RequestsWithoutLimits { count, scenario }));

@@ -197,7 +197,7 @@ impl Planner<'_> {
             if check.is_of_answers() && result.is_some_and(|found| found.is_open() && found.looks_slower()) {
                 (work.passes, work.repeats_answers) = (work.passes.max(cost.usual_passes), true);
             }
-            if metric.is_of_process() || !check.is_of_speed() {
+            if !check.is_of_requests_speed() {
                 continue;
             }
             // These rest on samples that can be counted, and not on a variance.
