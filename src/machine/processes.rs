@@ -38,7 +38,13 @@ impl Processes {
 
     /// So that none of its threads takes another side's time.
     pub fn pause(&self) {
-        self.groups.iter().for_each(Signals::pause);
+        self.interrupt(&Tree::default());
+    }
+
+    /// A pause in the middle of work that is timed. The threads of `tree` stop when its clock does.
+    pub(super) fn interrupt(&self, tree: &Tree) {
+        let threads = Vec::from_iter(tree.threads());
+        self.groups.iter().for_each(|group| group.pause(&threads));
         self.clock.stop();
     }
 

@@ -58,7 +58,7 @@ pub(super) fn take(tasks: Vec<Task>) {
             });
             // Otherwise it goes on waiting, and its clock on running, while the others have their turns.
             if is_over || is_working {
-                processes.pause();
+                processes.interrupt(&tree);
             }
             if !is_over {
                 waiting.push_back((number, processes, tree));

@@ -8,6 +8,8 @@ use std::time::Duration;
 use procfs_core::FromRead;
 use procfs_core::process::{MMapPath, MemoryMaps, Schedstat, Stat, Status};
 
+use crate::process::Thread;
+
 /// `/proc` counts in these on every architecture that runs models.
 const TICK: Duration = Duration::from_millis(10);
 /// A thread that runs for less of the time is a helper, which can share a core.
@@ -138,7 +140,7 @@ impl Tree {
 
     /// Whether a thread is on a core, or ready for one.
     pub(super) fn is_running(&self) -> bool {
-        let stat = |(id, thread)| Stat::from_file(format!("/proc/{id}/task/{thread}/stat")).ok();
+        let stat = |Thread { process, id }| Stat::from_file(format!("/proc/{process}/task/{id}/stat")).ok();
         self.threads().filter_map(stat).any(|stat| stat.state == 'R')
     }
 
@@ -154,13 +156,14 @@ impl Tree {
         self.0.iter().filter_map(of_process).sum()
     }
 
-    fn threads(&self) -> impl Iterator<Item = (u32, u32)> {
-        let of_process = |&id: &u32| numbered_in(format!("/proc/{id}/task").into()).map(move |thread| (id, thread));
+    pub(super) fn threads(&self) -> impl Iterator<Item = Thread> {
+        let of_process =
+            |&process: &u32| numbered_in(format!("/proc/{process}/task").into()).map(move |id| Thread { process, id });
         self.0.iter().flat_map(of_process)
     }
 
     pub fn thread_ids(&self) -> Vec<u32> {
-        self.threads().map(|(_, thread)| thread).collect()
+        self.threads().map(|thread| thread.id).collect()
     }
 
     pub fn usage(&self) -> Usage {
@@ -168,9 +171,9 @@ impl Tree {
         let ticks = |stat: Stat| (stat.utime + stat.stime).saturating_add_signed(stat.cutime + stat.cstime);
         let ticks: u64 = self.0.iter().filter_map(|&id| stat(id)).map(ticks).sum();
         let mut usage = Usage { total: TICK.mul_f64(ticks as f64), ..Usage::default() };
-        for (id, thread) in self.threads() {
-            let Ok(times) = Schedstat::from_file(format!("/proc/{id}/task/{thread}/schedstat")) else { continue };
-            usage.by_thread.insert(thread, [times.sum_exec_runtime, times.run_delay].map(Duration::from_nanos));
+        for Thread { process, id } in self.threads() {
+            let Ok(times) = Schedstat::from_file(format!("/proc/{process}/task/{id}/schedstat")) else { continue };
+            usage.by_thread.insert(id, [times.sum_exec_runtime, times.run_delay].map(Duration::from_nanos));
         }
         usage
     }

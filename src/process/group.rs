@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgid};
 
 use super::GRACE;
 use super::family::{Family, Mark};
@@ -43,22 +43,50 @@ impl Signals {
         *self.strays.lock().unwrap_or_else(PoisonError::into_inner) = self.family().other_groups();
     }
 
-    fn send(&self, signal: Signal) {
+    fn send(&self, signal: Signal, threads: &[Thread]) {
         let _unless_interrupted = register();
         let strays = self.strays.lock().unwrap_or_else(PoisonError::into_inner);
-        for &group in [&self.group].into_iter().chain(&*strays) {
+        let groups = || [&self.group].into_iter().chain(&*strays);
+        for &group in groups() {
             // A group that is already gone shows when its output ends.
             let _ = killpg(group, signal);
         }
+        // Nothing would continue a process of another group.
+        let is_member = |thread: &&Thread| thread.group().is_some_and(|found| groups().any(|&group| group == found));
+        threads.iter().filter(is_member).for_each(|thread| thread.send(signal));
     }
 
-    pub fn pause(&self) {
-        self.send(Signal::SIGSTOP);
+    /// The `threads` stop at once. Others run on until their process's main thread gets a core, which can take a
+    /// whole tick of the scheduler: longer than a turn.
+    pub fn pause(&self, threads: &[Thread]) {
+        self.send(Signal::SIGSTOP, threads);
     }
 
     pub fn resume(&self) {
-        self.send(Signal::SIGCONT);
+        self.send(Signal::SIGCONT, &[]);
     }
+}
+
+#[derive(Clone, Copy)]
+pub struct Thread {
+    pub process: u32,
+    pub id: u32,
+}
+
+impl Thread {
+    fn group(self) -> Option<Pid> {
+        getpgid(Some(Pid::from_raw(self.process.cast_signed()))).ok()
+    }
+
+    /// It may have ended.
+    #[cfg(target_os = "linux")]
+    fn send(self, signal: Signal) {
+        // SAFETY: the call takes only numbers.
+        unsafe { nix::libc::syscall(nix::libc::SYS_tgkill, self.process, self.id, signal as i32) };
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn send(self, _: Signal) {}
 }
 
 impl Group {
@@ -108,5 +136,38 @@ impl Drop for Group {
         let _ = self.leader.kill();
         let _ = self.leader.wait();
         register.remove(self.signals.group);
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use nix::sys::wait::{WaitPidFlag, waitpid};
+    use procfs_core::FromRead;
+    use procfs_core::process::Status;
+
+    use super::*;
+
+    #[test]
+    fn each_thread_of_a_group_gets_a_stop_of_its_own_and_no_other_does() {
+        let mut children = [0, 1].map(|_| Command::new("sleep").arg("60").process_group(0).spawn().unwrap());
+        let threads = children.each_ref().map(|child| Thread { process: child.id(), id: child.id() });
+        let groups = threads.map(|thread| thread.group().unwrap());
+        // A stopped thread keeps what it is sent, where that can be read.
+        for group in groups {
+            killpg(group, Signal::SIGSTOP).unwrap();
+            waitpid(group, Some(WaitPidFlag::WUNTRACED)).unwrap();
+        }
+        let have_a_signal =
+            || threads.map(|thread| Status::from_file(format!("/proc/{}/status", thread.id)).unwrap().sigpnd != 0);
+
+        let signals = Signals { group: groups[0], mark: Mark(0), strays: Arc::default() };
+        signals.pause(&threads);
+        let when_paused = have_a_signal();
+        signals.resume();
+        let when_resumed = have_a_signal();
+        for child in &mut children {
+            child.kill().and_then(|()| child.wait()).unwrap();
+        }
+        assert_eq!([when_paused, when_resumed], [[true, false], [false, false]]);
     }
 }

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-pub use group::{Group, Signals};
+pub use group::{Group, Signals, Thread};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use opened::{FileTrace, Opened};
 
