@@ -272,6 +272,12 @@ impl Workload {
         self.made_new(&self.requests[..self.shapes], number, Purpose::WarmUp)
     }
 
+    /// The first request of that pass of the warm-up, by itself, if its application puts anything before it.
+    pub fn aside_behind_a_prefix(&self, pass: usize) -> Option<Request> {
+        let request = Request { turn: None, is_continued: false, ..self.aside(pass * self.shapes) };
+        request.applications.iter().any(|application| application.tokens() > 0).then_some(request)
+    }
+
     /// One for any other purpose, from the shortest prompt or from at most that many of its tokens.
     pub fn spare(&self, number: usize, tokens: usize) -> Request {
         let shortest = self.shortest();

@@ -197,6 +197,17 @@ fn a_later_turn_is_judged_apart_and_its_worker_is_told_the_conversation() {
     assert_eq!(first["prompt"]["tokens"].as_array().unwrap()[..], later["prompt"]["tokens"].as_array().unwrap()[..8]);
 }
 
+#[test]
+fn a_cache_that_keeps_a_prefix_at_its_second_use_is_warm_for_every_timed_request() {
+    let project = Project::with(&CONFIG.replace("[8] }", "[8] }\n    prefix: { tokens: 32 }"));
+    project.set("ON_REQUEST='TTFT=$(((met += 1) > 2 ? 100 : 900))'");
+    project.commit();
+    project.gate("check --base HEAD --records ..").exits(0);
+    let records = project.records("../candidate.jsonl");
+    let times = BTreeSet::from_iter(records.iter().filter_map(|record| Some(record["ttft_ms"].as_f64()? as u64)));
+    assert_eq!(times, [100].into());
+}
+
 /// It answers overlapping runs only once it has three, and the last one first.
 const BATCHING_WORKER: &str = r#"
 echo '@latency-gate {"type":"ready","protocol":1,"load_ms":1,"device":"cpu","can_overlap":true}'

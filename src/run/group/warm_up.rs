@@ -45,6 +45,7 @@ impl WorkerGroup<'_> {
         for process in &mut *processes {
             process.alone(|running| running.warm_batches(&jobs[0].workload.aside(0)))?;
         }
+        self.send_prefixes(processes, jobs)?;
         if is_known {
             let known = self.sides.iter().filter_map(|side| side.facts.as_ref());
             for number in 0..known.map(|facts| passes_needed(&facts.warm_up)).max().unwrap_or(1) {
@@ -91,6 +92,18 @@ impl WorkerGroup<'_> {
             side.facts = Some(WorkerFacts { device, dtype, warm_up, peak_memory_bytes, ..side.target.facts() });
         }
         Ok(last)
+    }
+
+    /// Some caches keep a prefix only once a second prompt has opened with it. Until then passes are alike, and cold.
+    fn send_prefixes(&self, processes: &mut [Process], jobs: &[Job]) -> Result<()> {
+        let unused_pass = self.conditions.settings.max_warm_up;
+        for Job { workload, .. } in jobs.iter().filter(|_| self.are_requests_free()) {
+            let Some(request) = workload.aside_behind_a_prefix(unused_pass) else { continue };
+            for process in &mut *processes {
+                process.serve_aside(&request, workload.batch_size)?;
+            }
+        }
+        Ok(())
     }
 
     /// After the first round. An engine that compiles or allocates for each length is slow at first, and so always gets whole answers.
