@@ -4,7 +4,7 @@
 //! waiting for the result, makes it look faster. The gate also times each request from outside.
 
 use super::untimed::{self, Growth, Span, Test};
-use super::{Comparison, Evidence, Finding, Role};
+use super::{CheckResult, Comparison, Finding, Limit, Role};
 use crate::metric::{Check, Metric};
 use crate::observations::{Observations, Subject};
 use crate::record::Record;
@@ -80,10 +80,10 @@ pub fn doubts(
     comparison: &Comparison,
     subject: Subject,
     check: &Check,
-    evidence: &Evidence,
+    result: &CheckResult,
     risk: Risk,
 ) -> Vec<Finding> {
-    let metric = check.name.metric;
+    let (metric, evidence) = (check.name.metric, &result.evidence);
     let mut doubts = Vec::new();
     let is_zero = |side: Observations| side.best_guess(subject, check.name).is_some_and(|time| time < SHORTEST_TIME_MS);
     // A queue may well be empty.
@@ -92,8 +92,10 @@ pub fn doubts(
         doubts.push(if comparison.baseline_side().is_some_and(is_zero) { finding } else { finding.confirmed_if(true) });
     }
 
-    // What the timed slowdown has left of the tolerance may go untimed.
-    let slowdown = evidence.figures.change.and_then(|change| change.value).unwrap_or(0.0).max(0.0);
+    // What the timed slowdown has left of the tolerance may go untimed. One that is over it needs no help to fail.
+    let is_over = result.breaches().any(|breach| matches!(breach.limit, Limit::Tolerance(_)));
+    let change = evidence.figures.change.filter(|_| !is_over);
+    let slowdown = change.and_then(|change| change.value).unwrap_or(0.0).max(0.0);
     let room = check.tolerance.map_or(USUAL_TOLERANCE, |tolerance| (tolerance - slowdown).max(0.0));
     let test = |before: Clocks| Test {
         statistic: check.name.statistic,

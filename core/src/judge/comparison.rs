@@ -149,7 +149,7 @@ impl<'a> Comparison<'a> {
         result.findings.extend(doubts::of(self, subject, check, risk));
         if !metric.is_of_process() {
             result.findings.extend(cross_check::findings(self, subject, check.name, &result));
-            result.findings.extend(clock::doubts(self, subject, check, &result.evidence, risk));
+            result.findings.extend(clock::doubts(self, subject, check, &result, risk));
         }
 
         result

@@ -213,6 +213,18 @@ fn untimed_work_on_one_prompt_length_is_seen() {
 }
 
 #[test]
+fn work_after_each_token_is_a_slowdown_and_its_last_part_is_not_called_hidden() {
+    let has_grown = |factor, reset_ms: f64| {
+        let (before, after) = (clocked(1.0, 0.3, Some(0.1)), clocked(factor, reset_ms + 0.2, Some(reset_ms)));
+        let result = paired(tolerance("tpot.p50", 0.05), &before, &after);
+        (result.verdict(), result.findings.iter().any(|finding| matches!(finding, Finding::ResetGrew { .. })))
+    };
+    assert_eq!(has_grown(1.1, 1.1), (Verdict::Regression, false));
+    assert_eq!(has_grown(1.1, 9.1), (Verdict::Regression, true));
+    assert_eq!(has_grown(1.03, 1.1), (Verdict::Error, true));
+}
+
+#[test]
 fn a_budget_does_not_pass_on_a_request_that_ends_in_its_reset() {
     let result = paired(budget("tpot.p50", 5.0), &[], &clocked(0.1, 36.3, Some(36.1)));
     assert_eq!(result.findings, [Finding::ResetOutlastsRequest { reported_ms: 4.0, reset_ms: 36.1 }]);
