@@ -1,6 +1,6 @@
 """Gates an engine's own `generate` by the config that `init` writes, and plants fourteen regressions in it.
 
-Each plant that is a loop is repeated until it costs about twice its tolerance where a token takes 24 ms.
+Each plant that has a count is sized to cost about twice its tolerance where a token takes 24 ms.
 """
 
 import argparse
@@ -113,8 +113,8 @@ PLANTS = [
         "a quadratic stop-string match",
         "src/lib.rs",
         STEP,
-        "let answer = self.sequence[prompt.len()..].to_vec(); for end in 0..answer.len() { "
-        'std::hint::black_box(self.tokenizer()?.decode(&answer[..end], false)?.ends_with("</s>")); }',
+        "let answer = self.sequence[prompt.len()..].to_vec(); for _ in 0..1 { for end in 0..answer.len() { "
+        'std::hint::black_box(self.tokenizer()?.decode(&answer[..end], false)?.ends_with("</s>")); } }',
         "answer tpot.p50",
     ),
     Plant(
@@ -128,8 +128,9 @@ PLANTS = [
 
 
 def scaled(change: Plant, scale: float) -> Plant:
-    """With each count of repeats multiplied."""
-    added = re.sub(r"(in 0\.\.|take\()(\d+)", lambda found: f"{found[1]}{round(int(found[2]) * scale)}", change.added)
+    """With each count of repeats or rows multiplied."""
+    counts = r"(in 0\.\.|take\(|narrow\(0, 0, )(\d+)"
+    added = re.sub(counts, lambda found: f"{found[1]}{round(int(found[2]) * scale)}", change.added)
     return dataclasses.replace(change, added=added)
 
 
@@ -166,7 +167,7 @@ def row(name: str, sized_for: str, report: dict[str, Any], seconds: float) -> st
     checks = {f"{check['subject']} {check['check']}": check for check in report["checks"]}
     failed = ", ".join(name for name, check in checks.items() if check["verdict"] == "regression")
     check = checks[sized_for]
-    if check.get("fails_outright") and "rate" not in check:
+    if check["reason"] and check.get("fails_outright") and "rate" not in check:
         change = check["reason"]
     elif check["tolerance"] is None:
         change = f"{check['rate']['candidate']['value']:.0%} at {check['rate']['limit']:.0%}"
@@ -189,7 +190,7 @@ def main() -> None:
 
     print("| Change | Size | Verdict | Failed | Decided in | With its cause |")
     print("|---|--:|---|---|--:|--:|")
-    times = []
+    times, unchanged = [], []
     for change in (change for change in PLANTS if re.search(options.only, change.name)):
         plant(engine, scaled(change, options.scale))
         report, seconds = check(gate, engine, change.name)
@@ -199,9 +200,12 @@ def main() -> None:
         # A new line gives it a build of its own.
         library = engine / "src/lib.rs"
         library.write_text(library.read_text().replace("pub type", "\n" * (number + 1) + "pub type"))
-        print(row("none", "chat tpot.p50", *check(gate, engine, f"unchanged {number}")), flush=True)
-    if times:
-        print(f"\nThe median plant took {statistics.median(times):.0f} s.")
+        report, seconds = check(gate, engine, f"unchanged {number}")
+        unchanged.append(seconds)
+        print(row("none", "chat tpot.p50", report, seconds), flush=True)
+    for name, found in [("plant", times), ("unchanged run", unchanged)]:
+        if found:
+            print(f"\nThe median {name} took {statistics.median(found):.0f} s.")
 
 
 if __name__ == "__main__":
