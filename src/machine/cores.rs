@@ -84,13 +84,16 @@ impl Cores {
         affinity::set(0, &self.workers)
     }
 
-    /// One core to each thread, for as far as they go. A thread that has chosen other cores keeps those.
+    /// One core to each thread, for as far as they go. The rest may use them all, since two threads that are held to
+    /// one core can no longer run at once. A thread that has chosen other cores keeps those.
     pub fn deal(&self, threads: &[u32]) -> Vec<Held> {
         let mut held = Vec::new();
-        for (&thread, &core) in threads.iter().zip(self.workers.iter().rev().cycle()) {
+        let shares = self.workers.rchunks(1).chain(std::iter::repeat(&self.workers[..]));
+        for (&thread, share) in threads.iter().zip(shares) {
             let before = affinity::get(thread);
+            let cores = Vec::from_iter(share.iter().copied().filter(|core| before.contains(core)));
             // It may have ended since it was listed.
-            if before.contains(&core) && affinity::set(thread, &[core]).is_ok() {
+            if !cores.is_empty() && affinity::set(thread, &cores).is_ok() {
                 held.push(Held { thread, before });
             }
         }
@@ -106,7 +109,7 @@ impl Cores {
     }
 }
 
-/// A thread that was given one core.
+/// A thread that was given its cores.
 pub struct Held {
     thread: u32,
     before: Vec<usize>,
@@ -181,7 +184,7 @@ mod tests {
 
     #[cfg(target_os = "linux")]
     #[test]
-    fn threads_get_a_core_each_and_one_that_has_chosen_its_own_keeps_it() {
+    fn threads_get_a_core_each_the_rest_get_all_and_one_that_has_chosen_its_own_keeps_it() {
         let dealt = |cores: Vec<usize>, place: usize, own: Option<usize>| {
             let on_a_thread = move || {
                 own.into_iter().for_each(|core| affinity::set(0, &[core]).unwrap());
@@ -193,7 +196,10 @@ mod tests {
             std::thread::spawn(on_a_thread).join().unwrap()
         };
         let (first, last) = (ALLOWED[0], ALLOWED[ALLOWED.len() - 1]);
-        assert_eq!([0, 1, 2].map(|place| dealt(vec![first, last], place, None)), [[last], [first], [last]]);
+        assert_eq!([0, 1].map(|place| dealt(vec![first, last], place, None)), [[last], [first]]);
+        let both = Vec::from_iter(std::collections::BTreeSet::from([first, last]));
+        assert_eq!([2, 3].map(|place| dealt(vec![first, last], place, None)), [&both[..]; 2]);
+        assert_eq!(dealt(vec![last], 1, None), [last]);
         assert_eq!(dealt(vec![first, last], 0, Some(first)), [first]);
     }
 }
