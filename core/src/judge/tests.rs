@@ -217,7 +217,7 @@ fn work_after_each_token_is_a_slowdown_and_its_last_part_is_not_called_hidden() 
     let has_grown = |factor, reset_ms: f64| {
         let (before, after) = (clocked(1.0, 0.3, Some(0.1)), clocked(factor, reset_ms + 0.2, Some(reset_ms)));
         let result = paired(tolerance("tpot.p50", 0.05), &before, &after);
-        (result.verdict(), result.findings.iter().any(|finding| matches!(finding, Finding::ResetGrew { .. })))
+        (result.verdict(), result.findings.iter().any(|finding| finding.kind() == "reset_grew"))
     };
     assert_eq!(has_grown(1.1, 1.1), (Verdict::Regression, false));
     assert_eq!(has_grown(1.1, 9.1), (Verdict::Regression, true));
