@@ -81,13 +81,12 @@ pub fn ids(length: usize, seed: u64) -> Vec<u32> {
 /// With a word or a mark for each of the ids, which choose them.
 pub fn text(opening: &str, ids: &[u32]) -> String {
     let seed = ids.iter().take(6).fold(0, |seed, &id| seed << 10 ^ u64::from(id));
-    let mut random = ChaCha8Rng::seed_from_u64(seed);
-    let sentences = std::iter::repeat_with(move || sentence(&mut random)).flatten();
-    let (mut text, mut opens_a_sentence) = (String::new(), true);
     // It would leave too little that is new.
-    let opening = if ids.len() < 12 { "" } else { opening };
-    for word in opening.split_whitespace().chain(sentences).take(ids.len()) {
-        let is_a_mark = !word.starts_with(char::is_alphabetic);
+    let opening = Vec::from_iter(if ids.len() < 12 { "" } else { opening }.split_whitespace());
+    let story = story(ids.len() - opening.len(), &mut ChaCha8Rng::seed_from_u64(seed));
+    let (mut text, mut opens_a_sentence) = (String::new(), true);
+    for word in opening.into_iter().chain(story) {
+        let is_a_mark = is_a_mark(word);
         text.extend((!is_a_mark && !text.is_empty()).then_some(' '));
         let (first, rest) = word.split_at(1);
         text += &if opens_a_sentence { first.to_uppercase() } else { first.to_owned() };
@@ -95,6 +94,33 @@ pub fn text(opening: &str, ids: &[u32]) -> String {
         opens_a_sentence = is_a_mark && word != ",";
     }
     text
+}
+
+fn is_a_mark(word: &str) -> bool {
+    !word.starts_with(char::is_alphabetic)
+}
+
+/// Stories of one length have as many marks, so that they are also alike to a server that counts words.
+fn story(length: usize, random: &mut ChaCha8Rng) -> Vec<&'static str> {
+    // Each block is drawn until it has its share, which takes a few tries. The short one comes first, where no
+    // earlier sentence can fill it.
+    const BLOCK: usize = 128;
+    const TOKENS_A_MARK: usize = 9;
+    let mut words = Vec::new();
+    for end in (length % BLOCK..=length).step_by(BLOCK) {
+        let (start, kept) = (end.saturating_sub(BLOCK), words.len());
+        loop {
+            while words.len() < end {
+                words.extend(sentence(random));
+            }
+            if words[start..end].iter().filter(|word| is_a_mark(word)).count() == (end - start) / TOKENS_A_MARK {
+                break;
+            }
+            words.truncate(kept);
+        }
+    }
+    words.truncate(length);
+    words
 }
 
 fn sentence(random: &mut ChaCha8Rng) -> Vec<&'static str> {
@@ -116,9 +142,19 @@ mod tests {
     fn a_text_has_as_many_words_and_marks_as_ids_and_seldom_repeats_itself() {
         let long = text(TASK, &ids(2_000, 1));
         assert_eq!(long.split(' ').count() + long.matches(['.', ',', ':', '?']).count(), 2_000);
-        assert!(long.starts_with(&text(TASK, &ids(40, 1))) && !long.starts_with(&text(TASK, &ids(40, 2))));
+        assert_ne!(text(TASK, &ids(40, 1)), text(TASK, &ids(40, 2)));
         assert!(long.starts_with("Continue this story at length: ") && !long.contains("WHO"));
         let sentences = Vec::from_iter(long.split('.'));
         assert!(10 * BTreeSet::from_iter(&sentences).len() > 9 * sentences.len());
+    }
+
+    #[test]
+    fn texts_of_one_length_have_as_many_words() {
+        for opening in ["", TASK, INSTRUCTIONS] {
+            for length in 0..300 {
+                let words = |seed| text(opening, &ids(length, seed)).split_whitespace().count();
+                assert_eq!([words(1), words(2)], [words(0); 2], "{length}");
+            }
+        }
     }
 }
