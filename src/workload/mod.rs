@@ -181,7 +181,7 @@ impl Workload {
         let grown =
             conversations(self.pass()).map(|turns| &turns[0]).max_by_key(growth).filter(|found| growth(found) > 0);
         let Some(grown) = grown.filter(|_| self.load.is_none() && !self.is_dealt()) else { return };
-        let uncached = [Request { turn: None, is_continued: false, is_uncached: true, ..grown.clone() }];
+        let uncached = [Request { is_uncached: true, ..grown.without_later_turns() }];
         self.requests = self.requests.chunks(self.shapes).flat_map(|pass| [pass, &uncached].concat()).collect();
         self.shapes += 1;
     }
@@ -274,7 +274,7 @@ impl Workload {
 
     /// The first request of that pass of the warm-up, by itself, if its application puts anything before it.
     pub fn aside_behind_a_prefix(&self, pass: usize) -> Option<Request> {
-        let request = Request { turn: None, is_continued: false, ..self.aside(pass * self.shapes) };
+        let request = self.aside(pass * self.shapes).without_later_turns();
         request.applications.iter().any(|application| application.tokens() > 0).then_some(request)
     }
 
@@ -283,7 +283,7 @@ impl Workload {
         let shortest = self.shortest();
         let spare = match tokens < shortest.sent_tokens() && shortest.size() > 0 {
             true => shortest.with_prompt_cut_to(tokens),
-            false => Request { turn: None, is_continued: false, ..shortest.clone() },
+            false => shortest.without_later_turns(),
         };
         self.made_new(&[spare], number, Purpose::Other)
     }

@@ -124,6 +124,11 @@ impl Request {
         self.application().tokens() + self.history.iter().map(of_turn).sum::<usize>() + self.planned_tokens()
     }
 
+    /// A conversation's first request, as one that stands alone.
+    pub(super) fn without_later_turns(&self) -> Self {
+        Self { turn: None, is_continued: false, ..self.clone() }
+    }
+
     /// The users' messages, one after another.
     pub fn text(&self) -> String {
         match &self.prompt {
