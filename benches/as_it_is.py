@@ -1,6 +1,6 @@
 """Gates an engine's own `generate` by the config that `init` writes, and plants fourteen regressions in it.
 
-Each plant that has a count is sized to cost about twice its tolerance where a token takes 24 ms.
+Each plant that is a loop is repeated until it costs about twice its tolerance where a token takes 24 ms.
 """
 
 import argparse
@@ -113,8 +113,8 @@ PLANTS = [
         "a quadratic stop-string match",
         "src/lib.rs",
         STEP,
-        "let answer = self.sequence[prompt.len()..].to_vec(); for _ in 0..1 { for end in 0..answer.len() { "
-        'std::hint::black_box(self.tokenizer()?.decode(&answer[..end], false)?.ends_with("</s>")); } }',
+        "let answer = self.sequence[prompt.len()..].to_vec(); for end in 0..answer.len() { "
+        'std::hint::black_box(self.tokenizer()?.decode(&answer[..end], false)?.ends_with("</s>")); }',
         "answer tpot.p50",
     ),
     Plant(
@@ -128,9 +128,8 @@ PLANTS = [
 
 
 def scaled(change: Plant, scale: float) -> Plant:
-    """With each count of repeats or rows multiplied."""
-    counts = r"(in 0\.\.|take\(|narrow\(0, 0, )(\d+)"
-    added = re.sub(counts, lambda found: f"{found[1]}{round(int(found[2]) * scale)}", change.added)
+    """With each count of repeats multiplied."""
+    added = re.sub(r"(in 0\.\.|take\()(\d+)", lambda found: f"{found[1]}{round(int(found[2]) * scale)}", change.added)
     return dataclasses.replace(change, added=added)
 
 
