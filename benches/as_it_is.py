@@ -115,7 +115,7 @@ PLANTS = [
         STEP,
         "let answer = self.sequence[prompt.len()..].to_vec(); for end in 0..answer.len() { "
         'std::hint::black_box(self.tokenizer()?.decode(&answer[..end], false)?.ends_with("</s>")); }',
-        "answer tpot.p50",
+        "answer late_tpot.p50",
     ),
     Plant(
         "a prefill that drops the prompt",

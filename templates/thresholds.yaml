@@ -10,7 +10,7 @@ targets:
   # remote: { endpoint: { url: "https://llm.example.com/v1", api: openai-chat, model: my-model } }
 
 # A target under a fixed set of requests. A check fails when its change is over the tolerance, and surely over half of it.
-# Times are ttft, tpot, tbt and total, each with mean, tail or any percentile. `budget: 50ms` adds an absolute limit.
+# Times are ttft, tpot, late_tpot, tbt and total, each with mean, tail or a percentile. `budget: 50ms` adds an absolute limit.
 # Greedy answers are also held against the baseline's, as `output_mismatch`.
 scenarios:
 __SCENARIOS__

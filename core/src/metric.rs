@@ -10,6 +10,8 @@ use strum::{EnumIter, IntoEnumIterator, IntoStaticStr};
 pub enum Metric {
     Ttft,
     Tpot,
+    /// TPOT over the last quarter of an answer, which shows work that grows with it.
+    LateTpot,
     Tbt,
     Total,
     Queue,
@@ -106,6 +108,7 @@ impl Metric {
         match self {
             Self::Ttft => Definition { name: "ttft", ..LATENCY },
             Self::Tpot => Definition { name: "tpot", ranks_failures: true, ..DECODING },
+            Self::LateTpot => Definition { name: "late_tpot", ranks_failures: true, ..DECODING },
             Self::Tbt => Definition { name: "tbt", ..DECODING },
             Self::Total => Definition { name: "total", least_output: Some(SAME_OUTPUT), ..LATENCY },
             Self::Queue => Definition { name: "queue", ..WAIT },

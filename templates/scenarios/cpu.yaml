@@ -26,6 +26,7 @@
     requests: 1
     checks:
       tpot.p50: { tolerance: 5% }
+      late_tpot.p50: { tolerance: 5% }  # of its last quarter
   # For the sampler, which greedy decoding leaves out.
   sampled:
     target: __NAME__

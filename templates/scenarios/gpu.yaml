@@ -19,6 +19,7 @@
     checks:
       ttft.p50: { tolerance: 10% }
       tpot.p50: { tolerance: 5% }
+      late_tpot.p50: { tolerance: 5% }  # of the answer's last quarter
   # For the sampler, which greedy decoding leaves out.
   sampled:
     target: __NAME__

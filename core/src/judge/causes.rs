@@ -72,7 +72,7 @@ fn growth_by_phase(sides: [Observations; 2], scenario: Subject, metric: Metric) 
 fn share(record: &Record, name: Option<&String>, metric: Metric) -> f64 {
     let of_metric = |ttft_ms: f64, gaps_ms: f64| match metric {
         Metric::Ttft => ttft_ms,
-        Metric::Tpot | Metric::Tbt => gaps_ms / record.gaps_ms.len().max(1) as f64,
+        _ if metric.needs_two_tokens() => gaps_ms / record.gaps_ms.len().max(1) as f64,
         _ => ttft_ms + gaps_ms,
     };
     let chosen = record.phases.iter().filter(|(phase, _)| name.is_none_or(|name| name == *phase));

@@ -264,7 +264,8 @@ fn known_variance(pair: Pair, subject: Subject, check: CheckName, rounds: &[Roun
     let mut known = Variance::assumed(between, variance::OF_A_REQUEST);
     // Only in turns does the machine's drift leave a request's tokens independent of each other.
     if metric.needs_two_tokens() && pair.candidate.has_paced(subject.name) {
-        let own = requests.iter().filter_map(|(before, after)| variance::among_tokens(&before.gaps_ms, &after.gaps_ms));
+        let gaps = requests.iter().map(|(before, after)| (before.gaps_of(metric), after.gaps_of(metric)));
+        let own = gaps.filter_map(|(before, after)| variance::among_tokens(before, after));
         known = known.shown_by_tokens(&own.collect::<Vec<_>>());
     }
     Some(match metric {

@@ -51,12 +51,13 @@ pub fn of(comparison: &Comparison, subject: Subject, check: &Check, risk: Risk) 
         {
             doubts.push(weighed(Finding::TimeMissing { metric, lacking, of }, &missing));
         }
-        if let (Metric::Tpot, Some(doubt)) = (metric, miscounts(candidate, scenario).doubt(Role::Candidate)) {
+        let counts_tokens = matches!(metric, Metric::Tpot | Metric::LateTpot);
+        if counts_tokens && let Some(doubt) = miscounts(candidate, scenario).doubt(Role::Candidate) {
             doubts.push(weighed(doubt, &|side| miscounts(side, scenario).counts()));
         }
 
         let Some(baseline) = baseline else { continue };
-        if metric == Metric::Tpot && check.tolerance.is_some() {
+        if counts_tokens && check.tolerance.is_some() {
             doubts.extend(miscounts(baseline, scenario).doubt(Role::Baseline));
         }
         let pair = Pair { baseline, candidate };

@@ -56,6 +56,19 @@ fn too_few_stored_samples_are_not_waited_for() {
     assert!(!result.is_open());
 }
 
+#[test]
+fn work_that_grows_with_the_answer_fails_at_its_end() {
+    // 10% at the last token is 3.3% on average, and 7.7% over the last quarter.
+    let answer = |at_the_end: f64| {
+        let gap_ms = |token: u16| 50.0 * (1.0 + at_the_end * (f64::from(token) / 256.0).powi(2));
+        steady(sample_record(10.0, &Vec::from_iter((2..=256).map(gap_ms))))
+    };
+    let verdict = |name, at_the_end| paired(tolerance(name, 0.05), &answer(0.0), &answer(at_the_end)).verdict();
+    assert_eq!(verdict("tpot.p50", 0.1), Verdict::Pass);
+    assert_eq!(verdict("late_tpot.p50", 0.1), Verdict::Regression);
+    assert_eq!(verdict("late_tpot.p50", 0.0), Verdict::Pass);
+}
+
 fn sent_late(ttft_ms: f64, gap_ms: f64, lag_ms: f64) -> Vec<Record> {
     steady(Record { send_lag_ms: Some(lag_ms), ..sample_record(ttft_ms + lag_ms, &[gap_ms; 7]) })
 }

@@ -23,6 +23,7 @@ pub use tool::Tool;
 use usage::Usage;
 
 use crate::metric::{Metric, Sla};
+use crate::stats::describe::mean;
 
 pub const OK: &str = "ok";
 
@@ -230,6 +231,12 @@ impl Record {
         by_rate.or(self.total_ms.zip(self.ttft_ms).map(|(total, ttft)| total - ttft).filter(|&time| time > 0.0))
     }
 
+    /// Those that a metric of decoding is made of.
+    pub fn gaps_of(&self, metric: Metric) -> &[f64] {
+        let first = if metric == Metric::LateTpot { self.gaps_ms.len() * 3 / 4 } else { 0 };
+        &self.gaps_ms[first..]
+    }
+
     /// The request's value of a metric that has one a request, where it is defined.
     pub fn value(&self, metric: Metric) -> Option<f64> {
         match metric {
@@ -239,6 +246,11 @@ impl Record {
             Metric::Tpot if self.is_one_token() => None,
             Metric::Tpot if self.tokens() < 2 => self.tpot_ms,
             Metric::Tpot => Some(self.decoding_ms()? / self.later_tokens() as f64),
+            Metric::LateTpot if self.gaps_ms.is_empty() => None,
+            Metric::LateTpot => {
+                let tokens_a_gap = self.later_tokens().max(1) as f64 / self.gaps_ms.len() as f64;
+                Some(mean(self.gaps_of(metric)) / tokens_a_gap)
+            }
             Metric::Total => {
                 let last_token_ms = self.total_ms.or_else(|| Some(self.ttft_ms? + self.decoding_ms()?))?;
                 Some(last_token_ms + self.finish_ms.unwrap_or(0.0))
@@ -385,6 +397,16 @@ mod tests {
 
     fn samples(record: &Record) -> [Vec<f64>; 4] {
         [Metric::Ttft, Metric::Tpot, Metric::Tbt, Metric::Total].map(|metric| record.samples(metric).collect())
+    }
+
+    #[test]
+    fn late_tpot_is_that_of_the_last_quarter() {
+        let growing = sample_record(100.0, &[10.0, 10.0, 10.0, 10.0, 10.0, 10.0, 20.0, 40.0]);
+        assert_eq!([Metric::Tpot, Metric::LateTpot].map(|metric| growing.value(metric)), [Some(15.0), Some(30.0)]);
+        let two_tokens_a_chunk = Record { output_tokens: Some(17), ..growing.clone() };
+        assert_eq!(two_tokens_a_chunk.value(Metric::LateTpot), Some(15.0));
+        assert_eq!(sample_record(100.0, &[10.0]).value(Metric::LateTpot), Some(10.0));
+        assert!(Record { gaps_ms: Vec::new(), tpot_ms: Some(15.0), ..growing }.lacks(Metric::LateTpot));
     }
 
     #[test]

@@ -18,8 +18,8 @@ impl Tool {
         !metric.is_of_process()
             && !matches!(
                 (self, metric),
-                (Self::Guidellm | Self::Llmperf, Metric::Tbt)
-                    | (Self::LlamaBench, Metric::Tbt | Metric::Total)
+                (Self::Guidellm | Self::Llmperf, Metric::LateTpot | Metric::Tbt)
+                    | (Self::LlamaBench, Metric::LateTpot | Metric::Tbt | Metric::Total)
                     | (_, Metric::Queue | Metric::SendLag)
             )
     }
