@@ -4,7 +4,6 @@ Each plant that is a loop is repeated until it costs about twice its tolerance w
 """
 
 import argparse
-import dataclasses
 import re
 import shutil
 import statistics
@@ -127,12 +126,6 @@ PLANTS = [
 ]
 
 
-def scaled(change: Plant, scale: float) -> Plant:
-    """With each count of repeats multiplied."""
-    added = re.sub(r"(in 0\.\.|take\()(\d+)", lambda found: f"{found[1]}{round(int(found[2]) * scale)}", change.added)
-    return dataclasses.replace(change, added=added)
-
-
 def initialise(gate: Path, work: Path, model: Path) -> Path:
     """The engine as it was before it met the gate, and then the steps that `init` prints."""
     engine = prepare(work, model)
@@ -182,7 +175,6 @@ def main() -> None:
     parser.add_argument("work", type=Path, help="a folder for the engine and the reports, which later runs reuse")
     parser.add_argument("--only", default="", help="a pattern for the names of the changes to plant")
     parser.add_argument("--unchanged", type=int, default=5, help="how often to check unchanged code")
-    parser.add_argument("--scale", type=float, default=1, help="this machine's time for a token, over 24 ms")
     options = parser.parse_args()
     gate = options.gate.resolve()
     engine = initialise(gate, options.work.resolve(), options.model.resolve())
@@ -191,7 +183,7 @@ def main() -> None:
     print("|---|--:|---|---|--:|--:|")
     times, unchanged = [], []
     for change in (change for change in PLANTS if re.search(options.only, change.name)):
-        plant(engine, scaled(change, options.scale))
+        plant(engine, change)
         report, seconds = check(gate, engine, change.name)
         times.append(seconds)
         print(row(change.name, change.right, report, seconds), flush=True)
