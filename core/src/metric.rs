@@ -32,6 +32,10 @@ pub enum Metric {
     GpuTime,
     GpuKernels,
     GpuReads,
+    /// These three are of one run of a route.
+    Calls,
+    InputTokens,
+    OutputTokens,
 }
 
 /// A metric's row in the table. [`Record::samples`](crate::record::Record::samples) gives its values.
@@ -48,7 +52,7 @@ pub struct Definition {
     pub ranks_failures: bool,
     /// It counts from the scheduled start, so the gate's own lateness in sending is part of it.
     pub includes_send_lag: bool,
-    /// A route has it too.
+    /// A route has it.
     pub of_routes: bool,
     /// A candidate with under this share of the baseline's output tokens did too little work to pass.
     pub least_output: Option<f64>,
@@ -105,6 +109,7 @@ impl Metric {
         const RATE: Definition = Definition { unit: Unit::PerSecond, least_output: Some(SAME_OUTPUT), ..WAIT };
         const MEMORY: Definition = Definition { unit: Unit::Bytes, of_process: true, ..TIME };
         const TRACED: Definition = Definition { needs: Needs::TwoTokens, of_process: true, is_traced: true, ..TIME };
+        const COUNT: Definition = Definition { unit: Unit::Count, of_routes: true, ..TIME };
         match self {
             Self::Ttft => Definition { name: "ttft", ..LATENCY },
             Self::Tpot => Definition { name: "tpot", ranks_failures: true, ..DECODING },
@@ -125,6 +130,9 @@ impl Metric {
             Self::GpuTime => Definition { name: "gpu_time", ..TRACED },
             Self::GpuKernels => Definition { name: "gpu_kernels", unit: Unit::Count, ..TRACED },
             Self::GpuReads => Definition { name: "gpu_reads", unit: Unit::Count, ..TRACED },
+            Self::Calls => Definition { name: "calls", ..COUNT },
+            Self::InputTokens => Definition { name: "input_tokens", ..COUNT },
+            Self::OutputTokens => Definition { name: "output_tokens", ..COUNT },
         }
     }
 
@@ -149,6 +157,11 @@ impl Metric {
     /// Of a request.
     pub fn is_time(self) -> bool {
         self.unit() == Unit::Milliseconds && !self.is_of_process()
+    }
+
+    /// It adds up a route's calls, and no scenario has it.
+    pub fn counts_calls(self) -> bool {
+        self.unit() == Unit::Count && self.definition().of_routes
     }
 
     pub fn is_of_process(self) -> bool {

@@ -28,9 +28,12 @@ pub enum Note {
     },
     FanOutUnmeasured {
         route: String,
-        scenario: String,
         width: usize,
-        measured: usize,
+    },
+    PassesRepeat {
+        route: String,
+        repeated: usize,
+        of: usize,
     },
     CompositionDiffers {
         route: String,
@@ -50,6 +53,30 @@ pub enum Note {
     RequestsWithoutLimits {
         count: usize,
         scenario: String,
+    },
+    /// Each field of a log, with a column that it was read from.
+    ColumnsUsed(Vec<(String, String)>),
+    RowsLeftOut {
+        count: usize,
+        of: usize,
+        why: LeftOut,
+    },
+    /// No column of a log says whether a request failed.
+    NoOutcomes,
+    /// They count as model calls, although they have neither tokens nor a TTFT where other rows do.
+    RowsWithoutTokens {
+        count: usize,
+    },
+    ZeroTimes {
+        field: String,
+        count: usize,
+    },
+    TracesRead {
+        traces: usize,
+        spans: usize,
+        calls: usize,
+        /// Calls that ran outside the span that made them, so that no route waited for them.
+        outside: usize,
     },
     Imported {
         tool: Tool,
@@ -275,6 +302,17 @@ impl Note {
             _ => self.into(),
         }
     }
+}
+
+/// Why rows of a log are not taken for model calls.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LeftOut {
+    /// By `--where`.
+    Filtered,
+    /// That column says so.
+    OfAnotherKind { column: String },
+    /// They have neither tokens nor a TTFT, and are far quicker than any row that has.
+    TooQuick,
 }
 
 /// Pairs of figures are the baseline's and the candidate's.

@@ -62,12 +62,11 @@ pub fn with_subjects_of(base: &Plan, own: &Plan) -> Plan {
         .filter(|Scenario { name, .. }| is_checked_and_lost(name) || is_lost(name) && is_called(name));
     let lost: Vec<Scenario> = lost.map(|scenario| Scenario { checks: Vec::new(), ..scenario.clone() }).collect();
     plan.scenarios.extend(lost);
-    // A larger capacity is only a claim, which would make a route look faster.
-    plan.routes
-        .iter_mut()
-        .for_each(|route| route.graph.limit_capacities(&|scenario| base.scenario(scenario)?.capacity));
     // A target that no scenario uses is never built.
     plan.targets = base.targets.clone().into_iter().chain(own.targets.clone()).collect();
+    for requests in plan.requests().into_values().filter(|requests| !requests.run.is_empty()) {
+        plan.targets.entry(requests.target).and_modify(|target| target.has_application = true);
+    }
     plan
 }
 
@@ -92,8 +91,8 @@ pub fn with_workloads_of(base: &Plan, commit: &str, own: &Plan, accepted: &[Acce
         }
         let scenario = plan.scenarios.iter_mut().find(|scenario| scenario.name == name);
         let Some(requests) = scenario.and_then(|scenario| scenario.requests.as_mut()) else { continue };
-        let Requests { target, batching, prefix, body, .. } = requests.clone();
-        *requests = Requests { target, batching, prefix, body, ..theirs };
+        let Requests { target, batching, run, prefix, body, .. } = requests.clone();
+        *requests = Requests { target, batching, run, prefix, body, ..theirs };
         plan.base_workloads.insert(name, BaseWorkload { commit: commit.into(), proposed });
     }
     plan
@@ -109,9 +108,6 @@ pub fn eased(base: &Plan, own: &Plan, accepted: &[Acceptance]) -> Plan {
         let Some(now) = own.scenario(&scenario.name) else { continue };
         if scenario.checks.iter().any(|check| check.name.metric == Metric::Sla && is_named(&now.name, check)) {
             scenario.sla.clone_from(&now.sla);
-        }
-        if takes_all {
-            scenario.capacity = now.capacity;
         }
         let is_new = |check: &&Check| base.check(&now.name, check).is_none() && is_named(&now.name, check);
         scenario.checks.extend(now.checks.iter().filter(is_new));

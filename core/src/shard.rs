@@ -86,8 +86,10 @@ impl RouteComparison {
             Baseline::Paired(_) | Baseline::None => (comparison.stored, 0.0),
         };
         let baseline_graphs = comparison.baseline_side().map(|side| side.graphs.clone()).unwrap_or_default();
-        let graphs = comparison.candidate.graphs.values().chain(baseline_graphs.values());
-        let scenarios: Vec<&str> = graphs.flat_map(|graph| graph.calls().into_keys()).collect();
+        let routes = Vec::from_iter(comparison.plan.routes.iter().map(|route| comparison.subject(&route.name)));
+        let scenarios = Vec::from_iter(
+            comparison.sides().flat_map(|side| routes.iter().flat_map(move |&route| side.scenarios_in(route))),
+        );
         let called = |side: Observations, rounds: usize| {
             Records::from(side).only(|scenario, round| round < rounds && scenarios.contains(&scenario))
         };

@@ -41,8 +41,9 @@ pub fn undecidable(
     let in_time = round_time.map_or(usize::MAX, |time| plan.measure.time_limit.div_duration_f64(time) as usize);
     let (available, cap) = if in_time < max_rounds { (in_time, Cap::TimeLimit) } else { (max_rounds, Cap::MaxRounds) };
     let mut notes = Vec::new();
-    // The GPU's work and the answers are exact, and take few rounds.
-    for (name, check) in plan.checks().filter(|(_, check)| !check.name.metric.is_traced() && !check.is_of_answers()) {
+    let is_exact =
+        |check: &Check| check.name.metric.is_traced() || check.name.metric.counts_calls() || check.is_of_answers();
+    for (name, check) in plan.checks().filter(|(_, check)| !is_exact(check)) {
         let for_samples = round_of(name)
             .map_or(0, |(size, repeats)| repeats_needed(check, size, FEWEST_EXCEEDANCES, max_rounds).div_ceil(repeats));
         let needed = for_samples.max(STARTS_TO_FAIL);

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::audit::{self, Auditor, Shares};
+use crate::audit::{self, Auditor};
 use crate::describe::Details;
+use crate::judge::Shares;
 use crate::judge::{CheckResult, Finding, Refusal, Shortfall};
 use crate::metric::{Check, Metric};
 use crate::note::Note;

@@ -9,11 +9,10 @@ use std::path::{Path, PathBuf};
 
 use latency_gate_core::batching;
 use latency_gate_core::metric::Check;
-use latency_gate_core::plan::{EndpointTarget, Plan, Prefix, Requests, Target, TargetKind};
+use latency_gate_core::plan::{EndpointTarget, Plan, Requests, Target, TargetKind};
 use latency_gate_core::record::{Output, Record, Records};
-use latency_gate_core::route::Graph;
+use latency_gate_core::route::{Graph, Span};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use crate::checkout::is_commit_id;
 use crate::error::{Error, Result};
@@ -141,8 +140,8 @@ impl Recipe {
         self.targets.values().any(|pinned| pinned.target.runs_sources())
     }
 
-    fn application_of(&self, scenario: &str) -> Option<(&Option<Prefix>, &Map<String, Value>)> {
-        self.scenarios.get(scenario).map(|requests| (&requests.prefix, &requests.body))
+    fn application_of(&self, scenario: &str) -> Option<impl PartialEq + use<'_>> {
+        self.scenarios.get(scenario).map(|requests| (&requests.run, &requests.prefix, &requests.body))
     }
 
     /// As the config gives them, with what it adds to their requests.
@@ -337,7 +336,14 @@ fn compact_request(record: &Record) -> Record {
         (!tokens.is_empty()).then(|| Output { prompt: output.prompt.clone(), tokens, text: String::new() }.into())
     };
     let rounded = |time: &f64| (time * 1e4).round() / 1e4;
+    let of_call = |call: &Span| Span {
+        start_ms: rounded(&call.start_ms),
+        first_token_ms: call.first_token_ms.as_ref().map(rounded),
+        end_ms: rounded(&call.end_ms),
+        ..call.clone()
+    };
     Record {
+        calls: record.calls.as_ref().map(|calls| calls.iter().map(of_call).collect()),
         ttft_ms: record.ttft_ms.as_ref().map(rounded),
         gaps_ms: record.gaps_ms.iter().map(rounded).collect(),
         phases: BTreeMap::new(),

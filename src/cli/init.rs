@@ -8,6 +8,8 @@ use crate::checkout::Repository;
 use crate::commands::{Gate, abilities, bless};
 use crate::config::{self, Purpose};
 use crate::error::{Error, Result};
+use crate::input::Source;
+use crate::record::traces;
 use crate::report::{Block, words};
 use crate::scaffold::config::{DEFAULT_MODEL, Draft, SCHEMA};
 use crate::scaffold::workflows::{ACTION_PLACEHOLDER, Workflows};
@@ -23,6 +25,9 @@ pub struct Args {
     /// Gate the server that this command starts, with no code to write. {port} in it is a free port [default: `--port {port}` is added]
     #[arg(long, value_name = "COMMAND", conflicts_with = "package")]
     server: Option<String>,
+    /// Write scenarios and routes from production traces: OTLP JSON, or an export of Tempo, Jaeger or Langfuse
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["package", "server", "model", "checks"])]
+    traces: Option<PathBuf>,
     /// Try the gate on a stock model: a hub name, a folder or a GGUF file. With `--server`, the name to ask for [default, where there is no engine: SmolLM2-135M]
     #[arg(long)]
     model: Option<String>,
@@ -56,7 +61,7 @@ impl Args {
 
         let needs_config = !self.github || !config.exists();
         let engine = match self.model {
-            None if needs_config && self.server.is_none() => {
+            None if needs_config && self.server.is_none() && self.traces.is_none() => {
                 Engine::find(self.package.as_deref(), global.manifest_path.as_deref(), folder)?
             }
             _ => None,
@@ -100,12 +105,19 @@ impl Args {
         engine: Option<&Engine>,
     ) -> Result<(Vec<NewFile>, Vec<String>)> {
         let folder = config.parent().unwrap_or(config);
-        let draft = match (&self.server, engine) {
-            (Some(command), _) => scaffold::server::draft(command, self.model.as_deref(), &self.checks, config)?,
-            (None, Some(engine)) => Draft::of_engine(engine, &self.checks, folder),
-            (None, None) => Draft::of_stock(self.model.as_deref().unwrap_or(DEFAULT_MODEL), &self.checks),
+        let written = |draft: Draft| (draft.text(), draft.remarks, draft.files);
+        let (text, remarks, read_files) = match (&self.traces, &self.server, engine) {
+            (Some(file), ..) => {
+                let traces = traces::read(Source::open(file)?)?;
+                let (text, remarks) = scaffold::traces::config(&traces)?;
+                (text, [vec![words::note(&traces.note)], remarks].concat(), Vec::new())
+            }
+            (_, Some(command), _) => {
+                written(scaffold::server::draft(command, self.model.as_deref(), &self.checks, config)?)
+            }
+            (.., Some(engine)) => written(Draft::of_engine(engine, &self.checks, folder)),
+            (.., None) => written(Draft::of_stock(self.model.as_deref().unwrap_or(DEFAULT_MODEL), &self.checks)),
         };
-        let text = draft.text();
         let mut plan = config::parse(&text, config, Purpose::Measure)?;
         // Its file has yet to be written.
         plan.scenarios
@@ -122,8 +134,8 @@ impl Args {
             new_files.push(NewFile { path: schema, text: SCHEMA.1.into() });
         }
         new_files.extend(engine.map(Engine::files).transpose()?.unwrap_or_default());
-        new_files.extend(draft.files);
-        Ok((new_files, draft.remarks))
+        new_files.extend(read_files);
+        Ok((new_files, remarks))
     }
 
     fn action(&self) -> &str {

@@ -7,6 +7,7 @@ use latency_gate_core::stats::looks::Looks;
 use super::{Gate, sides};
 use crate::error::{Error, Result};
 use crate::report::model::Overview;
+use crate::run::Conditions;
 
 /// Runs each of the plan's routes about `runs` times.
 pub fn execute(gate: &Gate, runs: usize) -> Result<Overview> {
@@ -14,13 +15,17 @@ pub fn execute(gate: &Gate, runs: usize) -> Result<Overview> {
         return Err(Error::input("the config has no routes").next("add one under `routes`"));
     }
     let side = sides::working_tree(gate)?;
-    let mut run = gate.open(&[&side], gate.conditions())?;
     let rounds = gate.plan.measure.rounds;
-    let executed = run.execute(rounds, runs.div_ceil(rounds), gate.seed)?;
+    let mut run = gate.open(&[&side], Conditions { executes: runs.div_ceil(rounds), ..gate.conditions() })?;
+    run.measure(rounds)?;
+    if let Some(failed) = run.candidate().records.iter().find(|record| !record.succeeded()) {
+        return Err(Error::measure(format!("`{}` failed: {}", failed.scenario, failed.fault()))
+            .next("a route is executed only with calls that succeed; fix that"));
+    }
 
     let looks = Looks::once();
     let comparison = gate.comparison(&run, Baseline::None, looks);
     let (mut details, mut notes) = gate.describe(&run, &comparison);
-    notes.extend(routes::add_executed(&comparison, &executed, &mut details));
+    notes.extend(routes::add_executed(&comparison, &mut details));
     Ok(Overview::new(describe::values(&comparison), &notes, details))
 }

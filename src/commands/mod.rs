@@ -2,6 +2,7 @@
 
 pub mod abilities;
 pub mod accept;
+pub mod audit;
 pub mod bisect;
 pub mod bless;
 pub mod calibrate;
@@ -34,6 +35,7 @@ use latency_gate_core::describe::Sides;
 use latency_gate_core::note::Note;
 use latency_gate_core::plan::{Plan, Target};
 use latency_gate_core::record::Record;
+use latency_gate_core::route;
 use latency_gate_core::shard::Shard;
 
 use crate::baseline::{self, Recipe, Testbed};
@@ -93,8 +95,11 @@ impl Gate {
 
     /// With all scenarios, if none is named.
     pub fn with_only(self, scenarios: &[String]) -> Result<Self> {
-        scenarios.iter().try_for_each(|name| self.plan.scenario_meant(Some(name)).map(drop))?;
-        let chosen: BTreeSet<String> = scenarios.iter().cloned().collect();
+        let meant = |name: &String| match self.plan.scenario(&route::application_name(name)) {
+            Some(application) => Ok(application.name.clone()),
+            None => Ok(self.plan.scenario_meant(Some(name))?.name.clone()),
+        };
+        let chosen: BTreeSet<String> = scenarios.iter().map(meant).collect::<Result<_>>()?;
         let is_a_part = (1..self.plan.scenarios.len()).contains(&chosen.len());
         let gate = Self { chosen: is_a_part.then_some(chosen), ..self };
         if is_a_part && !gate.plan.checks().any(|(subject, _)| gate.reports(subject)) {

@@ -1,25 +1,24 @@
-//! `compare` and `audit`: verdicts on files, whoever wrote them.
+//! `compare`: a verdict on two files, whoever wrote them.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use latency_gate_core::audit::{Audited, Auditor, Shares};
 use latency_gate_core::describe;
 use latency_gate_core::judge::{Baseline, CheckResult, Comparison, Finding};
 use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Note;
 use latency_gate_core::observations::Runs;
 use latency_gate_core::plan::Plan;
-use latency_gate_core::record::{Record, Records, Tool};
+use latency_gate_core::record::{Records, Tool};
+use latency_gate_core::route;
 use latency_gate_core::stats::looks::Looks;
 
 use crate::config::Select;
 use crate::error::{Error, Result};
 use crate::input::Source;
-use crate::input::mapping::Mapping;
 use crate::record::import::{self, Imported};
-use crate::record::{jsonl, log};
-use crate::report::model::{AuditReport, Outcome, ReferenceKind, Report};
+use crate::record::jsonl;
+use crate::report::model::{Outcome, ReferenceKind, Report};
 use crate::report::words;
 
 pub fn compare(mut plan: Plan, [baseline, candidate]: [&Path; 2], paired: bool, seed: u64) -> Result<Report> {
@@ -46,7 +45,9 @@ pub fn compare(mut plan: Plan, [baseline, candidate]: [&Path; 2], paired: bool, 
     let details = describe::details(&comparison);
     let named: BTreeSet<&str> =
         before.requests.iter().chain(&after.requests).map(|record| record.scenario.as_str()).collect();
-    let unknown = named.into_iter().filter(|name| plan.scenario(name).is_none());
+    let is_of_a_route =
+        |name: &str| plan.routes.iter().any(|own| name.strip_prefix(&own.name).is_some_and(route::is_part_of_a_name));
+    let unknown = named.into_iter().filter(|name| plan.scenario(name).is_none() && !is_of_a_route(name));
     let mut notes: Vec<Note> = unknown.map(|name| Note::ScenarioUnknown { scenario: name.into() }).collect();
     notes.extend(describe::notes(&comparison, &details));
     notes.extend(tools.into_iter().map(|tool| Note::Imported { tool, lines_are_places: false }));
@@ -57,43 +58,6 @@ pub fn compare(mut plan: Plan, [baseline, candidate]: [&Path; 2], paired: bool, 
     Ok(Report::of_check(Outcome::new(&results, &notes, details).against(kind), None))
 }
 
-/// A log is never held in memory whole.
-pub fn audit(mut plan: Plan, file: &Path, mappings: &[Mapping], window_ms: Option<f64>) -> Result<Report> {
-    let source = Source::open(file)?;
-    let tool = if mappings.is_empty() { import::tool_of(&source) } else { None };
-    let beyond = set_aside(&mut plan, tool.as_slice(), |_, _| false)?;
-
-    let mut auditor = Auditor::new(&plan, window_ms)?;
-    let mut add = |line: usize, record: Record| {
-        let scenario = if record.scenario.is_empty() { &plan.scenario_meant(None)?.name } else { &record.scenario };
-        Ok(auditor.add(scenario, line, &record)?)
-    };
-    let mut of_import = Vec::new();
-    match tool {
-        Some(tool) => {
-            let Imported { records, notes } = imported(tool, source, &plan)?;
-            of_import = notes;
-            records.into_iter().try_for_each(|record| add(record.request + 1, record))
-        }
-        None if mappings.is_empty() && holds_records(&source) => jsonl::stream(source, add),
-        None => log::stream(source, mappings, add),
-    }?;
-    let audited = auditor.finish(Shares::Bounded).map_err(|refusal| Error::from(refusal).during(file.display()));
-    let Audited { mut results, mut notes, details, audits } = audited?;
-    results.extend(beyond);
-    notes.extend(tool.map(|tool| Note::Imported { tool, lines_are_places: true }));
-    notes.extend(of_import);
-    Ok(Report::Audit(AuditReport {
-        outcome: Outcome::new(&results, &notes, details).against(ReferenceKind::None),
-        audits,
-    }))
-}
-
-fn holds_records(source: &Source) -> bool {
-    let has_our_keys = source.has_key("scenario") && (source.has_key("gaps_ms") || source.has_key("round"));
-    source.is_json() && has_our_keys && !log::has_own_outcomes(source)
-}
-
 fn read(file: &Path, plan: &Plan) -> Result<(Option<Tool>, Imported)> {
     let source = Source::open(file)?;
     Ok(match import::tool_of(&source) {
@@ -102,13 +66,17 @@ fn read(file: &Path, plan: &Plan) -> Result<(Option<Tool>, Imported)> {
     })
 }
 
-fn imported(tool: Tool, source: Source, plan: &Plan) -> Result<Imported> {
-    let names: Vec<&str> = plan.scenarios.iter().map(|scenario| scenario.name.as_str()).collect();
+pub(super) fn imported(tool: Tool, source: Source, plan: &Plan) -> Result<Imported> {
+    let names: Vec<&str> = plan.written_scenarios().map(|scenario| scenario.name.as_str()).collect();
     import::read(tool, source, &names, plan.scenario_meant(None).map(|scenario| scenario.name.as_str()))
 }
 
 /// Takes the checks that the tools' files cannot support out of the plan, and gives them as undecided results.
-fn set_aside(plan: &mut Plan, tools: &[Tool], lacks: impl Fn(Tool, Metric) -> bool) -> Result<Vec<CheckResult>> {
+pub(super) fn set_aside(
+    plan: &mut Plan,
+    tools: &[Tool],
+    lacks: impl Fn(Tool, Metric) -> bool,
+) -> Result<Vec<CheckResult>> {
     let mut beyond = Vec::new();
     for (subject, checks) in plan.subjects_mut() {
         checks.retain(|check| {

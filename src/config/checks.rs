@@ -68,7 +68,7 @@ impl Entry for At<Check> {
 }
 
 pub fn schema_for_scenarios(generator: &mut SchemaGenerator) -> Schema {
-    schema(generator, Metric::nameable())
+    schema(generator, Metric::nameable().filter(|metric| !metric.counts_calls()))
 }
 
 pub fn schema_for_routes(generator: &mut SchemaGenerator) -> Schema {

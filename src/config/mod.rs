@@ -2,6 +2,7 @@
 
 mod checks;
 mod endpoint;
+mod graph_text;
 mod load;
 mod measure;
 mod problem;
@@ -24,6 +25,7 @@ mod yaml;
 
 use std::path::Path;
 
+pub use graph_text::graph_text;
 use latency_gate_core::plan::Plan;
 pub use root::testbed_name;
 pub use select::Select;

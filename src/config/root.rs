@@ -28,8 +28,8 @@ pub struct ConfigKeys {
     #[serde(default)]
     targets: Named<Section<TargetKeys>>,
     /// Each a target under one fixed request set and load
-    scenarios: At<Named<Section<ScenarioKeys>>>,
-    /// Call graphs over scenarios
+    scenarios: Option<At<Named<Section<ScenarioKeys>>>>,
+    /// Call graphs over scenarios, and applications
     #[serde(default)]
     routes: Named<Keys<RouteKeys>>,
     /// What the candidate is compared with
@@ -48,25 +48,31 @@ choice!(FailsOnDrift(bool): "warn" => false, "fail" => true);
 
 pub fn plan(keys: &Section<ConfigKeys>, file: PathBuf, purpose: Purpose) -> Parsed<Plan> {
     let mut targets = BTreeMap::new();
-    for (name, keys) in &keys.targets.0 {
-        targets.insert(name.to_string(), target(keys)?);
+    for (name, own) in &keys.targets.0 {
+        let has_application = keys.routes.0.iter().any(|(_, route)| route.runs_against(name));
+        targets.insert(name.to_string(), target(own, has_application)?);
     }
     let mut scenarios = Vec::new();
-    for (name, keys) in &keys.scenarios.0 {
+    for (name, keys) in keys.scenarios.iter().flat_map(|scenarios| &scenarios.0) {
         scenarios.push(scenario(name, keys, &targets, purpose)?);
     }
-    if scenarios.is_empty() {
+    let (routes, applications) = routes(&keys.routes, &scenarios, &targets)?;
+    if scenarios.is_empty() && applications.is_empty() {
         let fix = "add one; `cargo latency-gate init` writes an example";
-        return Err(keys.scenarios.problem("there are no scenarios", fix));
+        let written = keys.scenarios.as_ref();
+        return Err(
+            written.map_or_else(|| keys.lacks("scenarios"), |empty| empty.problem("there are no scenarios", fix))
+        );
     }
-    // A remote service has no old self to replay.
+    // A remote service has no old self to replay, and an application has.
     let target_of = |scenario: &Scenario| targets.get(&scenario.requests.as_ref()?.target);
     let all_remote = scenarios.iter().all(|scenario| target_of(scenario).is_some_and(Target::is_remote));
-    let usual_reference = if all_remote { Reference::Stored } else { Reference::Replay };
+    let usual_reference = if all_remote && !scenarios.is_empty() { Reference::Stored } else { Reference::Replay };
+    scenarios.extend(applications);
     Ok(Plan {
         file,
         manifest_path: None,
-        routes: routes(&keys.routes, &scenarios)?,
+        routes,
         targets,
         scenarios,
         reference: plain(&keys.reference).unwrap_or(usual_reference),

@@ -115,8 +115,5 @@ fn the_critical_path_is_shared_out_among_calls_queues_and_waits() {
 #[test]
 fn widths_count_what_runs_at_once() {
     let wide = graph("sequence: [{ parallel: [<c>, { hedge: { after: 1s, try: <c> } }, <q>, <q>, <q>] }, <c>]");
-    assert_eq!(
-        (wide.widths(), wide.calls()),
-        ([("chat", 3), ("queued", 2)].into(), [("chat", 4), ("queued", 3)].into())
-    );
+    assert_eq!((wide.width(), wide.calls()), (6, [("chat", 4), ("queued", 3)].into()));
 }

@@ -1,15 +1,18 @@
 //! The `routes` section. Distributions, caches and inner routes are written out into plain graphs here.
 
+use std::collections::BTreeMap;
+
 use latency_gate_core::metric::Metric;
-use latency_gate_core::plan::{MOST_TOKENS, Route, Scenario};
-use latency_gate_core::route::Graph;
+use latency_gate_core::plan::{MOST_TOKENS, Prompts, Requests, Route, Scenario, Target};
+use latency_gate_core::route::{self, Graph};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_with::apply;
 
 use super::checks::{self, Checks};
 use super::problem::{Parsed, Problem};
 use super::steps::{Counts, FanOut, RepeatKeys, Step, StepKeys, Weight};
-use super::yaml::{At, Keys, Named, Text, at_most_one};
+use super::yaml::{At, Keys, List, Named, Text, at_most_one, given};
 use crate::text::suggest;
 
 const KINDS: [&str; 12] = [
@@ -18,35 +21,90 @@ const KINDS: [&str; 12] = [
 ];
 const NOTHING: Graph = Graph::DelayMs(0.0);
 
+/// What warms the target of an application. Its own first pass would leave its prompts in the target's cache.
+const WARM_UP_TOKENS: [usize; 2] = [32, 8];
+
+#[apply(Option => #[serde(default, deserialize_with = "given")] #[schemars(required)])]
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RouteKeys {
-    graph: Step,
+    /// Its calls. Beside `run`, the ones that the application must make
+    graph: Option<Step>,
+    /// The application, which makes one pass. Its calls go to OPENAI_BASE_URL and ANTHROPIC_BASE_URL
+    run: Option<At<List<Text>>>,
+    /// The endpoint under targets that answers the application
+    target: Option<At<Text>>,
     #[serde(default)]
     #[schemars(schema_with = "checks::schema_for_routes")]
     checks: Checks,
 }
 
-pub fn routes(written: &Named<Keys<RouteKeys>>, scenarios: &[Scenario]) -> Parsed<Vec<Route>> {
-    let objection =
-        |metric: Metric| (!metric.definition().of_routes).then_some("a route's metrics are `total` and `ttft`");
-    let mut routes = Vec::new();
+impl RouteKeys {
+    pub fn runs_against(&self, target: &str) -> bool {
+        self.run.is_some() && self.target.as_ref().is_some_and(|name| name.0 == target)
+    }
+}
+
+/// Also gives a scenario for each application, which is how the run loop knows it.
+pub fn routes(
+    written: &Named<Keys<RouteKeys>>,
+    scenarios: &[Scenario],
+    targets: &BTreeMap<String, Target>,
+) -> Parsed<(Vec<Route>, Vec<Scenario>)> {
+    let objection = |metric: Metric| {
+        let known = "a route's metrics are `total`, `ttft`, `calls`, `input_tokens` and `output_tokens`";
+        (!metric.definition().of_routes).then_some(known)
+    };
+    let (mut routes, mut applications) = (Vec::new(), Vec::new());
     for (name, keys) in &written.0 {
-        if scenarios.iter().any(|scenario| scenario.name == name.0) {
-            return Err(name.problem(format!("`{}` is already a scenario", name.0), "give the route another name"));
+        let is_taken =
+            |taken: &str| taken == name.0 || taken.strip_prefix(&name.0).is_some_and(route::is_part_of_a_name);
+        if let Some(taken) = scenarios.iter().find(|scenario| is_taken(&scenario.name)) {
+            return Err(name.problem(format!("`{}` is already a scenario", taken.name), "give the route another name"));
         }
-        let mut expander = Expander { routes: written, scenarios, name, inside: Vec::new(), depth: 0, nodes: 0 };
-        let graph = expander.route(name, keys)?;
-        if depth(&graph) > Graph::DEEPEST {
-            return Err(too_deep(&keys.graph));
-        }
-        if graph.calls().is_empty() {
-            return Err(name.problem(format!("the route `{}` calls nothing", name.0), "add a `call` to its graph"));
-        }
-        expander.require_room(graph.expanded_size())?;
+        let stated = keys.graph.as_ref().map(|step| graph(name, step, written, scenarios)).transpose()?;
+        let graph = match (application(name, keys, targets)?, stated) {
+            (Some(application), stated) => {
+                let (scenario, stated) = (application.name.clone(), stated.map(Box::new));
+                applications.push(application);
+                Graph::Call { scenario, output_tokens: None, capacity: None, streams: false, stated }
+            }
+            (None, Some(graph)) => graph,
+            (None, None) => return Err(name.lacks_one_of(&["graph", "run"])),
+        };
         routes.push(Route { name: name.to_string(), graph, checks: checks::checks(&keys.checks, &objection)? });
     }
-    Ok(routes)
+    Ok((routes, applications))
+}
+
+fn graph(name: &At<Text>, step: &Step, routes: &Named<Keys<RouteKeys>>, scenarios: &[Scenario]) -> Parsed<Graph> {
+    let mut expander = Expander { routes, scenarios, name, inside: Vec::new(), depth: 0, nodes: 0 };
+    let graph = expander.route(name, step)?;
+    if depth(&graph) > Graph::DEEPEST {
+        return Err(too_deep(step));
+    }
+    if graph.calls().is_empty() {
+        return Err(name.problem(format!("the route `{}` calls nothing", name.0), "add a `call` to its graph"));
+    }
+    expander.require_room(graph.expanded_size()).map(|()| graph)
+}
+
+fn application(name: &At<Text>, keys: &RouteKeys, targets: &BTreeMap<String, Target>) -> Parsed<Option<Scenario>> {
+    let (run, target) = match (&keys.run, &keys.target) {
+        (None, None) => return Ok(None),
+        (None, Some(target)) => return Err(target.problem("`target` belongs to `run`", "add `run`, or remove this")),
+        (Some(run), None) => return Err(run.lacks("target")),
+        (Some(run), Some(target)) => (run, target),
+    };
+    let find = |name: &str| targets.get(name).ok_or_else(|| suggest(name, targets.keys().map(String::as_str)));
+    let Some(endpoint) = target.read("a target in this file", find)?.endpoint() else {
+        return Err(target.problem("an application calls its target over HTTP", "name a target that is an `endpoint`"));
+    };
+    let [prompt, answer] = WARM_UP_TOKENS;
+    let warm_up =
+        Requests::new(target, Prompts::Tokens(vec![prompt]), if endpoint.api.generates() { answer } else { 1 });
+    let requests = Some(Requests { run: run.to_vec(), count: Some(1), ..warm_up });
+    Ok(Some(Scenario { name: route::application_name(name), requests, checks: Vec::new(), sla: None, capacity: None }))
 }
 
 struct Expander<'a> {
@@ -79,13 +137,13 @@ impl<'a> Expander<'a> {
     }
 
     /// `mention` is where the route is named.
-    fn route(&mut self, mention: &At<Text>, keys: &RouteKeys) -> Parsed<Graph> {
+    fn route(&mut self, mention: &At<Text>, step: &Step) -> Parsed<Graph> {
         if self.inside.contains(&mention.0) {
             let cycle = format!("routes call each other in a cycle: {} -> {}", self.inside.join(" -> "), mention.0);
             return Err(mention.problem(cycle, "remove this call; a loop is written with `repeat`"));
         }
         self.inside.push(mention.to_string());
-        let graph = self.graph(&keys.graph);
+        let graph = self.graph(step);
         self.inside.pop();
         graph
     }
@@ -120,7 +178,9 @@ impl<'a> Expander<'a> {
         Ok(match &***step {
             StepKeys { call: Some(name), .. } | StepKeys { route: Some(name), .. } => {
                 let find = |name: &str| self.route_named(name).ok_or_else(|| suggest(name, self.route_names()));
-                self.route(name, name.read("a route in this file", find)?)?
+                let graph = name.read("a route in this file", find)?.graph.as_ref();
+                let fix = "give it a `graph` too; the report prints the one that was seen";
+                self.route(name, graph.ok_or_else(|| name.problem("this route has no `graph` to include", fix))?)?
             }
             StepKeys { sequence: Some(steps), .. } => Graph::Sequence(self.graphs(&steps.0)?),
             StepKeys { parallel: Some(parts), .. } => Graph::Parallel(self.fan_out(parts)?),
@@ -176,6 +236,7 @@ impl<'a> Expander<'a> {
             output_tokens,
             capacity: scenario.capacity,
             streams: keys.streams.as_deref().is_some_and(bool::from),
+            stated: None,
         };
         let Some(lengths) = &keys.output_tokens else { return Ok(call(None)) };
         if let Counts::Weighted(lengths) = &lengths.value {

@@ -53,7 +53,7 @@ pub struct ScenarioKeys {
     load: ToMeasure<Section<LoadKeys>>,
     /// A Triton config.pbtxt, whose batcher stands before the target
     batching: ToMeasure<At<Text>>,
-    /// The calls of a route that it serves at once
+    /// The most calls of it that a route makes at once
     capacity: Option<Count<1, MOST_REQUESTS>>,
     /// Limits on every request, and the share that may break them
     sla: Option<Section<SlaKeys>>,
@@ -99,7 +99,10 @@ pub fn scenario(name: &str, keys: &Section<ScenarioKeys>, targets: &Targets, pur
     };
     let target = requests.as_ref().and_then(|requests| targets.get(&requests.target));
     let endpoint = target.and_then(Target::endpoint);
-    let objection = |metric| {
+    let objection = |metric: Metric| {
+        if metric.counts_calls() {
+            return Some("it adds up the calls of a route; check it under `routes`");
+        }
         if metric == Metric::Goodput && keys.sla.is_none() {
             return Some("it counts the requests that meet an `sla`; add one");
         }
@@ -189,6 +192,7 @@ fn requests(keys: &Section<ScenarioKeys>, targets: &Targets) -> Parsed<Requests>
         load,
         batching: keys.batching.as_ref().map(|file| file.to_string().into()),
         sampling: keys.sampling.as_ref().map(sampling).transpose()?.flatten(),
+        run: Vec::new(),
         turns: keys.conversation.as_ref().map(|keys| keys.turns.0),
         prefix: keys.prefix.as_ref().map(prefix).transpose()?,
         body: keys.body.as_deref().map(endpoint::body).transpose()?.unwrap_or_default(),

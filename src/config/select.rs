@@ -28,9 +28,10 @@ impl Select for Plan {
     }
 
     fn scenario_meant(&self, named: Option<&str>) -> Result<&Scenario> {
-        let names = self.scenarios.iter().map(|scenario| scenario.name.as_str());
-        match (named, &self.scenarios[..]) {
+        let names = self.written_scenarios().map(|scenario| scenario.name.as_str());
+        match (named, &Vec::from_iter(self.written_scenarios())[..]) {
             (None, [only]) => Ok(only),
+            (None, []) => Err(Error::input("the config has no scenario").next("add one under `scenarios`")),
             (None, _) => Err(Error::input("the config has several scenarios")
                 .next(format!("give `--scenario` one of {}", crate::text::quoted(names)))),
             (Some(name), _) => self.scenario(name).ok_or_else(|| {

@@ -32,7 +32,7 @@ pub struct TargetKeys {
     lend: Option<At<List<Text>>>,
 }
 
-pub fn target(keys: &Section<TargetKeys>) -> Parsed<Target> {
+pub fn target(keys: &Section<TargetKeys>, has_application: bool) -> Parsed<Target> {
     let variables = keys.env.iter().flat_map(|env| &env.0);
     let target = Target {
         kind: kind(keys)?,
@@ -40,6 +40,7 @@ pub fn target(keys: &Section<TargetKeys>) -> Parsed<Target> {
         build: keys.build.as_deref().map(List::to_vec).unwrap_or_default(),
         weights: keys.weights.as_deref().map(List::to_vec).unwrap_or_default(),
         lend: keys.lend.as_deref().map(List::to_vec).unwrap_or_default(),
+        has_application,
     };
     let for_own_code = keys.build.as_ref().or(keys.weights.as_ref()).or(keys.lend.as_ref()).map(|key| key.at);
     if let (TargetKind::Candle(_), Some(at)) = (&target.kind, for_own_code) {
@@ -47,6 +48,7 @@ pub fn target(keys: &Section<TargetKeys>) -> Parsed<Target> {
         return Err(Problem::new(at, "this key is not for the built-in target", fix));
     }
     if target.is_remote()
+        && !has_application
         && let Some(at) = keys.env.as_ref().map(|key| key.at).or(for_own_code)
     {
         let fix = "add `start` to the endpoint, or remove this";

@@ -115,7 +115,7 @@ fn a_mistake_is_shown_with_its_line_its_text_and_the_fix() {
         ("- call: chat", "- call: caht", 19, "did you mean `chat`?"),
         ("  answer:", "  chat:", 16, "another name"),
         ("times: 3", "times: 10000", 16, "lower its `times`"),
-        ("total.p95", "tpot.p95", 24, "`total` and `ttft`"),
+        ("total.p95", "tpot.p95", 24, "`total`, `ttft`, `calls`"),
         ("- call: chat", "- route: answer", 19, "cycle: answer -> answer"),
         ("- call: chat", "- route: anser", 19, "did you mean `answer`?"),
         ("times: 3", "times: { 1: 50%, 2: 30% }", 21, "add up to 100%"),

@@ -1,7 +1,7 @@
 //! Files as people save them, read a line or a row at a time, whatever their size.
 
 pub mod batching;
-mod date;
+pub mod date;
 pub mod header;
 pub mod json;
 pub mod mapping;

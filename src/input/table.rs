@@ -40,6 +40,11 @@ impl Column {
         Self { scale: self.scale.or(scale), ..self }
     }
 
+    /// Otherwise it is a key that later lines may have.
+    pub fn was_seen(&self) -> bool {
+        self.index.is_some()
+    }
+
     fn advise(&self, error: Error) -> Error {
         let next_step = error.next_step.clone().unwrap_or_else(|| self.unit_advice.clone());
         error.next(next_step)
@@ -120,6 +125,23 @@ impl Table {
         Ok(self.column(&[name])?.or_else(|| self.is_json().then(later)))
     }
 
+    /// Those that hold a value and no further columns, and whose name `is_wanted`.
+    pub fn columns_where(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Column> {
+        let is_a_parent = |name: &str| {
+            self.is_json()
+                && self.names.iter().any(|other| other.strip_prefix(name).is_some_and(|rest| rest.starts_with('.')))
+        };
+        let wanted = self.names.iter().enumerate().filter(|(_, name)| is_wanted(name) && !is_a_parent(name));
+        wanted
+            .map(|(index, name)| Column {
+                name: name.clone(),
+                index: Some(index),
+                scale: None,
+                unit_advice: String::new(),
+            })
+            .collect()
+    }
+
     pub fn lacks(&self, what: &str) -> Error {
         let names: Vec<String> = self.names.iter().take(30).map(|name| format!("`{name}`")).collect();
         Error::input(format!("{} has no column for {what}; it has {}", self.source.path.display(), names.join(", ")))
@@ -192,6 +214,12 @@ pub fn first_json_rows(source: &Source) -> Vec<Value> {
     rows
 }
 
+/// A key may have dots of its own.
+fn at_path<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
+    let nested = |(at, _): (usize, &str)| at_path(value.get(&path[..at])?, &path[at + 1..]);
+    value.get(path).or_else(|| path.match_indices('.').find_map(nested))
+}
+
 fn add_paths(value: &Value, prefix: &str, names: &mut Vec<String>) {
     const MOST_NAMES: usize = 1_000;
     for (key, value) in value.as_object().into_iter().flatten() {
@@ -242,8 +270,7 @@ impl Row<'_> {
     /// `None` in a CSV file.
     pub fn json(&self, column: &Column) -> Option<&Value> {
         let Cells::Json(row) = self.cells else { return None };
-        let nested = || column.name.split('.').try_fold(row, |value, key| value.get(key));
-        row.get(&column.name).or_else(|| column.name.contains('.').then(nested)?).filter(|value| !value.is_null())
+        at_path(row, &column.name).filter(|value| !value.is_null())
     }
 
     /// `None` for an empty cell.
@@ -271,7 +298,11 @@ impl Row<'_> {
 
     pub fn milliseconds(&self, column: &Column) -> Result<Option<f64>> {
         let scale = column.scale;
-        let of_text = |text: &str| self.numbers.milliseconds(text, scale);
+        // nginx gives one time for each upstream that it has tried.
+        let of_text = |text: &str| {
+            let tries = text.split(", ").flat_map(|group| group.split(" : ")).filter(|time| !number::is_missing(time));
+            tries.map(|time| self.numbers.milliseconds(time, scale)).sum()
+        };
         self.quantity(column, |time| number::in_milliseconds(time, scale), of_text)
             .map_err(|error| column.advise(error))
     }

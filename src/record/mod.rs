@@ -4,3 +4,4 @@ pub mod import;
 pub mod jsonl;
 pub mod log;
 pub mod simulated;
+pub mod traces;

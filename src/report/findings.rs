@@ -3,9 +3,10 @@
 use latency_gate_core::judge::{Against, Budget, Rate, Verdict, is_over_tolerance};
 use latency_gate_core::metric::{Metric, Unit};
 use latency_gate_core::record::Parting;
+use latency_gate_core::route;
 
 use super::model::ReportedCheck;
-use super::{causes, contrasts};
+use super::{calls, causes, contrasts};
 use crate::text::{self, change, milliseconds, percent};
 
 /// Such as "`chat` tpot.p50 on 16-token prompts".
@@ -130,6 +131,9 @@ pub fn slowdown(check: &ReportedCheck) -> Option<String> {
 /// Where the time went, and whose it is, as further sentences.
 pub fn causes(check: &ReportedCheck) -> Vec<String> {
     let driver = check.evidence.driver.as_ref().map(|driver| match &driver.scenario {
+        Some(name) if name.strip_prefix(&check.subject).is_some_and(route::is_part_of_a_name) => {
+            format!("The calls that are made together in `{name}` drive this route, with {}.", milliseconds(driver.ms))
+        }
         Some(scenario) => format!("The scenario `{scenario}` drives this route, with {}.", milliseconds(driver.ms)),
         None => format!("The change of its graph drives this route, with {}.", milliseconds(driver.ms)),
     });
@@ -137,7 +141,8 @@ pub fn causes(check: &ReportedCheck) -> Vec<String> {
         let [own, inherited] = [blame.own, blame.inherited].map(|part| text::value(Some(part), change));
         format!("This change {own}, already on the base branch {inherited}.")
     });
-    driver.into_iter().chain(causes::of_check(check)).chain(blame).collect()
+    let of_calls = calls::sentences(&check.subject, &check.evidence.call_changes);
+    driver.into_iter().chain(of_calls).chain(causes::of_check(check)).chain(blame).collect()
 }
 
 /// Of all answers that differ from the baseline's, the one that does so soonest in the check that does worst.

@@ -4,6 +4,7 @@ pub mod annotations;
 mod audit;
 pub mod batching;
 mod bisect;
+mod calls;
 mod causes;
 mod checks;
 mod contrasts;

@@ -10,8 +10,8 @@ use latency_gate_harness::protocol::Ready;
 
 use crate::error::Result;
 use crate::machine::{Memory, Processes, Tree};
-use crate::target::Running;
 use crate::target::dispatcher::{Answer, Dispatcher, Order, Ticket};
+use crate::target::{Pass, Running};
 use crate::workload::Request;
 
 pub struct Client {
@@ -94,6 +94,10 @@ impl Running for Client {
         let request = self.state.get().complete(request);
         let record = self.target.take_turn(&request, batch_size)?;
         Ok(record.map(|record| self.state.get().take_in(&request, record)))
+    }
+
+    fn serve_pass(&mut self, pass: &Pass) -> Result<Record> {
+        self.target.serve_pass(pass)
     }
 
     fn warm_batches(&mut self, request: &Request) -> Result<()> {

@@ -18,11 +18,19 @@ pub struct Job {
     pub checks: Vec<Check>,
     /// Those that call it, on any side.
     pub routes: BTreeSet<String>,
+    /// Its workload only warms the target, and the passes of a route's application are timed.
+    pub is_an_application: bool,
 }
 
 impl Job {
     pub fn unchecked(scenario: &str, workload: Workload) -> Self {
-        Self { scenario: scenario.into(), workload, checks: Vec::new(), routes: BTreeSet::new() }
+        Self {
+            scenario: scenario.into(),
+            workload,
+            checks: Vec::new(),
+            routes: BTreeSet::new(),
+            is_an_application: false,
+        }
     }
 
     /// Its scenario, and the routes that call it.
@@ -82,7 +90,8 @@ pub fn jobs(plan: &Plan, workloads: &BTreeMap<String, Workload>, sides: &[&Side]
             let graphs = sides.iter().flat_map(|side| &side.recipe.routes);
             let routes = graphs.filter(|(_, graph)| graph.calls().contains_key(scenario.as_str()));
             let routes = routes.map(|(name, _)| name.clone()).collect();
-            jobs.insert(scenario, Job { scenario: scenario.clone(), workload, checks, routes });
+            let is_an_application = !requests.run.is_empty();
+            jobs.insert(scenario, Job { scenario: scenario.clone(), workload, checks, routes, is_an_application });
         }
     }
     Ok(jobs.into_values().collect())

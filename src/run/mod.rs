@@ -60,6 +60,8 @@ pub struct Conditions<'a> {
     pub blames_crashes: bool,
     /// The side that leaves the run where the sides do not fit in memory.
     pub may_leave: Option<usize>,
+    /// How often each round runs each route for real.
+    pub executes: usize,
 }
 
 impl<'a> Conditions<'a> {
@@ -74,6 +76,7 @@ impl<'a> Conditions<'a> {
             soaks: false,
             blames_crashes: false,
             may_leave: None,
+            executes: 0,
         }
     }
 

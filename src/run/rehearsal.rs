@@ -17,7 +17,7 @@ const TOKENS_TRACED: usize = 64;
 pub fn rehearse(side: &Side, jobs: &[Job], conditions: Conditions) -> Result<()> {
     let mut errors = Vec::new();
     for (name, jobs) in by_target(side, jobs) {
-        match failed_requests(side.targets[name].as_ref(), name, &jobs, usize::MAX, conditions) {
+        match failed_requests(side, side.targets[name].as_ref(), name, &jobs, usize::MAX, conditions) {
             Ok(failed) => errors.extend(failed),
             Err(error) => errors.push(job::in_serving(jobs, error)),
         }
@@ -32,9 +32,15 @@ pub fn files_opened_by(side: &Side, jobs: &[Job], conditions: Conditions) -> Res
     for (name, jobs) in by_target(side, jobs) {
         let launch = side.targets[name].launch().filter(|_| side.recipe.targets[name].target.runs_sources());
         let Some(launch) = launch.map(|launch| launch.apart(&BTreeMap::new())).transpose()? else { continue };
-        has_run &=
-            failed_requests(&Launch { trace: Some(trace.clone()), ..launch }, name, &jobs, TOKENS_TRACED, conditions)
-                .is_ok();
+        has_run &= failed_requests(
+            side,
+            &Launch { trace: Some(trace.clone()), ..launch },
+            name,
+            &jobs,
+            TOKENS_TRACED,
+            conditions,
+        )
+        .is_ok();
     }
     let opened = trace.take();
     let is_whole = has_run && opened.is_whole();
@@ -52,6 +58,7 @@ fn by_target<'a>(side: &'a Side, jobs: &'a [Job]) -> BTreeMap<&'a str, Vec<&'a J
 
 /// No answer is longer than `tokens`.
 fn failed_requests(
+    side: &Side,
     target: &dyn Target,
     name: &str,
     jobs: &[&Job],
@@ -65,7 +72,10 @@ fn failed_requests(
     let mut failed = Vec::new();
     for job in jobs {
         for shape in 0..job.workload.shapes {
-            let record = running.warm(&job.workload.aside(shape).cut_to(tokens), job.workload.batch_size)?;
+            let record = match job.is_an_application {
+                true => side.run_application(&job.scenario, target, running.as_mut(), 0, timeout)?,
+                false => running.warm(&job.workload.aside(shape).cut_to(tokens), job.workload.batch_size)?,
+            };
             if !record.succeeded() {
                 let error = Error::measure(format!("{label} failed a request: {}", record.fault()));
                 failed.push(Error { subjects: job.subjects().collect(), ..error });

@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use latency_gate_core::note::Note;
+use latency_gate_core::record::Record;
 
 use crate::baseline::Recipe;
-use crate::checkout::{Checkout, Maker};
+use crate::checkout::{Checkout, Maker, redirect};
 use crate::error::Error;
 use crate::files;
-use crate::target::{Prepared, Target};
+use crate::target::{Pass, Prepared, Running, Target};
 use crate::workload::Applications;
 
 #[derive(Default)]
@@ -72,6 +73,25 @@ impl Side {
         let called = routes.flat_map(|(_, graph)| graph.calls().into_keys());
         let scenarios = self.recipe.scenarios.keys().map(String::as_str);
         scenarios.filter(|name| subjects.contains(name)).chain(called).collect()
+    }
+
+    /// One pass of a scenario's application. `running` is a start of `target`.
+    pub fn run_application(
+        &self,
+        scenario: &str,
+        target: &dyn Target,
+        running: &mut dyn Running,
+        number: usize,
+        timeout: Duration,
+    ) -> Result<Record, Error> {
+        let own = |word: &String| match &self.checkout {
+            Some(checkout) => redirect(word, &checkout.working_tree, &checkout.root),
+            None => word.clone(),
+        };
+        let command = Vec::from_iter(self.recipe.scenarios[scenario].run.iter().map(own));
+        let launch =
+            target.launch().ok_or_else(|| Error::input("a route's `run` needs a target that is an endpoint"))?;
+        running.serve_pass(&Pass { command: &command, launch, number, timeout })
     }
 
     /// Keeps what it compiled or unpacked since then for its next runs.

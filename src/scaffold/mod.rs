@@ -4,11 +4,14 @@ pub mod config;
 mod engine;
 mod scenarios;
 pub mod server;
+pub mod traces;
 pub mod workflows;
 
 use std::path::{Path, PathBuf};
 
 pub use engine::Engine;
+
+use crate::text::scalar;
 
 pub struct NewFile {
     pub path: PathBuf,
@@ -24,15 +27,6 @@ fn only_model_in(folder: &Path) -> Option<PathBuf> {
     let paths = folder.read_dir().ok()?.flatten().map(|entry| entry.path());
     let mut models: Vec<PathBuf> = paths.filter(|path| crate::target::holds_weights(path)).collect();
     if models.len() == 1 { models.pop() } else { None }
-}
-
-/// Text as a YAML value, quoted where it has to be.
-fn scalar(text: &str) -> String {
-    let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '.')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "/@._-".contains(c));
-    // YAML would read these as something else.
-    let is_plain = is_plain && !["null", "true", "false", ".inf", ".nan"].contains(&&*text.to_ascii_lowercase());
-    if is_plain { text.to_owned() } else { serde_json::Value::from(text).to_string() }
 }
 
 /// Compiled so that the scaffold cannot fall behind the harness.

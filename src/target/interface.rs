@@ -9,9 +9,9 @@ use latency_gate_core::describe::WorkerFacts;
 use latency_gate_core::record::Record;
 use latency_gate_harness::protocol::Ready;
 
-use super::Launch;
 use super::dispatcher::{Answer, Dispatcher};
-use crate::error::Result;
+use super::{Launch, Pass};
+use crate::error::{Error, Result};
 use crate::machine::{Cores, Memory, Processes, Tree, View};
 use crate::workload::Request;
 
@@ -88,6 +88,11 @@ pub trait Running: Send {
         scope: &'scope Scope<'scope, '_>,
         answers: Sender<Answer>,
     ) -> Dispatcher;
+
+    /// One pass of an application against it.
+    fn serve_pass(&mut self, _pass: &Pass) -> Result<Record> {
+        Err(Error::input("a route's `run` needs a target that is an endpoint"))
+    }
 
     /// A request that is not measured.
     fn warm(&mut self, request: &Request, batch_size: usize) -> Result<Record> {

@@ -1,5 +1,6 @@
 //! What is measured. Every kind of target is prepared into one thing: a way to start it.
 
+mod application;
 mod build;
 pub mod caches;
 #[cfg(feature = "candle")]
@@ -23,6 +24,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use application::Pass;
 pub use interface::{Form, Quota, Running, Start, Starting, Target};
 use latency_gate_core::plan::{self, CandleTarget, TargetKind};
 pub use launch::Launch;

@@ -267,6 +267,11 @@ impl Workload {
         self.made_new(&self.requests, number, Purpose::Timing)
     }
 
+    /// The same, or the one before it where that is a request which no cache may know.
+    pub fn cached_request(&self, number: usize) -> Request {
+        self.request(number - usize::from(self.requests[number % self.requests.len()].is_uncached))
+    }
+
     /// One for the warm-up, which goes through the shapes likewise.
     pub fn aside(&self, number: usize) -> Request {
         self.made_new(&self.requests[..self.shapes], number, Purpose::WarmUp)

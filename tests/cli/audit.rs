@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use latency_gate_harness::{Sla, SlaMonitor};
 use serde_json::json;
 
-use crate::project::Project;
+use crate::project::{Project, Run};
 
 fn project() -> Project {
     let project = Project::empty();
@@ -112,4 +112,69 @@ fn a_log_is_not_held_to_the_check_of_answers() {
     project.write("log", &log(2000, 0));
     let run = project.json(AUDIT).verdict("pass");
     assert!(run.has_note("not_checked") && run.report()["checks"].as_array().unwrap().len() == 1);
+}
+
+/// Against a budget of 2 s on the median total, and of 1% on failures. Gives the requests, the failed ones and the run.
+fn audited(rows: impl Fn(usize) -> serde_json::Value, options: &str) -> (u64, u64, Run) {
+    let project = Project::empty();
+    project.write(
+        "thresholds.yaml",
+        "version: 1\nscenarios: { chat: { checks: { total.p50: { budget: 2s }, error_rate: { budget: 1% } } } }",
+    );
+    project.write("log", &(0..1000).map(|index| rows(index).to_string() + "\n").collect::<String>());
+    let run = project.json(&format!("audit log {options}"));
+    let count = |key: &str| run.report()["audits"]["chat"][key].as_u64().unwrap();
+    (count("requests"), count("failed"), run)
+}
+
+#[test]
+fn failures_are_found_under_each_systems_name_for_them() {
+    for (key, good, bad) in [
+        ("response_code", json!(200), json!(503)),
+        ("response_code", json!(200), json!(0)),
+        ("upstream_status", json!("502, 200"), json!("502, 504")),
+        ("EdgeResponseStatus", json!(200), json!(429)),
+        ("attributes", json!({ "http.response.status_code": 200 }), json!({ "http.response.status_code": 500 })),
+        ("status", json!({ "status_code": "UNSET" }), json!({ "status_code": "ERROR" })),
+        ("status", json!({ "code": 0 }), json!({ "code": 2 })),
+        ("level", json!("DEFAULT"), json!("ERROR")),
+    ] {
+        let row =
+            |index| json!({ "total_ms": 900, "cache_status": "MISS", key: if index % 5 == 0 { &bad } else { &good } });
+        let (requests, failed, run) = audited(row, "");
+        assert_eq!((requests, failed), (1000, 200), "{key}: {bad}");
+        run.verdict("regression").says(&format!("failures from `{key}"));
+    }
+    let (_, _, run) = audited(|_| json!({ "total_ms": 900, "cache_status": "MISS", "rc": 503 }), "");
+    assert!(run.verdict("inconclusive").has_note("no_outcomes"));
+}
+
+#[test]
+fn rows_that_are_no_model_calls_are_left_out_and_counted() {
+    let call =
+        json!({ "total_ms": 3500, "output_tokens": 70, "type": "GENERATION", "path": "/v1/chat", "status": 200 });
+    for (other, options, why) in [
+        (json!({ "total_ms": 1900, "output_tokens": 0, "type": "SPAN" }), "", "by `type`"),
+        (json!({ "total_ms": 1900, "path": "GET /healthz?full=1 HTTP/1.1" }), "", "by `path`"),
+        (json!({ "total_ms": 20, "path": "/login" }), "", "under half as long"),
+        (json!({ "message": "started" }), "--where path=/v1/chat --where Path=/v1/other", "`--where`"),
+    ] {
+        let (requests, failed, run) =
+            audited(|index| if index % 4 == 3 { call.clone() } else { other.clone() }, options);
+        assert_eq!((requests, failed), (250, 0), "{other}");
+        run.verdict("regression").says("750 of the log's 1000 rows are left out").says(why);
+    }
+    let (requests, _, run) =
+        audited(|index| if index % 4 == 3 { call.clone() } else { json!({ "total_ms": 9000 }) }, "");
+    assert!(requests == 1000 && run.has_note("rows_without_tokens"));
+}
+
+#[test]
+fn a_time_of_zero_was_not_taken_and_retries_add_up() {
+    let (_, _, run) = audited(|index| json!({ "total_ms": if index % 4 == 0 { 900 } else { 0 }, "status": 200 }), "");
+    run.verdict("inconclusive").says("750 rows give a total of 0");
+    let row = |_| json!({ "a": { "b.c": "1.500, - : 0.600" }, "status": 200 });
+    let (_, _, run) = audited(row, "--column total=a.b.c:s");
+    let total_ms = run.verdict("regression").check("chat", "total.p50")["candidate_ms"]["value"].as_f64().unwrap();
+    assert!((total_ms - 2100.0).abs() < 3.0, "{total_ms}");
 }

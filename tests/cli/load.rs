@@ -166,70 +166,7 @@ fn a_sweep_that_finds_no_rate_does_not_pass() {
 }
 
 #[test]
-fn a_route_is_executed_with_its_queues_and_cancellations() {
-    let (project, seen) = served("model: 'ttft=20'", "capacity: 1, requests: 1");
-    let graph = "{ sequence: [{ parallel: [{ call: chat }, { call: chat }] }, { timeout: { after: 1ms, try: { delay: 1h }, fallback: { call: chat } } }] }";
-    project.edit("thresholds.yaml", "targets:", &format!("routes: {{ answer: {{ graph: {graph} }} }}\ntargets:"));
-    let run = project.json("execute answer --runs 6").exits(0);
-    assert!(run.has_note("falls_back"));
-    let executed = run.report()["routes"]["answer"]["executed"][0].clone();
-    assert!(
-        number(&executed["executed_ms"], "value") >= 70.0 && number(&executed, "composed_ms") >= 70.0,
-        "{executed}"
-    );
-    assert_eq!(seen.lock().unwrap().len(), 1 + 2 + 6 * 3);
-}
-
-#[test]
-fn a_route_is_explained_and_a_length_that_was_not_measured_is_refused() {
-    let route = "routes:\n  answer:\n    graph: { sequence: [{ call: chat }, { parallel: { times: 2, each: { call: chat, output_tokens: 2 } } }] }\n    checks: { ttft.p50: { tolerance: 2% } }\n";
-    let project = Project::blessed(&format!("{CONFIG}{route}"));
-    project.set("GAP=20");
-    let run = project.json("check --records .").verdict("regression");
-    let shares: Vec<_> = run.report()["routes"]["answer"]["shares"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|share| [number(share, "tail_ms"), number(share, "of_change") * 100.0].map(f64::round))
-        .collect();
-    assert_eq!((shares, run.change("answer", "ttft.p50")), (vec![[160.0, 75.0], [120.0, 25.0]], 13.0));
-    assert!(run.has_note("fan_out_unmeasured"));
-    project.edit("thresholds.yaml", "output_tokens: 2", "output_tokens: 9");
-    project.gate("compare candidate.jsonl baseline.jsonl").exits(3).says("for 9 tokens");
-}
-
-#[test]
-fn a_pull_request_gains_nothing_by_claiming_capacity_or_allowing_failures() {
-    let route = "routes:\n  wide:\n    graph: { parallel: { times: 4, each: { call: chat } } }\n    checks: { total.p50: { tolerance: 10% } }\n";
-    let project =
-        Project::blessed(&format!("{}{route}", CONFIG.replace("    checks:", "    capacity: 1\n    checks:")));
-    project.git("switch --quiet --create change");
-    project.edit(
-        "thresholds.yaml",
-        "capacity: 1\n    checks:",
-        "capacity: 4\n    checks:\n      error_rate: { budget: 100% }",
-    );
-    project.set("TTFT=300");
-    project.commit();
-    let run = project
-        .json("check --pull-request-base main")
-        .verdict("regression")
-        .says("another graph or capacity")
-        .says("newly allows");
-    assert_eq!(
-        (run.change("wide", "total.p50"), run.check("chat", "error_rate")["rate"]["limit"].as_f64()),
-        (153.8, Some(0.01))
-    );
-}
-
-#[test]
-fn a_rare_branch_is_met_and_a_schedule_past_the_time_limit_is_refused() {
-    let graph = "{ branch: [{ weight: 998, then: { delay: 1ms } }, { weight: 2, then: { call: chat } }] }";
-    let project = Project::blessed(&format!(
-        "{CONFIG}routes: {{ rare: {{ graph: {graph}, checks: {{ total.mean: {{ tolerance: 5% }} }} }} }}\n"
-    ));
-    project.set("TTFT=60000");
-    assert_eq!(project.json("check").check("rare", "total.mean")["verdict"], "regression");
-    project.edit("thresholds.yaml", "    checks:", "    load: { rate: 5/h }\n    checks:");
+fn a_schedule_past_the_time_limit_is_refused() {
+    let project = Project::with(&CONFIG.replace("    checks:", "    load: { rate: 5/h }\n    checks:"));
     project.gate("profile").exits(2).says("`measure.time_limit`");
 }

@@ -2,6 +2,7 @@
 
 mod accept;
 mod answers;
+mod applications;
 mod audit;
 mod bisect;
 #[cfg(feature = "candle")]
@@ -38,11 +39,13 @@ mod pull_request;
 mod replay;
 mod requests;
 mod robustness;
+mod routes;
 mod scenarios;
 mod server;
 mod shards;
 mod stored;
 mod three_sides;
+mod traces;
 mod turns;
 #[cfg(target_os = "linux")]
 mod usage;

@@ -13,6 +13,7 @@
 //! | `refuses` | A request with this field is refused |
 //! | `says` | The word that every token is |
 //! | `context` | It reads no more words than this, and counts those that it reads |
+//! | `slots` | With `slots=1` it answers one request at a time |
 //! | `exact` | The last stretch before a token is spun and not slept |
 
 use std::collections::HashMap;
@@ -83,6 +84,9 @@ fn answer(mut stream: &TcpStream, (head, body): (String, Value), usual: &str, se
     let model = body["model"].as_str().or(path.split('/').nth(3)).unwrap_or_default();
     let script: HashMap<&str, &str> =
         usual.split(',').chain(model.split([',', '+'])).filter_map(|word| word.split_once('=')).collect();
+    static SLOT: Mutex<()> = Mutex::new(());
+    let slot = script.contains_key("slots").then(|| SLOT.lock());
+    let start = if slot.is_some() { Instant::now() } else { start };
     let number = |name: &str, usual: f64| script.get(name).map_or(usual, |text| text.parse().unwrap());
     let words = |body: &Value| body["messages"].to_string().split([' ', '.', ',', ':', '?']).count();
     let (count, is_new_length) = {

@@ -1,17 +1,17 @@
 //! A log of requests against each scenario's SLA and budgets, one request at a time and in bounded memory.
 
-mod judge;
 mod tally;
 mod trend;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tally::Tally;
+pub(crate) use tally::Tally;
 pub use trend::Window;
 
+use crate::describe::routes::Share;
 use crate::describe::{Details, Sides};
-use crate::judge::{CheckResult, Finding, Refusal};
+use crate::judge::{self, CheckResult, Finding, Refusal, Shares};
 use crate::metric::{Check, Unit};
 use crate::note::Note;
 use crate::plan::Plan;
@@ -32,13 +32,18 @@ pub struct Audit {
     /// `None` where the log has no times, and the windows are of so many requests.
     pub window_ms: Option<f64>,
     pub windows: Vec<Window>,
+    /// Of a route, in its slowest traces.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub critical_path: Vec<Share>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Worst {
-    /// Its line, or in another tool's file its number.
+    /// Its line, or in another tool's file its number, or its trace's.
     pub line: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<String>,
     pub start_ms: Option<f64>,
     pub ttft_ms: Option<f64>,
     pub tpot_ms: Option<f64>,
@@ -51,15 +56,6 @@ pub struct Worst {
 pub fn applies(check: &Check) -> bool {
     let metric = check.name.metric;
     check.budget.is_some() && metric.unit() != Unit::PerSecond && !metric.is_of_process() && !check.is_of_answers()
-}
-
-/// What a share of requests needs in order to pass.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Shares {
-    /// Its whole interval is under the limit.
-    Bounded,
-    /// What was seen is under it. A short run could never bound a share of 1%.
-    AsSeen,
 }
 
 pub struct Audited {
@@ -115,7 +111,7 @@ impl<'a> Auditor<'a> {
                 results.extend(checks.map(|check| CheckResult::unmeasured(name, check, Finding::NotInLog)));
                 continue;
             }
-            results.extend(checks.map(|check| tally.examine(check, shares, risk)));
+            results.extend(checks.map(|check| judge::log::examine(&tally, check, shares, risk)));
             details.scenarios.insert(name.into(), Sides { baseline: None, candidate: Some(tally.summary()) });
             audits.insert(name.into(), tally.into_audit());
         }

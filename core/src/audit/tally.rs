@@ -2,12 +2,14 @@
 
 use super::trend::Trend;
 use super::{Audit, Worst};
+use crate::describe::routes::{self, Share};
 use crate::describe::summary::{self, Pools, Summary};
 use crate::judge::{Miscounts, Refusal};
 use crate::metric::Metric;
 use crate::observations::load;
 use crate::plan::Scenario;
 use crate::record::Record;
+use crate::route::{Span, learn, passes};
 use crate::stats::histogram::Pool;
 
 const WORST_LISTED: usize = 5;
@@ -32,6 +34,8 @@ pub struct Tally<'a> {
     /// Worst first, each with how far it is into its limits.
     worst: Vec<(f64, Worst)>,
     trend: Trend,
+    /// Of a route, each trace's total and its calls. Traces are in memory anyway.
+    runs: Vec<(f64, Vec<Span>)>,
 }
 
 impl<'a> Tally<'a> {
@@ -51,6 +55,7 @@ impl<'a> Tally<'a> {
             span_ms: None,
             worst: Vec::new(),
             trend: Trend::new(window_ms),
+            runs: Vec::new(),
         }
     }
 
@@ -69,6 +74,7 @@ impl<'a> Tally<'a> {
             self.first_failure.get_or_insert_with(|| (line, record.fault().to_owned()));
             return Ok(());
         }
+        self.runs.extend(record.total_ms.zip(record.calls.clone()));
         self.miscounts.add(record);
         self.one_token += usize::from(record.output_tokens == Some(1));
         self.tokens = (
@@ -98,7 +104,10 @@ impl<'a> Tally<'a> {
             let Record { start_ms, input_tokens, output_tokens, .. } = *record;
             self.worst.insert(
                 place,
-                (badness, Worst { line, start_ms, ttft_ms, tpot_ms, total_ms, input_tokens, output_tokens }),
+                (
+                    badness,
+                    Worst { line, trace: None, start_ms, ttft_ms, tpot_ms, total_ms, input_tokens, output_tokens },
+                ),
             );
             self.worst.truncate(WORST_LISTED);
         }
@@ -109,6 +118,22 @@ impl<'a> Tally<'a> {
             .zip(&self.pools)
             .find(|(metric, (_, requests))| *metric == wanted && *requests > 0)
             .map(|(_, pool)| pool)
+    }
+
+    /// Of each trace. Empty where over 1% of the calls do not show it.
+    pub fn counts(&self, metric: Metric) -> Vec<f64> {
+        let calls = || self.runs.iter().flat_map(|(_, calls)| calls).filter(|call| !call.failed);
+        let lacking =
+            calls().filter(|call| metric != Metric::Calls && call.input_tokens.or(call.output_tokens).is_none());
+        let is_shown = 100 * lacking.count() <= calls().count();
+        self.runs.iter().filter(|_| is_shown).map(|(_, calls)| passes::count(calls, metric)).collect()
+    }
+
+    fn critical_path(&self) -> Vec<Share> {
+        let runs = Vec::from_iter(self.runs.iter().map(|(total_ms, calls)| learn::Run { calls, total_ms: *total_ms }));
+        let share = routes::tail_percentile(&self.scenario.checks) / 100.0;
+        let anatomy = passes::anatomy(&runs, share, &|call| call.name.clone().unwrap_or_default());
+        anatomy.map(|anatomy| routes::shares(&anatomy, None)).unwrap_or_default()
     }
 
     pub fn summary(&self) -> Summary {
@@ -130,6 +155,7 @@ impl<'a> Tally<'a> {
         };
         let has_sla = self.scenario.sla.is_some();
         Audit {
+            critical_path: self.critical_path(),
             requests: self.requests,
             failed: self.failed,
             violations: has_sla.then_some(self.violations),

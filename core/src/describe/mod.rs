@@ -64,7 +64,7 @@ impl Details {
 /// The summaries of a comparison's scenarios and routes.
 pub fn details(comparison: &Comparison) -> Details {
     let mut details = Details::default();
-    for scenario in &comparison.plan.scenarios {
+    for scenario in comparison.plan.written_scenarios() {
         let batch_size = scenario.requests.as_ref().map_or(1, |requests| requests.batch_size);
         let summary = |side: Observations| {
             let usage = UsageSummary::of(side, &scenario.name);

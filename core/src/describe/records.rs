@@ -16,7 +16,7 @@ const NOTABLE: f64 = 0.05;
 
 pub fn notes(comparison: &Comparison) -> Vec<Note> {
     let mut notes = Vec::new();
-    for scenario in &comparison.plan.scenarios {
+    for scenario in comparison.plan.written_scenarios() {
         let name = scenario.name.as_str();
         let mut seen = Vec::from_iter(failures(comparison, name));
         if let Some(baseline) = comparison.baseline_side() {

@@ -5,20 +5,19 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Details, Sides};
-use crate::judge::Comparison;
-use crate::metric::{Metric, Statistic};
+use crate::explain::calls::Kinds;
+use crate::judge::{Comparison, FALLS_BACK_OFTEN};
+use crate::metric::{Check, Metric, Statistic};
 use crate::note::Note;
-use crate::observations::{Observations, Subject, Way, load};
+use crate::observations::{Observations, Subject};
 use crate::plan::Route;
 use crate::record::Record;
-use crate::route::{self, Anatomy, Graph};
+use crate::route::{self, Anatomy, Graph, Span, learn, span};
 use crate::stats::Estimate;
 
 const USUAL_PERCENTILE: f64 = 95.0;
 /// Composed and executed figures further apart than this are worth a warning.
 const AGREEMENT: f64 = 0.05;
-/// Of a route's runs.
-const OFTEN: f64 = 0.25;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RouteFacts {
@@ -37,6 +36,9 @@ pub struct RouteFacts {
     pub shares: Vec<Share>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub executed: Vec<Executed>,
+    /// Of a route with an application, each side's pass of median length. `graph` is then the one that was seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passes: Option<Sides<Vec<Span>>>,
 }
 
 /// One part of the critical path of the runs in the tail.
@@ -64,28 +66,56 @@ pub struct Executed {
     pub error: Option<f64>,
 }
 
-pub fn facts(comparison: &Comparison, route: &Route) -> Option<RouteFacts> {
-    let subject = comparison.subject(&route.name);
-    let of_totals = route.checks.iter().filter(|check| check.name.metric == Metric::Total);
+/// The highest percentile of the total that is checked.
+pub(crate) fn tail_percentile(checks: &[Check]) -> f64 {
+    let of_totals = checks.iter().filter(|check| check.name.metric == Metric::Total);
     let far_percentiles = of_totals.filter_map(|check| match check.name.statistic {
         Statistic::Percentile(percent) if percent > 50.0 => Some(percent),
         _ => None,
     });
-    let percentile = far_percentiles.reduce(f64::max).unwrap_or(USUAL_PERCENTILE);
-    let anatomy = |side: Observations| side.has(subject).then(|| side.anatomy(subject, percentile / 100.0))?;
-    let (before, now) = (comparison.baseline_side().and_then(anatomy), anatomy(comparison.candidate)?);
+    far_percentiles.reduce(f64::max).unwrap_or(USUAL_PERCENTILE)
+}
+
+pub fn facts(comparison: &Comparison, route: &Route) -> Option<RouteFacts> {
+    let (subject, percentile) = (comparison.subject(&route.name), tail_percentile(&route.checks));
+    let baseline = comparison.pair_with(subject).map(|pair| pair.baseline);
+    let [before, now] = [baseline, Some(comparison.candidate)].map(|side| {
+        let timed = side.into_iter().flat_map(|side| side.passes(&route.name)).filter(|(record, _)| !record.repeated);
+        Vec::from_iter(timed.map(|(_, calls)| calls))
+    });
+    let kinds = Kinds::of(&before, &now);
+    let anatomy = |side: Observations, passes: &[&[Span]]| match passes {
+        [] => side.has(subject).then(|| side.anatomy(subject, percentile / 100.0))?,
+        _ => route::passes::anatomy(&runs(passes), percentile / 100.0, &|call| kinds.label(call)),
+    };
+    let (then, own) = (baseline.and_then(|side| anatomy(side, &before)), anatomy(comparison.candidate, &now)?);
     let name = Metric::Total.at(Statistic::Percentile(percentile));
+    let fallbacks = |side: Observations| side.fallbacks(subject).unwrap_or(0.0);
     Some(RouteFacts {
-        graph: comparison.candidate.graphs.get(&route.name)?.clone(),
+        graph: match now.is_empty() {
+            true => comparison.candidate.graphs.get(&route.name)?.clone(),
+            false => learn::graph(&runs(&now), &|call| kinds.label(call)),
+        },
         percentile,
         independent_ms: comparison.candidate.route_value(subject, name, route::draw),
         together_ms: comparison.candidate.route_value(subject, name, route::draw_together),
-        mean_calls: now.mean_calls,
-        p99_chance: now.p99_chance,
-        shares: shares(&now, before.as_ref()),
-        fallbacks: Sides { baseline: before.map(|before| before.fallbacks), candidate: Some(now.fallbacks) },
+        mean_calls: own.mean_calls,
+        p99_chance: own.p99_chance,
+        shares: shares(&own, then.as_ref()),
+        fallbacks: Sides { baseline: baseline.map(fallbacks), candidate: Some(fallbacks(comparison.candidate)) },
         executed: Vec::new(),
+        passes: (!now.is_empty()).then(|| Sides { baseline: typical(before, &kinds), candidate: typical(now, &kinds) }),
     })
+}
+
+fn runs<'a>(passes: &[&'a [Span]]) -> Vec<learn::Run<'a>> {
+    passes.iter().map(|&calls| calls.into()).collect()
+}
+
+fn typical(mut passes: Vec<&[Span]>, kinds: &Kinds) -> Option<Vec<Span>> {
+    passes.sort_by(|a, b| span::end_ms(a).total_cmp(&span::end_ms(b)));
+    let named = |call: &Span| Span { name: Some(kinds.label(call)), request_hash: None, ..call.clone() };
+    Some(passes.get(passes.len() / 2)?.iter().map(named).collect())
 }
 
 fn parts(anatomy: &Anatomy) -> Vec<Share> {
@@ -107,7 +137,7 @@ fn parts(anatomy: &Anatomy) -> Vec<Share> {
         .collect()
 }
 
-fn shares(now: &Anatomy, before: Option<&Anatomy>) -> Vec<Share> {
+pub(crate) fn shares(now: &Anatomy, before: Option<&Anatomy>) -> Vec<Share> {
     let mut shares = parts(now);
     let key = |share: &Share| (share.kind.clone(), share.scenario.clone(), share.step.clone());
     if let Some(before) = before {
@@ -129,34 +159,32 @@ fn shares(now: &Anatomy, before: Option<&Anatomy>) -> Vec<Share> {
 
 fn fallback_note((route, facts): (&String, &RouteFacts)) -> Option<Note> {
     let (baseline_share, share) = (facts.fallbacks.baseline, facts.fallbacks.candidate?);
-    let has_grown = baseline_share.is_some_and(|before| share > before + OFTEN / 5.0);
-    (share > OFTEN || has_grown).then(|| Note::FallsBack { route: route.clone(), share, baseline_share })
+    (share > FALLS_BACK_OFTEN).then(|| Note::FallsBack { route: route.clone(), share, baseline_share })
 }
 
-/// Warnings about timeouts that often pass, and fan-outs that are wider than anything measured.
+/// Warnings about timeouts that often pass, fan-outs that were never made, and passes that show nothing new.
 pub(super) fn notes(comparison: &Comparison, details: &Details) -> Vec<Note> {
     let mut notes: Vec<Note> = details.routes.iter().filter_map(fallback_note).collect();
-    for (route, graph) in
-        comparison.candidate.graphs.iter().filter(|(name, _)| comparison.candidate.has(comparison.subject(name)))
-    {
-        for (scenario, width) in graph.widths() {
-            let requests = comparison.plan.scenario(scenario).and_then(|found| found.requests.as_ref());
-            let at_once = load::peak_concurrency(&comparison.candidate.requests(scenario, Way::Straight)).max(1);
-            let measured = at_once * requests.map_or(1, |requests| requests.batch_size);
-            if width > measured {
-                notes.push(Note::FanOutUnmeasured { route: route.clone(), scenario: scenario.into(), width, measured });
-            }
-        }
+    for route in details.routes.keys() {
+        let widths = comparison.sides().flat_map(|side| side.unmeasured_fan_outs(route)).map(Graph::width);
+        notes.extend(widths.max().map(|width| Note::FanOutUnmeasured { route: route.clone(), width }));
+        let passes = comparison.candidate.passes(route);
+        let repeated = passes.iter().filter(|(record, _)| record.repeated).count();
+        notes.extend((repeated > 0).then(|| Note::PassesRepeat { route: route.clone(), repeated, of: passes.len() }));
     }
     notes
 }
 
-/// Sets real runs beside the composed figures. Each record of `executed` is named for its route.
-pub fn add_executed(comparison: &Comparison, executed: &[Record], details: &mut Details) -> Vec<Note> {
-    let runs = Observations { records: executed, ..comparison.candidate };
+/// Sets real runs beside the composed figures. Their records are named for their route, or are its application's.
+pub fn add_executed(comparison: &Comparison, details: &mut Details) -> Vec<Note> {
     let at_percentiles = |metric: Metric| [50.0, 95.0].map(|percent| metric.at(Statistic::Percentile(percent)));
     let mut notes = Vec::new();
     for (name, facts) in &mut details.routes {
+        let is_a_run =
+            |record: &&Record| [name, &route::application_name(name)].contains(&&record.scenario) && !record.repeated;
+        let real = comparison.candidate.records.iter().filter(is_a_run);
+        let real = Vec::from_iter(real.map(|record| Record { scenario: name.clone(), ..record.clone() }));
+        let runs = Observations { records: &real, ..comparison.candidate };
         for check in [Metric::Total, Metric::Ttft].into_iter().flat_map(at_percentiles) {
             let composed_ms = comparison.candidate.route_value(comparison.subject(name), check, route::draw);
             let executed_ms = runs.absolute(Subject::scenario(name), check, comparison.risk());

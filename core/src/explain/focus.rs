@@ -26,7 +26,7 @@ impl Focus {
     pub fn of(result: &CheckResult, comparison: &Comparison, shapes: impl Fn(&str) -> usize) -> Option<Self> {
         let (pair, subject) = (comparison.pair_in_turns()?, comparison.subject(&result.subject));
         let scenario = match &result.evidence.driver {
-            Some(driver) => driver.scenario.as_deref()?,
+            Some(driver) => driver.scenario.as_deref().filter(|name| comparison.plan.scenario(name).is_some())?,
             None if subject.is_route => return None,
             None => subject.name,
         };
@@ -103,8 +103,9 @@ fn longest_request<'a>(
     length: Option<Length>,
     shapes: usize,
 ) -> Option<&'a Record> {
-    let first_pass =
-        side.all_of(scenario).filter(|record| record.round == 0 && record.request < shapes && record.succeeded());
+    let first_pass = side
+        .all_of(scenario)
+        .filter(|record| record.round == 0 && record.request < shapes && record.succeeded() && record.calls.is_none());
     first_pass.max_by_key(|record| (length.is_none_or(|length| length.holds(record)), record.length()))
 }
 

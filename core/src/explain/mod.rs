@@ -1,5 +1,6 @@
 //! Where a token's time goes, and where it grew. The JSON form is a contract, so fields are only ever added.
 
+pub mod calls;
 pub mod flame;
 pub mod focus;
 pub mod functions;

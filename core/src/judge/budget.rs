@@ -1,6 +1,6 @@
 //! The candidate's own figure against its budget.
 
-use super::{Advice, Budget, CheckResult, Comparison, Finding, Verdict, against_budget};
+use super::{Advice, Budget, CheckResult, Comparison, Finding, Verdict};
 use crate::metric::CheckName;
 use crate::observations::Subject;
 use crate::stats::{Estimate, Risk};
@@ -21,8 +21,7 @@ pub fn hold(
     let units = comparison.candidate.units(subject, check.metric, failures).len();
     let has_the_starts = comparison.looks.confirms(comparison.candidate.straight_rounds(subject, check.metric));
     let least_excess = if has_the_starts { comparison.looks.least_excess(units) } else { f64::INFINITY };
-    let verdict = against_budget(candidate_ms, limit_ms, least_excess);
-    let budget = Budget { limit_ms, candidate_ms, verdict, enforced: comparison.enforce_budgets };
+    let budget = Budget::new(limit_ms, candidate_ms, least_excess, comparison.enforce_budgets);
     result.evidence.budget = Some(budget);
 
     let undecided = || {

@@ -7,6 +7,7 @@ use crate::explain::{self, Cause, CauseKind, LEAST_OF_SLOWDOWN, Stage};
 use crate::metric::{CheckName, Metric};
 use crate::observations::{Observations, Subject, Way};
 use crate::record::{self, Record};
+use crate::route::Graph;
 use crate::stats::describe::{mean, statistic_of};
 
 /// Each comparison composes the route again, so only the scenarios with the most time in it are tried.
@@ -112,7 +113,7 @@ fn route_time(side: Observations, route: Subject, check: CheckName) -> Option<f6
     (!times.is_empty()).then(|| mean(&times))
 }
 
-fn heaviest_calls<'a>(baseline: Option<Observations>, candidate: Observations<'a>, route: Subject) -> Vec<&'a str> {
+fn heaviest_calls<'a>(baseline: Option<Observations>, candidate: Observations<'a>, route: Subject<'a>) -> Vec<&'a str> {
     let mean_total = |side: Observations, scenario: &str| {
         let totals = record::pool(side.all_of(scenario), Metric::Total);
         if totals.is_empty() { 0.0 } else { mean(&totals) }
@@ -121,8 +122,10 @@ fn heaviest_calls<'a>(baseline: Option<Observations>, candidate: Observations<'a
         let growth = mean_total(candidate, scenario) - baseline.map_or(0.0, |side| mean_total(side, scenario));
         (calls as f64 * growth, scenario)
     };
-    let calls = candidate.graphs.get(route.name).map(|graph| graph.calls()).unwrap_or_default();
-    let mut called: Vec<(f64, &str)> = calls.into_iter().map(weighed).collect();
+    let composed = candidate.composed(route).unwrap_or(Graph::DelayMs(0.0));
+    let calls = composed.calls();
+    let counted = candidate.scenarios_in(route).into_iter().filter_map(|name| Some((name, *calls.get(name)?)));
+    let mut called: Vec<(f64, &str)> = counted.map(weighed).collect();
     called.sort_by(|a, b| b.0.total_cmp(&a.0));
     called.into_iter().take(MOST_TRIED).map(|(_, scenario)| scenario).collect()
 }

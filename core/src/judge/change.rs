@@ -3,7 +3,7 @@
 use super::{Baseline, Comparison, UNKNOWN_MACHINE_CHANGE, Verdict, against_tolerance, excess};
 use crate::metric::{CheckName, Metric, Statistic, Unit};
 use crate::observations::pairs::Pair;
-use crate::observations::{Failures, Observations, Runs, Subject, Way};
+use crate::observations::{Composition, Failures, Observations, Runs, Subject, Way};
 use crate::record::SharedCores;
 use crate::stats::describe::{samples_needed, student};
 use crate::stats::looks::{Looks, STARTS_TO_FAIL, STARTS_TO_PASS};
@@ -65,6 +65,7 @@ impl Change {
         samples: Option<usize>,
         risk: Risk,
     ) -> Option<Self> {
+        let subject = comparable(subject, comparison.sides());
         if let Baseline::Unpaired { runs, machine_change } = comparison.baseline {
             let change = Self::unpaired(runs, comparison.candidate, subject, check, samples, risk)?;
             let estimate = allow_for_machine(change.estimate, machine_change);
@@ -159,6 +160,7 @@ impl Change {
         samples: Option<usize>,
         risk: Risk,
     ) -> Option<Self> {
+        let subject = comparable(subject, runs.each().chain([now]));
         let earlier = runs.each().filter(|side| side.has(subject));
         let before: Vec<_> = earlier.map(|side| side.units(subject, check.metric, Failures::LeftOut)).collect();
         if before.is_empty() || !now.has(subject) {
@@ -239,6 +241,15 @@ impl Change {
         let mut tried =
             std::iter::successors(Some(first), |rounds| Some((rounds + 2).max(rounds * 6 / 5).next_multiple_of(2)));
         tried.find(|rounds| *rounds >= MOST || settles(rounds))
+    }
+}
+
+/// A side whose calls were never made together would look faster than one whose calls were.
+fn comparable<'s, 'a>(subject: Subject<'s>, mut sides: impl Iterator<Item = Observations<'a>>) -> Subject<'s> {
+    let is_unmeasured = |side: Observations| !side.unmeasured_fan_outs(subject.name).is_empty();
+    match subject.composition == Composition::AsMeasured && sides.any(is_unmeasured) {
+        true => Subject { composition: Composition::Apart, ..subject },
+        false => subject,
     }
 }
 

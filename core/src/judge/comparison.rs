@@ -3,14 +3,16 @@
 use super::change::Change;
 use super::evidence::is_thin;
 use super::{
-    Allowance, CheckResult, Evidence, Figures, Finding, Refusal, answers, budget, causes, clock, cross_check, doubts,
-    drift, gpu, lag, pull_request, rates, refusal, soak, speed_up, tolerance, usage,
+    Allowance, CheckResult, Evidence, Figures, Finding, Refusal, answers, budget, causes, clock, counts, cross_check,
+    doubts, drift, gpu, lag, pull_request, rates, refusal, routes, soak, speed_up, tolerance, usage,
 };
+use crate::explain;
 use crate::metric::{Check, CheckName, Statistic, Unit};
 use crate::observations::pairs::Pair;
-use crate::observations::{Failures, Observations, Runs, Subject, Way};
+use crate::observations::{Composition, Failures, Observations, Runs, Subject, Way};
 use crate::plan::{Plan, Prompts};
 use crate::record::Length;
+use crate::route::Graph;
 use crate::stats::Risk;
 use crate::stats::looks::Looks;
 
@@ -96,6 +98,9 @@ impl<'a> Comparison<'a> {
         }
         let widened = self.allowance.map_or(*check, |allowance| allowance.widen(subject.name, check));
         let mut result = self.hold_to_limits(subject, &widened, risk);
+        if let Some(uncapped) = self.without_timeouts(subject, &widened, risk) {
+            result = if uncapped.verdict() > result.verdict() { uncapped } else { result };
+        }
         if self.sides().flat_map(|side| side.records).any(|record| record.simulated) {
             result.findings.insert(0, Finding::Simulated);
         }
@@ -111,7 +116,21 @@ impl<'a> Comparison<'a> {
         }
         result.findings.extend(self.allowance.map(|allowance| allowance.findings(&result, check)).unwrap_or_default());
         result.findings.extend(speed_up::finding(&result));
+        if let (Some(pair), true) = (self.pair_with(subject), result.looks_slower()) {
+            result.evidence.call_changes = explain::calls::changes(pair, subject.name, check.name.metric);
+        }
         Ok(result)
+    }
+
+    /// A timeout caps a route's time, so its tolerance is also held against the time that it would take without any.
+    fn without_timeouts(&self, route: Subject, check: &Check, risk: Risk) -> Option<CheckResult> {
+        let graph = self.candidate.graphs.get(route.name).filter(|_| check.name.metric.is_time())?;
+        self.pair_with(route).filter(|_| graph.has(|node| matches!(node, Graph::Timeout { .. })))?;
+        let check = Check { tolerance: Some(check.tolerance?), budget: None, ..*check };
+        let mut result =
+            self.hold_to_limits(Subject { composition: Composition::WithoutTimeouts, ..route }, &check, risk);
+        result.findings.push(Finding::WithoutTimeouts);
+        Some(result)
     }
 
     /// Requests that fail are a regression where the baseline answers them.
@@ -132,6 +151,7 @@ impl<'a> Comparison<'a> {
         let metric = check.name.metric;
         let against_limits = |comparison: &Comparison| match metric.unit() {
             _ if metric.is_traced() => gpu::examine(comparison, subject, check),
+            _ if metric.counts_calls() => counts::examine(comparison, subject, check, risk),
             Unit::Milliseconds if metric.is_time() => comparison.examine_time(subject, check, risk),
             Unit::Milliseconds | Unit::Bytes | Unit::Count => usage::examine(comparison, subject, check, risk),
             Unit::Share => rates::examine_share(comparison, subject, check, risk),
@@ -147,7 +167,10 @@ impl<'a> Comparison<'a> {
             _ => {}
         }
         result.findings.extend(doubts::of(self, subject, check, risk));
-        if !metric.is_of_process() {
+        if subject.is_route {
+            result.findings.extend(routes::doubts(self, subject, check, risk));
+        }
+        if !metric.is_of_process() && !metric.counts_calls() {
             result.findings.extend(cross_check::findings(self, subject, check.name, &result));
             result.findings.extend(clock::doubts(self, subject, check, &result, risk));
         }
@@ -185,7 +208,7 @@ impl<'a> Comparison<'a> {
         if let Some(limit_ms) = check.budget {
             budget::hold(&mut result, self, subject, check.name, limit_ms, risk);
         }
-        if result.breaches().next().is_some() {
+        if result.breaches().next().is_some() && self.candidate.passes(subject.name).is_empty() {
             causes::add(&mut result.evidence, self, subject, check.name);
         }
         if result.is_slower() {
@@ -235,7 +258,14 @@ impl<'a> Comparison<'a> {
     pub fn subject(&self, name: &'a str) -> Subject<'a> {
         let scenario = self.plan.scenario(name);
         let sla = scenario.and_then(|found| found.sla.as_ref());
-        Subject { name, is_route: scenario.is_none(), length: self.length, sla, seed: self.seed }
+        Subject {
+            name,
+            is_route: scenario.is_none(),
+            length: self.length,
+            sla,
+            seed: self.seed,
+            ..Subject::scenario(name)
+        }
     }
 
     /// The prompt lengths to test one by one; none where there is only the whole.

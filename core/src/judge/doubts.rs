@@ -15,7 +15,7 @@ use crate::stats::describe::mean;
 use crate::stats::share::is_surely_more;
 
 /// A check does not pass when more of the requests than this lack its time.
-pub const MOST_MISSING: f64 = 0.01;
+const MOST_MISSING: f64 = 0.01;
 /// Higher, since the bounds on a text's tokens are rough.
 const MOST_MISCOUNTED: f64 = 0.05;
 /// Of the baseline's prompt tokens, the share that the candidate must read. Another chat template may save a few.
@@ -33,9 +33,8 @@ pub fn of(comparison: &Comparison, subject: Subject, check: &Check, risk: Risk) 
     for scenario in comparison.candidate.scenarios_in(subject) {
         let (candidate, baseline) = (comparison.candidate, comparison.baseline_side());
         let baseline = baseline.filter(|side| side.has_scenario(scenario));
-        let fails_often = candidate.failed_share(scenario) > Check::USUAL_ERROR_RATE;
-        if fails_often && !subject.is_route && allowed_failures(comparison.plan, scenario).is_none() {
-            doubts.push(Finding::UncheckedFailures);
+        if !subject.is_route && allowed_failures(comparison.plan, scenario).is_none() {
+            doubts.extend(of_failures(candidate.failed_share(scenario)));
         }
         if comparison.sides().any(|side| was_sent_late(side, scenario)) {
             doubts.push(Finding::ClientLagged);
@@ -46,11 +45,7 @@ pub fn of(comparison: &Comparison, subject: Subject, check: &Check, risk: Risk) 
             _ => finding,
         };
         let missing = |side: Observations| missing_times(side, scenario, metric);
-        if let [lacking, of] = missing(candidate)
-            && lacking as f64 > MOST_MISSING * of as f64
-        {
-            doubts.push(weighed(Finding::TimeMissing { metric, lacking, of }, &missing));
-        }
+        doubts.extend(of_missing_times(metric, missing(candidate)).map(|doubt| weighed(doubt, &missing)));
         let counts_tokens = matches!(metric, Metric::Tpot | Metric::LateTpot);
         if counts_tokens && let Some(doubt) = miscounts(candidate, scenario).doubt(Role::Candidate) {
             doubts.push(weighed(doubt, &|side| miscounts(side, scenario).counts()));
@@ -77,6 +72,15 @@ pub fn of(comparison: &Comparison, subject: Subject, check: &Check, risk: Risk) 
         doubts.extend(shorter_input(comparison, pair, scenario, risk));
     }
     doubts
+}
+
+/// Where no check limits the share of requests that fail.
+pub(super) fn of_failures(share: f64) -> Option<Finding> {
+    (share > Check::USUAL_ERROR_RATE).then_some(Finding::UncheckedFailures)
+}
+
+pub(super) fn of_missing_times(metric: Metric, [lacking, of]: [usize; 2]) -> Option<Finding> {
+    (lacking as f64 > MOST_MISSING * of as f64).then_some(Finding::TimeMissing { metric, lacking, of })
 }
 
 /// Adds each subject's doubt to the checks that compare it with a baseline.

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Verdict;
 use crate::explain::Cause;
+use crate::explain::calls::CallChange;
 use crate::metric::Unit;
 use crate::record::{Length, Parting};
 use crate::stats::Estimate;
@@ -47,6 +48,9 @@ pub struct Evidence {
     /// Of a check that is slower, largest growth first.
     pub causes: Vec<Cause>,
     pub driver: Option<Driver>,
+    /// What a route's application does otherwise than the baseline's, the largest change first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub call_changes: Vec<CallChange>,
     pub blame: Option<Blame>,
     /// Whose figures these are, where there were two comparisons.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -153,6 +157,12 @@ pub struct Budget {
     pub verdict: Verdict,
     /// False on a testbed without a baseline of its own, where a broken budget only warns.
     pub enforced: bool,
+}
+
+impl Budget {
+    pub fn new(limit_ms: f64, candidate_ms: Estimate, least_excess: f64, enforced: bool) -> Self {
+        Self { limit_ms, candidate_ms, verdict: against_budget(candidate_ms, limit_ms, least_excess), enforced }
+    }
 }
 
 /// A share of requests, bytes, a count, or requests a second. For the last, the check's `change` is the share that was lost.

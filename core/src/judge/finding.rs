@@ -6,6 +6,7 @@ use super::soak::Symptom;
 use crate::metric::Metric;
 use crate::record::answer::Miscount;
 use crate::record::{Length, Tool};
+use crate::route::Extent;
 
 #[derive(Debug, Clone, PartialEq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -50,17 +51,37 @@ pub enum Finding {
     RareSlowRequests {
         change: f64,
     },
+    /// Of a route's calls, often and long enough to move its tail.
+    MoreStalls {
+        baseline: usize,
+        candidate: usize,
+    },
     /// A route's tail has had too few rounds to show.
     TailUnseen,
     SlowerStraightThrough,
+    /// The share of a route's runs in which a timeout passes.
+    FallsBack {
+        share: f64,
+        baseline_share: Option<f64>,
+    },
 
+    /// A pass of the application had `calls`, of which `depth` waited for each other.
+    OtherGraph {
+        stated: Extent,
+        calls: usize,
+        depth: usize,
+    },
+    FanOutFails {
+        first_fault: String,
+    },
     NoBaseline,
     OverAnotherTestbedsBudget,
     ShareLooksOver,
     SlaTimesMissing {
         requests: usize,
     },
-    LogLacksTimes,
+    /// No column of the log tells a failed request from one that was answered.
+    LogLacksOutcomes,
     /// Over 1% of the requests failed, and no check allows that.
     UncheckedFailures,
     FailsMoreRequests,
@@ -194,6 +215,8 @@ pub enum Finding {
     Faster,
     /// The figures are without the gate's own lateness, which on the baseline hid the change.
     SendLagTakenOut,
+    /// The figures are those of the route with no timeouts.
+    WithoutTimeouts,
 }
 
 /// A side's place in a comparison.
@@ -219,6 +242,7 @@ pub enum Advice {
     BudgetInsideInterval { would_pass_ms: Option<f64> },
     BudgetUnbounded,
     MoreRequests,
+    MorePasses,
     LongerLog,
 }
 
@@ -357,7 +381,13 @@ impl Finding {
         let (Self::Confirmed(found) | Self::Unconfirmed(found)) = self else {
             return matches!(self, Self::LongerPrefix { .. });
         };
-        !matches!(**found, Self::FailsMoreRequests | Self::InSoak(Symptom::Failures { .. }) | Self::DoubtOfAShard(_))
+        !matches!(
+            **found,
+            Self::FailsMoreRequests
+                | Self::OtherGraph { .. }
+                | Self::InSoak(Symptom::Failures { .. })
+                | Self::DoubtOfAShard(_)
+        )
     }
 
     pub fn effect(&self) -> Effect {
@@ -392,7 +422,7 @@ impl Finding {
             Self::FarSlowerOnFewSamples => Withholds(Reservation { outlook: Outlook::FarSlower, ..UNDECIDED }),
             Self::DriftUndecided { more_rounds_help } => Withholds(Reservation { more_rounds_help, ..UNDECIDED }),
             Self::TailUnseen => Withholds(UNDECIDED),
-            Self::RareSlowRequests { .. } | Self::SlowerStraightThrough => {
+            Self::RareSlowRequests { .. } | Self::MoreStalls { .. } | Self::SlowerStraightThrough => {
                 Withholds(Reservation { outlook: Outlook::Slower, ..UNDECIDED })
             }
 
@@ -400,10 +430,12 @@ impl Finding {
                 Withholds(Reservation { outlook: Outlook::Slower, ..PASSING_DOUBT })
             }
             Self::UncheckedFailures => Withholds(Reservation { outlook: Outlook::Slower, ..DOUBT }),
-            Self::SlaTimesMissing { .. } | Self::TurnsDisagree(_) => Withholds(PASSING_DOUBT),
+            Self::SlaTimesMissing { .. } | Self::TurnsDisagree(_) | Self::FallsBack { .. } => Withholds(PASSING_DOUBT),
             Self::NoBaseline
+            | Self::OtherGraph { .. }
+            | Self::FanOutFails { .. }
             | Self::OverAnotherTestbedsBudget
-            | Self::LogLacksTimes
+            | Self::LogLacksOutcomes
             | Self::FailsMoreRequests
             | Self::ClientLagged
             | Self::TimeMissing { .. }
@@ -448,6 +480,7 @@ impl Finding {
             | Self::CrossesLimit
             | Self::HeldToAcceptedBound { .. }
             | Self::Faster
+            | Self::WithoutTimeouts
             | Self::SendLagTakenOut => Informs,
         }
     }

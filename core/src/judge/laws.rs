@@ -34,8 +34,9 @@ struct Setting {
 }
 
 fn checks() -> impl Strategy<Value = CheckName> {
-    let metrics: Vec<Metric> =
-        Metric::nameable().filter(|metric| ![Metric::ErrorRate, Metric::OutputMismatch].contains(metric)).collect();
+    let metrics: Vec<Metric> = Metric::nameable()
+        .filter(|metric| !metric.counts_calls() && ![Metric::ErrorRate, Metric::OutputMismatch].contains(metric))
+        .collect();
     let statistics = prop_oneof![
         Just(Statistic::MEDIAN),
         Just(Statistic::Mean),

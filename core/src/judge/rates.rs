@@ -2,34 +2,79 @@
 
 use super::change::Change;
 use super::evidence::is_thin;
-use super::{
-    Advice, Budget, CheckResult, Comparison, Evidence, Figures, Finding, Rate, Verdict, against_budget, budget,
-};
+use super::{Advice, Budget, CheckResult, Comparison, Evidence, Figures, Finding, Rate, Verdict, budget};
 use crate::metric::{Check, Metric, Unit};
 use crate::observations::{Observations, Subject, Way};
 use crate::record::{self, Record};
 use crate::stats::share::share;
 use crate::stats::{Estimate, Risk};
 
-/// The share of requests that failed or broke the SLA.
+/// What a share of requests needs in order to pass.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Shares {
+    /// Its whole interval is under the limit.
+    Bounded,
+    /// What was seen is under it. A short run could never bound a share of 1%.
+    AsSeen,
+}
+
+/// The requests that failed or broke the SLA.
 pub struct Violations {
-    pub share: Estimate,
+    pub count: usize,
     /// Requests that lack a time which the SLA limits.
-    untold: usize,
+    pub untold: usize,
+    pub of: usize,
 }
 
 impl Violations {
-    pub fn of(side: Observations, subject: Subject, metric: Metric, risk: Risk) -> Self {
+    pub fn of(side: Observations, subject: Subject, metric: Metric) -> Self {
         let outcomes = outcomes(side, subject, metric);
         let count = |outcome| outcomes.iter().filter(|&&found| found == outcome).count();
-        Self { share: share(count(Some(true)), outcomes.len(), risk), untold: count(None) }
+        Self { count: count(Some(true)), untold: count(None), of: outcomes.len() }
+    }
+
+    pub fn share(&self, risk: Risk) -> Estimate {
+        share(self.count, self.of, risk)
+    }
+
+    /// Unless it `can_fail`, a share that is surely over the check's budget is only undecided.
+    pub(super) fn hold(
+        &self,
+        check: &Check,
+        shares: Shares,
+        can_fail: bool,
+        first_failure: Option<Finding>,
+        risk: Risk,
+    ) -> (Rate, Vec<Finding>) {
+        let (found, limit) = (self.share(risk), check.budget.unwrap_or(1.0));
+        // No number of requests shows that a share is zero.
+        let is_within = |found: Estimate| match shares {
+            Shares::Bounded if limit > 0.0 => found.is_under(limit),
+            _ => found.value.is_some_and(|value| value <= limit),
+        };
+        let broken = can_fail && found.is_over(limit);
+        let mut findings = Vec::new();
+        if broken {
+            findings.push(Finding::OverBudget { excess: found.low.map_or(f64::INFINITY, |low| low / limit) });
+        } else if !is_within(found) {
+            findings.push(match shares {
+                Shares::AsSeen => Finding::ShareLooksOver,
+                Shares::Bounded => {
+                    Finding::Undecided { advice: Advice::MoreRequests, looks_slower: found.value > Some(limit) }
+                }
+            });
+        }
+        findings.extend(first_failure.filter(|_| found.value > Some(limit)));
+        if self.untold > 0 && !is_within(share(self.count + self.untold, self.of, risk)) {
+            findings.push(Finding::SlaTimesMissing { requests: self.untold });
+        }
+        (Rate { unit: Unit::Share, baseline: None, candidate: found, limit: Some(limit), broken }, findings)
     }
 
     /// The share alone.
     pub fn seen(side: Observations, subject: Subject, metric: Metric) -> Option<f64> {
-        let outcomes = outcomes(side, subject, metric);
-        let violations = outcomes.iter().filter(|&&found| found == Some(true)).count();
-        (!outcomes.is_empty()).then(|| violations as f64 / outcomes.len() as f64)
+        let Self { count, of, .. } = Self::of(side, subject, metric);
+        (of > 0).then(|| count as f64 / of as f64)
     }
 }
 
@@ -64,34 +109,16 @@ fn rounds(comparison: &Comparison, subject: Subject) -> usize {
     record::by_round(comparison.candidate.all_of(subject.name)).len()
 }
 
-/// A run is too short to bound a share of 1%, so what was seen is enough to pass. It never passes when over.
 pub fn examine_share(comparison: &Comparison, subject: Subject, check: &Check, risk: Risk) -> CheckResult {
-    let violations = |side| Violations::of(side, subject, check.name.metric, risk);
-    let Violations { share, untold } = violations(comparison.candidate);
-    let limit = check.budget.unwrap_or(1.0);
+    let violations = |side| Violations::of(side, subject, check.name.metric);
     // A process that happens to be slow breaks an SLA in all of its requests.
     let has_the_starts = check.name.metric != Metric::Sla
         || comparison.looks.confirms(comparison.candidate.straight_rounds(subject, Metric::Sla));
-    let rate = Rate {
-        unit: Unit::Share,
-        baseline: comparison.pair_with(subject).map(|pair| violations(pair.baseline).share),
-        candidate: share,
-        limit: Some(limit),
-        broken: share.is_over(limit) && has_the_starts,
-    };
-
-    let mut findings = Vec::new();
-    if rate.broken {
-        findings.push(Finding::OverBudget { excess: share.low.map_or(f64::INFINITY, |low| low / limit) });
-    } else if share.value.is_none_or(|value| value > limit) {
-        findings.push(Finding::ShareLooksOver);
-    }
-    if let (false, Some(first)) = (findings.is_empty(), comparison.candidate.first_failure(subject.name)) {
-        findings.push(Finding::FirstFailure { line: None, fault: first.fault().to_owned() });
-    }
-    if untold > 0 {
-        findings.push(Finding::SlaTimesMissing { requests: untold });
-    }
+    let first = comparison.candidate.first_failure(subject.name);
+    let first = first.map(|first| Finding::FirstFailure { line: None, fault: first.fault().to_owned() });
+    let (rate, findings) = violations(comparison.candidate).hold(check, Shares::AsSeen, has_the_starts, first, risk);
+    let rate =
+        Rate { baseline: comparison.pair_with(subject).map(|pair| violations(pair.baseline).share(risk)), ..rate };
     CheckResult::new(subject.name, check, evidence(comparison, subject, check, rate), findings)
 }
 
@@ -115,9 +142,12 @@ pub fn examine_rate(comparison: &Comparison, subject: Subject, check: &Check, ri
         }
     }
     let floor = check.budget.map(|floor| {
-        let limit_ms = 1e3 / floor;
-        let verdict = against_budget(candidate_ms, limit_ms, comparison.looks.least_excess(straight_rounds));
-        Budget { limit_ms, candidate_ms, verdict, enforced: comparison.enforce_budgets }
+        Budget::new(
+            1e3 / floor,
+            candidate_ms,
+            comparison.looks.least_excess(straight_rounds),
+            comparison.enforce_budgets,
+        )
     });
     match floor {
         Some(floor) => {

@@ -35,6 +35,11 @@ pub enum Refusal {
         long_enough: usize,
         of: usize,
     },
+    /// No pass of a route's application reached the proxy.
+    NoCalls {
+        role: Role,
+        route: String,
+    },
     MetricMissing {
         role: Role,
         scenario: String,
@@ -94,8 +99,15 @@ pub(super) fn require_measured(comparison: &Comparison, subject: Subject, check:
     // A stored run may be from before the scenario had a load, and a budget does not need it.
     let needs_baseline = check.tolerance.is_some() || !metric.needs_load();
     let needs_baseline = needs_baseline && !metric.is_of_process();
+    for (role, side) in [(Role::Candidate, Some(comparison.candidate)), (Role::Baseline, comparison.baseline_side())] {
+        let passes = side.map(|side| side.passes(subject.name)).unwrap_or_default();
+        if !passes.is_empty() && passes.iter().all(|(_, calls)| calls.is_empty()) {
+            return Err(Refusal::NoCalls { role, route: subject.name.into() });
+        }
+    }
+    let fan_outs = comparison.candidate.fan_outs(subject.name);
     for scenario in comparison.candidate.scenarios_in(subject) {
-        require_answers(comparison, scenario)?;
+        require_answers(comparison, scenario, fan_outs.iter().any(|&(_, name)| name == Some(scenario)))?;
         require_metric(comparison.candidate, Role::Candidate, scenario, metric)?;
         require_stated_length(comparison.candidate, subject, scenario)?;
         if let Some(baseline) = comparison.baseline_side().filter(|side| needs_baseline && side.has_scenario(scenario))
@@ -137,7 +149,7 @@ pub fn require_budget(plan: &Plan, subject: &str) -> Result {
 pub fn require_sound(plan: &Plan, side: Observations) -> Result {
     for scenario in plan.scenarios.iter().map(|scenario| scenario.name.as_str()) {
         let Some(first) = side.first_failure(scenario) else { continue };
-        let share = Violations::of(side, Subject::scenario(scenario), Metric::ErrorRate, Looks::once().risk(1)).share;
+        let share = Violations::of(side, Subject::scenario(scenario), Metric::ErrorRate).share(Looks::once().risk(1));
         if share.is_over(allowed_failures(plan, scenario).unwrap_or(Check::USUAL_ERROR_RATE)) {
             let share = share.value.unwrap_or_default();
             return Err(Refusal::FailsTooOften { scenario: scenario.into(), share, first_fault: first.fault().into() });
@@ -151,7 +163,8 @@ pub(super) fn allowed_failures(plan: &Plan, scenario: &str) -> Option<f64> {
     plan.scenario(scenario)?.checks.iter().find(|check| check.is_of_failures())?.budget
 }
 
-fn require_answers(comparison: &Comparison, scenario: &str) -> Result {
+/// With `may_fail`, some may fail although no check says so.
+fn require_answers(comparison: &Comparison, scenario: &str, may_fail: bool) -> Result {
     let candidate = comparison.candidate;
     if !candidate.has_scenario(scenario) {
         return Err(Refusal::NoRecords { scenario: scenario.into() });
@@ -159,8 +172,9 @@ fn require_answers(comparison: &Comparison, scenario: &str) -> Result {
     let Some(first) = candidate.first_failure(scenario) else { return Ok(()) };
     let [failed, of] = candidate.failure_counts(scenario);
     let as_baseline = comparison.baseline_side().map_or(0.0, |side| side.failed_share(scenario));
-    let is_allowed =
-        allowed_failures(comparison.plan, scenario).is_some() || candidate.failed_share(scenario) <= as_baseline;
+    let is_allowed = may_fail
+        || allowed_failures(comparison.plan, scenario).is_some()
+        || candidate.failed_share(scenario) <= as_baseline;
     if failed < of && is_allowed {
         return Ok(());
     }

@@ -6,6 +6,8 @@ mod routes;
 
 use std::collections::BTreeMap;
 
+pub use routes::Composition;
+
 use crate::metric::{Check, CheckName, Metric, Sla, Unit};
 use crate::record::usage::ProcessRecord;
 use crate::record::{self, Length, Record, Records};
@@ -72,12 +74,13 @@ pub struct Subject<'a> {
     pub is_route: bool,
     pub length: Option<Length>,
     pub sla: Option<&'a Sla>,
+    pub composition: Composition,
     pub seed: u64,
 }
 
 impl<'a> Subject<'a> {
     pub fn scenario(name: &'a str) -> Self {
-        Self { name, is_route: false, length: None, sla: None, seed: 0 }
+        Self { name, is_route: false, length: None, sla: None, composition: Composition::AsMeasured, seed: 0 }
     }
 
     pub fn at(self, length: Option<Length>) -> Self {
@@ -128,7 +131,8 @@ impl<'a> Observations<'a> {
         if !subject.is_route {
             return vec![subject.name];
         }
-        self.graphs.get(subject.name).map(|graph| graph.calls().into_keys().collect()).unwrap_or_default()
+        let called = self.graphs.get(subject.name).into_iter().flat_map(|graph| graph.calls().into_keys());
+        called.chain(self.fan_outs(subject.name).into_iter().filter_map(|(_, name)| name)).collect()
     }
 
     pub fn first_failure(self, scenario: &str) -> Option<&'a Record> {
@@ -231,7 +235,7 @@ impl<'a> Observations<'a> {
 
     pub fn absolute_with(self, subject: Subject, check: CheckName, failures: Failures, risk: Risk) -> Estimate {
         let units = self.units(subject, check.metric, failures);
-        if !subject.is_route {
+        if !subject.is_route || check.metric.counts_calls() {
             return absolute::measured(&units, check.statistic, risk);
         }
         let Some(value) = self.route_value(subject, check, route::draw) else { return Estimate::default() };

@@ -52,6 +52,11 @@ impl Plan {
         self.scenarios.iter().find(|scenario| scenario.name == name)
     }
 
+    /// Those that stand under `scenarios` in the config.
+    pub fn written_scenarios(&self) -> impl Iterator<Item = &Scenario> + Clone {
+        self.scenarios.iter().filter(|scenario| !scenario.is_an_application())
+    }
+
     pub fn target_of(&self, scenario: &str) -> Option<&Target> {
         self.targets.get(&self.scenario(scenario)?.requests.as_ref()?.target)
     }
@@ -163,6 +168,13 @@ pub struct Scenario {
     pub capacity: Option<usize>,
 }
 
+impl Scenario {
+    /// It stands for a route's `run`, and is not in the config as a scenario.
+    pub fn is_an_application(&self) -> bool {
+        self.requests.as_ref().is_some_and(|requests| !requests.run.is_empty())
+    }
+}
+
 pub const MOST_TOKENS: usize = 10_000_000;
 pub const MOST_REQUESTS: usize = 10_000;
 pub const MOST_TURNS: usize = 100;
@@ -191,7 +203,10 @@ pub struct Requests {
     /// The number of turns of each conversation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turns: Option<usize>,
-    /// This and `body` are each side's own.
+    /// The command of a route's application, whose passes take the place of these requests once the target is warm.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub run: Vec<String>,
+    /// This, `run` and `body` are each side's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prefix: Option<Prefix>,
     #[serde(default, skip_serializing_if = "Map::is_empty")]
@@ -236,6 +251,7 @@ impl Requests {
             batching: None,
             sampling: None,
             turns: None,
+            run: Vec::new(),
             prefix: None,
             body: Map::new(),
         }

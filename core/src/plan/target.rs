@@ -22,12 +22,15 @@ pub struct Target {
     /// Files and folders that each side gets a copy of from the working tree, where it lacks them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lend: Vec<PathBuf>,
+    /// A route's application runs against it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_application: bool,
 }
 
 impl Target {
     /// Whether the repository's own code is what runs.
     pub fn runs_sources(&self) -> bool {
-        !matches!(self.kind, TargetKind::Candle(_)) && !self.is_remote()
+        self.has_application || !matches!(self.kind, TargetKind::Candle(_)) && !self.is_remote()
     }
 
     pub fn endpoint(&self) -> Option<&EndpointTarget> {

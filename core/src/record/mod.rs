@@ -23,6 +23,7 @@ pub use tool::Tool;
 use usage::Usage;
 
 use crate::metric::{Metric, Sla};
+use crate::route::Span;
 use crate::stats::describe::mean;
 
 pub const OK: &str = "ok";
@@ -107,6 +108,19 @@ pub struct Record {
     /// Only in files. [`Records`] takes it out and puts it back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process_usage: Option<Box<Usage>>,
+
+    /// Set for a pass of an application.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calls: Option<Vec<Span>>,
+    /// The process had already been sent every request of this pass, so only its counts are used.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub repeated: bool,
+    /// In this real run of a route or a fan-out, a timeout passed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fell_back: bool,
+    /// The name of its target, where that takes one request at a time and a route calls it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serial_target: Option<String>,
 
     /// The scheduled start, as a Unix time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -321,7 +335,14 @@ impl Record {
         let gaps_ms = self.gaps_ms.iter().map(|gap| gap * factor).collect();
         // Time that was claimed and never passed grows with the claim, and real untimed work does not.
         let untimed_ms = self.untimed_ms.map(|time| if time < 0.0 { time * factor } else { time });
-        Self { ttft_ms, tpot_ms, total_ms, finish_ms, queue_ms, gaps_ms, untimed_ms, ..self.clone() }
+        let scaled = |call: &Span| Span {
+            start_ms: call.start_ms * factor,
+            first_token_ms: call.first_token_ms.map(|time| time * factor),
+            end_ms: call.end_ms * factor,
+            ..call.clone()
+        };
+        let calls = self.calls.as_ref().map(|calls| calls.iter().map(scaled).collect());
+        Self { ttft_ms, tpot_ms, total_ms, finish_ms, queue_ms, gaps_ms, untimed_ms, calls, ..self.clone() }
     }
 
     /// This request as if the gate had sent it on time.
@@ -341,6 +362,9 @@ impl Record {
         let impossible = judged.into_iter().find(|time| !(0.0..=1e9).contains(*time));
         if let Some(time) = impossible.or(self.start_ms.as_ref().filter(|time| !(0.0..1e13).contains(*time))) {
             return Some(Defect::ImpossibleTime { time_ms: *time });
+        }
+        if let Some(call) = self.calls.iter().flatten().find(|call| !call.is_sound()) {
+            return Some(Defect::ImpossibleTime { time_ms: call.duration_ms() });
         }
         let (tokens, gaps) = (self.tokens(), self.gaps_ms.len());
         if !self.succeeded() {

@@ -46,7 +46,10 @@ pub struct Call<'a> {
 
 #[derive(Default)]
 struct Known<'a> {
-    queues: BTreeMap<&'a str, usize>,
+    /// By scenario, its target where that takes one request at a time.
+    workers: BTreeMap<&'a str, &'a str>,
+    /// By whether it is a worker's, and its name.
+    queues: BTreeMap<(bool, &'a str), usize>,
     places: BTreeMap<(&'a str, Vec<usize>), usize>,
     step: Vec<usize>,
 }
@@ -54,8 +57,13 @@ struct Known<'a> {
 impl<'a> Circuit<'a> {
     /// The graph must be sound.
     pub fn new(graph: &'a Graph) -> Self {
+        Self::with_workers(graph, BTreeMap::new())
+    }
+
+    /// The calls of scenarios that have one of these `workers` wait for each other, whatever capacity is stated.
+    pub(super) fn with_workers(graph: &'a Graph, workers: BTreeMap<&'a str, &'a str>) -> Self {
         let mut circuit = Self { nodes: Vec::new(), capacities: Vec::new(), places: Vec::new() };
-        circuit.add(graph, None, &mut Known::default());
+        circuit.add(graph, None, &mut Known { workers, ..Known::default() });
         circuit
     }
 
@@ -81,8 +89,10 @@ impl<'a> Circuit<'a> {
     fn kind(&mut self, graph: &'a Graph, known: &mut Known<'a>) -> Kind<'a> {
         match graph {
             Graph::Call { scenario, output_tokens, capacity, .. } => {
-                let queue = capacity.map(|capacity| {
-                    *known.queues.entry(scenario).or_insert_with(|| {
+                let of_worker = known.workers.get(scenario.as_str()).map(|&worker| ((true, worker), 1));
+                let queue = of_worker.or(capacity.map(|capacity| ((false, scenario.as_str()), capacity)));
+                let queue = queue.map(|(key, capacity)| {
+                    *known.queues.entry(key).or_insert_with(|| {
                         self.capacities.push(capacity);
                         self.capacities.len() - 1
                     })

@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::run::Spent;
-use super::{Circuit, Graph, Run, World};
+use super::{Circuit, Graph, Run, Span, World, passes};
 use crate::metric::Metric;
 use crate::record::Record;
 use crate::stats::describe::quantile;
@@ -20,14 +20,30 @@ const MOST_DEALS: usize = 64;
 /// They should be close in time: real calls share the machine's speed of the moment, and mixing
 /// far-apart rounds would average that away and understate the tail.
 #[derive(Default)]
-pub struct Calls<'a>(BTreeMap<&'a str, Vec<(&'a Record, usize)>>);
+pub struct Calls<'a> {
+    requests: BTreeMap<&'a str, Vec<(&'a Record, usize)>>,
+    /// Calls are taken not to wait for each other, even at a worker that takes one request at a time.
+    pub are_apart: bool,
+}
 
 impl<'a> Calls<'a> {
     /// Requests of one `kind` are repeats of one prompt length. Both sides must add them in the same order.
     pub fn add(&mut self, record: &'a Record, kind: usize) {
         if record.value(Metric::Total).is_some() {
-            self.0.entry(&record.scenario).or_default().push((record, kind));
+            self.requests.entry(&record.scenario).or_default().push((record, kind));
         }
+    }
+
+    /// The calls of each pass of an application.
+    pub fn passes(&self) -> Vec<&'a [Span]> {
+        self.requests.values().flatten().filter_map(|(record, _)| record.calls.as_deref()).collect()
+    }
+
+    fn circuit(&self, graph: &'a Graph) -> Circuit<'a> {
+        let worker = |(&scenario, requests): (&&'a str, &Vec<(&'a Record, usize)>)| {
+            Some((scenario, requests.first()?.0.serial_target.as_deref().filter(|_| !self.are_apart)?))
+        };
+        Circuit::with_workers(graph, self.requests.iter().filter_map(worker).collect())
     }
 }
 
@@ -51,13 +67,18 @@ struct Draws {
 }
 
 fn values(graph: &Graph, calls: &Calls, metric: Metric, draws: Draws) -> Option<Vec<f64>> {
+    let passes = calls.passes();
+    if !passes.is_empty() {
+        return (!draws.together).then(|| passes::draw(&passes, metric, draws.count, draws.seed));
+    }
     let mut values = Vec::with_capacity(draws.count);
     let keep = |run: &Run, total| values.push(if metric == Metric::Ttft { run.ttft_ms() } else { total });
-    simulate(&Circuit::new(graph), calls, draws, keep)?;
+    simulate(&calls.circuit(graph), calls, draws, keep)?;
     Some(values)
 }
 
 /// What a route's slowest runs are made of. Times are means over those runs.
+#[derive(Default)]
 pub struct Anatomy {
     /// Each call's scenario and step, and its time on the critical path.
     pub calls_ms: Vec<((String, String), f64)>,
@@ -67,13 +88,13 @@ pub struct Anatomy {
     /// Over all runs.
     pub mean_calls: f64,
     pub p99_chance: f64,
-    /// The share of runs in which a timeout passed.
+    /// The share of runs in which a timeout passed, outside the fan-outs that were really run.
     pub fallbacks: f64,
 }
 
 /// Of the runs at or past the quantile `share`, with `count` runs drawn from each block.
 pub fn anatomy(graph: &Graph, blocks: &[Calls], share: f64, count: usize, seed: u64) -> Option<Anatomy> {
-    let circuit = Circuit::new(graph);
+    let circuit = blocks.first()?.circuit(graph);
     let over_all = |see: &mut dyn FnMut(&Run, f64)| {
         for (block, calls) in (0..).zip(blocks) {
             simulate(&circuit, calls, Draws { count, seed: seed.wrapping_add(block), together: false }, &mut *see);
@@ -177,7 +198,7 @@ impl Stock {
         let mut stock = Self { table_of: vec![0; circuit.nodes.len()], ..Self::default() };
         let (mut decks, mut tables) = (BTreeMap::new(), BTreeMap::new());
         for (node, call) in (0..circuit.nodes.len()).filter_map(|node| Some((node, circuit.call(node)?))) {
-            let requests = calls.0.get(call.scenario)?;
+            let requests = calls.requests.get(call.scenario)?;
             let deck = *decks.entry(call.scenario).or_insert_with(|| {
                 stock.decks.push(Deck::new(requests));
                 stock.decks.len() - 1

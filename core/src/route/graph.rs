@@ -17,6 +17,9 @@ pub enum Graph {
         /// Its first token is the route's.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         streams: bool,
+        /// Where the scenario is a pass of an application, the graph that the config says it has.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        stated: Option<Box<Graph>>,
     },
     Sequence(Vec<Graph>),
     /// Waits for all its parts.
@@ -47,10 +50,22 @@ pub enum Graph {
 
 type Counts<'a> = BTreeMap<&'a str, usize>;
 
+/// The fewest and the most that a run can have.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Extent {
+    pub calls: [usize; 2],
+    /// Of the longest series of calls that wait for each other.
+    pub depth: [usize; 2],
+}
+
 impl Graph {
     /// The limit on [`Self::expanded_size`].
     pub const MOST_NODES: usize = 10_000;
     pub const DEEPEST: usize = 32;
+
+    pub fn call(scenario: &str, output_tokens: Option<usize>) -> Self {
+        Self::Call { scenario: scenario.into(), output_tokens, capacity: None, streams: false, stated: None }
+    }
 
     /// Each direct part, and how many copies of it can run.
     pub fn parts(&self) -> Vec<(&Self, usize)> {
@@ -68,34 +83,121 @@ impl Graph {
 
     /// The most often that one run of the route calls each scenario.
     pub fn calls(&self) -> Counts<'_> {
-        self.count(&|node| !matches!(node, Self::Branch(_)))
-    }
-
-    /// The most calls of each scenario that one run has in flight.
-    pub fn widths(&self) -> Counts<'_> {
-        let mut widths =
-            self.count(&|node| matches!(node, Self::Parallel(_) | Self::Quorum { .. } | Self::Hedge { .. }));
-        self.visit(&mut |node| {
-            if let Self::Call { scenario, capacity: Some(capacity), .. } = node {
-                widths.entry(scenario).and_modify(|width| *width = (*width).min(*capacity));
-            }
-        });
-        widths
-    }
-
-    /// The calls of a node's parts are added where `adds` says so, and elsewhere the largest counts.
-    fn count(&self, adds: &impl Fn(&Self) -> bool) -> Counts<'_> {
         let mut counts = Counts::new();
         if let Self::Call { scenario, .. } = self {
             counts.insert(scenario, 1);
         }
         for (part, copies) in self.parts() {
-            for (scenario, count) in part.count(adds) {
+            for (scenario, count) in part.calls() {
                 let all = counts.entry(scenario).or_default();
-                *all = if adds(self) { all.saturating_add(count.saturating_mul(copies)) } else { count.max(*all) };
+                let is_a_choice = matches!(self, Self::Branch(_));
+                *all = if is_a_choice { count.max(*all) } else { all.saturating_add(count.saturating_mul(copies)) };
             }
         }
         counts
+    }
+
+    /// The most calls that one run has in flight.
+    pub fn width(&self) -> usize {
+        let widths = self.parts().into_iter().map(|(part, copies)| (part.width(), copies));
+        match self {
+            Self::Call { .. } => 1,
+            _ if self.starts_parts_together() => {
+                widths.map(|(width, copies)| width.saturating_mul(copies)).fold(0, usize::saturating_add)
+            }
+            _ => widths.map(|(width, _)| width).max().unwrap_or(0),
+        }
+    }
+
+    fn starts_parts_together(&self) -> bool {
+        matches!(self, Self::Parallel(_) | Self::Quorum { .. } | Self::Hedge { .. })
+    }
+
+    /// The outermost nodes whose calls can overlap. Equal ones are given once.
+    pub fn fan_outs(&self) -> Vec<&Self> {
+        if self.starts_parts_together() && self.calls_overlap_here() {
+            return vec![self];
+        }
+        let mut found = Vec::new();
+        for inner in self.parts().into_iter().flat_map(|(part, _)| part.fan_outs()) {
+            found.extend((!found.contains(&inner)).then_some(inner));
+        }
+        found
+    }
+
+    /// A delay beside a call makes no fan-out.
+    fn calls_overlap_here(&self) -> bool {
+        self.parts().into_iter().filter(|(part, _)| part.width() > 0).map(|(_, copies)| copies).sum::<usize>() > 1
+    }
+
+    /// With every node for which `other` gives another replaced by that, from the outside in.
+    pub fn replaced(&self, other: &impl Fn(&Self) -> Option<Self>) -> Self {
+        let all = |parts: &[Self]| parts.iter().map(|part| part.replaced(other)).collect();
+        let one = |part: &Self| Box::new(part.replaced(other));
+        other(self).unwrap_or_else(|| match self {
+            Self::Call { .. } | Self::DelayMs(_) => self.clone(),
+            Self::Sequence(parts) => Self::Sequence(all(parts)),
+            Self::Parallel(parts) => Self::Parallel(all(parts)),
+            Self::Quorum { need, of } => Self::Quorum { need: *need, of: all(of) },
+            Self::Repeat { times, each } => Self::Repeat { times: *times, each: one(each) },
+            Self::Branch(parts) => Self::Branch(parts.iter().map(|(weight, part)| (*weight, *one(part))).collect()),
+            Self::Hedge { after_ms, attempt } => Self::Hedge { after_ms: *after_ms, attempt: one(attempt) },
+            Self::Timeout { after_ms, attempt, fallback } => {
+                Self::Timeout { after_ms: *after_ms, attempt: one(attempt), fallback: one(fallback) }
+            }
+        })
+    }
+
+    /// With every attempt waited for.
+    pub fn without_timeouts(&self) -> Self {
+        self.replaced(&|node| match node {
+            Self::Timeout { attempt, .. } => Some(attempt.without_timeouts()),
+            _ => None,
+        })
+    }
+
+    pub fn has(&self, is_wanted: impl Fn(&Self) -> bool) -> bool {
+        let mut found = false;
+        self.visit(&mut |node| found |= is_wanted(node));
+        found
+    }
+
+    /// The mean over runs of a sum over their calls, if no hedge starts and no timeout passes.
+    ///
+    /// `value` is given a call's scenario, and the length that it states.
+    pub fn expected(&self, value: &impl Fn(&str, Option<usize>) -> Option<f64>) -> Option<f64> {
+        match self {
+            Self::Call { scenario, output_tokens, .. } => value(scenario, *output_tokens),
+            Self::Branch(parts) => parts.iter().map(|(weight, part)| Some(weight * part.expected(value)?)).sum(),
+            Self::Hedge { attempt, .. } | Self::Timeout { attempt, .. } => attempt.expected(value),
+            _ => self.parts().into_iter().map(|(part, copies)| Some(copies as f64 * part.expected(value)?)).sum(),
+        }
+    }
+
+    pub fn extent(&self) -> Extent {
+        let parts = Vec::from_iter(self.parts().into_iter().map(|(part, copies)| (part.extent(), copies)));
+        let of = |range: fn(&Extent) -> [usize; 2], adds: bool| {
+            let ends = |end: usize| parts.iter().map(move |(part, copies)| (range(part)[end], *copies));
+            let sum = |end| ends(end).map(|(count, copies)| count * copies).sum();
+            let [least, most] = [0, 1].map(|end| ends(end).map(|(count, _)| count));
+            match self {
+                Self::Branch(_) => [least.min().unwrap_or(0), most.max().unwrap_or(0)],
+                // A part that is cancelled may have made any of its calls.
+                Self::Quorum { .. } | Self::Hedge { .. } | Self::Timeout { .. } => {
+                    [least.min().unwrap_or(0).min(1), sum(1)]
+                }
+                _ if adds => [sum(0), sum(1)],
+                _ => [least.max().unwrap_or(0), most.max().unwrap_or(0)],
+            }
+        };
+        let may_queue = || self.has(|node| matches!(node, Self::Call { capacity: Some(_), .. }));
+        let (calls, mut depth) = (of(|part| part.calls, true), of(|part| part.depth, !self.starts_parts_together()));
+        match self {
+            Self::Call { .. } => return Extent { calls: [1; 2], depth: [1; 2] },
+            Self::Parallel(_) if may_queue() => depth[1] = calls[1],
+            _ => {}
+        }
+        Extent { calls, depth }
     }
 
     /// The longest output that any call of a scenario states.
@@ -120,22 +222,6 @@ impl Graph {
         }
     }
 
-    /// Lowers the capacity of each scenario to what `most` gives for it.
-    pub fn limit_capacities(&mut self, most: &impl Fn(&str) -> Option<usize>) {
-        match self {
-            Self::Call { scenario, capacity, .. } => *capacity = capacity.iter().copied().chain(most(scenario)).min(),
-            Self::Sequence(parts) | Self::Parallel(parts) | Self::Quorum { of: parts, .. } => {
-                parts.iter_mut().for_each(|part| part.limit_capacities(most))
-            }
-            Self::Branch(parts) => parts.iter_mut().for_each(|(_, part)| part.limit_capacities(most)),
-            Self::Repeat { each: part, .. } | Self::Hedge { attempt: part, .. } => part.limit_capacities(most),
-            Self::Timeout { attempt, fallback, .. } => {
-                [attempt, fallback].into_iter().for_each(|part| part.limit_capacities(most))
-            }
-            Self::DelayMs(_) => {}
-        }
-    }
-
     /// The number of nodes with every copy written out.
     pub fn expanded_size(&self) -> usize {
         let sizes = self.parts().into_iter().map(|(part, copies)| part.expanded_size().saturating_mul(copies));
@@ -148,7 +234,9 @@ impl Graph {
         let mut sound = self.expanded_size() <= Self::MOST_NODES;
         self.visit(&mut |node| {
             sound &= match node {
-                Self::Call { capacity, .. } => *capacity != Some(0),
+                Self::Call { capacity, stated, .. } => {
+                    *capacity != Some(0) && stated.as_deref().is_none_or(Self::is_sound)
+                }
                 Self::Sequence(parts) | Self::Parallel(parts) => !parts.is_empty(),
                 Self::Quorum { need, of } => (1..=of.len()).contains(need),
                 Self::Repeat { times, .. } => *times > 0,
@@ -166,5 +254,36 @@ impl Graph {
     fn visit<'a>(&'a self, see: &mut impl FnMut(&'a Self)) {
         see(self);
         self.parts().into_iter().for_each(|(part, _)| part.visit(see));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn call() -> Graph {
+        Graph::call("chat", None)
+    }
+
+    fn twice(each: Graph) -> Graph {
+        Graph::Repeat { times: 2, each: each.into() }
+    }
+
+    #[test]
+    fn a_fan_out_is_the_outermost_node_whose_calls_overlap() {
+        let pair = Graph::Parallel(vec![call(); 2]);
+        let (nested, hedge) =
+            (Graph::Parallel(vec![pair.clone(), call()]), Graph::Hedge { after_ms: 1.0, attempt: call().into() });
+        let beside_a_delay = Graph::Parallel(vec![Graph::DelayMs(1.0), twice(pair.clone())]);
+        let graph = Graph::Sequence(vec![call(), nested.clone(), beside_a_delay, hedge.clone(), pair.clone()]);
+        assert_eq!((graph.fan_outs(), graph.width()), (vec![&nested, &pair, &hedge], 3));
+    }
+
+    #[test]
+    fn an_extent_spans_every_way_through_a_graph() {
+        let tools = Graph::Parallel(vec![call(), call(), twice(call())]);
+        let graph = Graph::Sequence(vec![call(), Graph::Branch(vec![(0.5, Graph::DelayMs(0.0)), (0.5, twice(tools))])]);
+        assert_eq!(graph.extent(), Extent { calls: [1, 9], depth: [1, 5] });
+        assert_eq!(graph.expected(&|_, _| Some(1.0)), Some(5.0));
     }
 }

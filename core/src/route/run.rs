@@ -52,7 +52,8 @@ pub struct Run<'c, 'a> {
     /// For each scenario with a capacity, the calls in flight and those that wait.
     queues: Vec<(usize, VecDeque<usize>)>,
     pub(super) calls_made: usize,
-    pub(super) fell_back: bool,
+    /// A timeout has passed.
+    pub fell_back: bool,
 }
 
 impl<'c, 'a> Run<'c, 'a> {

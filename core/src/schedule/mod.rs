@@ -15,6 +15,7 @@ use crate::stats::variance::{OF_A_REQUEST, ON_THE_SAME_CORES, Variance};
 /// It is odd, so that those rounds alternate in their order of starting.
 const STRAIGHT_EVERY: usize = 5;
 const MOST_PASSES: usize = 64;
+const FEWEST_REAL_RUNS: usize = 2;
 /// Of the distance to a verdict, what an interval should take. The rest is for where its value happens to fall.
 const SHARE_FOR_THE_INTERVAL: f64 = 0.7;
 
@@ -67,6 +68,8 @@ pub struct Work {
     pub passes: usize,
     /// Further ones, where those turns interrupt a request.
     pub straight_passes: usize,
+    /// Of an application, and of each fan-out that calls it.
+    pub real_runs: usize,
     /// Its processes go on to a soak.
     pub soak: bool,
     /// Its processes are also asked again what those of an earlier round were.
@@ -119,6 +122,7 @@ pub fn usual_round(costs: &Costs, rounds_so_far: usize) -> RoundPlan {
     let work = |cost: &Cost| Work {
         passes: cost.usual_passes,
         straight_passes: 1,
+        real_runs: cost.usual_passes.max(FEWEST_REAL_RUNS),
         soak: is_first,
         repeats_answers: (1..=STARTS_FOR_A_FLOOR).contains(&rounds_so_far),
         // Numbers that are stored cannot be given more starts later.
@@ -182,6 +186,7 @@ impl Planner<'_> {
         let mut work = Work {
             passes: if cost.is_fixed { cost.usual_passes } else { 1 },
             straight_passes: usize::from(!is_confirming && self.spent.whole_rounds.is_multiple_of(STRAIGHT_EVERY)),
+            real_runs: if cost.is_fixed { cost.usual_passes.max(FEWEST_REAL_RUNS) } else { FEWEST_REAL_RUNS },
             soak: is_first,
             ..Work::default()
         };
@@ -197,7 +202,7 @@ impl Planner<'_> {
             if check.is_of_answers() && result.is_some_and(|found| found.is_open() && found.looks_slower()) {
                 (work.passes, work.repeats_answers) = (work.passes.max(cost.usual_passes), true);
             }
-            if !check.is_of_requests_speed() {
+            if !check.is_of_requests_speed() || metric.counts_calls() {
                 continue;
             }
             // These rest on samples that can be counted, and not on a variance.
@@ -205,6 +210,9 @@ impl Planner<'_> {
                 // `requests` is sized for more rounds than a failure takes.
                 let enough = (cost.usual_passes * ROUNDS_FOR_A_TAIL).div_ceil(STARTS_TO_FAIL);
                 work.passes = work.passes.max(if cost.is_fixed { cost.usual_passes } else { enough });
+                if subject != scenario && check.name.statistic.is_far() && !cost.is_fixed {
+                    work.real_runs = work.real_runs.max(enough);
+                }
             }
             // It only lacks requests, which are cheaper than further starts.
             if !cost.is_fixed && result.is_some_and(|found| found.evidence.is_thin && found.verdict() == Verdict::Pass)

@@ -175,10 +175,12 @@ fn a_mean_errs_only_near_its_tolerance_when_one_side_stalls() {
 }
 
 #[test]
-fn rare_stalls_neither_fail_an_unchanged_route_nor_mostly_slip_through_one() {
+fn rare_stalls_neither_fail_an_unchanged_route_nor_slip_through_one() {
     let plan = chat("", "total.p95: { tolerance: 5% }", "cores: 1");
     assert!(stalling("route at half the tolerance, both sides stall", &plan, [0.01; 2], 0.025).red <= 0.01);
-    assert!(stalling("route, only the candidate stalls", &plan, [0.0, 0.01], 0.0).passed < 0.3);
+    assert!(stalling("route, no side stalls", &plan, [0.0; 2], 0.0).passed >= 0.95);
+    assert!(stalling("route, both sides stall", &plan, [0.01; 2], 0.0).passed >= 0.5);
+    assert_eq!(stalling("route, only the candidate stalls", &plan, [0.0, 0.01], 0.0).passed, 0.0);
 }
 
 #[test]

@@ -105,10 +105,10 @@ fn needs_checkout(gate: &Gate, recipe: &Recipe, pinned: &Pinned) -> bool {
     reads_files && !pinned.has_its_weights_in(folder)
 }
 
-/// A remote service has no old self, and against itself it would always pass.
+/// A remote service has no old self, and against itself it would always pass. An application before it has one.
 fn require_two_services(baseline: &Recipe, candidate: &Recipe) -> Result<()> {
     let is_one = |scenario: &&String| match (baseline.endpoint_of(scenario), candidate.endpoint_of(scenario)) {
-        (Some(then), Some(now)) => then.is_same_service_as(now),
+        (Some(then), Some(now)) => then.is_same_service_as(now) && baseline.scenarios[*scenario].run.is_empty(),
         _ => false,
     };
     let Some(scenario) = baseline.scenarios.keys().find(is_one) else { return Ok(()) };

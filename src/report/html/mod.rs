@@ -4,6 +4,7 @@ mod chart;
 mod flame;
 mod graph;
 mod pictures;
+mod timeline;
 
 use latency_gate_core::explain::Explanation;
 

@@ -76,6 +76,7 @@ pub fn all(report: &Report) -> String {
     }
     for (name, facts) in &details.routes {
         page += &format!("<h2>{}</h2>\n{}", inline(&format!("The route `{name}`")), graph::render(facts));
+        page.extend(facts.passes.as_ref().map(super::timeline::render));
     }
     let warm_up = |(name, target): (&String, &TargetFacts)| {
         let passes = |facts: &WorkerFacts| (1..).map(f64::from).zip(facts.warm_up.passes_ms.iter().copied()).collect();

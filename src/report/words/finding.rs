@@ -89,29 +89,58 @@ pub fn finding(finding: &Finding) -> String {
              more rounds would settle it",
             change * 100.0
         ),
+        MoreStalls { baseline, candidate } => format!(
+            "its calls stalled {}, against {baseline} in the baseline, which may move its tail; \
+             more rounds, or a `tbt.tail` check of their scenarios, would settle it",
+            text::count(*candidate, "time")
+        ),
         TailUnseen => {
             format!("a route's tail comes from rare slow requests; {ROUNDS_FOR_A_TAIL} rounds would settle it")
         }
         SlowerStraightThrough => "it passes in turns, but requests run straight through were slower; \
                                   more rounds, or `measure: { turns: request }`, would settle it"
             .into(),
+        FallsBack { share, baseline_share } => format!(
+            "a timeout's fallback is taken in {} of its runs{}, so its time does not show how slow those calls are",
+            text::share(*share),
+            baseline_share
+                .map(|before| format!(", against {} in the baseline", text::share(before)))
+                .unwrap_or_default()
+        ),
+        WithoutTimeouts => "these are its times with no timeout, since a timeout hides a slow call".into(),
 
+        OtherGraph { stated, calls, depth } => {
+            let range = |[least, most]: [usize; 2]| {
+                if least == most { least.to_string() } else { format!("{least} to {most}") }
+            };
+            format!(
+                "its application and its `graph` disagree: a pass made {}, {depth} in a row, and the graph has {}, {} in \
+                 a row; correct the graph from the one that was seen, or remove it",
+                text::count(*calls, "call"),
+                range(stated.calls),
+                range(stated.depth)
+            )
+        }
+        FanOutFails { first_fault } => {
+            format!("calls fail when they are made together; {}", first_failure(None, first_fault))
+        }
         NoBaseline => "there is no baseline to compare with; `cargo latency-gate bless` makes one".into(),
         OverAnotherTestbedsBudget => {
             "it is over a budget that was set on another testbed; `bless` here, or `--strict`, enforces it".into()
         }
         ShareLooksOver => "more requests would settle it".into(),
         SlaTimesMissing { requests } => format!("{requests} requests lack a time that the SLA limits"),
-        LogLacksTimes => "too many requests lack the time that it limits".into(),
+        LogLacksOutcomes => {
+            "the log does not show which requests failed; name that column with `--column status=NAME`".into()
+        }
         UncheckedFailures => "over 1% of the requests failed; fix that, or allow it with an `error_rate` check".into(),
         FailsMoreRequests => "the candidate fails more requests than the baseline, which leaves it less work; \
                               fewer failures would settle it"
             .into(),
         ClientLagged | SendLag { .. } => SENT_LATE.into(),
-        TimeMissing { metric, lacking, of } => format!(
-            "{lacking} of the candidate's {of} requests have no {}, as when an answer comes in one piece",
-            metric.name()
-        ),
+        TimeMissing { metric, lacking, of } => {
+            format!("{lacking} of {of} requests have no {}, as when an answer comes in one piece", metric.name())
+        }
         TimeIsZero { metric } => format!(
             "the candidate's {} is under a microsecond, which no model reaches; time each token as it arrives, in ms",
             metric.name()
@@ -300,6 +329,7 @@ fn advice(advice: Advice) -> String {
         Advice::BudgetUnbounded => {
             "there are too few samples to hold it to its budget; more requests or rounds would settle it".into()
         }
+        Advice::MorePasses => "more passes would settle it".into(),
         Advice::MoreRequests => "more rounds, or more requests in each, would settle it".into(),
         Advice::LongerLog => "the limit lies inside the interval; more requests would settle it".into(),
     }

@@ -3,7 +3,7 @@
 use latency_gate_core::judge::Acceptance;
 use latency_gate_core::judge::answers::Uncompared;
 use latency_gate_core::metric::Metric;
-use latency_gate_core::note::{Concern, Difference, Disturbance, InspectionError, Note, Oddity, Seen, Switch};
+use latency_gate_core::note::{Concern, Difference, Disturbance, InspectionError, LeftOut, Note, Oddity, Seen, Switch};
 use latency_gate_core::record::Tool;
 
 use super::{finding, loosening};
@@ -19,9 +19,13 @@ pub fn is_warning(note: &Note) -> bool {
     !matches!(
         note,
         ChecksLeftOut { .. }
+            | ColumnsUsed(_)
+            | RowsLeftOut { why: LeftOut::Filtered, .. }
+            | TracesRead { .. }
             | Imported { .. }
             | PromptsSampled { .. }
             | KeysNotSent { .. }
+            | PassesRepeat { .. }
             | NoCacheKept { .. }
             | NoOverlap { .. }
             | OfRecords { seen: Seen::AnswersNotCompared(Uncompared::NoAnswers | Uncompared::OtherRequests), .. }
@@ -51,13 +55,17 @@ pub fn note(note: &Note) -> String {
             share(*now),
             baseline_share.map(|before| format!(", against {} in the baseline", share(before))).unwrap_or_default()
         ),
-        FanOutUnmeasured { route, scenario, width, measured } => format!(
-            "`{route}` makes {width} calls of `{scenario}` at once, and it was measured with {measured}; \
-             they are taken not to slow each other. Measure it under a `load`, or state its `capacity`."
+        FanOutUnmeasured { route, width } => format!(
+            "`{route}` makes {width} calls at once, and a side has no record of them together, so they are taken not \
+             to slow each other. `check` measures that where one shard has all their scenarios; stored numbers need a new `bless`."
+        ),
+        PassesRepeat { route, repeated, of } => format!(
+            "{repeated} of the {of} passes of `{route}` sent only requests that the server had already seen, and their \
+             times are not used. An application that picks its input by LATENCY_GATE_PASS is decided sooner."
         ),
         CompositionDiffers { route, check, error } => format!(
             "`{route}` {check} is composed {} off its real runs; \
-             more runs narrow that, unless calls slow each other or queue without a `capacity`.",
+             more runs narrow that, unless a call is slower for the calls before it.",
             change(*error)
         ),
 
@@ -65,10 +73,38 @@ pub fn note(note: &Note) -> String {
             format!("The records of `{scenario}` are not checked, because the config has no such scenario.")
         }
         ChecksLeftOut { count } => {
-            format!("Left out: {count} of the config's checks. A log is not held to tolerances, rates or routes.")
+            format!("Left out: {count} of the config's checks. A log is not held to tolerances or rates, and only traces show routes.")
         }
         RequestsWithoutLimits { count, scenario } => {
             format!("{count} requests are of scenarios without limits, such as `{scenario}`.")
+        }
+        ColumnsUsed(columns) => {
+            let each = columns.iter().map(|(field, column)| format!("{field} from `{column}`"));
+            format!("The log's columns: {}.", Vec::from_iter(each).join(", "))
+        }
+        RowsLeftOut { count, of, why } => {
+            let why = match why {
+                LeftOut::Filtered => "`--where` does not match them".into(),
+                LeftOut::OfAnotherKind { column } => format!("by `{column}`, they are no model calls"),
+                LeftOut::TooQuick => "they have no tokens and no TTFT, and took under half as long as any model call".into(),
+            };
+            format!("{count} of the log's {of} rows are left out: {why}.")
+        }
+        NoOutcomes => "No column says whether a request failed, so a failure counts as an answer; \
+                       name one with `--column status=NAME` or `--column error=NAME`."
+            .into(),
+        RowsWithoutTokens { count } => format!(
+            "{count} rows have no tokens and no TTFT, and count as model calls; `--where COLUMN=VALUE` leaves other rows out."
+        ),
+        ZeroTimes { field, count } => format!("{count} rows give a {field} of 0, which is read as a time that was not taken."),
+        TracesRead { traces, spans, calls, outside } => {
+            let outside = (*outside > 0).then(|| format!(" {outside} of those ran outside their parent span, and are no part of a route."));
+            format!(
+                "The file has {} with {}, of which {calls} are model calls.{}",
+                text::count(*traces, "trace"),
+                text::count(*spans, "span"),
+                outside.unwrap_or_default()
+            )
         }
         Imported { tool, lines_are_places } => {
             let order = if *lines_are_places { " A line is a request's place in the order of starts." } else { "" };

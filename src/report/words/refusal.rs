@@ -30,6 +30,8 @@ impl From<Refusal> for Error {
                  and only {long_enough} of its {of} requests have that many"
             ))
             .next("measure longer answers (a server may need `ignore_eos`), or lower the call's `output_tokens`"),
+            NoCalls { role, route } => Self::measure(format!("the {role}'s application of `{route}` made no model call"))
+                .next("its client must take its address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL"),
             MetricMissing { role, scenario, metric } if metric.is_of_process() => {
                 Self::measure(format!("the {role}'s {} in `{scenario}` was not measured", metric.name())).next(
                     "it takes a target that the gate starts; `memory` and `serving_memory` also take Linux, and `gpu_memory` a card that NVML shows",
@@ -69,7 +71,7 @@ impl From<Refusal> for Error {
             .next("if that is no failure, name the right column with `--column status=NAME` or `--column error=NAME`"),
             LogLacksMetric { scenario, metric } => {
                 Self::measure(format!("no request of `{scenario}` has a {}", metric.name())).next(
-                    "name its column with `--column`; TPOT also follows from TTFT, the total and the output tokens",
+                    "in a log, name its column with `--column`; TPOT also follows from TTFT, the total and the output tokens",
                 )
             }
             WindowsNeedTimes => {

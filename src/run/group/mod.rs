@@ -2,6 +2,7 @@
 
 mod inspection;
 mod requests;
+mod routes;
 mod settle;
 mod start;
 mod usage;
@@ -9,6 +10,7 @@ mod warm_up;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
 use latency_gate_core::batching;
@@ -16,7 +18,7 @@ use latency_gate_core::describe::{Sides, TargetFacts, WorkerFacts};
 use latency_gate_core::note::{Disturbance, Note, Switch};
 use latency_gate_core::plan::Turns;
 use latency_gate_core::record::Records;
-use latency_gate_core::schedule::{Cost, Costs, RoundPlan};
+use latency_gate_core::schedule::{self, Cost, Costs, RoundPlan};
 use latency_gate_core::stats::describe::median;
 pub use start::devices_differ;
 
@@ -26,6 +28,7 @@ use super::{Conditions, Job, Progress, Side};
 use crate::error::{Error, Result};
 use crate::machine::{Cores, Held, is_cpu};
 use crate::target::{Form, Target};
+use crate::workload::Workload;
 
 pub struct WorkerGroup<'a> {
     /// Never empty.
@@ -35,6 +38,8 @@ pub struct WorkerGroup<'a> {
     pub notes: Vec<Note>,
     /// What the candidate had open once it was first warm.
     pub candidates_files: BTreeSet<PathBuf>,
+    /// Of every group's scenarios, which a route may call beside this one's.
+    workloads: Rc<BTreeMap<String, Workload>>,
     /// In their order in the run.
     sides: Vec<GroupSide<'a>>,
     /// The one that did not fit.
@@ -77,6 +82,7 @@ struct GroupSide<'a> {
     name: &'a str,
     target: &'a dyn Target,
     batching: Option<&'a batching::Settings>,
+    model_hash: String,
     /// `None` until it has been warmed up.
     facts: Option<WorkerFacts>,
     loads_ms: Vec<f64>,
@@ -129,16 +135,23 @@ type Attempt<T> = std::result::Result<T, RoundError>;
 impl<'a> WorkerGroup<'a> {
     /// Scenarios that share their targets share their processes, but a batcher has instances of its own.
     pub fn all(sides: &[&'a Side], jobs: Vec<Job>, conditions: Conditions<'a>) -> Vec<Self> {
+        let called = jobs.iter().filter(|job| !job.routes.is_empty());
+        let workloads = Rc::new(BTreeMap::from_iter(called.map(|job| (job.scenario.clone(), job.workload.clone()))));
         let mut groups = BTreeMap::<_, Vec<Job>>::new();
         for job in jobs {
             let targets: Vec<Option<&str>> = sides.iter().map(|side| side.target_name(&job.scenario)).collect();
             let has_batcher = sides.iter().any(|side| side.recipe.batchers.contains_key(&job.scenario));
             groups.entry((targets, has_batcher.then(|| job.scenario.clone()))).or_default().push(job);
         }
-        groups.into_values().map(|jobs| Self::new(sides, jobs, conditions)).collect()
+        groups.into_values().map(|jobs| Self::new(sides, jobs, Rc::clone(&workloads), conditions)).collect()
     }
 
-    fn new(all: &[&'a Side], mut jobs: Vec<Job>, conditions: Conditions<'a>) -> Self {
+    fn new(
+        all: &[&'a Side],
+        mut jobs: Vec<Job>,
+        workloads: Rc<BTreeMap<String, Workload>>,
+        conditions: Conditions<'a>,
+    ) -> Self {
         let scenario = &jobs[0].scenario;
         let of_side = |(place, side): (usize, &&'a Side)| {
             let (name, target) = side.targets.get_key_value(side.target_name(scenario)?)?;
@@ -149,6 +162,7 @@ impl<'a> WorkerGroup<'a> {
                 name,
                 target: target.as_ref(),
                 batching: side.recipe.batchers.get(scenario),
+                model_hash: side.recipe.targets.get(name)?.model_hash(),
                 facts: None,
                 loads_ms: Vec::new(),
                 cards: BTreeSet::new(),
@@ -157,12 +171,13 @@ impl<'a> WorkerGroup<'a> {
         let sides: Vec<GroupSide> = all.iter().enumerate().filter_map(of_side).collect();
         crate::workload::never_repeat(jobs.iter_mut().map(|job| (job.scenario.as_str(), &mut job.workload)).collect());
         // Threads are held only until the first load, and short answers are the quickest to show a process warm.
-        jobs.sort_by_key(|job| (job.workload.load.is_some(), job.workload.output_tokens));
+        jobs.sort_by_key(|job| (job.workload.load.is_some() || job.is_an_application, job.workload.output_tokens));
         Self {
             jobs,
             turns: if sides.len() > 1 { conditions.settings.turns } else { None },
             notes: Vec::new(),
             candidates_files: BTreeSet::new(),
+            workloads,
             sides,
             left_out: None,
             conditions,
@@ -316,16 +331,27 @@ impl<'a> WorkerGroup<'a> {
         processes.iter().for_each(|process| process.running.processes().begin_serving());
 
         let mut aside = self.cores.as_ref().map(|cores| host.step_aside(cores));
+        // Overlapping requests may need more cores, and threads that are started for them would inherit one.
+        let mut release = || {
+            held.iter().for_each(Held::release);
+            drop(aside.take_if(|_| self.conditions.settings.cores.is_none()));
+        };
         for (place, job) in round.jobs.iter().enumerate() {
-            // Overlapping requests may need more cores, and threads that are started for them would inherit one.
             if self.is_under_load(job) {
-                held.iter().for_each(Held::release);
-                drop(aside.take_if(|_| self.conditions.settings.cores.is_none()));
+                release();
             }
             let warm = last_pass.as_mut().map(|pass| std::mem::take(&mut pass[place]));
+            if job.is_an_application {
+                self.send_passes(&mut processes, job, round, records)?;
+                continue;
+            }
             self.send(&mut processes, job, round, warm, records)?;
             self.repeat_answers(&mut processes, job, round, records)?;
         }
+        if round.jobs.iter().any(|job| !job.routes.is_empty()) {
+            release();
+        }
+        self.execute(&mut processes, round, records)?;
         vitals.when_measured()?;
         let disturbance = vitals.disturbance(&processes);
         self.record_usage(&mut processes, round, &vitals, records)?;
@@ -370,11 +396,13 @@ impl<'a> WorkerGroup<'a> {
 
     /// Refuses a run of fixed length that an endpoint's `max_requests` would end before it had anything to show.
     pub fn require_requests_for(&self, rounds: usize) -> Result<()> {
-        let of_job = |Job { workload, .. }: &Job| {
-            (0..rounds).map(|round| workload.count_in(round)).sum::<usize>() + self.shapes_to_warm(workload)
+        let of_job = |job @ Job { workload, .. }: &Job| {
+            (0..rounds).map(|round| workload.count_in(round)).sum::<usize>() + self.shapes_to_warm(job)
         };
-        let planned: usize = self.jobs.iter().map(of_job).sum();
-        for GroupSide { name, target, .. } in &self.sides {
+        let singly: usize = self.jobs.iter().map(of_job).sum();
+        let runs = schedule::usual_round(&self.costs(), 0).values().map(|work| work.real_runs).max().unwrap_or(0);
+        for side @ GroupSide { name, target, .. } in &self.sides {
+            let planned = singly + rounds * self.requests_in_executions(side, runs);
             let most = target.quota().map_or(usize::MAX, |quota| quota.most);
             if planned > most {
                 return Err(Error::input(format!(

@@ -16,9 +16,9 @@ use crate::workload::Request;
 type Answers = Vec<Vec<(usize, Record)>>;
 
 impl WorkerGroup<'_> {
-    /// A batcher's delay is met even by requests that come one at a time.
+    /// An application's calls may overlap, and a batcher's delay is met even by requests that come one at a time.
     pub(super) fn is_under_load(&self, job: &Job) -> bool {
-        job.workload.load.is_some() || self.sides.iter().any(|side| side.batching.is_some())
+        job.workload.load.is_some() || job.is_an_application || self.sides.iter().any(|side| side.batching.is_some())
     }
 
     /// One request of each shape, or all of those that make a schedule or are each sent only once.
@@ -53,8 +53,8 @@ impl WorkerGroup<'_> {
             Some(SharedCores::Same) => Some(SharedCores::Free),
             cores => cores,
         };
-        let model_hashes =
-            Vec::from_iter(self.sides.iter().map(|side| side.whole.recipe.targets[side.name].model_hash()));
+        let is_serial = |process: &&Process| !job.routes.is_empty() && self.is_serial(process);
+        let serial = Vec::from_iter(processes.iter().filter(is_serial).map(|process| process.place));
         for pass in 0..work.passes + straight_passes {
             let turns = if pass < work.passes { turns } else { Turns::Request };
             let answers = match warm.take_if(|warm| pass == work.passes && warm.len() == size && !is_under_load) {
@@ -64,25 +64,35 @@ impl WorkerGroup<'_> {
             for (request, answers) in (pass * size..).zip(answers) {
                 for (side, record) in answers {
                     let place = self.sides.iter().position(|own| own.side == side).unwrap_or(0);
-                    records[side].requests.push(Record {
-                        scenario: job.scenario.clone(),
-                        round: round.number,
-                        request,
-                        process: (self.sides[place].target.form() != Form::RemoteService).then_some(round.number),
+                    let record = Record {
                         block: Some(request / job.workload.requests.len()),
-                        // The first side against all others, and each of those against any side before it.
-                        loaded_first: (self.sides.len() > 1).then_some(round.number.is_multiple_of(2) == (place == 0)),
-                        partial: round.is_confirming,
                         paced: turns.are_paced(),
                         cores,
                         output: record.output.filter(|_| job.checks(Metric::OutputMismatch)),
-                        model_hash: Some(model_hashes[place].clone()),
+                        serial_target: serial.contains(&place).then(|| self.sides[place].name.into()),
                         ..record
-                    });
+                    };
+                    records[side].requests.push(self.stamped(record, &job.scenario, round, request, place));
                 }
             }
         }
         Ok(())
+    }
+
+    /// With its place in the run.
+    pub(super) fn stamped(&self, record: Record, name: &str, round: &Round, request: usize, place: usize) -> Record {
+        let side = &self.sides[place];
+        Record {
+            scenario: name.into(),
+            round: round.number,
+            request,
+            process: (side.target.form() != Form::RemoteService).then_some(round.number),
+            // The first side against all others, and each of those against any side before it.
+            loaded_first: (self.sides.len() > 1).then_some(round.number.is_multiple_of(2) == (place == 0)),
+            partial: round.is_confirming,
+            model_hash: Some(side.model_hash.clone()),
+            ..record
+        }
     }
 
     /// Asks again what an earlier round's processes were asked, untimed. The answers go with this round's records.

@@ -85,7 +85,8 @@ impl WorkerGroup<'_> {
         let can_pace = processes.iter().all(|process| process.running.ready().can_pace);
         // One token is one turn either way.
         let gains = |job: &Job| !self.is_under_load(job) && job.workload.output_tokens > 1;
-        let can_slice = Cores::CAN_BE_HELD && self.are_requests_free();
+        let has_requests = self.jobs.iter().any(|job| !job.is_an_application);
+        let can_slice = Cores::CAN_BE_HELD && self.are_requests_free() && has_requests;
         match self.turns {
             None if can_slice && self.is_on_cpu(processes) => Turns::Time,
             None if can_pace && self.jobs.iter().any(gains) => Turns::Token,

@@ -13,7 +13,6 @@ use super::WorkerGroup;
 use crate::error::Result;
 use crate::run::Job;
 use crate::run::turns::{self, Process};
-use crate::workload::Workload;
 
 /// A pass that takes at least this share of the one before shows that one to have been warm.
 /// A machine's own speed moves by nearly as much.
@@ -30,8 +29,12 @@ const TOKENS_IF_NEVER_COLD: usize = 24;
 pub type Pass = Vec<Vec<Vec<(usize, Record)>>>;
 
 impl WorkerGroup<'_> {
-    pub(super) fn shapes_to_warm(&self, workload: &Workload) -> usize {
-        if self.is_remote() { workload.shapes.min(SHAPES_FOR_A_SERVICE) } else { workload.shapes }
+    pub(super) fn shapes_to_warm(&self, job: &Job) -> usize {
+        match self.is_remote() {
+            true if job.is_an_application => 0,
+            true => job.workload.shapes.min(SHAPES_FOR_A_SERVICE),
+            false => job.workload.shapes,
+        }
     }
 
     /// As many passes on every side, or one would be the warmer. Gives the last one if it was warm, and so is as good
@@ -123,13 +126,13 @@ impl WorkerGroup<'_> {
         let host = self.conditions.host;
         let before: Vec<_> = processes.iter().map(|process| process.running.processes().tree().usage()).collect();
         let (mut pass, mut times) = (Pass::new(), vec![Duration::ZERO; self.sides.len()]);
-        for Job { scenario, workload, .. } in jobs {
+        for job @ Job { scenario, workload, .. } in jobs {
             let (started, mut answers) = (host.now(), Vec::new());
             let is_cut = workload.output_tokens > TOKENS_IF_NEVER_COLD
                 && self.takes_short_requests == Some(true)
                 && self.never_cold.contains(scenario);
             let tokens = if is_cut { TOKENS_IF_NEVER_COLD } else { usize::MAX };
-            for shape in 0..self.shapes_to_warm(workload) {
+            for shape in 0..self.shapes_to_warm(job) {
                 let (request, mut of_shape) =
                     (workload.aside(number * workload.shapes + shape).cut_to(tokens), Vec::new());
                 for process in turns::in_order(processes, !number.is_multiple_of(2)) {

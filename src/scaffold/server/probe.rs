@@ -182,7 +182,14 @@ fn plain(address: &str, api: Api, model: &str) -> EndpointTarget {
 
 fn target_of(endpoint: EndpointTarget) -> Target {
     let kind = TargetKind::Endpoint(endpoint);
-    Target { kind, env: Default::default(), build: Vec::new(), weights: Vec::new(), lend: Vec::new() }
+    Target {
+        has_application: false,
+        kind,
+        env: Default::default(),
+        build: Vec::new(),
+        weights: Vec::new(),
+        lend: Vec::new(),
+    }
 }
 
 fn start_of(target: Target, site: Site) -> Result<Box<dyn Running>> {

@@ -17,6 +17,7 @@ use serde_json::Value;
 
 use super::body::Bodies;
 use super::connections::Pool;
+use super::proxy::Proxy;
 use super::reply::{self, Reply};
 use super::{Service, body, whole};
 use crate::error::{Error, Result, root_cause};
@@ -64,6 +65,13 @@ impl Client {
         // Two remote sides may be one service.
         let salt = if target.is_remote() { RandomState::new() } else { SALT_OF_THE_RUN.clone() };
         Ok(Self { service: Arc::clone(service), pool, url, label: label.into(), salt, clock })
+    }
+
+    /// For an application, whose requests go beside this client's own.
+    pub async fn proxy(&self) -> Result<Proxy> {
+        let mut base = self.url.clone();
+        base.set_path(self.url.path().strip_suffix(&body::path(&self.service.target)).unwrap_or("/v1"));
+        Proxy::start(&self.service, base, Arc::clone(&self.label)).await
     }
 
     /// The error says why the server is not ready yet.

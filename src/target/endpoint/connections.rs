@@ -11,7 +11,7 @@ use super::Service;
 use crate::error::Result;
 
 /// Uvicorn and Node close an idle connection after 5 s.
-const LONGEST_IDLE: Duration = Duration::from_secs(4);
+pub const LONGEST_IDLE: Duration = Duration::from_secs(4);
 /// The end of a body follows its last event at once, or after one delayed acknowledgement.
 const LONGEST_DRAIN: Duration = Duration::from_millis(50);
 

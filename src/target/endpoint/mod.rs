@@ -4,12 +4,14 @@ mod body;
 mod client;
 mod connections;
 mod events;
+mod exchanges;
+mod proxy;
 mod reply;
 mod server;
 mod service;
 mod whole;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::thread::Scope;
@@ -27,11 +29,11 @@ pub use service::Service;
 use tokio::runtime::Runtime;
 
 use super::dispatcher::{Answer, Dispatcher, Order, Ticket, milliseconds};
-use super::{Launch, Prepared, Running, Site, Start, Starting, command};
+use super::{Launch, Pass, Prepared, Running, Site, Start, Starting, command};
 use crate::error::{Error, Result};
 use crate::machine::{Clock, Processes};
-use crate::process;
 use crate::workload::Request;
+use crate::{console, process};
 
 /// What an endpoint gives as its device, which the gate cannot see.
 const DEVICE: &str = "a server";
@@ -64,6 +66,8 @@ pub struct Endpoint {
     processes: Processes,
     started: Instant,
     timeout: Duration,
+    /// The hashes of what applications have sent it.
+    sent_in_passes: BTreeSet<String>,
 }
 
 impl Endpoint {
@@ -88,7 +92,7 @@ impl Endpoint {
             can_overlap: true,
             ..Ready::default()
         };
-        Ok(Self { ready, client, runtime, server, processes, started, timeout })
+        Ok(Self { ready, client, runtime, server, processes, started, timeout, sent_in_passes: BTreeSet::new() })
     }
 
     fn wait_until_ready(&mut self) -> Result<()> {
@@ -140,6 +144,23 @@ impl Running for Endpoint {
         self.runtime.block_on(connections::notice_closed_ones());
         let record = self.runtime.block_on(self.client.ask(request, batch_size, None));
         self.require_alive().and(record)
+    }
+
+    fn serve_pass(&mut self, pass: &Pass) -> Result<Record> {
+        let outcome = self.runtime.block_on(async {
+            let proxy = self.client.proxy().await?;
+            let failure = pass.run(proxy.address).await?;
+            Ok::<_, Error>((proxy.stop().await?, failure))
+        });
+        let (exchanges, failure) = self.require_alive().and(outcome)?;
+        let record = exchanges::record(&exchanges);
+        if let Some(failure) = failure {
+            console::warn(failure.in_full);
+            return Ok(if record.succeeded() { Record::failure("error", failure.what) } else { record });
+        }
+        // No start empties a remote service's cache.
+        let repeated = self.server.is_some() && exchanges::repeats(&record, &mut self.sent_in_passes);
+        Ok(Record { repeated, ..record })
     }
 
     /// A request that finds no idle connection opens one at once, so nothing caps the load.

@@ -10,6 +10,7 @@ use sse_core::{SseDecoder, SseEvent};
 use super::events::Transcript;
 
 const LARGEST_EVENT: NonZeroUsize = NonZeroUsize::new(1 << 20).expect("it is not zero");
+pub const NO_TOKEN: &str = "the answer held no token";
 const TAIL_BYTES: usize = 4 << 10;
 /// A finish reason with one of these in it says that the answer was broken off. Servers have many names for a whole one.
 const BROKEN_ENDS: [&str; 14] = [
@@ -119,7 +120,7 @@ impl Reply {
         let seems_whole = |record: &Record| !record.counted_chunks || record.tokens() >= self.asked_tokens;
         match (self.transcript.finish_reason.as_deref(), self.transcript.stream.record()) {
             (Some(reason), _) if is_broken(reason) => Err(format!("the answer ended with `{reason}`")),
-            (_, None) => Err("the answer held no token".into()),
+            (_, None) => Err(NO_TOKEN.into()),
             _ if self.api == Api::Anthropic && !self.ended => Err("the stream ended without `message_stop`".into()),
             (None, Some(record)) if !self.ended || !seems_whole(&record) => {
                 Err("the stream ended without a finish reason".into())

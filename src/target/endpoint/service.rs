@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use latency_gate_core::plan::{Api, Connections, EndpointTarget, Header, PORT};
@@ -22,7 +23,7 @@ pub struct Service {
     /// Opens a connection for each request.
     pub(super) unpooled: reqwest::Client,
     headers: HeaderMap,
-    sent: AtomicUsize,
+    sent: Arc<AtomicUsize>,
     failed: AtomicUsize,
     succeeded: AtomicUsize,
     dead_connections: AtomicUsize,
@@ -35,7 +36,7 @@ impl Service {
         // The side that closes keeps the port for a minute, and a client has far fewer to spare.
         closing.insert(CONNECTION, HeaderValue::from_static("close"));
         let unpooled = build(client_settings(target, closing).pool_max_idle_per_host(0))?;
-        let [sent, failed, succeeded, dead_connections] = Default::default();
+        let ([failed, succeeded, dead_connections], sent) = (Default::default(), count_of(target));
         Ok(Self { target: target.clone(), unpooled, headers, sent, failed, succeeded, dead_connections })
     }
 
@@ -43,8 +44,18 @@ impl Service {
         build(client_settings(&self.target, self.headers.clone()).pool_idle_timeout(longest_idle))
     }
 
+    /// Leaves out what the config gives, so that an application's own key goes nowhere in place of the target's.
+    pub(super) fn remove_own_headers(&self, headers: &mut HeaderMap) {
+        let keys = ["authorization", "x-api-key"].into_iter().filter(|_| self.target.key_env.is_some());
+        keys.chain(self.target.headers.keys().map(String::as_str)).for_each(|name| drop(headers.remove(name)));
+    }
+
     pub(super) fn reuses_connections(&self) -> bool {
-        self.target.connections == Connections::Reuse && self.dead_connections.load(Relaxed) < MOST_DEAD_CONNECTIONS
+        self.target.connections == Connections::Reuse && self.keeps_connections_alive()
+    }
+
+    pub(super) fn keeps_connections_alive(&self) -> bool {
+        self.dead_connections.load(Relaxed) < MOST_DEAD_CONNECTIONS
     }
 
     pub(super) fn count_dead_connection(&self) {
@@ -80,6 +91,18 @@ impl Service {
         let error = Error::measure(format!("{label} has answered no request: {}", record.fault())).next(next_step);
         Err(Error { crashed: !self.target.is_remote(), ..error })
     }
+}
+
+/// Sides that call one remote service share its `max_requests`.
+fn count_of(target: &EndpointTarget) -> Arc<AtomicUsize> {
+    static COUNTS: Mutex<Vec<(EndpointTarget, Arc<AtomicUsize>)>> = Mutex::new(Vec::new());
+    let mut counts = COUNTS.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, count)) = counts.iter().find(|(known, _)| known.is_remote() && known == target) {
+        return Arc::clone(count);
+    }
+    let count = Arc::default();
+    counts.extend(target.is_remote().then(|| (target.clone(), Arc::clone(&count))));
+    count
 }
 
 fn client_settings(target: &EndpointTarget, headers: HeaderMap) -> ClientBuilder {

@@ -1,0 +1,214 @@
+//! Routes that run an application through the recording proxy. Times are only ever bounded from below.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+
+use serde_json::{Value, json};
+
+use crate::project::{BASELINE, Project};
+use crate::server::{self, Seen};
+
+const PROMPT: &str = "Marmalade";
+const COUNTS: &str = "calls: { tolerance: 0% }, input_tokens: { tolerance: 10% }, output_tokens: { tolerance: 10% }";
+
+/// Plays the file `path`. Words are steps, `+` joins calls that overlap, and a call is `NAME[:WORDS[:SCRIPT]]`.
+/// Calls of one name are one request, unless a digit follows it.
+#[test]
+#[ignore = "it is the application that other tests run"]
+fn as_an_application() {
+    let Ok(base) = std::env::var("OPENAI_BASE_URL") else { return };
+    let address = base.trim_start_matches("http://").trim_end_matches("/v1");
+    let send = |call: &str| {
+        let mut parts = call.split(':');
+        let (name, words, script) =
+            (parts.next().unwrap(), parts.next().unwrap_or("5"), parts.next().unwrap_or("ttft=40,context=9999"));
+        assert_ne!(name, "crash", "with {PROMPT}");
+        let content = format!("{name} {}", format!("{PROMPT} ").repeat(words.parse().unwrap()));
+        let body = json!({ "model": script, "stream": true, "max_tokens": 4, "messages": [{ "role": "user", "content": content }] });
+        let head = format!(
+            "POST /v1/chat/completions HTTP/1.1\r\nhost: x\r\nconnection: close\r\nauthorization: Bearer {}\r\nlatency-gate-call: {}\r\ncontent-length: {}",
+            std::env::var("OPENAI_API_KEY").unwrap(),
+            name.trim_end_matches(char::is_numeric),
+            body.to_string().len()
+        );
+        let mut stream = TcpStream::connect(address).unwrap();
+        stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
+        BufReader::new(stream).lines().map_while(Result::ok).any(|line| name == "impatient" && line.contains("word"));
+    };
+    for step in std::fs::read_to_string("path").unwrap().split_whitespace() {
+        std::thread::scope(|scope| step.split('+').for_each(|call| drop(scope.spawn(move || send(call)))));
+    }
+}
+
+fn route(more: &str) -> String {
+    let application = std::env::current_exe().unwrap();
+    let run =
+        format!("[{}, --ignored, --exact, --nocapture, 'applications::as_an_application']", application.display());
+    format!("routes:\n  agent: {{ run: {run}, target: llm, {more} }}\n")
+}
+
+/// A committed project whose application calls a remote service.
+fn remote(endpoint: &str, route_keys: &str, path: &str) -> (Project, Seen) {
+    let (port, seen) = server::start(0, "");
+    let project = Project::with(&format!(
+        "version: 1\ntestbed: lab\nmeasure: {{ rounds: 2, max_rounds: 10 }}\n\
+         targets:\n  llm: {{ endpoint: {{ url: 'http://127.0.0.1:{port}/v1', api: openai-chat, model: m, {endpoint} }} }}\n{}",
+        route(route_keys)
+    ));
+    project.write("path", path);
+    project.commit();
+    (project, seen)
+}
+
+fn with_counts(path: &str) -> (Project, Seen) {
+    remote("", &format!("checks: {{ {COUNTS} }}"), path)
+}
+
+#[test]
+fn counts_decide_at_once_and_say_what_the_application_does_otherwise() {
+    let (project, _) = with_counts("plan tool1+tool2+tool3 say");
+    project.json("check --base HEAD").verdict("pass");
+    for (path, check, cause) in [
+        (
+            "plan1 plan2 plan3 tool1+tool2+tool3 say",
+            "calls",
+            "`agent` makes 7 calls, where it made 5: the `plan` call now repeats 3 times",
+        ),
+        ("plan plan tool1+tool2+tool3 say", "calls", "the `plan` call is retried once"),
+        ("plan tool1+tool2+tool3 say tool1", "calls", "a cache of results is lost"),
+        ("plan tool1+tool2+tool3 say:1200", "input_tokens", "the `say` call sends"),
+        ("plan tool1+tool2+tool3 say:5:tokens=40", "output_tokens", "is answered with 40 tokens, where it got 4"),
+    ] {
+        project.write("path", path);
+        let run = project.json("check --base HEAD --out report.json").verdict("regression");
+        project.gate("report report.json").says(cause);
+        assert_eq!(
+            (&run.check("agent", check)["verdict"], &run.check("agent", check)["rounds"]),
+            (&json!("regression"), &json!(2))
+        );
+    }
+    project.gate("report report.json --html page.html").exits(0);
+    assert!(["bar baseline", "bar candidate"].iter().all(|bar| project.read("page.html").contains(bar)));
+    project.write("path", "plan say");
+    project.json("check --base HEAD").verdict("pass");
+}
+
+#[test]
+fn calls_that_no_longer_overlap_fail_by_their_time() {
+    let (project, _) =
+        remote("", "checks: { total.p50: { tolerance: 10% } }", "tool1:5:ttft=150+tool2:5:ttft=150+tool3:5:ttft=150");
+    project.write("path", &project.read("path").replace('+', " "));
+    project.gate("check --base HEAD").exits(1).says("the 3 `tool` calls no longer overlap");
+}
+
+#[test]
+fn both_sides_share_a_services_quota() {
+    let (project, seen) = remote("max_requests: 14", "checks: { calls: { tolerance: 0% } }", "plan");
+    project.write("path", "plan1 plan2 plan3");
+    project.json("check --base HEAD").verdict("regression");
+    assert_eq!(seen.lock().unwrap().len(), 8);
+    project.write("path", &"plan ".repeat(50));
+    project.gate("check --base HEAD").exits(3).says("raise the endpoint's `max_requests`");
+    assert_eq!(seen.lock().unwrap().len(), 8 + 14);
+}
+
+#[test]
+fn the_targets_key_is_sent_and_neither_it_nor_a_prompt_is_stored() {
+    let (project, seen) = remote("key_env: THE_KEY", "checks: { calls: { budget: 2 } }", "plan say");
+    let gate = |words: &str| {
+        crate::project::Run::of(
+            project.gate_command(words).env("THE_KEY", "sk-target-1234").env("OPENAI_API_KEY", "sk-own-12345678"),
+        )
+    };
+    gate("bless").exits(0);
+    gate("check --stored").exits(0);
+    project.write("path", "plan crash");
+    gate("check --records . --out report.json").exits(1).says("the application ended with");
+    let stored = [BASELINE, "report.json", "candidate.jsonl", "baseline.jsonl"].map(|file| project.read(file)).concat();
+    assert!(stored.contains("\"plan\"") && !stored.contains(PROMPT) && !stored.contains("sk-"));
+    let is_right = |(head, body): &(String, Value)| {
+        head.contains("bearer sk-target-1234")
+            && !head.contains("sk-own")
+            && !head.contains("latency-gate-call")
+            && body["max_tokens"] == 4
+    };
+    assert!(seen.lock().unwrap().iter().all(is_right));
+}
+
+#[test]
+fn an_application_that_fails_quietly_or_calls_nothing_never_passes() {
+    let (project, _) = with_counts("plan say");
+    for (path, verdict, words) in [
+        ("plan:5:fault=status say", "regression", "HTTP 500"),
+        ("plan:5:fault=cut say", "regression", "was not made good"),
+        ("", "error", "made no model call"),
+    ] {
+        project.write("path", path);
+        project.json("check --base HEAD").verdict(verdict).says(words);
+    }
+}
+
+#[test]
+fn a_stream_reaches_the_application_before_it_ends() {
+    let (project, _) = remote("", "checks: { total.p50: { budget: 1h } }", "impatient:5:ttft=30,gap=3600000");
+    project.gate("profile --out records.jsonl").exits(0);
+    for pass in project.records("records.jsonl") {
+        assert!(pass["status"] == "ok" && pass["calls"][0]["end_ms"].as_f64().unwrap() >= 30.0, "{pass}");
+    }
+}
+
+#[test]
+fn a_graph_that_is_not_the_applications_does_not_pass() {
+    let graph = "graph: { sequence: [{ call: chat }, { parallel: [{ call: chat }, { call: chat }] }] }";
+    let (project, _) =
+        remote("", &format!("{graph}, checks: {{ calls: {{ budget: 9 }} }}"), "plan tool1:5:ttft=300+tool2:5:ttft=300");
+    project.edit(
+        "thresholds.yaml",
+        "routes:",
+        "scenarios: { chat: { target: llm, prompts: { tokens: [8] }, output_tokens: 4 } }\nroutes:",
+    );
+    project.json("check").verdict("pass");
+    for (path, seen) in [("plan1 plan2 plan3 tool1+tool2", "times: 3"), ("plan tool1 tool2", "call: tool")] {
+        project.write("path", path);
+        project.json("check --out report.json").verdict("error").says("its application and its `graph` disagree");
+        project.gate("report report.json").says("the graph that was seen").says(seen);
+    }
+}
+
+#[test]
+fn on_a_started_server_a_repeated_pass_is_not_timed_and_cut_answers_are_an_error() {
+    let project = crate::endpoint::started_server("", "8", "");
+    let config = project.read("thresholds.yaml").replace("  served:", "  llm:");
+    project.write(
+        "thresholds.yaml",
+        &(config.split("scenarios:").next().unwrap().to_owned()
+            + &route("checks: { calls: { tolerance: 0% }, total.p50: { tolerance: 900% } }")),
+    );
+    project.write("path", "plan:5:gap=9");
+    project.commit();
+    let run = project.json("check --base HEAD --records .").verdict("pass");
+    assert!(run.has_note("passes_repeat"));
+    assert!(project.records("candidate.jsonl").iter().all(|pass| (pass["repeated"] == true) == (pass["request"] == 1)));
+    project.write("script", "tokens=1");
+    project.edit(
+        "thresholds.yaml",
+        "calls: { tolerance: 0% }, total.p50: { tolerance: 900% }",
+        "total.p50: { tolerance: 900% }",
+    );
+    let run = project.json("check --base HEAD").verdict("error");
+    assert_eq!(run.check("agent", "total.p50")["findings"][0], "shorter_output");
+}
+
+#[test]
+fn a_route_needs_a_graph_or_an_application_with_an_endpoint() {
+    let project = Project::with(crate::project::CONFIG);
+    for (keys, words) in [
+        ("checks: {}", "`graph`"),
+        ("run: [app]", "`target`"),
+        ("run: [app], target: engine", "over HTTP"),
+        ("graph: { call: chat }, target: engine", "belongs to `run`"),
+    ] {
+        project.write("thresholds.yaml", &format!("{}routes: {{ agent: {{ {keys} }} }}", crate::project::CONFIG));
+        project.gate("check").exits(2).says(words);
+    }
+}
