@@ -92,7 +92,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("gate", type=Path, help="a release binary")
     parser.add_argument("model", type=Path, help="SmolLM2-135M-Instruct as a GGUF file")
-    parser.add_argument("--runs", type=int, default=100, help="how often to execute each route")
+    parser.add_argument("--runs", type=int, default=100, help="how often to execute each route; a p95 needs 59")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         proxy(options.gate.resolve(), Path(scratch))

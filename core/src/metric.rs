@@ -32,8 +32,10 @@ pub enum Metric {
     GpuTime,
     GpuKernels,
     GpuReads,
-    /// These three are of one run of a route.
+    /// These four are of one run of a route.
     Calls,
+    /// Those of its longest series that wait for each other. A small machine may not show lost overlap in the time.
+    SerialCalls,
     InputTokens,
     OutputTokens,
 }
@@ -131,6 +133,7 @@ impl Metric {
             Self::GpuKernels => Definition { name: "gpu_kernels", unit: Unit::Count, ..TRACED },
             Self::GpuReads => Definition { name: "gpu_reads", unit: Unit::Count, ..TRACED },
             Self::Calls => Definition { name: "calls", ..COUNT },
+            Self::SerialCalls => Definition { name: "serial_calls", ..COUNT },
             Self::InputTokens => Definition { name: "input_tokens", ..COUNT },
             Self::OutputTokens => Definition { name: "output_tokens", ..COUNT },
         }

@@ -16,6 +16,7 @@ routes:
     target: llama
     checks:
       calls: { tolerance: 0% }
+      serial_calls: { tolerance: 0% }
       input_tokens: { tolerance: 10% }
       output_tokens: { tolerance: 10% }
       total.p50: { tolerance: 10% }

@@ -52,7 +52,8 @@ pub fn routes(
     targets: &BTreeMap<String, Target>,
 ) -> Parsed<(Vec<Route>, Vec<Scenario>)> {
     let objection = |metric: Metric| {
-        let known = "a route's metrics are `total`, `ttft`, `calls`, `input_tokens` and `output_tokens`";
+        let known =
+            "a route's metrics are `total`, `ttft`, `calls`, `serial_calls`, `input_tokens` and `output_tokens`";
         (!metric.definition().of_routes).then_some(known)
     };
     let (mut routes, mut applications) = (Vec::new(), Vec::new());

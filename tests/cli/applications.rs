@@ -94,6 +94,13 @@ fn counts_decide_at_once_and_say_what_the_application_does_otherwise() {
 }
 
 #[test]
+fn calls_that_no_longer_overlap_fail_by_their_number_in_a_row() {
+    let (project, _) = remote("", "checks: { serial_calls: { tolerance: 50% } }", "tool1:5:ttft=300+tool2:5:ttft=300");
+    project.write("path", "tool1:5:ttft=1 tool2:5:ttft=1");
+    project.gate("check --base HEAD").exits(1).says("the 2 `tool` calls no longer overlap");
+}
+
+#[test]
 fn calls_that_no_longer_overlap_fail_by_their_time() {
     let (project, _) =
         remote("", "checks: { total.p50: { tolerance: 10% } }", "tool1:5:ttft=150+tool2:5:ttft=150+tool3:5:ttft=150");

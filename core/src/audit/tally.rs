@@ -123,8 +123,10 @@ impl<'a> Tally<'a> {
     /// Of each trace. Empty where over 1% of the calls do not show it.
     pub fn counts(&self, metric: Metric) -> Vec<f64> {
         let calls = || self.runs.iter().flat_map(|(_, calls)| calls).filter(|call| !call.failed);
-        let lacking =
-            calls().filter(|call| metric != Metric::Calls && call.input_tokens.or(call.output_tokens).is_none());
+        let lacking = calls().filter(|call| {
+            matches!(metric, Metric::InputTokens | Metric::OutputTokens)
+                && call.input_tokens.or(call.output_tokens).is_none()
+        });
         let is_shown = 100 * lacking.count() <= calls().count();
         self.runs.iter().filter(|_| is_shown).map(|(_, calls)| passes::count(calls, metric)).collect()
     }

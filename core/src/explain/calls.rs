@@ -188,7 +188,10 @@ fn between(before: &[&[Span]], now: &[&[Span]], metric: Metric) -> Vec<CallChang
             continue;
         }
         let said = of_work.len();
-        if metric.is_time() && own.calls >= then.calls && is_more([own.overlapping + 0.5, then.overlapping]) {
+        if (metric.is_time() || metric == Metric::SerialCalls)
+            && own.calls >= then.calls
+            && is_more([own.overlapping + 0.5, then.overlapping])
+        {
             of_work.push(change(What::Overlapping, Some(name), both(|tally| tally.overlapping)));
         }
         let tokens = [

@@ -116,7 +116,8 @@ impl<'a> Observations<'a> {
                 let counts = Vec::from_iter(counts.map(|count| count as f64));
                 (!counts.is_empty()).then(|| mean(&counts))
             };
-            Some(((round, 0), graph.expected(&of_call)?))
+            let sum = graph.expected(&of_call)?;
+            Some(((round, 0), if metric == Metric::SerialCalls { graph.usual_depth() } else { sum }))
         };
         let answered = self.records.iter().filter(|record| record.succeeded() && !record.uncached);
         record::by_round(answered).into_iter().filter_map(of_round).collect()

@@ -174,6 +174,18 @@ impl Graph {
         }
     }
 
+    /// The calls in a row, with each branch at its mean, and likewise with no hedge or timeout.
+    pub fn usual_depth(&self) -> f64 {
+        let depths = self.parts().into_iter().map(|(part, copies)| (part.usual_depth(), copies as f64));
+        match self {
+            Self::Call { .. } => 1.0,
+            Self::Branch(parts) => parts.iter().map(|(weight, part)| weight * part.usual_depth()).sum(),
+            Self::Timeout { attempt, .. } => attempt.usual_depth(),
+            _ if self.starts_parts_together() => depths.map(|(depth, _)| depth).fold(0.0, f64::max),
+            _ => depths.map(|(depth, copies)| depth * copies).sum(),
+        }
+    }
+
     pub fn extent(&self) -> Extent {
         let parts = Vec::from_iter(self.parts().into_iter().map(|(part, copies)| (part.extent(), copies)));
         let of = |range: fn(&Extent) -> [usize; 2], adds: bool| {
@@ -284,6 +296,6 @@ mod tests {
         let tools = Graph::Parallel(vec![call(), call(), twice(call())]);
         let graph = Graph::Sequence(vec![call(), Graph::Branch(vec![(0.5, Graph::DelayMs(0.0)), (0.5, twice(tools))])]);
         assert_eq!(graph.extent(), Extent { calls: [1, 9], depth: [1, 5] });
-        assert_eq!(graph.expected(&|_, _| Some(1.0)), Some(5.0));
+        assert_eq!((graph.expected(&|_, _| Some(1.0)), graph.usual_depth()), (Some(5.0), 3.0));
     }
 }

@@ -66,6 +66,9 @@ pub fn anatomy(runs: &[Run], share: f64, name: &dyn Fn(&Span) -> String) -> Opti
 
 /// What a pass adds up to, for a metric that counts.
 pub fn count(calls: &[Span], metric: Metric) -> f64 {
+    if metric == Metric::SerialCalls {
+        return span::depth(calls) as f64;
+    }
     let of_call = |call: &Span| match metric {
         Metric::InputTokens => call.input_tokens.unwrap_or(0),
         Metric::OutputTokens => call.output_tokens.unwrap_or(0),
