@@ -183,15 +183,6 @@ pub fn for_a_shell(word: &str) -> String {
     shlex::try_quote(&printable(word)).unwrap_or_default().into_owned()
 }
 
-/// Text as a YAML value, quoted where it has to be.
-pub fn scalar(text: &str) -> String {
-    let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '.')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "/@._-".contains(c));
-    // YAML would read these as something else.
-    let is_plain = is_plain && !["null", "true", "false", ".inf", ".nan"].contains(&&*text.to_ascii_lowercase());
-    if is_plain { text.to_owned() } else { serde_json::Value::from(text).to_string() }
-}
-
 pub fn quoted<'a>(words: impl Iterator<Item = &'a str>) -> String {
     words.map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ")
 }

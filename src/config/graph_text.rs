@@ -2,8 +2,6 @@
 
 use latency_gate_core::route::Graph;
 
-use crate::text::scalar;
-
 const WIDEST_LINE: usize = 100;
 
 /// A YAML value that is written on one line where it fits.
@@ -16,6 +14,15 @@ enum Node {
 /// The key `graph` with its value, indented by that many spaces.
 pub fn graph_text(graph: &Graph, indent: usize) -> String {
     format!("{}{}", " ".repeat(indent), map([("graph", node(graph))]).in_block(indent))
+}
+
+/// Text as a YAML value, quoted where it has to be.
+pub fn scalar(text: &str) -> String {
+    let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '.')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "/@._-".contains(c));
+    // YAML would read these as something else.
+    let is_plain = is_plain && !["null", "true", "false", ".inf", ".nan"].contains(&&*text.to_ascii_lowercase());
+    if is_plain { text.to_owned() } else { serde_json::Value::from(text).to_string() }
 }
 
 fn map<const N: usize>(entries: [(&str, Node); N]) -> Node {

@@ -25,7 +25,7 @@ mod yaml;
 
 use std::path::Path;
 
-pub use graph_text::graph_text;
+pub use graph_text::{graph_text, scalar};
 use latency_gate_core::plan::Plan;
 pub use root::testbed_name;
 pub use select::Select;

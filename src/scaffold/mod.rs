@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 pub use engine::Engine;
 
-use crate::text::scalar;
+use crate::config::scalar;
 
 pub struct NewFile {
     pub path: PathBuf,

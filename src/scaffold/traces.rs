@@ -6,10 +6,10 @@ use latency_gate_core::route::{Graph, learn};
 use latency_gate_core::stats::describe::{mean, quantile, sorted};
 
 use super::fill;
-use crate::config::graph_text;
+use crate::config::{graph_text, scalar};
 use crate::error::{Error, Result};
 use crate::record::traces::{Call, Operation, Trace, Traces, name_of};
-use crate::text::{self, count, milliseconds, scalar};
+use crate::text::{self, count, milliseconds};
 
 const MOST_SCENARIOS: usize = 50;
 /// Prompts are drawn evenly from a scenario's lengths, so each stands for as many calls.
