@@ -1,7 +1,6 @@
 """Gates examples/agent against llama-server, and plants five regressions in its application alone."""
 
 import argparse
-import json
 import re
 import shutil
 import statistics
@@ -9,7 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from causes import ROOT, report_beside
+from causes import ROOT, read_report, report_beside
 from gpu import commit, git
 
 # Each with the text that it replaces, its own, and what its cause must say.
@@ -46,7 +45,7 @@ def check(gate: Path, folder: Path, name: str, old: str, new: str) -> tuple[str,
     run = subprocess.run([gate, "check", "--base", "HEAD", "--out", file], cwd=folder, capture_output=True, text=True)
     seconds = time.monotonic() - started
     git(folder, "checkout .")
-    report = json.loads(file.read_text())
+    report = read_report(file)
     failed = ", ".join(check["check"] for check in report["checks"] if check["verdict"] == "regression")
     return report["verdict"], failed, " ".join((run.stdout + run.stderr).split()), seconds
 

@@ -45,8 +45,7 @@ pub fn compare(mut plan: Plan, [baseline, candidate]: [&Path; 2], paired: bool, 
     let details = describe::details(&comparison);
     let named: BTreeSet<&str> =
         before.requests.iter().chain(&after.requests).map(|record| record.scenario.as_str()).collect();
-    let is_of_a_route =
-        |name: &str| plan.routes.iter().any(|own| name.strip_prefix(&own.name).is_some_and(route::is_part_of_a_name));
+    let is_of_a_route = |name: &str| plan.routes.iter().any(|own| route::is_part_of(&own.name, name));
     let unknown = named.into_iter().filter(|name| plan.scenario(name).is_none() && !is_of_a_route(name));
     let mut notes: Vec<Note> = unknown.map(|name| Note::ScenarioUnknown { scenario: name.into() }).collect();
     notes.extend(describe::notes(&comparison, &details));

@@ -58,8 +58,7 @@ pub fn routes(
     };
     let (mut routes, mut applications) = (Vec::new(), Vec::new());
     for (name, keys) in &written.0 {
-        let is_taken =
-            |taken: &str| taken == name.0 || taken.strip_prefix(&name.0).is_some_and(route::is_part_of_a_name);
+        let is_taken = |taken: &str| taken == name.0 || route::is_part_of(name, taken);
         if let Some(taken) = scenarios.iter().find(|scenario| is_taken(&scenario.name)) {
             return Err(name.problem(format!("`{}` is already a scenario", taken.name), "give the route another name"));
         }

@@ -131,7 +131,7 @@ pub fn slowdown(check: &ReportedCheck) -> Option<String> {
 /// Where the time went, and whose it is, as further sentences.
 pub fn causes(check: &ReportedCheck) -> Vec<String> {
     let driver = check.evidence.driver.as_ref().map(|driver| match &driver.scenario {
-        Some(name) if name.strip_prefix(&check.subject).is_some_and(route::is_part_of_a_name) => {
+        Some(name) if route::is_part_of(&check.subject, name) => {
             format!("The calls that are made together in `{name}` drive this route, with {}.", milliseconds(driver.ms))
         }
         Some(scenario) => format!("The scenario `{scenario}` drives this route, with {}.", milliseconds(driver.ms)),

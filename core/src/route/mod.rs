@@ -27,7 +27,7 @@ pub fn fan_out_name(route: &str, number: usize) -> String {
     [route, OF_A_FAN_OUT, &number.to_string()].concat()
 }
 
-/// Whether those names can add this to a route's.
-pub fn is_part_of_a_name(end: &str) -> bool {
-    end == OF_AN_APPLICATION || end.starts_with(OF_A_FAN_OUT)
+/// Whether `name` is one that the two functions above can give for that route.
+pub fn is_part_of(route: &str, name: &str) -> bool {
+    name.strip_prefix(route).is_some_and(|end| end == OF_AN_APPLICATION || end.starts_with(OF_A_FAN_OUT))
 }
