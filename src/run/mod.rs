@@ -26,6 +26,7 @@ use std::time::{Duration, Instant};
 pub use group::devices_differ;
 use group::{RoundError, WorkerGroup};
 pub use job::Job;
+use latency_gate_core::batching;
 use latency_gate_core::describe::TargetFacts;
 use latency_gate_core::note::{Disturbance, Note, Switch};
 use latency_gate_core::observations::Observations;
@@ -38,6 +39,7 @@ pub use side::Side;
 use crate::error::{Error, Result};
 use crate::machine::probe::Probe;
 use crate::machine::{Cores, Facts, Host};
+use crate::target::{Start, Starting, Target};
 
 /// A machine that is always disturbed must still reach a verdict.
 const MOST_REDONE: usize = 5;
@@ -82,6 +84,16 @@ impl<'a> Conditions<'a> {
 
     fn cores(&self) -> Option<Cores> {
         self.settings.cores.map(|count| self.host.cores(count))
+    }
+
+    /// `label` is what errors call it.
+    fn start(
+        &self,
+        target: &dyn Target,
+        label: &str,
+        batching: Option<&batching::Settings>,
+    ) -> Result<Box<dyn Starting>> {
+        target.start(&Start { label, batching, cores: self.cores().as_ref(), timeout: self.settings.timeout })
     }
 }
 

@@ -6,7 +6,7 @@ use super::client::Client;
 use super::{Conditions, Job, Side, job};
 use crate::error::{Error, Result};
 use crate::process::{FileTrace, Opened};
-use crate::target::{Launch, Start, Target};
+use crate::target::{Launch, Target};
 
 /// Of an answer. No engine opens its code later than that.
 const TOKENS_TRACED: usize = 64;
@@ -66,14 +66,14 @@ fn failed_requests(
     conditions: Conditions,
 ) -> Result<Vec<Error>> {
     let label = format!("the baseline's target `{name}`");
-    let (cores, timeout) = (conditions.cores(), conditions.settings.timeout);
-    let start = Start { label: &label, batching: None, cores: cores.as_ref(), timeout };
-    let mut running = Client::before(target.start(&start)?.finish()?, 0);
+    let mut running = Client::before(conditions.start(target, &label, None)?.finish()?, 0);
     let mut failed = Vec::new();
     for job in jobs {
         for shape in 0..job.workload.shapes {
             let record = match job.is_an_application {
-                true => side.run_application(&job.scenario, target, running.as_mut(), 0, timeout)?,
+                true => {
+                    side.run_application(&job.scenario, target, running.as_mut(), 0, conditions.settings.timeout)?
+                }
                 false => running.warm(&job.workload.aside(shape).cut_to(tokens), job.workload.batch_size)?,
             };
             if !record.succeeded() {

@@ -5,13 +5,14 @@ use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
-use crate::project::{BASELINE, Project};
+use crate::project::{BASELINE, Project, percent};
+use crate::pull_request::CHECK;
 use crate::server::{self, Seen};
 
 const PROMPT: &str = "Marmalade";
 const COUNTS: &str = "calls: { tolerance: 0% }, input_tokens: { tolerance: 10% }, output_tokens: { tolerance: 10% }";
 
-/// Plays the file `path`. Words are steps, `+` joins calls that overlap, and a call is `NAME[:WORDS[:SCRIPT]]`.
+/// Plays the file `path`, or `$PATH_FILE`. Words are steps, `+` joins calls that overlap, and a call is `NAME[:WORDS[:SCRIPT]]`.
 /// Calls of one name are one request, unless a digit follows it.
 #[test]
 #[ignore = "it is the application that other tests run"]
@@ -35,7 +36,8 @@ fn as_an_application() {
         stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
         BufReader::new(stream).lines().map_while(Result::ok).any(|line| name == "impatient" && line.contains("word"));
     };
-    for step in std::fs::read_to_string("path").unwrap().split_whitespace() {
+    for step in std::fs::read_to_string(std::env::var("PATH_FILE").unwrap_or("path".into())).unwrap().split_whitespace()
+    {
         std::thread::scope(|scope| step.split('+').for_each(|call| drop(scope.spawn(move || send(call)))));
     }
 }
@@ -218,4 +220,106 @@ fn a_route_needs_a_graph_or_an_application_with_an_endpoint() {
         project.write("thresholds.yaml", &format!("{}routes: {{ agent: {{ {keys} }} }}", crate::project::CONFIG));
         project.gate("check").exits(2).says(words);
     }
+}
+
+const ONE_MORE: &str = "the `plan` call now repeats 2 times";
+
+/// A branch off a blessed main.
+fn on_a_branch() -> Project {
+    let (project, _) = with_counts("plan say");
+    project.bless();
+    project.git("switch --quiet --create feature");
+    project
+}
+
+#[test]
+fn a_pull_request_runs_its_own_application_under_its_bases_rules() {
+    let project = on_a_branch();
+    project.json(CHECK).verdict("pass");
+    project.write("path", "plan1 plan2 say");
+    project.edit("thresholds.yaml", COUNTS, "calls: { tolerance: 900% }");
+    project.commit();
+    project.gate(CHECK).exits(1).says(ONE_MORE);
+
+    project.git("checkout --quiet main -- .");
+    project.write("other", "plan1 plan2 say");
+    project.edit("thresholds.yaml", "run: [", "run: [env, PATH_FILE=other, ");
+    project.commit();
+    project.gate(CHECK).exits(1).says(ONE_MORE);
+}
+
+#[test]
+fn a_route_that_a_pull_request_adds_is_held_to_its_budget() {
+    let (project, _) = remote("", "checks: { calls: { tolerance: 0% } }", "plan");
+    project.git("switch --quiet --create feature");
+    project.write("other", "plan1 plan2 say");
+    let added = route("checks: { calls: { tolerance: 0%, budget: 3 } }")
+        .replace("routes:\n  agent: { run: [", "  added: { run: [env, PATH_FILE=other, ");
+    project.write("thresholds.yaml", &(project.read("thresholds.yaml") + &added));
+    project.commit();
+    assert_eq!(project.json(CHECK).exits(0).check("added", "calls")["verdict"], "pass");
+    project.write("other", "plan1 plan2 plan3 say");
+    assert_eq!(project.json(CHECK).verdict("regression").check("added", "calls")["verdict"], "regression");
+}
+
+#[test]
+fn more_calls_are_accepted_up_to_a_bound() {
+    let project = on_a_branch();
+    project.write("path", "plan1 plan2 say");
+    project.commit();
+    project.gate("accept --reason second-look --up-to 60%").exits(0);
+    project.commit();
+    assert_eq!(project.json(CHECK).verdict("pass").check("agent", "calls")["accepted"], "second-look");
+    project.write("path", "plan1 plan2 plan3 say");
+    project.json(CHECK).verdict("regression");
+}
+
+#[test]
+fn shards_give_an_application_the_verdict_of_one_machine() {
+    let project = on_a_branch();
+    for (path, verdict) in [("plan say", "pass"), ("plan1 plan2 say", "regression")] {
+        project.write("path", path);
+        for index in 1..=2 {
+            project.gate(&format!("check --shard {index}/2 --out ../{index}.json"));
+        }
+        assert_eq!(
+            project.json("merge ../1.json ../2.json").verdict(verdict).check("agent", "calls")["verdict"],
+            verdict
+        );
+    }
+    project.gate("merge ../1.json ../2.json").says(ONE_MORE);
+}
+
+#[test]
+fn bisect_and_history_find_the_commit_that_added_a_call() {
+    let (project, _) = remote("", "checks: { calls: { tolerance: 0% } }", "plan say");
+    let commits = ["plan say", "plan say", "plan1 plan2 say", "plan1 plan2 say"].map(|path| {
+        project.write("path", path);
+        project.commit()
+    });
+    let found = project.json(&format!("bisect {}", commits[0])).exits(0).report();
+    assert_eq!(found["culprits"], json!([commits[2]]));
+    let history = project.json(&format!("history {}..main --measure", commits[0])).exits(0).report();
+    let points = history["checks"][0]["points"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(points.iter().map(|point| percent(&point["change"]))), [0.0, 0.0, 50.0, 50.0]);
+}
+
+#[test]
+fn calibrate_and_execute_run_the_application() {
+    let (project, seen) =
+        remote("", "checks: { calls: { tolerance: 0% }, total.p50: { tolerance: 900% } }", "plan say");
+    let run = project.json("execute --runs 3").exits(0);
+    assert_eq!(run.report()["routes"]["agent"]["executed"][0]["runs"], seen.lock().unwrap().len() / 2);
+    project.gate("calibrate --rounds 10").exits(0).says("agent");
+}
+
+#[test]
+fn migrate_runs_the_application_against_both_providers() {
+    let (project, _) = remote("", "checks: { total.p50: { tolerance: 50% } }", "plan:5:gap=1");
+    let (port, seen) = server::start(0, "ttft=200");
+    let slow =
+        format!("  slow: {{ endpoint: {{ url: 'http://127.0.0.1:{port}/v1', api: openai-chat, model: m }} }}\nroutes:");
+    project.edit("thresholds.yaml", "routes:", &slow);
+    project.json("migrate llm slow").verdict("regression").check("agent", "total.p50");
+    assert!(!seen.lock().unwrap().is_empty());
 }

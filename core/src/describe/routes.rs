@@ -79,10 +79,8 @@ pub(crate) fn tail_percentile(checks: &[Check]) -> f64 {
 pub fn facts(comparison: &Comparison, route: &Route) -> Option<RouteFacts> {
     let (subject, percentile) = (comparison.subject(&route.name), tail_percentile(&route.checks));
     let baseline = comparison.pair_with(subject).map(|pair| pair.baseline);
-    let [before, now] = [baseline, Some(comparison.candidate)].map(|side| {
-        let timed = side.into_iter().flat_map(|side| side.passes(&route.name)).filter(|(record, _)| !record.repeated);
-        Vec::from_iter(timed.map(|(_, calls)| calls))
-    });
+    let before = baseline.map(|side| side.timed_passes(&route.name)).unwrap_or_default();
+    let now = comparison.candidate.timed_passes(&route.name);
     let kinds = Kinds::of(&before, &now);
     let anatomy = |side: Observations, passes: &[&[Span]]| match passes {
         [] => side.has(subject).then(|| side.anatomy(subject, percentile / 100.0))?,

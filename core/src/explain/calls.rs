@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use crate::metric::Metric;
-use crate::observations::Observations;
 use crate::observations::pairs::Pair;
 use crate::route::span::{self, Span};
 
@@ -143,12 +142,10 @@ impl Tally {
 
 /// Empty for a route without an application. Changes of the calls themselves come before the times that follow from them.
 pub fn changes(pair: Pair, route: &str, metric: Metric) -> Vec<CallChange> {
-    let passes = |side: Observations<'_>, is_timed: bool| -> Vec<Vec<Span>> {
-        let counted = side.passes(route).into_iter().filter(|(record, _)| !is_timed || !record.repeated);
-        counted.map(|(_, calls)| calls.to_vec()).collect()
-    };
-    let [before, now] = [pair.baseline, pair.candidate].map(|side| passes(side, metric.is_time()));
-    let [before, now] = [&before, &now].map(|all| Vec::from_iter(all.iter().map(Vec::as_slice)));
+    let [before, now] = [pair.baseline, pair.candidate].map(|side| match metric.is_time() {
+        true => side.timed_passes(route),
+        false => side.passes(route).into_iter().map(|(_, calls)| calls).collect(),
+    });
     if before.is_empty() || now.is_empty() { Vec::new() } else { between(&before, &now, metric) }
 }
 

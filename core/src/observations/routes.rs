@@ -78,6 +78,11 @@ impl<'a> Observations<'a> {
         records.filter_map(|record| Some((record, record.calls.as_deref()?))).collect()
     }
 
+    /// The calls of those whose times count.
+    pub fn timed_passes(self, route: &str) -> Vec<&'a [Span]> {
+        self.passes(route).into_iter().filter(|(record, _)| !record.repeated).map(|(_, calls)| calls).collect()
+    }
+
     /// A route's simulated times, or its counts, in each round that measured all its scenarios.
     pub fn route_rounds(self, route: Subject, metric: Metric, way: Way) -> BTreeMap<usize, Vec<f64>> {
         if metric.counts_calls() {

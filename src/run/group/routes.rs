@@ -12,7 +12,7 @@ use crate::run::Job;
 use crate::run::client::Client;
 use crate::run::execute::{self, Called};
 use crate::run::turns::{self, Process};
-use crate::target::{Form, Running, Start};
+use crate::target::{Form, Running};
 
 /// A graph that is run for real.
 struct Execution<'a> {
@@ -153,10 +153,9 @@ impl<'a> WorkerGroup<'a> {
             let is_own = self.serves(scenario)
                 || name == self.sides[place].name && batching.is_none() && self.sides[place].batching.is_none();
             if !is_own && !started.contains(&key) {
-                let (label, cores) = (format!("the target `{name}`"), self.conditions.cores());
-                let start =
-                    Start { label: &label, batching, cores: cores.as_ref(), timeout: self.conditions.settings.timeout };
-                part.others.push(Client::before(whole.targets[name].start(&start)?.finish()?, side));
+                let starting =
+                    self.conditions.start(whole.targets[name].as_ref(), &format!("the target `{name}`"), batching)?;
+                part.others.push(Client::before(starting.finish()?, side));
                 started.push(key);
             }
             let target = started.iter().position(|known| *known == key).map_or(0, |other| other + 1);

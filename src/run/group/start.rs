@@ -14,7 +14,7 @@ use crate::files;
 use crate::machine::{Claim, Whereabouts};
 use crate::run::Job;
 use crate::run::turns::{self, Process};
-use crate::target::{Running, Start, Starting};
+use crate::target::{Running, Starting};
 
 /// Sides that hold this much memory load in turns, unless they take longer than this to load.
 const LARGE_BYTES: u64 = 100_000_000;
@@ -134,8 +134,7 @@ impl WorkerGroup<'_> {
     fn begin_loading(&self, place: usize) -> Result<Box<dyn Starting>> {
         let GroupSide { name, target, batching, is_candidate, .. } = self.sides[place];
         let label = format!("the {} `{name}`", if is_candidate { "target" } else { "baseline's target" });
-        let (cores, timeout) = (self.conditions.cores(), self.conditions.settings.timeout);
-        target.start(&Start { label: &label, batching, cores: cores.as_ref(), timeout })
+        self.conditions.start(target, &label, batching)
     }
 
     /// Gives the models of its GPUs.
