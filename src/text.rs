@@ -17,6 +17,13 @@ pub fn printable(text: &str) -> String {
     if text.trim_start().starts_with("::") { text.replacen("::", ": :", 1) } else { text }
 }
 
+/// A code or a class that an error's text opens with. The rest may quote a prompt.
+pub fn kind_of_error(message: &str) -> Option<&str> {
+    let first = message.split_whitespace().next()?;
+    let is_a_kind = first == message.trim() || first.ends_with(':') || first.parse::<u16>().is_ok();
+    (is_a_kind && first.len() <= 48).then(|| first.trim_end_matches(':'))
+}
+
 /// At most `most` characters, with a mark where more were cut.
 pub fn shortened(text: &str, most: usize) -> String {
     text.char_indices().nth(most).map_or(text.to_owned(), |(end, _)| format!("{}...", &text[..end]))

@@ -62,9 +62,16 @@ pub enum Note {
         why: LeftOut,
     },
     /// No column of a log says whether a request failed.
-    NoOutcomes,
+    NoOutcomes {
+        /// The key that the user named for errors, which no row has.
+        never_seen: Option<String>,
+    },
     /// They count as model calls, although they have neither tokens nor a TTFT where other rows do.
     RowsWithoutTokens {
+        count: usize,
+    },
+    /// They have no tokens either, so they may have failed.
+    RowsWithoutStatus {
         count: usize,
     },
     ZeroTimes {
@@ -77,6 +84,15 @@ pub enum Note {
         calls: usize,
         /// Calls that ran outside the span that made them, so that no route waited for them.
         outside: usize,
+    },
+    /// Model calls that had neither ended nor failed when their traces were exported.
+    CallsUnfinished {
+        count: usize,
+    },
+    /// With the first one's name.
+    TracesWithoutRoute {
+        count: usize,
+        name: String,
     },
     Imported {
         tool: Tool,
@@ -311,6 +327,8 @@ pub enum LeftOut {
     Filtered,
     /// That column says so.
     OfAnotherKind { column: String },
+    /// By that column. No other gives them a scenario.
+    Embeddings { column: String },
     /// They have neither tokens nor a TTFT, and are far quicker than any row that has.
     TooQuick,
 }

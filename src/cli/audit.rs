@@ -8,7 +8,7 @@ use crate::config::Purpose;
 use crate::config::Select;
 use crate::error::{Exit, Result};
 use crate::input::mapping::{self, LOG_FIELDS, Mapping};
-use crate::record::log::Condition;
+use crate::record::log::{self, Condition};
 use crate::units;
 
 #[derive(clap::Args)]
@@ -23,6 +23,10 @@ pub struct Args {
     /// Take only the rows with this value; may be repeated, and values of one column are alternatives
     #[arg(long = "where", value_name = "COLUMN=VALUE")]
     conditions: Vec<Condition>,
+
+    /// A status that means success, in place of the usual ones; may be repeated
+    #[arg(long = "success", value_name = "STATUS")]
+    successes: Vec<String>,
 
     /// Audit only this scenario, and take requests that name none to be of it
     #[arg(long, value_name = "NAME")]
@@ -42,7 +46,9 @@ impl Args {
         self.judging.conclude(global, || {
             let plan = global.plan_for(Purpose::JudgeRecords)?.narrowed_to(self.scenario.as_deref())?;
             let window_ms = self.window.map(|width| width.as_secs_f64() * 1e3);
-            audit::audit(plan, &self.log, &Options { mappings: &self.columns, conditions: &self.conditions, window_ms })
+            let table =
+                log::Options { mappings: &self.columns, conditions: &self.conditions, successes: &self.successes };
+            audit::audit(plan, &self.log, &Options { table, window_ms })
         })
     }
 }

@@ -110,7 +110,7 @@ impl Args {
             (Some(file), ..) => {
                 let traces = traces::read(Source::open(file)?)?;
                 let (text, remarks) = scaffold::traces::config(&traces)?;
-                (text, [vec![words::note(&traces.note)], remarks].concat(), Vec::new())
+                (text, traces.notes.iter().map(words::note).chain(remarks).collect(), Vec::new())
             }
             (_, Some(command), _) => {
                 written(scaffold::server::draft(command, self.model.as_deref(), &self.checks, config)?)

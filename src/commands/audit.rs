@@ -1,5 +1,6 @@
 //! `audit`: a production log or traces, against the config's budgets.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use latency_gate_core::audit::{self, Audited, Auditor};
@@ -13,23 +14,20 @@ use super::recorded::{imported, set_aside};
 use crate::config::Select;
 use crate::error::{Error, Result};
 use crate::input::Source;
-use crate::input::mapping::Mapping;
 use crate::record::import::{self, Imported};
 use crate::record::jsonl;
-use crate::record::log::{self, Condition};
+use crate::record::log;
 use crate::record::traces::{self, Call, Operation, Trace, Traces};
 use crate::report::model::{AuditReport, Outcome, ReferenceKind, Report};
 
 pub struct Options<'a> {
-    pub mappings: &'a [Mapping],
-    pub conditions: &'a [Condition],
+    pub table: log::Options<'a>,
     pub window_ms: Option<f64>,
 }
 
 pub fn audit(plan: Plan, file: &Path, options: &Options) -> Result<Report> {
     let source = Source::open(file)?;
-    // Either option is about the columns of a table.
-    let is_a_table = !options.mappings.is_empty() || !options.conditions.is_empty();
+    let is_a_table = options.table.are_given();
     let Audited { results, notes, details, audits } = match !is_a_table && traces::are_in(&source) {
         true => of_traces(&plan, &traces::read(source)?, file, options)?,
         false => of_requests(plan, source, is_a_table, options)?,
@@ -60,13 +58,24 @@ fn of_requests(mut plan: Plan, source: Source, is_a_table: bool, options: &Optio
             [vec![Note::Imported { tool, lines_are_places: true }], notes].concat()
         }
         None if !is_a_table && holds_records(&source) => jsonl::stream(source, add).map(|()| Vec::new())?,
-        None => log::stream(source, options.mappings, options.conditions, add)?,
+        None => log::stream(source, options.table, add)?,
     };
     let mut audited = finish(auditor, &file)?;
-    let of_failures = audited.results.iter_mut().filter(|result| result.metric == Some(Metric::ErrorRate));
-    of_failures
-        .filter(|_| notes.contains(&Note::NoOutcomes))
-        .for_each(|result| result.findings.push(Finding::LogLacksOutcomes));
+    for result in &mut audited.results {
+        let Some((rate, audit)) = result.evidence.rate.as_ref().zip(audited.audits.get(&result.subject)) else {
+            continue;
+        };
+        let hides_failures = |note: &Note| match note {
+            Note::NoOutcomes { .. } => result.metric == Some(Metric::ErrorRate),
+            Note::RowsWithoutStatus { count } => {
+                Some((count + audit.failed) as f64 / audit.requests as f64) > rate.limit
+            }
+            _ => false,
+        };
+        if notes.iter().any(hides_failures) {
+            result.findings.push(Finding::LogLacksOutcomes);
+        }
+    }
     audited.results.extend(beyond);
     audited.notes.extend(notes);
     Ok(audited)
@@ -96,6 +105,10 @@ fn of_traces(plan: &Plan, traces: &Traces, file: &Path, options: &Options) -> Re
     let routes = Vec::from_iter(plan.routes.iter().map(|route| route.name.as_str()));
     let named_route = |trace: &Trace| called(&routes, &[&trace.name, &format!("{}-route", trace.name)]);
     let only_route = the_only(&routes).filter(|_| traces.all.iter().all(|trace| named_route(trace).is_none()));
+    // A request may fail before its first call.
+    let with_calls = traces.all.iter().filter(|trace| !trace.calls.is_empty());
+    let names_with_calls = BTreeSet::from_iter(with_calls.map(|trace| &trace.name));
+    let mut without_a_route = Vec::new();
 
     let as_scenario = |route: &Route| Scenario {
         name: route.name.clone(),
@@ -118,15 +131,20 @@ fn of_traces(plan: &Plan, traces: &Traces, file: &Path, options: &Options) -> Re
                 &call.record,
             )?;
         }
-        if let Some(route) = named_route(trace).or(only_route.filter(|_| !trace.calls.is_empty())) {
-            auditor.add(route, number, &trace.record(|call| call.name.clone()))?;
+        let may_call = names_with_calls.contains(&trace.name);
+        match named_route(trace).or(only_route.filter(|_| may_call)) {
+            Some(route) => auditor.add(route, number, &trace.record(|call| call.name.clone()))?,
+            None => without_a_route.extend(may_call.then_some(&trace.name)),
         }
     }
     let mut audited = finish(auditor, file)?;
     for worst in audited.audits.values_mut().flat_map(|audit| &mut audit.worst) {
         worst.trace = traces.all.get(worst.line - 1).map(|trace| trace.id.clone());
     }
-    audited.notes.push(traces.note.clone());
+    audited.notes.extend(traces.notes.iter().cloned());
+    if let Some(&name) = without_a_route.first().filter(|_| plan.routes.iter().any(|route| has_a_budget(&route))) {
+        audited.notes.push(Note::TracesWithoutRoute { count: without_a_route.len(), name: name.clone() });
+    }
     Ok(audited)
 }
 

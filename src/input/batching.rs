@@ -20,8 +20,8 @@ pub fn costs(path: &Path, mappings: Mappings) -> Result<Costs> {
     let help = "give CSV with the columns `batch_size,ms`, as `profile --costs` writes it";
     let known = [mappings.names("batch_size", &["batch_size"]), mappings.names("cost", &["ms"])].concat();
     let table = Table::open(Source::open(path)?, &known)?;
-    let size = table.required(mappings, "batch_size", &["batch_size"], "NAME")?;
-    let cost = table.required(mappings, "cost", &["ms", "cost", "time", "latency"], "NAME:ms")?;
+    let size = table.columns.required(mappings, "batch_size", &["batch_size"], "NAME")?;
+    let cost = table.columns.required(mappings, "cost", &["ms", "cost", "time", "latency"], "NAME:ms")?;
     let unit_as_name = units::scale(&header::plain(&cost.name));
     let cost = cost.or_in_unit(unit_as_name);
     let mut measured = BTreeMap::new();

@@ -16,7 +16,7 @@ const FIRST_YEAR: i16 = 1970;
 
 /// In UTC unless the text says otherwise.
 pub fn unix_ms(text: &str) -> Result<f64> {
-    let readings: BTreeSet<Timestamp> = match of_iso(text) {
+    let readings: BTreeSet<Timestamp> = match of_standard(text) {
         Some(time) => [time].into(),
         None => DATE_SPELLINGS.iter().filter_map(|spelling| of_spelling(text, spelling)).collect(),
     };
@@ -29,12 +29,13 @@ pub fn unix_ms(text: &str) -> Result<f64> {
         .next("write it as `2026-01-31T18:15:46Z`, or as a Unix time"))
 }
 
-fn of_iso(text: &str) -> Option<Timestamp> {
-    text.parse().ok().or_else(|| Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok())
+fn of_standard(text: &str) -> Option<Timestamp> {
+    let of_nginx = || Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", text.trim_matches(['[', ']'])).ok();
+    text.parse().ok().or_else(of_nginx).or_else(|| Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok())
 }
 
 fn of_spelling(text: &str, spelling: &str) -> Option<Timestamp> {
     let (parts, length) = BrokenDownTime::parse_prefix(spelling, text).ok()?;
     let date = parts.to_date().ok().filter(|date| date.year() >= FIRST_YEAR)?;
-    of_iso(&format!("{date}{}", text.get(length..)?))
+    of_standard(&format!("{date}{}", text.get(length..)?))
 }

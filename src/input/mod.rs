@@ -1,6 +1,7 @@
 //! Files as people save them, read a line or a row at a time, whatever their size.
 
 pub mod batching;
+pub mod columns;
 pub mod date;
 pub mod header;
 pub mod json;
@@ -14,7 +15,7 @@ use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use json::Layout;
-pub use number::{Numbers, count_in_json};
+pub use number::{Numbers, count_in_json, is_missing};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::error::{Error, Result};
@@ -59,7 +60,7 @@ impl Source {
     }
 
     /// Whether JSON Lines follow a first line of something else, such as a comment.
-    fn has_json_under_a_title(&self) -> bool {
+    pub fn has_json_under_a_title(&self) -> bool {
         let second = self.head.lines().filter(|line| !line.trim().is_empty()).nth(1);
         second.is_some_and(|line| line.starts_with("{\"") && json::line::<IgnoredAny>(line).is_ok())
     }

@@ -112,7 +112,7 @@ impl Numbers {
 
 /// Whether a cell says that it has no value.
 pub fn is_missing(text: &str) -> bool {
-    ["", "null", "none", "n/a", "na", "-"].iter().any(|word| text.trim().eq_ignore_ascii_case(word))
+    ["", "null", "none", "n/a", "na", "-", "\\N"].iter().any(|word| text.trim().eq_ignore_ascii_case(word))
 }
 
 /// A count that JSON gives as a number or as text.

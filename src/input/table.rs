@@ -7,9 +7,9 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::header::{Header, csv_reader, is_called, split_unit};
+use super::columns::{Column, Columns};
+use super::header::{Header, csv_reader};
 use super::json::{self, Layout, Unique};
-use super::mapping::{Mapping, Mappings};
 use super::{LONGEST_LINE, Numbers, Source, at, number, too_long};
 use crate::error::{Error, Result};
 use crate::files;
@@ -18,37 +18,9 @@ const JSON_ROWS_SAMPLED: usize = 200;
 
 pub struct Table {
     source: Source,
-    /// As written. Of JSON Lines, the dotted paths in the first lines.
-    names: Vec<String>,
-    /// The delimiter and the header's line; `None` for JSON Lines.
-    csv: Option<(u8, usize)>,
-}
-
-#[derive(Debug, Clone)]
-pub struct Column {
-    pub name: String,
-    index: Option<usize>,
-    /// The milliseconds in its unit of time, if that is known.
-    scale: Option<f64>,
-    /// How the user can give it one.
-    unit_advice: String,
-}
-
-impl Column {
-    /// With that unit of time, unless its name or the user gave another.
-    pub fn or_in_unit(self, scale: Option<f64>) -> Self {
-        Self { scale: self.scale.or(scale), ..self }
-    }
-
-    /// Otherwise it is a key that later lines may have.
-    pub fn was_seen(&self) -> bool {
-        self.index.is_some()
-    }
-
-    fn advise(&self, error: Error) -> Error {
-        let next_step = error.next_step.clone().unwrap_or_else(|| self.unit_advice.clone());
-        error.next(next_step)
-    }
+    pub columns: Columns,
+    /// `None` for JSON.
+    delimiter: Option<u8>,
 }
 
 impl Table {
@@ -56,103 +28,25 @@ impl Table {
     pub fn open(source: Source, expected: &[&str]) -> Result<Self> {
         if source.is_json() || source.has_json_under_a_title() {
             source.require_rows("give one object a line, or a list of them, or CSV")?;
-            let mut names = Vec::new();
-            first_json_rows(&source).iter().for_each(|row| add_paths(row, "", &mut names));
-            return Ok(Self { source, names, csv: None });
+            let mut columns = Columns::new(&source.path, Vec::new(), None);
+            first_json_rows(&source).iter().for_each(|row| _ = columns.add_keys_of(row));
+            return Ok(Self { source, columns, delimiter: None });
         }
         let header = Header::with_any(&source, expected).or_else(|| Header::by_shape(&source));
         let Header { names, delimiter, line } = header.ok_or_else(|| {
             Error::input(format!("{} has no header with a column such as `{}`", source.path.display(), expected[0]))
                 .next("give it CSV with a header, or JSON Lines")
         })?;
-        Ok(Self { source, names, csv: Some((delimiter, line)) })
-    }
-
-    pub fn is_json(&self) -> bool {
-        self.csv.is_none()
-    }
-
-    pub fn has(&self, name: &str) -> bool {
-        self.names.iter().any(|own| is_called(own, name))
-    }
-
-    /// The column that the user has named for a field, or else the first of the `usual` ones.
-    pub fn field(&self, mappings: Mappings, field: &str, usual: &[&str]) -> Result<Option<Column>> {
-        let column = match mappings.of(field) {
-            Some(Mapping { column: name, unit_ms, .. }) => {
-                let correct = format!("correct the name in {}", mappings.example(&format!("{field}={name}")));
-                let column = self.column(&[name])?.ok_or_else(|| self.lacks(&format!("`{name}`")).next(correct))?;
-                Some(Column { scale: unit_ms.or(column.scale), ..column })
-            }
-            None => self.column(usual)?,
-        };
-        Ok(column.map(|column| {
-            let example = mappings.example(&format!("{field}={}:ms", column.name));
-            let unit_advice = format!("end the column's name in `_ms` or `_s`, or give its unit as in {example}");
-            Column { unit_advice, ..column }
-        }))
-    }
-
-    /// Like [`Self::field`], for one that the table must have. `example` ends a mapping, as in `NAME:ms`.
-    pub fn required(&self, mappings: Mappings, field: &str, usual: &[&str], example: &str) -> Result<Column> {
-        let advice = || format!("name the column, as in {}", mappings.example(&format!("{field}={example}")));
-        self.field(mappings, field, usual)?.ok_or_else(|| self.lacks(&format!("`{field}`")).next(advice()))
-    }
-
-    /// The column with the first of these names that the table has, with or without a unit.
-    fn column(&self, any_of: &[&str]) -> Result<Option<Column>> {
-        for wanted in any_of {
-            let mut found = self.names.iter().enumerate().filter(|(_, name)| is_called(name, wanted));
-            match (found.next(), found.next()) {
-                (Some((_, first)), Some((_, second))) => {
-                    let cause = format!("the columns `{first}` and `{second}` could both be `{wanted}`");
-                    let line = self.csv.map_or(1, |(_, line)| line);
-                    return Err(at(&self.source.path, line, Error::input(cause).next("remove or rename one")));
-                }
-                (Some((index, name)), None) => {
-                    let (name, scale) = (name.clone(), split_unit(name).1);
-                    return Ok(Some(Column { name, index: Some(index), scale, unit_advice: String::new() }));
-                }
-                _ => {}
-            }
-        }
-        Ok(None)
-    }
-
-    /// Like [`Self::column`], but a key of JSON Lines may also be absent from the first lines.
-    pub fn sparse_column(&self, name: &str) -> Result<Option<Column>> {
-        let later = || Column { name: name.to_owned(), index: None, scale: None, unit_advice: String::new() };
-        Ok(self.column(&[name])?.or_else(|| self.is_json().then(later)))
-    }
-
-    /// Those that hold a value and no further columns, and whose name `is_wanted`.
-    pub fn columns_where(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Column> {
-        let is_a_parent = |name: &str| {
-            self.is_json()
-                && self.names.iter().any(|other| other.strip_prefix(name).is_some_and(|rest| rest.starts_with('.')))
-        };
-        let wanted = self.names.iter().enumerate().filter(|(_, name)| is_wanted(name) && !is_a_parent(name));
-        wanted
-            .map(|(index, name)| Column {
-                name: name.clone(),
-                index: Some(index),
-                scale: None,
-                unit_advice: String::new(),
-            })
-            .collect()
-    }
-
-    pub fn lacks(&self, what: &str) -> Error {
-        let names: Vec<String> = self.names.iter().take(30).map(|name| format!("`{name}`")).collect();
-        Error::input(format!("{} has no column for {what}; it has {}", self.source.path.display(), names.join(", ")))
+        Ok(Self { columns: Columns::new(&source.path, names, Some(line)), source, delimiter: Some(delimiter) })
     }
 
     /// Shows `visit` every row that holds something. Its errors gain the file and line.
-    pub fn for_each_row(self, mut visit: impl FnMut(usize, &Row) -> Result<()>) -> Result<()> {
-        let Some((delimiter, header_line)) = self.csv else {
+    pub fn for_each_row(mut self, mut visit: impl FnMut(usize, &Row) -> Result<()>) -> Result<()> {
+        let Some((delimiter, header_line)) = self.delimiter.zip(self.columns.header_line) else {
             let numbers = Numbers::default();
             return self.source.for_each_json("fix or remove that line", |line, Unique(value)| {
-                visit(line, &Row { cells: Cells::Json(&value), numbers: &numbers })
+                let new_columns = self.columns.add_keys_of(&value).then_some(&self.columns);
+                visit(line, &Row { cells: Cells::Json(&value), numbers: &numbers, new_columns })
             });
         };
         let Source { path, mut reader, .. } = self.source;
@@ -163,7 +57,8 @@ impl Table {
         // The line of the last row, if that has line ends inside it.
         let mut long_row = None;
         let mut rows = csv_reader(delimiter, Metered { reader, row_bytes: Rc::clone(&row_bytes), in_quotes: false });
-        let width = self.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let names = &self.columns.names;
+        let width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let mut cells = csv::StringRecord::new();
         loop {
             let start = header_line + rows.position().line() as usize;
@@ -181,12 +76,14 @@ impl Table {
             let line = (header_line + rows.position().line() as usize - 1).saturating_sub(inner_lines).max(start);
             long_row = (inner_lines > 0).then_some(line);
             let filled = (0..cells.len()).rfind(|&index| !cells[index].trim().is_empty()).map_or(0, |last| last + 1);
-            if filled > 0 && (cells.len() < width || filled > self.names.len()) {
+            // Files that were joined have it at each seam.
+            let is_the_header = cells.iter().map(|cell| cell.trim_start_matches('\u{feff}').trim()).eq(names);
+            if filled > 0 && (cells.len() < width || filled > names.len()) {
                 let cause = format!("the row has {} cells and the header {width}", cells.len());
                 let fix = "remove the row if it was cut short, and quote any cell that holds the delimiter";
                 return Err(at(&path, line, Error::input(cause).next(fix)));
-            } else if filled > 0 {
-                visit(line, &Row { cells: Cells::Csv(&cells), numbers: &numbers })
+            } else if filled > 0 && !is_the_header {
+                visit(line, &Row { cells: Cells::Csv(&cells), numbers: &numbers, new_columns: None })
                     .map_err(|error| at(&path, line, error))?;
             }
         }
@@ -218,17 +115,6 @@ pub fn first_json_rows(source: &Source) -> Vec<Value> {
 fn at_path<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
     let nested = |(at, _): (usize, &str)| at_path(value.get(&path[..at])?, &path[at + 1..]);
     value.get(path).or_else(|| path.match_indices('.').find_map(nested))
-}
-
-fn add_paths(value: &Value, prefix: &str, names: &mut Vec<String>) {
-    const MOST_NAMES: usize = 1_000;
-    for (key, value) in value.as_object().into_iter().flatten() {
-        let path = format!("{prefix}{key}");
-        add_paths(value, &format!("{path}."), names);
-        if names.len() < MOST_NAMES && !names.contains(&path) {
-            names.push(path);
-        }
-    }
 }
 
 /// Stops an unclosed quote from pulling the whole file into one row.
@@ -264,6 +150,8 @@ enum Cells<'a> {
 pub struct Row<'a> {
     cells: Cells<'a>,
     numbers: &'a Numbers,
+    /// All of them, if this row has a key that none had before.
+    pub new_columns: Option<&'a Columns>,
 }
 
 impl Row<'_> {
@@ -276,11 +164,16 @@ impl Row<'_> {
     /// `None` for an empty cell.
     pub fn text(&self, column: &Column) -> Option<Cow<'_, str>> {
         let text = match (&self.cells, self.json(column)) {
-            (Cells::Csv(cells), _) => Cow::Borrowed(cells.get(column.index?)?),
+            (Cells::Csv(cells), _) => Cow::Borrowed(cells.get(column.index)?),
             (_, Some(Value::String(text))) => Cow::Borrowed(text.as_str()),
             (_, other) => Cow::Owned(other?.to_string()),
         };
         Some(text).filter(|text| !text.trim().is_empty())
+    }
+
+    /// Like [`Self::text`], but `None` for an object, whose keys are columns of their own.
+    pub fn word(&self, column: &Column) -> Option<Cow<'_, str>> {
+        self.text(column).filter(|_| !self.json(column).is_some_and(Value::is_object))
     }
 
     fn quantity<T>(
@@ -326,7 +219,7 @@ mod tests {
 
     fn read(text: &str) -> Result<Vec<(Option<usize>, Option<f64>)>> {
         let table = Table::open(Source::of_text(Path::new("f"), text.into()), &["ttft", "tokens"])?;
-        let (tokens, ttft) = (table.column(&["tokens"])?.unwrap(), table.column(&["ttft"])?.unwrap());
+        let (tokens, ttft) = (table.columns.column(&["tokens"])?.unwrap(), table.columns.column(&["ttft"])?.unwrap());
         let mut rows = Vec::new();
         table.for_each_row(|_, row| {
             rows.push((row.count(&tokens)?, row.milliseconds(&ttft)?));
@@ -340,6 +233,7 @@ mod tests {
         for text in [
             "tokens,ttft_ms\n3,150.5\n4,\n",
             "Export of May, all regions\r\n\r\nTokens;TTFT (ms)\r\n3;150,5\r\n;\r\n4;n/a",
+            "tokens,ttft_ms\n3,150.5\n\u{feff}tokens,ttft_ms\n4,\n",
             "sep=;\nTOKENS;ttft_s;\n3.0;0,1505;\n4;;\n",
             "tokens;ttft_ms\n3.000;150.5\n4;\n",
             "tokens\tttft\n3\t150.5 ms\n\n4\t\n",

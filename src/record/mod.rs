@@ -5,3 +5,23 @@ pub mod jsonl;
 pub mod log;
 pub mod simulated;
 pub mod traces;
+
+/// What logs and traces call the steps that are no model calls, although they may sum the tokens of those within them.
+const OTHER_KINDS: [&str; 16] = [
+    "span",
+    "event",
+    "agent",
+    "tool",
+    "chain",
+    "retriever",
+    "reranker",
+    "evaluator",
+    "guardrail",
+    "workflow",
+    "task",
+    "execute_tool",
+    "invoke_agent",
+    "invoke_workflow",
+    "create_agent",
+    "retrieval",
+];

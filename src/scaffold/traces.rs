@@ -20,13 +20,20 @@ const USUAL_TOKENS: [usize; 2] = [256, 64];
 /// Its text, and what is to be said about it.
 pub fn config(traces: &Traces) -> Result<(String, Vec<String>)> {
     let (whole, failed): (Vec<&Trace>, Vec<_>) = traces.all.iter().partition(|trace| trace.error.is_none());
-    let calls = Vec::from_iter(whole.iter().flat_map(|trace| &trace.calls));
+    let calls = Vec::from_iter(whole.iter().flat_map(|trace| &trace.calls).filter(|call| call.record.succeeded()));
     let mut models = BTreeMap::<&str, BTreeSet<_>>::new();
     for call in &calls {
         models.entry(&call.name).or_default().insert(&call.model);
     }
-    let scenario_of =
-        |call: &Call| if models[call.name.as_str()].len() > 1 { call.name_with_model() } else { call.name.clone() };
+    let scenario_of = |call: &Call| {
+        if models.get(&*call.name).is_some_and(|all| all.len() > 1) {
+            call.name_with_model()
+        } else {
+            call.name.clone()
+        }
+    };
+    // The time of an attempt that failed becomes a delay.
+    let answered = |trace: &Trace| Vec::from_iter(trace.spans(scenario_of).into_iter().filter(|call| !call.failed));
     let scenarios = grouped(calls.iter().copied(), |call| scenario_of(call));
     if scenarios.is_empty() {
         return Err(
@@ -45,9 +52,9 @@ pub fn config(traces: &Traces) -> Result<(String, Vec<String>)> {
         remarks.push(format!("Left out: {} that failed.", count(failed.len(), "trace")));
     }
     let (mut routes, mut graphs) = (String::new(), Vec::new());
-    let of_routes = whole.iter().copied().filter(|trace| !trace.is_one_call && !trace.spans(scenario_of).is_empty());
+    let of_routes = whole.iter().copied().filter(|trace| !trace.is_one_call && !answered(trace).is_empty());
     for (name, own) in grouped(of_routes, |trace| trace.name.clone()) {
-        let spans = Vec::from_iter(own.iter().map(|trace| trace.spans(scenario_of)));
+        let spans = Vec::from_iter(own.iter().map(|trace| answered(trace)));
         let runs =
             Vec::from_iter(own.iter().zip(&spans).map(|(trace, calls)| learn::Run { calls, total_ms: trace.total_ms }));
         let graph = learn::graph(&runs, &|call| call.kind.clone());

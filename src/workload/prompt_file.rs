@@ -113,8 +113,8 @@ fn has_header(source: &Source, mappings: Mappings) -> Result<bool> {
 
 fn of_table(source: Source, mappings: Mappings, mut visit: impl FnMut(Row)) -> Result<()> {
     let table = Table::open(source, &mappings.names("prompt", &PROMPT_NAMES))?;
-    let prompt = table.required(mappings, "prompt", &PROMPT_NAMES, "NAME")?;
-    let length = table.field(mappings, "output_tokens", &LENGTH_NAMES)?;
+    let prompt = table.columns.required(mappings, "prompt", &PROMPT_NAMES, "NAME")?;
+    let length = table.columns.field(mappings, "output_tokens", &LENGTH_NAMES)?;
     table.for_each_row(|_, row| {
         let text = row.text(&prompt).ok_or_else(|| Error::input("the prompt is empty").next("remove the row"))?;
         let logged_tokens = length.as_ref().map_or(Ok(None), |column| row.count(column))?;

@@ -6,9 +6,10 @@ use latency_gate_core::plan::MOST_TOKENS;
 
 use super::Files;
 use crate::error::{Error, Result};
+use crate::input::columns::Column;
 use crate::input::header::{self, Header};
 use crate::input::mapping::Mappings;
-use crate::input::table::{Column, Table};
+use crate::input::table::Table;
 use crate::input::{Numbers, Source};
 use crate::units;
 
@@ -57,9 +58,9 @@ fn parse(source: Source, mappings: Mappings) -> Result<Vec<Arrival>> {
 }
 
 fn of_table(table: Table, mappings: Mappings) -> Result<Vec<Arrival>> {
-    let time = table.required(mappings, "time", &TIME_NAMES, "NAME:ms")?.or_in_unit(published_unit_ms(&table));
-    let input = table.field(mappings, "input_tokens", &INPUT_NAMES)?;
-    let output = table.field(mappings, "output_tokens", &OUTPUT_NAMES)?;
+    let time = table.columns.required(mappings, "time", &TIME_NAMES, "NAME:ms")?.or_in_unit(published_unit_ms(&table));
+    let input = table.columns.field(mappings, "input_tokens", &INPUT_NAMES)?;
+    let output = table.columns.field(mappings, "output_tokens", &OUTPUT_NAMES)?;
     let mut arrivals = Vec::new();
     table.for_each_row(|_, row| {
         let tokens = |column: &Option<Column>| match column.as_ref().map_or(Ok(None), |column| row.count(column))? {
@@ -78,8 +79,10 @@ fn of_table(table: Table, mappings: Mappings) -> Result<Vec<Arrival>> {
 /// Two public traces give bare offsets, and are known by their other columns.
 fn published_unit_ms(table: &Table) -> Option<f64> {
     // Bailian's traces have Mooncake's columns and this one more, and count in seconds.
-    let is_mooncake = table.has("hash_ids") && table.has("input_length") && !table.has("chat_id");
-    let is_burstgpt = table.has("request_tokens") && table.has("response_tokens") && table.has("log_type");
+    let is_mooncake =
+        table.columns.has("hash_ids") && table.columns.has("input_length") && !table.columns.has("chat_id");
+    let is_burstgpt =
+        table.columns.has("request_tokens") && table.columns.has("response_tokens") && table.columns.has("log_type");
     if is_mooncake { Some(1.0) } else { is_burstgpt.then_some(1e3) }
 }
 

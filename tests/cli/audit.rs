@@ -21,10 +21,10 @@ fn log(requests: usize, slow: usize) -> String {
     let row = |index: usize| {
         format!("{},0.25,{},11,200\n", 1_700_000_400 + index, if index + slow >= requests { 850 + index } else { 450 })
     };
-    (0..requests).fold("at,first,latency_ms,completion_tokens,code\n".into(), |text, index| text + &row(index))
+    (0..requests).fold("at,first,latency_ms,completion_tokens,rc\n".into(), |text, index| text + &row(index))
 }
 
-const AUDIT: &str = "audit log --column time=at --column ttft=first:s --column status=code";
+const AUDIT: &str = "audit log --column time=at --column ttft=first:s --column status=rc";
 
 #[test]
 fn the_violation_rate_is_judged_by_its_interval() {
@@ -138,15 +138,37 @@ fn failures_are_found_under_each_systems_name_for_them() {
         ("status", json!({ "status_code": "UNSET" }), json!({ "status_code": "ERROR" })),
         ("status", json!({ "code": 0 }), json!({ "code": 2 })),
         ("level", json!("DEFAULT"), json!("ERROR")),
+        ("upstream_status", json!("502 : 200"), json!("502 : 504")),
+        ("code", json!(200), json!(503)),
+        ("outcome", json!("success"), json!("rate_limited")),
+        ("grpc_status", json!("OK"), json!("ResourceExhausted")),
+        ("is_success", json!("t"), json!("f")),
+        ("success", json!(1.0), json!(0.0)),
+        ("status", json!("StatusCode.UNSET"), json!("StatusCode.ERROR")),
+        ("status", json!({}), json!({ "code": 2 })),
+        ("errorMsg", json!("\\N"), json!("ReadTimeout: with a secret")),
+        ("is_error", json!(false), json!(true)),
+        ("error", json!({ "message": null }), json!({ "message": "a secret was refused" })),
+        ("attributes", json!({}), json!({ "error.type": "timeout" })),
+        ("finish_reason", json!("stop"), json!("error")),
+        ("response_flags", json!("-"), json!("UC")),
     ] {
-        let row =
-            |index| json!({ "total_ms": 900, "cache_status": "MISS", key: if index % 5 == 0 { &bad } else { &good } });
+        let row = |index| {
+            let own = if index % 5 == 4 { &bad } else { &good };
+            json!({ "total_ms": 900, "cache_status": "MISS", "priority_level": 500, "result": "404 is a code", key: own })
+        };
         let (requests, failed, run) = audited(row, "");
         assert_eq!((requests, failed), (1000, 200), "{key}: {bad}");
+        assert!(!run.stdout.contains("secret"));
         run.verdict("regression").says(&format!("failures from `{key}"));
     }
-    let (_, _, run) = audited(|_| json!({ "total_ms": 900, "cache_status": "MISS", "rc": 503 }), "");
+    let (_, _, run) = audited(|_| json!({ "total_ms": 900, "cache_status": "MISS", "level": "info", "rc": 503 }), "");
     assert!(run.verdict("inconclusive").has_note("no_outcomes"));
+    for (every, verdict) in [(5, "inconclusive"), (500, "pass")] {
+        let (_, _, run) =
+            audited(|index| json!({ "total_ms": 900, "status": (index % every != 4).then_some(200) }), "");
+        assert!(run.verdict(verdict).has_note("rows_without_status"));
+    }
 }
 
 #[test]
@@ -156,6 +178,11 @@ fn rows_that_are_no_model_calls_are_left_out_and_counted() {
     for (other, options, why) in [
         (json!({ "total_ms": 1900, "output_tokens": 0, "type": "SPAN" }), "", "by `type`"),
         (json!({ "total_ms": 1900, "path": "GET /healthz?full=1 HTTP/1.1" }), "", "by `path`"),
+        (
+            json!({ "total_ms": 20, "output_tokens": 0, "input_tokens": 9, "call_type": "aembedding" }),
+            "",
+            "by `call_type`",
+        ),
         (json!({ "total_ms": 20, "path": "/login" }), "", "under half as long"),
         (json!({ "message": "started" }), "--where path=/v1/chat --where Path=/v1/other", "`--where`"),
     ] {
@@ -177,4 +204,39 @@ fn a_time_of_zero_was_not_taken_and_retries_add_up() {
     let (_, _, run) = audited(row, "--column total=a.b.c:s");
     let total_ms = run.verdict("regression").check("chat", "total.p50")["candidate_ms"]["value"].as_f64().unwrap();
     assert!((total_ms - 2100.0).abs() < 3.0, "{total_ms}");
+}
+
+#[test]
+fn a_key_counts_however_late_it_first_comes() {
+    let with = |key: &'static str| {
+        move |index| match index {
+            ..800 => json!({ "total_ms": 900, "status": 200 }),
+            _ => json!({ "total_ms": 900, "status": 200, key: "Error" }),
+        }
+    };
+    for (key, options) in [("errorMessage", ""), ("level", ""), ("problem", "--column error=problem")] {
+        assert_eq!(audited(with(key), options).1, 200, "{key}");
+    }
+    assert_eq!(audited(with("scenario"), "").0, 800);
+    audited(with("problem"), "--column error=porblem").2.verdict("inconclusive").says("No row has `porblem`");
+}
+
+#[test]
+fn a_log_whose_usual_status_is_unknown_is_refused_until_it_is_explained() {
+    let project = project();
+    project
+        .write("log", &("ttft_ms,tpot_ms,status_code\n".to_owned() + &"1,1,0\n".repeat(400) + &"1,1,2\n".repeat(50)));
+    project.gate("audit log").exits(2).says("`status_code` is often `0`").says("--success");
+    assert_eq!(project.json("audit log --success 0").report()["audits"]["chat"]["failed"], 50);
+}
+
+#[test]
+fn failed_calls_are_no_other_kind_of_row_and_untold_tokens_are_no_failure() {
+    let row = |index| match index % 5 {
+        3 => json!({ "total_ms": 900, "type": "agent", "status": 200, "output_tokens": 0, "input_tokens": 0 }),
+        4 => json!({ "total_ms": 900, "type": "agent", "status": 503 }),
+        _ => json!({ "total_ms": 900, "type": "agent", "status": 200, "output_tokens": 9 }),
+    };
+    let (requests, failed, _) = audited(row, "");
+    assert_eq!((requests, failed), (1000, 200));
 }

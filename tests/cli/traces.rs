@@ -59,3 +59,27 @@ fn calls_and_whole_routes_are_held_to_their_budgets() {
     project.edit("thresholds.yaml", "total: 1ms", "ttft: 1h");
     project.gate("audit traces.jsonl").exits(3).says("has a ttft");
 }
+
+#[test]
+fn no_trace_of_a_route_is_dropped_without_a_word() {
+    let project = Project::empty();
+    let span = |trace: usize, id: &str, name: &str, more: &str| {
+        format!(
+            r#"{{"traceId":"t{trace}","id":"{id}","name":"{name}","startTime":"2026-01-01T00:00:00Z","endTime":"2026-01-01T00:00:01Z",{more}}}"#
+        ) + "\n"
+    };
+    let answered = |trace, name| {
+        span(trace, "a", name, r#""type":"SPAN""#)
+            + &span(trace, "b", "answer", r#""type":"GENERATION","parentObservationId":"a""#)
+    };
+    let failed = span(2, "a", "POST /ask", r#""level":"ERROR""#) + &span(3, "a", "GET /health", r#""type":"SPAN""#);
+    project.write("traces", &(answered(0, "POST /ask") + &answered(1, "other") + &failed));
+    for (route, counts, warns) in [("only", [3, 1], false), ("post-ask", [2, 1], true)] {
+        let routes =
+            format!("routes: {{ {route}: {{ graph: {{ call: chat }}, checks: {{ total.p50: {{ budget: 4s }} }} }} }}");
+        project.write("thresholds.yaml", &format!("version: 1\nscenarios: {{ chat: {{}} }}\n{routes}"));
+        let run = project.json("audit traces");
+        assert_eq!(["requests", "failed"].map(|key| run.report()["audits"][route][key].clone()), counts);
+        assert_eq!(run.has_note("traces_without_route"), warns);
+    }
+}

@@ -7,6 +7,8 @@ use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::input::date;
+use crate::record::OTHER_KINDS;
+use crate::text::kind_of_error;
 
 /// The keys that lead from a document to its spans.
 const CONTAINERS: [&str; 13] = [
@@ -48,21 +50,17 @@ const MODELS: [&str; 6] = [
     "/model",
     "/provided_model_name",
 ];
-const INPUT_TOKENS: [&str; 7] = [
+const INPUT_TOKENS: [&str; 5] = [
     "gen_ai.usage.input_tokens",
     "gen_ai.usage.prompt_tokens",
     "llm.token_count.prompt",
-    "/usageDetails/input",
-    "/usage_details/input",
     "/usage/input",
     "/promptTokens",
 ];
-const OUTPUT_TOKENS: [&str; 7] = [
+const OUTPUT_TOKENS: [&str; 5] = [
     "gen_ai.usage.output_tokens",
     "gen_ai.usage.completion_tokens",
     "llm.token_count.completion",
-    "/usageDetails/output",
-    "/usage_details/output",
     "/usage/output",
     "/completionTokens",
 ];
@@ -71,6 +69,9 @@ const TIMES_TO_FIRST_TOKEN: [&str; 2] = ["gen_ai.response.time_to_first_chunk", 
 const FIRST_TOKEN_EVENT: &str = "First Token Stream Event";
 const GENERATIONS: [&str; 6] = ["chat", "text_completion", "generate_content", "completion", "llm", "generation"];
 const EMBEDDINGS: [&str; 2] = ["embeddings", "embedding"];
+const LONGEST_MS: f64 = 1e9;
+/// By which a clock may be set back while a span is open.
+const CLOCK_STEP_MS: f64 = 1e3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Operation {
@@ -84,11 +85,13 @@ pub struct RawSpan {
     pub parent: Option<String>,
     pub name: String,
     pub start_ms: f64,
-    /// `None` for one that had not ended.
+    /// `None` for one that had neither ended nor failed.
     pub end_ms: Option<f64>,
     pub error: Option<String>,
     /// `None` unless it is a model call.
     pub operation: Option<Operation>,
+    /// It is taken for one only by its model or its tokens, which a span around calls may have too.
+    pub is_a_guess: bool,
     pub model: Option<String>,
     pub first_token_ms: Option<f64>,
     pub input_tokens: Option<usize>,
@@ -97,8 +100,9 @@ pub struct RawSpan {
 
 #[derive(Default)]
 pub struct RawTrace {
-    /// Langfuse names a trace apart from its spans.
+    /// Langfuse names and times a trace apart from its spans.
     pub name: Option<String>,
+    pub total_ms: Option<f64>,
     /// By id, so that one which was exported twice counts once.
     pub spans: BTreeMap<String, RawSpan>,
 }
@@ -108,7 +112,11 @@ pub fn collect(value: &Value, traces: &mut BTreeMap<String, RawTrace>) -> Result
     if let Value::Array(items) = value {
         return items.iter().try_for_each(|item| collect(item, traces));
     }
-    if let Some(trace) = text(value, &TRACE_IDS).filter(|_| STARTS.iter().any(|key| !value[key].is_null())) {
+    // A Langfuse observation need not be in a trace.
+    let own_id = || value["type"].is_string().then(|| text(value, &IDS)).flatten();
+    if let Some(trace) =
+        text(value, &TRACE_IDS).or_else(own_id).filter(|_| STARTS.iter().any(|key| !value[key].is_null()))
+    {
         let span = read(value).map_err(|error| error.during(format!("a span of the trace {trace}")))?;
         traces.entry(trace).or_default().spans.insert(span.id.clone(), span);
         return Ok(());
@@ -116,7 +124,9 @@ pub fn collect(value: &Value, traces: &mut BTreeMap<String, RawTrace>) -> Result
     if let (Some(id), Some(name), true) =
         (text(value, &["/id"]), text(value, &["/name"]), !value["timestamp"].is_null())
     {
-        traces.entry(id).or_default().name = Some(name);
+        let trace = traces.entry(id).or_default();
+        let total_ms = number(&value["latency"]).map(|seconds| seconds * 1e3);
+        (trace.name, trace.total_ms) = (Some(name), total_ms.filter(|total_ms| (0.0..=LONGEST_MS).contains(total_ms)));
     }
     CONTAINERS.iter().filter_map(|key| value.get(key)).try_for_each(|inner| collect(inner, traces))
 }
@@ -128,19 +138,27 @@ fn read(span: &Value) -> Result<RawSpan> {
     // Jaeger's, in microseconds.
     let end_ms =
         time(&ENDS)?.or(number(&span["duration"]).map(|duration| start_ms + duration / 1e3)).filter(|&end| end > 0.0);
-    if end_ms.is_some_and(|end_ms| !(0.0..=1e9).contains(&(end_ms - start_ms))) {
+    if end_ms.is_some_and(|end_ms| !(-CLOCK_STEP_MS..=LONGEST_MS).contains(&(end_ms - start_ms))) {
         return Err(
             Error::input("it ends before it begins, or over eleven days later").next("use the file as it was exported")
         );
     }
-    let count = |names: &[&str]| field(span, names).and_then(number).and_then(as_count);
-    let (input_tokens, output_tokens, model) = (count(&INPUT_TOKENS), count(&OUTPUT_TOKENS), text(span, &MODELS));
-    let operation = match text(span, &OPERATIONS).map(|name| name.to_lowercase()) {
-        Some(name) if GENERATIONS.contains(&name.as_str()) => Some(Operation::Generation),
-        Some(name) => EMBEDDINGS.contains(&name.as_str()).then_some(Operation::Embedding),
-        // Older conventions had no name for it.
-        None => (model.is_some() || input_tokens.is_some()).then_some(Operation::Generation),
+    let count = |names: &[&str], side: &str| {
+        // Langfuse gives cached and reasoning tokens apart from the others, and 0 for what it was not told.
+        let parts = field(span, &["/usageDetails", "/usage_details"]).and_then(Value::as_object).into_iter().flatten();
+        let sum = parts.filter(|(key, _)| key.contains(side)).filter_map(|(_, part)| number(part)).reduce(|a, b| a + b);
+        sum.or_else(|| field(span, names).and_then(number)).and_then(as_count).filter(|&tokens| tokens > 0)
     };
+    let (input_tokens, output_tokens) = (count(&INPUT_TOKENS, "input"), count(&OUTPUT_TOKENS, "output"));
+    let (kind, model) = (text(span, &OPERATIONS).map(|name| name.to_lowercase()), text(span, &MODELS));
+    let is_among = |kinds: &[&str]| kind.as_deref().is_some_and(|kind| kinds.contains(&kind));
+    let stated = is_among(&GENERATIONS)
+        .then_some(Operation::Generation)
+        .or(is_among(&EMBEDDINGS).then_some(Operation::Embedding));
+    // Older conventions had no name for it, and newer ones have more.
+    let is_a_guess = stated.is_none()
+        && !is_among(&OTHER_KINDS)
+        && (input_tokens.or(output_tokens).is_some() || kind.is_none() && model.is_some());
     let events = ["events", "logs"].iter().filter_map(|key| span[key].as_array()).flatten();
     let event = events.into_iter().find(|event| text(event, &["/name", "event"]).as_deref() == Some(FIRST_TOKEN_EVENT));
     let of_event = event.and_then(|event| {
@@ -148,19 +166,21 @@ fn read(span: &Value) -> Result<RawSpan> {
     });
     let of_attribute = field(span, &TIMES_TO_FIRST_TOKEN).and_then(number).map(|seconds| start_ms + seconds * 1e3);
     let first_token_ms = of_attribute.or(of_event).or(time(&["completionStartTime", "completion_start_time"])?);
+    let id = text(span, &IDS).ok_or_else(|| Error::input("it has no id").next("use the file as it was exported"))?;
+    let error = error(span);
     Ok(RawSpan {
-        id: text(span, &IDS).ok_or_else(|| Error::input("it has no id").next("use the file as it was exported"))?,
-        parent: text(span, &PARENTS),
+        parent: text(span, &PARENTS).filter(|parent| *parent != id && parent.contains(|digit| digit != '0')),
+        id,
         name: text(span, &["/name", "/operationName"]).unwrap_or_default(),
         start_ms,
-        end_ms,
-        error: error(span),
-        operation,
+        end_ms: end_ms.or(error.is_some().then_some(start_ms)).map(|end_ms| end_ms.max(start_ms)),
+        error,
+        operation: stated.or(is_a_guess.then_some(Operation::Generation)),
+        is_a_guess,
         model,
         first_token_ms: first_token_ms.filter(|&time| time > start_ms),
-        // Langfuse gives 0 for what it was not told.
-        input_tokens: input_tokens.filter(|&tokens| tokens > 0),
-        output_tokens: output_tokens.filter(|&tokens| tokens > 0),
+        input_tokens,
+        output_tokens,
     })
 }
 
@@ -168,13 +188,13 @@ fn read(span: &Value) -> Result<RawSpan> {
 fn error(span: &Value) -> Option<String> {
     let says_so = |place: &&str| {
         field(span, &[place]).is_some_and(|status| {
-            *status == 2
-                || *status == true
-                || status.as_str().is_some_and(|status| status == "true" || status.ends_with("ERROR"))
+            let status = status.as_str().map_or_else(|| status.to_string(), str::to_lowercase);
+            status == "2" || status == "true" || status.ends_with("error")
         })
     };
     let has_failed = ["/status/code", "/status/status_code", "/level", "otel.status_code", "error"].iter().any(says_so);
-    text(span, &["error.type"]).or(has_failed.then(|| "ERROR".into()))
+    let kind = text(span, &["error.type"]);
+    (has_failed || kind.is_some()).then(|| kind.as_deref().and_then(kind_of_error).unwrap_or("ERROR").into())
 }
 
 /// The first of these that it has. One that opens with a slash is a path in the span, and any other an attribute.

@@ -82,8 +82,8 @@ fn of_text(text: &str) -> Result<Traces> {
 #[test]
 fn every_export_of_a_trace_gives_the_same_calls() {
     for text in exports() {
-        let Traces { all, note } = of_text(&text).unwrap();
-        assert_eq!(note, Note::TracesRead { traces: 1, spans: 6, calls: 3, outside: 1 }, "{text}");
+        let Traces { all, notes } = of_text(&text).unwrap();
+        assert_eq!(notes, [Note::TracesRead { traces: 1, spans: 6, calls: 3, outside: 1 }], "{text}");
         let own = |Call { record, .. }: &Call| {
             (record.ttft_ms.map(f64::round), record.total_ms.map(f64::round), record.input_tokens, record.output_tokens)
         };
@@ -106,6 +106,8 @@ fn a_failure_is_read_in_each_spelling() {
     for (text, from, to) in [
         (otlp, r#""status":{}"#, r#""status":{"code":2}"#),
         (otlp, r#""status":{}"#, r#""status":{"code":"STATUS_CODE_ERROR"}"#),
+        (otlp, r#""status":{}"#, r#""status":{"code":"Error"}"#),
+        (otlp, r#""status":{}"#, r#""status":{"code":"2"}"#),
         (jaeger, r#""tags": []"#, r#""tags": [{"key":"error","value":true}]"#),
         (langfuse, "DEFAULT", "ERROR"),
     ] {
@@ -124,9 +126,69 @@ fn a_damaged_file_is_refused_with_its_cause() {
         (text[..text.len() - 9].to_owned(), "f is not JSON"),
         (text.replace("\"chat\"", "\"execute_tool\""), "f has 6 spans, and no model call"),
         (text.replace("1800000001000", "1700000001000"), "it ends before it begins"),
-        (text.replace(r#""parentSpanId":"""#, r#""parentSpanId":"a2""#), "no model call"),
+        (text.replace(r#""parentSpanId":"""#, r#""parentSpanId":"a2""#), "its own ancestor"),
     ] {
         let error = of_text(&damaged).err().unwrap();
         assert!(error.cause.contains(cause), "{}", error.cause);
     }
+}
+
+/// Each is an id, a parent, a start and an end in ms, and further keys. An id in capitals is a model call's.
+fn of_spans(spans: &[(&str, &str, u64, u64, Value)]) -> Traces {
+    let line = |(id, parent, start, end, more): &(&str, &str, u64, u64, Value)| {
+        let kind = id.starts_with(char::is_uppercase).then_some("GENERATION");
+        let mut span = json!({
+            "traceId": "t", "id": id, "parentObservationId": parent, "name": id, "type": kind, "startTime": iso(*start), "endTime": iso(*end),
+        });
+        span.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+        format!("\u{feff}{span}\n")
+    };
+    of_text(&spans.iter().map(line).collect::<String>()[3..]).unwrap()
+}
+
+#[test]
+fn a_route_lasts_as_long_as_its_user_waited() {
+    let none = || Value::Null;
+    let (root, call) = (("r", "", 0, 1500, none()), ("A", "r", 100, 1400, none()));
+    for (spans, total_ms, calls) in [
+        (vec![root.clone(), call.clone(), ("late", "lost", 9000, 30_000, none())], 1500.0, 1),
+        (vec![root.clone(), call.clone(), ("redis", "r", 51, 50, none())], 1500.0, 1),
+        (vec![("r", "", 0, 20, none()), call.clone(), ("B", "r", 1400, 5600, none())], 5600.0, 2),
+        (vec![("r", "r", 0, 1500, none()), call.clone()], 1500.0, 1),
+        (vec![call.clone(), ("B", "r", 1400, 5600, none())], 5500.0, 2),
+        (vec![("r", "", 0, 1500, json!({ "model": "m" })), call.clone(), ("B", "r", 1400, 1500, none())], 1500.0, 2),
+        (vec![root.clone(), ("a", "r", 0, 9, json!({ "type": "new", "usageDetails": { "input": 9 } }))], 1500.0, 1),
+        (vec![("A", "", 0, 9000, json!({ "traceId": null }))], 9000.0, 1),
+    ] {
+        let route = of_spans(&spans).all[0].record(|call| call.name.clone());
+        assert_eq!((route.total_ms.unwrap().round(), route.calls.unwrap().len()), (total_ms, calls), "{spans:?}");
+    }
+    let stated = exports()[4].replace(r#""name":"support""#, r#""name":"support","latency":8.2"#);
+    assert_eq!(of_text(&stated).unwrap().all[0].total_ms.round(), 8200.0);
+}
+
+#[test]
+fn a_call_is_read_with_all_that_its_spans_say() {
+    let own =
+        ("A", "", 5000, 8000, json!({ "usageDetails": { "input": 10, "input_cached_tokens": 500, "total": 510 } }));
+    let record =
+        |inner: &[_]| of_spans(&[std::slice::from_ref(&own), inner].concat()).all.remove(0).calls.remove(0).record;
+    assert_eq!(record(&[]).input_tokens, Some(510));
+    let by_another_clock = record(&[("B", "A", 2000, 4900, json!({ "completionStartTime": iso(4000) }))]);
+    assert_eq!(by_another_clock.ttft_ms.map(f64::round), Some(2000.0));
+    let failed = ("B", "A", 5100, 5200, json!({ "level": "ERROR" }));
+    assert!(!record(std::slice::from_ref(&failed)).succeeded());
+    assert!(record(&[failed, ("C", "A", 5300, 7900, Value::Null)]).succeeded());
+
+    assert_eq!(of_spans(&[("A", "", 5, 5, Value::Null)]).all[0].calls[0].record.total_ms, None);
+    let unended = [json!({ "endTime": null, "level": "ERROR" }), json!({ "endTime": null })];
+    let [failed, running] = unended.map(|more| of_spans(&[own.clone(), ("B", "", 5000, 0, more)]));
+    assert_eq!(failed.all[0].calls.iter().filter(|call| !call.record.succeeded()).count(), 1);
+    assert_eq!(running.notes[1], Note::CallsUnfinished { count: 1 });
+}
+
+#[test]
+fn long_names_stay_apart_and_keep_their_spelling() {
+    let [one, other] = ["small", "large"].map(|end| name_of(&format!("{}{end}", "model-".repeat(9)), true));
+    assert!(one != other && one.len() == LONGEST_NAME && name_of(&one, true) == one, "{one}");
 }

@@ -86,16 +86,28 @@ pub fn note(note: &Note) -> String {
             let why = match why {
                 LeftOut::Filtered => "`--where` does not match them".into(),
                 LeftOut::OfAnotherKind { column } => format!("by `{column}`, they are no model calls"),
+                LeftOut::Embeddings { column } => format!("by `{column}`, they are embeddings or rankings, which `--where` can select"),
                 LeftOut::TooQuick => "they have no tokens and no TTFT, and took under half as long as any model call".into(),
             };
             format!("{count} of the log's {of} rows are left out: {why}.")
         }
-        NoOutcomes => "No column says whether a request failed, so a failure counts as an answer; \
+        NoOutcomes { never_seen: Some(key) } => {
+            format!("No row has `{key}`, so either no request failed or that name in `--column error=` is wrong.")
+        }
+        CallsUnfinished { count } => {
+            format!("Left out: {} that had not ended; export the traces again later.", text::count(*count, "model call"))
+        }
+        TracesWithoutRoute { count, name } => format!(
+            "No route has the name of {}, such as `{name}`, so their whole time is held to no budget.",
+            text::count(*count, "trace")
+        ),
+        NoOutcomes { never_seen: None } => "No column says whether a request failed, so a failure counts as an answer; \
                        name one with `--column status=NAME` or `--column error=NAME`."
             .into(),
         RowsWithoutTokens { count } => format!(
             "{count} rows have no tokens and no TTFT, and count as model calls; `--where COLUMN=VALUE` leaves other rows out."
         ),
+        RowsWithoutStatus { count } => format!("{count} rows have no status and no tokens, so they may have failed."),
         ZeroTimes { field, count } => format!("{count} rows give a {field} of 0, which is read as a time that was not taken."),
         TracesRead { traces, spans, calls, outside } => {
             let outside = (*outside > 0).then(|| format!(" {outside} of those ran outside their parent span, and are no part of a route."));
