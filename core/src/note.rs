@@ -21,6 +21,11 @@ pub enum Note {
         seen: Seen,
     },
 
+    /// The baseline's application made it in every pass.
+    CallGone {
+        route: String,
+        call: String,
+    },
     FallsBack {
         route: String,
         share: f64,

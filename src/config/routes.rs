@@ -12,6 +12,7 @@ use serde_with::apply;
 use super::checks::{self, Checks};
 use super::problem::{Parsed, Problem};
 use super::steps::{Counts, FanOut, RepeatKeys, Step, StepKeys, Weight};
+use super::values::Count;
 use super::yaml::{At, Keys, List, Named, Text, at_most_one, given};
 use crate::text::suggest;
 
@@ -19,6 +20,7 @@ const KINDS: [&str; 12] = [
     "call", "route", "sequence", "parallel", "first_of", "k_of_n", "repeat", "branch", "cache", "hedge", "timeout",
     "delay",
 ];
+const MOST_INPUTS: usize = 1_000;
 const NOTHING: Graph = Graph::DelayMs(0.0);
 
 /// What warms the target of an application. Its own first pass would leave its prompts in the target's cache.
@@ -34,6 +36,8 @@ pub struct RouteKeys {
     run: Option<At<List<Text>>>,
     /// The endpoint under targets that answers the application
     target: Option<At<Text>>,
+    /// How many inputs the application chooses among by LATENCY_GATE_PASS. Every round then runs each
+    inputs: Option<At<Count<1, MOST_INPUTS>>>,
     #[serde(default)]
     #[schemars(schema_with = "checks::schema_for_routes")]
     checks: Checks,
@@ -91,7 +95,13 @@ fn graph(name: &At<Text>, step: &Step, routes: &Named<Keys<RouteKeys>>, scenario
 
 fn application(name: &At<Text>, keys: &RouteKeys, targets: &BTreeMap<String, Target>) -> Parsed<Option<Scenario>> {
     let (run, target) = match (&keys.run, &keys.target) {
-        (None, None) => return Ok(None),
+        (None, None) => {
+            let stray = keys
+                .inputs
+                .as_ref()
+                .map(|inputs| inputs.problem("`inputs` belongs to `run`", "add `run`, or remove this"));
+            return stray.map_or(Ok(None), Err);
+        }
         (None, Some(target)) => return Err(target.problem("`target` belongs to `run`", "add `run`, or remove this")),
         (Some(run), None) => return Err(run.lacks("target")),
         (Some(run), Some(target)) => (run, target),
@@ -103,7 +113,8 @@ fn application(name: &At<Text>, keys: &RouteKeys, targets: &BTreeMap<String, Tar
     let [prompt, answer] = WARM_UP_TOKENS;
     let warm_up =
         Requests::new(target, Prompts::Tokens(vec![prompt]), if endpoint.api.generates() { answer } else { 1 });
-    let requests = Some(Requests { run: run.to_vec(), count: Some(1), ..warm_up });
+    let count = Some(keys.inputs.as_ref().map_or(1, |inputs| inputs.0));
+    let requests = Some(Requests { run: run.to_vec(), count, ..warm_up });
     Ok(Some(Scenario { name: route::application_name(name), requests, checks: Vec::new(), sla: None, capacity: None }))
 }
 

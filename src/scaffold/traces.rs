@@ -33,7 +33,7 @@ pub fn config(traces: &Traces) -> Result<(String, Vec<String>)> {
         }
     };
     // The time of an attempt that failed becomes a delay.
-    let answered = |trace: &Trace| Vec::from_iter(trace.spans(scenario_of).into_iter().filter(|call| !call.failed));
+    let answered = |trace: &Trace| Vec::from_iter(trace.spans(scenario_of).into_iter().filter(|call| !call.failed()));
     let scenarios = grouped(calls.iter().copied(), |call| scenario_of(call));
     if scenarios.is_empty() {
         return Err(

@@ -12,7 +12,7 @@ use crate::server::{self, Seen};
 const PROMPT: &str = "Marmalade";
 const COUNTS: &str = "calls: { tolerance: 0% }, input_tokens: { tolerance: 10% }, output_tokens: { tolerance: 10% }";
 
-/// Plays the file `path`, or `$PATH_FILE`. Words are steps, `+` joins calls that overlap, and a call is `NAME[:WORDS[:SCRIPT]]`.
+/// Plays a line of the file `path`, or of `$PATH_FILE`. Words are steps, `+` joins calls that overlap, and a call is `NAME[:WORDS[:SCRIPT]]`.
 /// Calls of one name are one request, unless a digit follows it.
 #[test]
 #[ignore = "it is the application that other tests run"]
@@ -36,8 +36,9 @@ fn as_an_application() {
         stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
         BufReader::new(stream).lines().map_while(Result::ok).any(|line| name == "impatient" && line.contains("word"));
     };
-    for step in std::fs::read_to_string(std::env::var("PATH_FILE").unwrap_or("path".into())).unwrap().split_whitespace()
-    {
+    let paths = std::fs::read_to_string(std::env::var("PATH_FILE").unwrap_or("path".into())).unwrap();
+    let pass = std::env::var("LATENCY_GATE_PASS").unwrap().parse().unwrap();
+    for step in paths.lines().cycle().nth(pass).unwrap_or_default().split_whitespace() {
         std::thread::scope(|scope| step.split('+').for_each(|call| drop(scope.spawn(move || send(call)))));
     }
 }
@@ -149,12 +150,24 @@ fn an_application_that_fails_quietly_or_calls_nothing_never_passes() {
     let (project, _) = with_counts("plan say");
     for (path, verdict, words) in [
         ("plan:5:fault=status say", "regression", "HTTP 500"),
-        ("plan:5:fault=cut say", "regression", "was not made good"),
+        ("plan:5:fault=cut say", "regression", "goes on without the answers to 1.0 calls a pass"),
+        ("plan:5:fault=event say", "regression", "a call to /v1/chat/completions failed"),
+        ("say1:5:fault=status say2", "regression", "HTTP 500"),
+        ("plan impatient:1:gap=3600000", "error", "it cancels them"),
         ("", "error", "made no model call"),
     ] {
         project.write("path", path);
         project.json("check --base HEAD").verdict(verdict).says(words);
     }
+}
+
+#[test]
+fn calls_that_fail_on_both_sides_are_never_red_and_a_call_that_is_gone_is_named() {
+    with_counts("plan:5:fault=status fallback").0.json("check --base HEAD").verdict("inconclusive").says("HTTP 500");
+    let (project, _) = with_counts("plan impatient:5:gap=3600000");
+    project.json("check --base HEAD").verdict("pass");
+    project.write("path", "plan");
+    project.gate("check --base HEAD").exits(0).says("no longer makes the call `impatient`");
 }
 
 #[test]
@@ -187,7 +200,7 @@ fn a_graph_that_is_not_the_applications_does_not_pass() {
 #[test]
 fn on_a_started_server_a_repeated_pass_is_not_timed_and_cut_answers_are_an_error() {
     let project = crate::endpoint::started_server("", "8", "");
-    let config = project.read("thresholds.yaml").replace("  served:", "  llm:");
+    let config = project.read("thresholds.yaml").replace("  served:", "  llm:").replace("model: m", "model: tokens=8");
     project.write(
         "thresholds.yaml",
         &(config.split("scenarios:").next().unwrap().to_owned()
@@ -198,14 +211,20 @@ fn on_a_started_server_a_repeated_pass_is_not_timed_and_cut_answers_are_an_error
     let run = project.json("check --base HEAD --records .").verdict("pass");
     assert!(run.has_note("passes_repeat"));
     assert!(project.records("candidate.jsonl").iter().all(|pass| (pass["repeated"] == true) == (pass["request"] == 1)));
-    project.write("script", "tokens=1");
+    // A number that differs between the sides' prompts, as the time of day does.
+    project.write("path", "plan1:5:gap=9");
+    project.commit();
+    project.write("path", "plan2:5:gap=9");
     project.edit(
         "thresholds.yaml",
         "calls: { tolerance: 0% }, total.p50: { tolerance: 900% }",
         "total.p50: { tolerance: 900% }",
     );
-    let run = project.json("check --base HEAD").verdict("error");
-    assert_eq!(run.check("agent", "total.p50")["findings"][0], "shorter_output");
+    for script in ["tokens=1", "tokens=0"] {
+        project.write("script", script);
+        let run = project.json("check --base HEAD").verdict("error");
+        assert_eq!(run.check("agent", "total.p50")["findings"][0], "shorter_output");
+    }
 }
 
 #[test]
@@ -322,4 +341,12 @@ fn migrate_runs_the_application_against_both_providers() {
     project.edit("thresholds.yaml", "routes:", &slow);
     project.json("migrate llm slow").verdict("regression").check("agent", "total.p50");
     assert!(!seen.lock().unwrap().is_empty());
+}
+
+#[test]
+fn no_check_passes_before_each_input_has_run() {
+    let (project, _) = remote("", "inputs: 6, checks: { calls: { tolerance: 0% } }", &"plan\n".repeat(6));
+    project.json("check --base HEAD").verdict("pass");
+    project.write("path", &("plan\n".repeat(5) + "plan1+plan2+plan3"));
+    project.json("check --base HEAD").verdict("regression");
 }

@@ -122,7 +122,7 @@ impl<'a> Tally<'a> {
 
     /// Of each trace. Empty where over 1% of the calls do not show it.
     pub fn counts(&self, metric: Metric) -> Vec<f64> {
-        let calls = || self.runs.iter().flat_map(|(_, calls)| calls).filter(|call| !call.failed);
+        let calls = || self.runs.iter().flat_map(|(_, calls)| calls).filter(|call| !call.failed());
         let lacking = calls().filter(|call| {
             matches!(metric, Metric::InputTokens | Metric::OutputTokens)
                 && call.input_tokens.or(call.output_tokens).is_none()

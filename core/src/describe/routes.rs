@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Details, Sides};
-use crate::explain::calls::Kinds;
+use crate::explain::calls::{CallName, Kinds};
 use crate::judge::{Comparison, FALLS_BACK_OFTEN};
 use crate::metric::{Check, Metric, Statistic};
 use crate::note::Note;
@@ -112,7 +112,8 @@ fn runs<'a>(passes: &[&'a [Span]]) -> Vec<learn::Run<'a>> {
 
 fn typical(mut passes: Vec<&[Span]>, kinds: &Kinds) -> Option<Vec<Span>> {
     passes.sort_by(|a, b| span::end_ms(a).total_cmp(&span::end_ms(b)));
-    let named = |call: &Span| Span { name: Some(kinds.label(call)), request_hash: None, ..call.clone() };
+    let named =
+        |call: &Span| Span { name: Some(kinds.label(call)), request_hash: None, words_hash: None, ..call.clone() };
     Some(passes.get(passes.len() / 2)?.iter().map(named).collect())
 }
 
@@ -160,13 +161,22 @@ fn fallback_note((route, facts): (&String, &RouteFacts)) -> Option<Note> {
     (share > FALLS_BACK_OFTEN).then(|| Note::FallsBack { route: route.clone(), share, baseline_share })
 }
 
-/// Warnings about timeouts that often pass, fan-outs that were never made, and passes that show nothing new.
+/// Warnings about timeouts that often pass, fan-outs that were never made, calls that are gone, and passes that show nothing new.
 pub(super) fn notes(comparison: &Comparison, details: &Details) -> Vec<Note> {
     let mut notes: Vec<Note> = details.routes.iter().filter_map(fallback_note).collect();
     for route in details.routes.keys() {
         let widths = comparison.sides().flat_map(|side| side.unmeasured_fan_outs(route)).map(Graph::width);
         notes.extend(widths.max().map(|width| Note::FanOutUnmeasured { route: route.clone(), width }));
         let passes = comparison.candidate.passes(route);
+        if let Some(pair) = comparison.pair_with(comparison.subject(route)).filter(|_| !passes.is_empty()) {
+            let [before, now] = [pair.baseline, pair.candidate]
+                .map(|side| Vec::from_iter(side.passes(route).into_iter().map(|(_, calls)| calls)));
+            let kinds = Kinds::of(&before, &now);
+            // One that the baseline made now and then may be missing by chance.
+            let is_in_all = |call: &String| before.iter().all(|pass| pass.iter().any(|own| kinds.label(own) == *call));
+            let gone = kinds.gone().map(CallName::label).filter(is_in_all);
+            notes.extend(gone.map(|call| Note::CallGone { route: route.clone(), call }));
+        }
         let repeated = passes.iter().filter(|(record, _)| record.repeated).count();
         notes.extend((repeated > 0).then(|| Note::PassesRepeat { route: route.clone(), repeated, of: passes.len() }));
     }

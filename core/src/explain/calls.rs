@@ -82,6 +82,11 @@ impl Kinds {
         Self((1..).zip(matched).map(named).collect())
     }
 
+    /// Those that only the baseline makes.
+    pub fn gone(&self) -> impl Iterator<Item = &CallName> {
+        self.0.iter().filter(|(_, [_, own])| own.is_none()).map(|(name, _)| name)
+    }
+
     pub fn label(&self, call: &Span) -> String {
         let own = self.0.iter().find(|(_, kinds)| kinds.iter().flatten().any(|kind| *kind == call.kind));
         own.map(|(name, _)| name.label()).unwrap_or_default()
@@ -114,7 +119,7 @@ impl Tally {
                 let is_a_retry = same.is_some_and(|same| {
                     let follows = same.end_ms <= call.start_ms;
                     let is_between = |other: &&Span| other.start_ms >= same.end_ms && other.end_ms <= call.start_ms;
-                    same.failed || follows && !earlier.iter().any(is_between)
+                    same.failed() || follows && !earlier.iter().any(is_between)
                 });
                 let is_a_duplicate = same.is_some() && !is_a_retry;
                 earlier.push(call);
@@ -125,7 +130,7 @@ impl Tally {
                 tally.retries += weight * f64::from(is_a_retry);
                 tally.duplicates += weight * f64::from(is_a_duplicate);
                 tally.overlapping += weight * f64::from(step.chains.len() > 1);
-                if !call.failed {
+                if !call.failed() {
                     answered += 1.0;
                     tally.input_tokens += call.input_tokens.unwrap_or(0) as f64;
                     tally.output_tokens += call.output_tokens.unwrap_or(0) as f64;

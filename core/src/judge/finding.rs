@@ -71,6 +71,12 @@ pub enum Finding {
         calls: usize,
         depth: usize,
     },
+    /// Means over an application's passes. Without a fault, it cancelled them.
+    CallsUnanswered {
+        baseline: Option<f64>,
+        candidate: f64,
+        first_fault: Option<String>,
+    },
     FanOutFails {
         first_fault: String,
     },
@@ -384,6 +390,7 @@ impl Finding {
         !matches!(
             **found,
             Self::FailsMoreRequests
+                | Self::CallsUnanswered { first_fault: Some(_), .. }
                 | Self::OtherGraph { .. }
                 | Self::InSoak(Symptom::Failures { .. })
                 | Self::DoubtOfAShard(_)
@@ -405,7 +412,13 @@ impl Finding {
             Self::Drifted => outright(Limit::Drift),
             Self::Crashed { .. } | Self::RequestsFailed { .. } => outright(Limit::Fault),
             Self::Confirmed(ref found)
-                if matches!(**found, Self::InSoak(_) | Self::FailsMoreRequests | Self::OtherAnswers) =>
+                if matches!(
+                    **found,
+                    Self::InSoak(_)
+                        | Self::FailsMoreRequests
+                        | Self::CallsUnanswered { first_fault: Some(_), .. }
+                        | Self::OtherAnswers
+                ) =>
             {
                 outright(Limit::Fault)
             }
@@ -430,7 +443,10 @@ impl Finding {
                 Withholds(Reservation { outlook: Outlook::Slower, ..PASSING_DOUBT })
             }
             Self::UncheckedFailures => Withholds(Reservation { outlook: Outlook::Slower, ..DOUBT }),
-            Self::SlaTimesMissing { .. } | Self::TurnsDisagree(_) | Self::FallsBack { .. } => Withholds(PASSING_DOUBT),
+            Self::SlaTimesMissing { .. }
+            | Self::TurnsDisagree(_)
+            | Self::FallsBack { .. }
+            | Self::CallsUnanswered { .. } => Withholds(PASSING_DOUBT),
             Self::NoBaseline
             | Self::OtherGraph { .. }
             | Self::FanOutFails { .. }

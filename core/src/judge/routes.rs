@@ -26,6 +26,7 @@ pub(super) fn doubts(comparison: &Comparison, route: Subject, check: &Check, ris
         let is_inherited = pair.is_some_and(|pair| other_graph(pair.baseline, route).is_some());
         doubts.push(if is_inherited { found } else { found.confirmed_if(true) });
     }
+    doubts.extend([true, false].into_iter().find_map(|failed| unanswered(comparison, route, failed, risk)));
     doubts.extend(pair.and_then(|pair| cut_short(comparison, pair, route, risk)));
     if check.name.metric.counts_calls() {
         return doubts;
@@ -85,7 +86,7 @@ fn other_graph(side: Observations, route: Subject) -> Option<Finding> {
     let Graph::Call { stated: Some(graph), .. } = side.graphs.get(route.name)? else { return None };
     let (stated, passes) = (graph.extent(), side.passes(route.name));
     let seen = passes.iter().map(|(_, calls)| {
-        let answered = Vec::from_iter(calls.iter().filter(|call| !call.failed).cloned());
+        let answered = Vec::from_iter(calls.iter().filter(|call| !call.failed()).cloned());
         (answered.len(), span::depth(&answered))
     });
     let seen = Vec::from_iter(seen);
@@ -98,19 +99,52 @@ fn other_graph(side: Observations, route: Subject) -> Option<Finding> {
     Some(Finding::OtherGraph { stated, calls, depth })
 }
 
-/// An application may do less on purpose. Its target may not, for the very same request.
+/// An application that goes on without an answer gets quicker. These are its calls that `failed`, or else those that it cancelled.
+fn unanswered(comparison: &Comparison, route: Subject, failed: bool, risk: Risk) -> Option<Finding> {
+    let in_a_pass = |side: Observations<'_>| {
+        let counts = side.passes(route.name).into_iter().map(|(_, calls)| count_unanswered(calls, failed));
+        mean(&Vec::from_iter(counts))
+    };
+    let passes = comparison.candidate.passes(route.name);
+    let first_fault = passes
+        .iter()
+        .flat_map(|(_, calls)| span::unanswered(calls))
+        .find(|call| call.failed() == failed)?
+        .fault
+        .clone();
+    let candidate = in_a_pass(comparison.candidate);
+    let baseline = comparison.pair_with(route).map(|pair| in_a_pass(pair.baseline)).filter(|count| count.is_finite());
+    let finding = Finding::CallsUnanswered { baseline, candidate, first_fault };
+    if baseline.is_some_and(|baseline| candidate > baseline + MORE_FALLBACKS) {
+        let (name, count) = (route::application_name(route.name), |record: &Record| {
+            Some(count_unanswered(record.calls.as_ref()?, failed))
+        });
+        let more = comparison.difference_of(Subject::scenario(&name), &count, &count);
+        let is_sure = more
+            .is_some_and(|more| comparison.looks.confirms(more.rounds) && more.by_round.is_over(risk.false_failure));
+        return Some(finding.confirmed_if(is_sure));
+    }
+    (failed && candidate > FALLS_BACK_OFTEN).then_some(finding)
+}
+
+fn count_unanswered(calls: &[Span], failed: bool) -> f64 {
+    span::unanswered(calls).filter(|call| call.failed() == failed).count() as f64
+}
+
+/// An application may do less on purpose. Its target may not, for the same request.
 fn cut_short(comparison: &Comparison, pair: Pair, route: Subject, risk: Risk) -> Option<Finding> {
     let asked = |side: Observations<'_>| -> BTreeSet<String> {
         side.passes(route.name)
             .into_iter()
             .flat_map(|(_, calls)| calls)
-            .filter_map(|call| call.request_hash.clone())
+            .filter_map(|call| call.words_hash.clone())
             .collect()
     };
     let (common, name) = (&asked(pair.baseline) & &asked(pair.candidate), route::application_name(route.name));
     let lost = |count: fn(&Span) -> Option<usize>, finding: fn(f64, f64) -> Finding| {
         let tokens = |record: &Record| {
-            let is_common = |call: &&Span| call.request_hash.as_ref().is_some_and(|hash| common.contains(hash));
+            let is_common =
+                |call: &&Span| call.is_answered() && call.words_hash.as_ref().is_some_and(|hash| common.contains(hash));
             let counts = record.calls.iter().flatten().filter(is_common).filter_map(count);
             let counts = Vec::from_iter(counts.map(|count| count as f64));
             (!counts.is_empty()).then(|| mean(&counts))

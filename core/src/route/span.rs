@@ -23,16 +23,31 @@ pub struct Span {
     pub input_tokens: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_tokens: Option<usize>,
+    /// Why it failed, in no words of the target's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault: Option<String>,
+    /// The application hung up before the answer was whole.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub failed: bool,
+    pub cancelled: bool,
     /// Equal for the very same request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_hash: Option<String>,
+    /// Also equal where only dates, ids and other numbers in their text differ.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub words_hash: Option<String>,
 }
 
 impl Span {
     pub fn duration_ms(&self) -> f64 {
         self.end_ms - self.start_ms
+    }
+
+    pub fn failed(&self) -> bool {
+        self.fault.is_some()
+    }
+
+    pub fn is_answered(&self) -> bool {
+        !self.failed() && !self.cancelled
     }
 
     pub fn is_sound(&self) -> bool {
@@ -63,10 +78,10 @@ impl<'a> Step<'a> {
         self.calls().map(|call| call.end_ms).fold(0.0, f64::max)
     }
 
-    /// When all its chains had begun to answer.
+    /// When all the chains that end in a stream had begun to answer. Nobody reads the others as they come.
     pub fn first_token_ms(&self) -> f64 {
-        let last_calls = self.chains.iter().filter_map(|chain| chain.last());
-        last_calls.map(|call| call.first_token_ms.unwrap_or(call.end_ms)).fold(0.0, f64::max)
+        let streams = self.chains.iter().filter_map(|chain| chain.last()?.first_token_ms);
+        streams.reduce(f64::max).unwrap_or_else(|| self.end_ms())
     }
 
     /// Equal for steps that make the same calls in the same way.
@@ -117,7 +132,16 @@ pub fn steps(calls: &[Span]) -> Vec<Step<'_>> {
 
 /// The number of calls in the longest series that waited for each other.
 pub fn depth(calls: &[Span]) -> usize {
-    steps(calls).iter().filter_map(|step| step.chains.iter().map(Vec::len).max()).sum()
+    let (mut sorted, whole_ms) = (Vec::from_iter(calls), end_ms(calls));
+    sorted.sort_by(|a, b| a.end_ms.total_cmp(&b.end_ms));
+    sorted.dedup_by(|call, last_kept| !follows(call, last_kept, whole_ms));
+    sorted.len()
+}
+
+/// Those that failed or were cancelled, unless the very same request was answered, as a retry or a hedge is.
+pub fn unanswered(calls: &[Span]) -> impl Iterator<Item = &Span> {
+    let answers = |other: &Span, call: &Span| other.is_answered() && other.request_hash == call.request_hash;
+    calls.iter().filter(move |call| !call.is_answered() && !calls.iter().any(|other| answers(other, call)))
 }
 
 /// The call that ended last, then the last to end before that began, and so on. They come in their order.
@@ -166,6 +190,21 @@ mod tests {
         let together = vec![vec!["fetch", "rank"], vec!["guard"]];
         assert_eq!(found, [(0.0, vec![vec!["plan"]]), (20.0, together), (0.0, vec![vec!["answer"]])]);
         assert_eq!((kinds(&critical_path(&calls)), depth(&calls)), (vec!["plan", "fetch", "rank", "answer"], 4));
+    }
+
+    #[test]
+    fn a_long_call_beside_the_others_changes_neither_the_depth_nor_the_first_token() {
+        for [one_ms, other_ms] in [[150.0, 200.0], [200.0, 150.0]] {
+            let mut calls = sample_calls(&[
+                ("guard", 0.0, 900.0),
+                ("plan", 1.0, 100.0),
+                ("tool", 101.0, one_ms),
+                ("tool", 102.0, other_ms),
+                ("say", 201.0, 400.0),
+            ]);
+            calls[4].first_token_ms = Some(250.0);
+            assert_eq!((depth(&calls), steps(&calls)[0].first_token_ms()), (3, 250.0));
+        }
     }
 
     #[test]

@@ -131,7 +131,7 @@ impl<'a> Tree<'a> {
             end_ms: until_ms - request.start_ms,
             input_tokens,
             output_tokens,
-            failed: error.is_some(),
+            fault: error.cloned(),
             ..Span::default()
         });
         let is_generic = WORDS_OF_AN_API.iter().any(|word| own.name.to_lowercase().contains(word));

@@ -24,7 +24,7 @@ pub fn render(passes: &Sides<Vec<Span>>) -> String {
                 milliseconds(call.duration_ms()),
                 tokens(call.input_tokens, "in"),
                 tokens(call.output_tokens, "out"),
-                if call.failed { ", failed" } else { "" },
+                if call.failed() { ", failed" } else { "" },
             )
         };
         let shown = if calls.len() > MOST_CALLS {

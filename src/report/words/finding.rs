@@ -121,6 +121,13 @@ pub fn finding(finding: &Finding) -> String {
                 range(stated.depth)
             )
         }
+        CallsUnanswered { baseline, candidate, first_fault } => {
+            let before = baseline.map(|count| format!(", and the baseline's without {count:.1}")).unwrap_or_default();
+            let why = first_fault
+                .as_ref()
+                .map_or("it cancels them, as after a timeout of its own".into(), |fault| first_failure(None, fault));
+            format!("its application goes on without the answers to {candidate:.1} calls a pass{before}; {why}")
+        }
         FanOutFails { first_fault } => {
             format!("calls fail when they are made together; {}", first_failure(None, first_fault))
         }

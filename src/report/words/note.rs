@@ -50,6 +50,10 @@ pub fn note(note: &Note) -> String {
     use Note::*;
     match note {
         OfRecords { scenario, seen: what } => format!("`{scenario}`: {}.", seen(what)),
+        CallGone { route, call } => format!(
+            "`{route}` no longer makes the call `{call}`. If that is not intended, look for an error that the application \
+             swallows, or a client with a URL of its own."
+        ),
         FallsBack { route, share: now, baseline_share } => format!(
             "`{route}` takes a timeout's fallback in {} of its runs{}; its time does not show how slow those calls are.",
             share(*now),

@@ -40,7 +40,8 @@ impl<'a> WorkerGroup<'a> {
         round: &Round,
         records: &mut [Records],
     ) -> Result<()> {
-        let count = round.plan[&job.scenario].real_runs.max(self.conditions.executes);
+        let inputs = job.workload.requests.len();
+        let count = round.plan[&job.scenario].real_runs.max(self.conditions.executes).next_multiple_of(inputs);
         for pass in 0..count {
             for process in turns::in_order(processes, !pass.is_multiple_of(2)) {
                 let GroupSide { whole, target, .. } = self.sides[process.place];

@@ -31,18 +31,13 @@ const BYTES_A_TOKEN: usize = 4;
 const WORDS_OF_A_KIND: usize = 8;
 const LONGEST_NAME: usize = 40;
 
-/// A call that failed fails the pass, unless one of its kind succeeded after it.
+/// The pass has failed if all its calls have. Whether some may fail is for the judge to say.
 pub fn record(exchanges: &[Exchange]) -> Record {
     let first_ms = exchanges.iter().map(|exchange| exchange.start_ms).fold(f64::INFINITY, f64::min);
     let calls = Vec::from_iter(exchanges.iter().map(|exchange| call(exchange, first_ms)));
-    let is_made_good = |failed: &Span| {
-        calls.iter().any(|later| later.kind == failed.kind && !later.failed && later.start_ms > failed.start_ms)
-    };
-    if let Some((exchange, _)) = exchanges.iter().zip(&calls).find(|(_, call)| call.failed && !is_made_good(call)) {
-        // The target's own message may quote the prompt.
-        let status = exchange.status.filter(|status| !status.is_success()).map(|status| format!("HTTP {status}"));
-        let why = exchange.error.clone().or(status).unwrap_or("its answer was broken off".into());
-        return Record::failure("error", format!("a call to {} failed, and was not made good: {why}", exchange.path));
+    if let Some(fault) = calls.first().and_then(|first| first.fault.as_ref()).filter(|_| calls.iter().all(Span::failed))
+    {
+        return Record::failure("error", fault);
     }
     let ttft_ms = Some(span::steps(&calls).last().map_or(0.0, span::Step::first_token_ms));
     Record { ttft_ms, total_ms: Some(span::end_ms(&calls)), calls: Some(calls), ..Record::success() }
@@ -59,13 +54,19 @@ pub fn repeats(pass: &Record, sent: &mut BTreeSet<String>) -> bool {
 fn call(exchange: &Exchange, first_ms: f64) -> Span {
     let asked: Value = serde_json::from_slice(&exchange.request).unwrap_or_default();
     let api = APIS.into_iter().find(|(end, _)| exchange.path.ends_with(end)).map(|(_, api)| api);
-    let answer = api.map(|api| answer(api, &asked, exchange));
+    let (answer, cancelled) = api.map(|api| answer(api, &asked, exchange)).unzip();
     let is_whole = answer.as_ref().is_none_or(|answer| answer.succeeded() || answer.fault() == NO_TOKEN);
-    let failed = exchange.error.is_some() && !answer.as_ref().is_some_and(Record::succeeded)
-        || exchange.status.is_some_and(|status| !status.is_success())
-        || exchange.has_ended && !is_whole;
-    let answer = answer.filter(Record::succeeded);
-    let end_ms = answer.as_ref().and_then(|answer| answer.value(Metric::Total)).unwrap_or(exchange.closed_ms);
+    // The target's own message may quote the prompt.
+    let fault = (exchange.status.filter(|status| !status.is_success()).map(|status| format!("HTTP {status}")))
+        .or(exchange
+            .error
+            .clone()
+            .filter(|_| cancelled != Some(false) || !answer.as_ref().is_some_and(Record::succeeded)))
+        .or_else(|| (!is_whole).then(|| "its answer was broken off".into()))
+        .map(|why| format!("a call to {} failed: {why}", exchange.path));
+    let (answer, cancelled) = (answer.filter(|_| fault.is_none()), fault.is_none() && cancelled == Some(true));
+    let whole = answer.as_ref().filter(|answer| answer.succeeded() && !cancelled);
+    let end_ms = whole.and_then(|answer| answer.value(Metric::Total)).unwrap_or(exchange.closed_ms);
     let name = name(exchange, &asked, api);
     let estimate =
         || PROMPT_FIELDS.iter().map(|field| text_bytes(&asked[field])).sum::<usize>().div_ceil(BYTES_A_TOKEN);
@@ -73,24 +74,31 @@ fn call(exchange: &Exchange, first_ms: f64) -> Span {
         kind: hash_bytes(name.clone().unwrap_or_else(|| settings(exchange, &asked).to_string())),
         name,
         start_ms: exchange.start_ms - first_ms,
-        first_token_ms: answer.as_ref().and_then(|answer| Some(answer.ttft_ms? - first_ms)),
+        first_token_ms: answer
+            .as_ref()
+            .filter(|_| exchange.is_a_stream)
+            .and_then(|answer| Some(answer.ttft_ms? - first_ms)),
         end_ms: end_ms.max(exchange.start_ms) - first_ms,
-        input_tokens: (!failed)
+        input_tokens: fault
+            .is_none()
             .then(|| answer.as_ref().and_then(|answer| answer.input_tokens).unwrap_or_else(estimate)),
         output_tokens: answer
             .filter(|_| api.is_some_and(Api::generates))
-            .map(|answer| answer.tokens() + answer.hidden_tokens.unwrap_or(0)),
-        failed,
+            .map(|answer| if answer.succeeded() { answer.tokens() + answer.hidden_tokens.unwrap_or(0) } else { 0 }),
+        fault,
+        cancelled,
+        words_hash: Some(hash_bytes(json!([asked["model"], without_numbers(&asked)]).to_string())),
         request_hash: Some(hash_bytes(&exchange.request)),
     }
 }
 
-/// Its times count from the proxy's start.
-fn answer(api: Api, asked: &Value, exchange: &Exchange) -> Record {
+/// With whether the application cancelled it. Its times count from the proxy's start.
+fn answer(api: Api, asked: &Value, exchange: &Exchange) -> (Record, bool) {
     if exchange.is_a_stream {
         let mut reply = Reply::new(api, 0);
         exchange.chunks.iter().for_each(|(time_ms, bytes)| reply.feed(bytes, *time_ms));
-        return reply.into_record();
+        let so_far = reply.so_far().filter(|_| !exchange.has_ended);
+        return so_far.map_or_else(|| (reply.into_record(), false), |record| (record, true));
     }
     let body = Vec::from_iter(exchange.chunks.iter().flat_map(|(_, bytes)| bytes).copied());
     let asked = match &asked["input"] {
@@ -98,8 +106,9 @@ fn answer(api: Api, asked: &Value, exchange: &Exchange) -> Record {
         _ => asked,
     };
     match (serde_json::from_slice::<Value>(&body), exchange.chunks.last()) {
-        (Ok(json), Some((time_ms, _))) => whole::record(api, asked, &json, *time_ms),
-        _ => Record::failure("error", "the answer is not JSON"),
+        (Ok(json), Some((time_ms, _))) => (whole::record(api, asked, &json, *time_ms), false),
+        _ if exchange.has_ended => (Record::failure("error", "the answer is not JSON"), false),
+        _ => (Record { output_tokens: Some(0), ..Record::success() }, true),
     }
 }
 
@@ -142,5 +151,15 @@ fn text_bytes(value: &Value) -> usize {
         Value::Array(items) => items.iter().map(text_bytes).sum(),
         Value::Object(fields) => fields.values().map(text_bytes).sum(),
         _ => 0,
+    }
+}
+
+/// Its texts lose each word that has a digit. Its limits stay.
+fn without_numbers(value: &Value) -> Value {
+    match value {
+        Value::String(text) => text.split_whitespace().filter(|word| !word.contains(char::is_numeric)).collect(),
+        Value::Array(items) => items.iter().map(without_numbers).collect(),
+        Value::Object(fields) => fields.iter().map(|(key, value)| (key.clone(), without_numbers(value))).collect(),
+        other => other.clone(),
     }
 }

@@ -156,7 +156,9 @@ impl Running for Endpoint {
         let record = exchanges::record(&exchanges);
         if let Some(failure) = failure {
             console::warn(failure.in_full);
-            return Ok(if record.succeeded() { Record::failure("error", failure.what) } else { record });
+            let of_a_call = record.calls.iter().flatten().find_map(|call| call.fault.as_ref());
+            let fault = of_a_call.map_or(failure.what.clone(), |fault| format!("{}, after {fault}", failure.what));
+            return Ok(if record.succeeded() { Record::failure("error", fault) } else { record });
         }
         // No start empties a remote service's cache.
         let repeated = self.server.is_some() && exchanges::repeats(&record, &mut self.sent_in_passes);

@@ -129,6 +129,14 @@ impl Reply {
         }
     }
 
+    /// What had come of a stream that its client left. `None` if that told of an error, or the stream was whole.
+    pub fn so_far(&self) -> Option<Record> {
+        let is_cut = self.error.is_none() && self.stray_error().is_none() && self.outcome().is_err();
+        let nothing = || Record { output_tokens: Some(0), ..Record::success() };
+        (is_cut && !self.ended && self.transcript.finish_reason.is_none())
+            .then(|| self.transcript.stream.record().unwrap_or_else(nothing))
+    }
+
     pub fn into_record(self) -> Record {
         let outcome = self.outcome().unwrap_or_else(|fault| Record::failure("error", fault));
         self.transcript.describe(outcome)
