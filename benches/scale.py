@@ -104,6 +104,7 @@ CASES: list[tuple[str, int, Callable[[int], str]]] = [
 
 def measure(size: int, prepare: Callable[[int], str]) -> str:
     write("thresholds.yaml", [CONFIG])
+    Path("out").unlink(missing_ok=True)
     # GNU time, because a child's peak would include this process's own.
     command = ["time", "--format=%M", "--output=peak", str(GATE), *prepare(size).split()]
     os.sync()
