@@ -50,7 +50,7 @@ inputs:
   author:
     description: The login that `token` writes as, needed for a GitHub App's token
   cuda:
-    description: Whether to install the gate with CUDA, `auto`, `true` or `false`
+    description: Whether a stock model (`candle`) gets CUDA, `auto`, `true` or `false`. No other target needs it in the gate
     default: auto
   cache-dir:
     description: Where the installed gate is kept between runs. By default in the runner's tool cache
@@ -87,7 +87,8 @@ runs:
         GATE_CUDA: ${{ inputs.cuda }}
         GATE_CACHE_DIR: ${{ inputs.cache-dir }}
         GATE_REPOSITORY: ${{ github.action_repository }}
-        GATE_REF: ${{ github.action_ref }}
+        GATE_CONFIG: ${{ inputs.config }}
+        GATE_DIRECTORY: ${{ inputs.working-directory }}
 
     - name: Run the gate
       id: gate
@@ -108,6 +109,7 @@ runs:
         GATE_REASON: ${{ inputs.reason }}
         GATE_APPEND: ${{ inputs.append }}
         GATE_REPORTS: ${{ inputs.reports }}
+        GATE_KEY: ${{ inputs.key }}
 
     # The only step with the token. Whatever happens to the comment, the verdict stands.
     - name: Comment

@@ -86,7 +86,9 @@ fi
 "$GATE_BINARY" report "$report" --format markdown | tee "$folder/report.md" >>"$GITHUB_STEP_SUMMARY"
 "$GATE_BINARY" report "$report" --format junit >"$folder/junit.xml"
 "$GATE_BINARY" report "$report" --format annotations
-if "$GATE_BINARY" report "$report" --html "$folder/latency-report.html"; then
-  echo "html=$folder/latency-report.html" >>"$GITHUB_OUTPUT"
+# An unzipped artifact goes by its file's name, and cannot be overwritten.
+page=$folder/latency-report-${GATE_KEY//[^A-Za-z0-9._-]/-}${GATE_SHARD:+-${GATE_SHARD//[^0-9]/-}}-${GITHUB_RUN_ATTEMPT:-1}.html
+if "$GATE_BINARY" report "$report" --html "$page"; then
+  echo "html=$page" >>"$GITHUB_OUTPUT"
 fi
 printf '%s\n' "verdict=$verdict" "report=$report" "markdown=$folder/report.md" "junit=$folder/junit.xml" >>"$GITHUB_OUTPUT"

@@ -5,13 +5,13 @@
 mod baseline;
 mod batching;
 mod checkout;
+mod ci;
 mod cli;
 mod commands;
 mod config;
 mod console;
 mod error;
 mod files;
-mod github;
 mod input;
 mod inspect;
 mod machine;

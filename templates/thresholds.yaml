@@ -1,4 +1,3 @@
-# yaml-language-server: $schema=thresholds.schema.json
 # What `cargo latency-gate` measures, and how much slower it may get. Paths are relative to this file.
 version: 1
 

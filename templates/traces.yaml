@@ -1,4 +1,3 @@
-# yaml-language-server: $schema=thresholds.schema.json
 # What `cargo latency-gate` measures, and how much slower it may get. It was learned from __TRACES__.
 version: 1
 

@@ -4,12 +4,12 @@
 //!
 //! ```text
 //! V version [results]                          CUPTI is loaded; a result other than 0 is its error
-//! U version                                    only a CUPTI with an unknown layout was found
+//! U version                                    CUPTI is too old, or gave a record that makes no sense
 //! N                                            no CUPTI was found
 //! K start end correlation stream graph name    a kernel
 //! C start end correlation kind bytes           a copy
 //! S start end correlation bytes                a memset
-//! F time dropped                               all that finished before `time` is in the file
+//! F time dropped                               all that finished before `time` is in the file, but for those
 //! ```
 //!
 //! It uses only the standard library, since `build.rs` compiles it with one call of rustc.
@@ -20,6 +20,8 @@ mod terms;
 use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io::Write;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -27,7 +29,11 @@ use cupti::{Cupti, Lack};
 
 const BUFFER_BYTES: usize = 4 << 20;
 const FLUSH_EVERY: Duration = Duration::from_millis(50);
+/// Flushes for which the gate waits before one is forced. Work that was under way has then ended.
+const PATIENCE: u32 = 10;
 
+/// Those that CUPTI has not handed back.
+static BUFFERS_OUT: AtomicUsize = AtomicUsize::new(0);
 static CUPTI: OnceLock<Cupti> = OnceLock::new();
 static LOG: Mutex<Option<File>> = Mutex::new(None);
 
@@ -40,26 +46,32 @@ unsafe extern "C" {
 #[unsafe(no_mangle)]
 pub extern "C" fn InitializeInjection() -> c_int {
     let Some(mut path) = std::env::var_os(terms::FILE_VARIABLE) else { return 1 };
+    let mut awaited = path.clone();
+    awaited.push(terms::WAITING_ENDING);
     path.push(format!(".{}", std::process::id()));
     let Ok(file) = File::create(path) else { return 1 };
     *LOG.lock().unwrap_or_else(PoisonError::into_inner) = Some(file);
 
     match Cupti::find(&std::env::var(terms::CUPTI_VARIABLE).unwrap_or_default()) {
-        Ok(cupti) => trace(CUPTI.get_or_init(|| cupti)),
-        Err(Lack::UnknownVersion(version)) => log(&format!("U {version}\n")),
+        Ok(cupti) => trace(CUPTI.get_or_init(|| cupti), awaited.into()),
+        Err(Lack::TooOld(version)) => log(&format!("U {version}\n")),
         Err(Lack::NotFound) => log("N\n"),
     }
     1
 }
 
-fn trace(cupti: &'static Cupti) {
+fn trace(cupti: &'static Cupti, awaited: PathBuf) {
     let results = cupti.start(give_buffer, take_buffer);
     log(&format!("V {} {results:?}\n", cupti.version));
-    let flush = || {
+    let flush = move || {
+        let mut waits = 0;
         loop {
             std::thread::sleep(FLUSH_EVERY);
-            let Some((time, dropped)) = cupti.flush() else { continue };
-            log(&format!("F {time} {dropped}\n"));
+            let is_forced = waits >= PATIENCE;
+            let Some((time, dropped)) = cupti.flush(is_forced) else { continue };
+            let is_whole = is_forced || BUFFERS_OUT.load(SeqCst) == 0;
+            waits = if is_whole || !awaited.exists() { 0 } else { waits + 1 };
+            log(&format!("F {} {dropped}\n", if is_whole { time } else { 0 }));
         }
     };
     // Without the thread the gate sees no flush, and says so.
@@ -73,6 +85,7 @@ fn log(text: &str) {
 }
 
 unsafe extern "C" fn give_buffer(buffer: *mut *mut u8, size: *mut usize, most_records: *mut usize) {
+    BUFFERS_OUT.fetch_add(1, SeqCst);
     // SAFETY: CUPTI passes three places to write to. It counts a null buffer's records as dropped.
     unsafe { (*buffer, *size, *most_records) = (aligned_alloc(8, BUFFER_BYTES), BUFFER_BYTES, 0) };
 }
@@ -85,4 +98,5 @@ unsafe extern "C" fn take_buffer(_context: *mut c_void, _stream: u32, buffer: *m
         }
         free(buffer);
     }
+    BUFFERS_OUT.fetch_sub(1, SeqCst);
 }

@@ -6,7 +6,8 @@ pub const FILE_VARIABLE: &str = "LATENCY_GATE_TRACE_TO";
 /// CUPTI's libraries to try, separated by colons.
 pub const CUPTI_VARIABLE: &str = "LATENCY_GATE_CUPTI";
 
-/// Whether that version of CUPTI lays its records out as the tracer reads them: those of CUDA 12.0 to 13.2 do.
-pub fn knows_layout(version: u32) -> bool {
-    matches!(version, 18..=28 | 130_000..130_300)
-}
+/// With this added to the tracer's path, a file says that the requests are over, and the gate waits for their records.
+pub const WAITING_ENDING: &str = "-is-awaited";
+
+/// That of CUDA 12.0. A later one is trusted for as long as its records make sense.
+pub const OLDEST_VERSION: u32 = 18;

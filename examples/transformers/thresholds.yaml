@@ -1,9 +1,9 @@
-# Needs `pip install torch transformers`. Try `cargo latency-gate profile` here.
+# Needs `pip install torch transformers`. Try `cargo-latency-gate profile` here.
 version: 1
 
 targets:
   gpt2:
-    command: [python3, worker.py, openai-community/gpt2]
+    command: [python3, worker.py, distilbert/distilgpt2]
 
 scenarios:
   chat:

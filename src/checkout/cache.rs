@@ -39,6 +39,11 @@ impl Cache {
         self.folder.with_file_name("searches")
     }
 
+    /// For the package that Python workers import.
+    pub fn python(&self) -> PathBuf {
+        self.folder.with_file_name("python")
+    }
+
     /// Of a commit, or else of the working tree. It never waits: another gate's checkout is left to that gate.
     pub fn checkout(
         &self,

@@ -128,6 +128,28 @@ impl Repository {
         Some(id.to_owned())
     }
 
+    /// The id of a branch on the remote, which this clone may know only as it once was.
+    pub fn remote_branch(&self, name: &str) -> Option<String> {
+        let remotes = self.remotes();
+        let now =
+            remotes.iter().find_map(|remote| self.commit(&self.remote_id(remote, &format!("refs/heads/{name}"))?));
+        now.or_else(|| remotes.iter().find_map(|remote| self.local_commit(&format!("refs/remotes/{remote}/{name}"))))
+    }
+
+    /// The remote's, or else the usual one that this clone has, or else the current one.
+    pub fn default_branch(&self) -> Option<String> {
+        let target = |name: &str| output(&mut self.git(&["symbolic-ref", "--quiet", "--short", name])).ok();
+        let remote = self.remotes().into_iter().next().unwrap_or_default();
+        let of_remote =
+            target(&format!("refs/remotes/{remote}/HEAD")).and_then(|name| Some(name.split_once('/')?.1.to_owned()));
+        let usual = || {
+            ["main", "master", "trunk"]
+                .into_iter()
+                .find(|name| self.local_commit(&format!("refs/heads/{name}")).is_some())
+        };
+        of_remote.or_else(|| usual().map(str::to_owned)).or_else(|| target("HEAD"))
+    }
+
     /// `origin` first.
     pub fn remotes(&self) -> Vec<String> {
         let mut remotes: Vec<String> =

@@ -4,10 +4,10 @@ use latency_gate_core::shard::Shard;
 
 use super::Global;
 use super::global::{Judging, Keeping};
+use crate::ci::{Event, variables};
 use crate::commands::check::{self, Options, PullRequest};
 use crate::commands::{Gate, Measured};
 use crate::error::{Error, Exit, Result};
-use crate::github::Event;
 use crate::report::model::Report;
 
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(long)]
     stored: bool,
     /// Judge as a pull request into REF: by its thresholds, against its code and against its baseline
-    /// [default: from the workflow's event]
+    /// [default: from the CI service's event or variables]
     #[arg(long, value_name = "REF")]
     pull_request_base: Option<String>,
     /// Whether drift of the machine fails a check [default: the config's `drift`]
@@ -70,7 +70,7 @@ impl Args {
         let event = Event::from_environment()?;
         let base = match (&self.pull_request_base, &event) {
             (None, Some(event)) => event.base(own.folder())?,
-            (named, _) => named.clone(),
+            (named, _) => named.clone().or_else(|| variables::base(own.folder())),
         };
         let mut pull_request = base.map(|base| PullRequest::open(&own, &base, global.config.is_some())).transpose()?;
         let mut gate = self.gate(global, &own, pull_request.as_ref())?;

@@ -3,15 +3,16 @@ use std::time::Duration;
 
 use reqwest::Url;
 
+use crate::ci::comment::{Comment, Outcome, When};
+use crate::ci::variables::{self, variable};
+use crate::ci::{Api, Event, Forge, GitHub, GitLab, Thread, buildkite};
 use crate::console;
 use crate::error::{Error, Result};
-use crate::github::comment::{Comment, Outcome, When};
-use crate::github::{Api, Event, GitHub, Thread};
 use crate::report::saved;
 use crate::units;
 
-pub const ABOUT_THE_TOKEN: &str =
-    "\n\nThe token is read from GITHUB_TOKEN or GH_TOKEN. A fault of GitHub's is a warning, with exit code 0.";
+pub const ABOUT_THE_TOKEN: &str = "\n\nThe token is read from GITHUB_TOKEN or GH_TOKEN, and on GitLab from GITLAB_TOKEN. On Buildkite it annotates the build. \
+     A fault of the service's is a warning, with exit code 0.";
 
 /// It must fit in what a long report leaves of a comment.
 const LONGEST_ADDRESS: usize = 1_000;
@@ -73,31 +74,6 @@ impl Args {
         if self.when == When::Never {
             return Ok(());
         }
-        let thread = match (self.pull_request, Event::from_environment()?) {
-            (Some(number), _) => Some(Thread::Number { number, head: None }),
-            (None, Some(event)) => event.thread(),
-            (None, None) => {
-                return Err(Error::input("outside a workflow, `comment` must be told where to post")
-                    .next("give `--repository` and `--pull-request`"));
-            }
-        };
-        let Some(thread) = thread else {
-            console::status("Skipping", "the comment: this event has no pull request");
-            return Ok(());
-        };
-        let repository = self
-            .repository
-            .as_deref()
-            .ok_or_else(|| Error::input("the repository is not known").next("give `--repository OWNER/NAME`"))?;
-        let token = ["GITHUB_TOKEN", "GH_TOKEN"]
-            .into_iter()
-            .filter_map(|name| std::env::var(name).ok())
-            .find(|token| !token.trim().is_empty());
-        let token = token.ok_or_else(|| {
-            Error::input("there is no token to comment with")
-                .next("set GITHUB_TOKEN to one with `pull-requests: write`")
-        })?;
-
         let comment = Comment {
             key: &self.key,
             author: self.author.as_deref(),
@@ -105,25 +81,79 @@ impl Args {
             report: &report,
             page: self.page.as_ref(),
         };
-        let api = Api::new(&self.api_url, token.trim(), self.timeout)?;
-        match api.with_retries(|| comment.post(&GitHub { api: &api, repository }, &thread)) {
-            Ok(Outcome::Created(number)) => console::status("Commented", format!("on {repository}#{number}")),
-            Ok(Outcome::Updated(number)) => console::status("Updated", format!("the comment on {repository}#{number}")),
-            Ok(Outcome::NothingToSay) => console::status("Skipping", "the comment: nothing needs attention"),
-            Ok(Outcome::Outdated) => console::status(
-                "Skipping",
-                "the comment: the pull request's head is no longer the commit that was measured",
-            ),
-            Err(fault) if fault.is_refusal() => console::warn(format!(
-                "no comment was posted: {}\nhelp: give the job `pull-requests: write`; for forks, whose token is read-only, \
-                 post from the `workflow_run` workflow that `init --github` writes",
-                fault.message
-            )),
-            Err(fault) => console::warn(format!(
-                "no comment was posted: {}\nhelp: the verdict stands; run this step again for the comment",
-                fault.message
-            )),
+        match (self.pull_request, Event::from_environment()?) {
+            (Some(number), _) => self.on_github(&comment, Some(Thread::Number { number, head: None })),
+            (None, Some(event)) => self.on_github(&comment, event.thread()),
+            _ if variable("GITLAB_CI").or_else(|| variable("CI_MERGE_REQUEST_IID")).is_some() => {
+                self.on_gitlab(&comment)
+            }
+            _ if variable("BUILDKITE").is_some() => {
+                buildkite::annotate(&comment)
+                    .unwrap_or_else(|why| console::warn(format!("the build is not annotated: {why}")));
+                Ok(())
+            }
+            _ => Err(Error::input(
+                "outside GitHub Actions, GitLab CI and Buildkite, `comment` must be told where to post",
+            )
+            .next("give `--repository` and `--pull-request`")),
         }
-        Ok(())
     }
+
+    fn on_github(&self, comment: &Comment, thread: Option<Thread>) -> Result<()> {
+        let Some(thread) = thread else { return skip("this event has no pull request") };
+        let repository = self
+            .repository
+            .as_deref()
+            .ok_or_else(|| Error::input("the repository is not known").next("give `--repository OWNER/NAME`"))?;
+        let token = token(&["GITHUB_TOKEN", "GH_TOKEN"], "`pull-requests: write`")?;
+        let api = Api::new("GitHub", &self.api_url, &token, self.timeout)?;
+        let advice = "give the job `pull-requests: write`; for forks, whose token is read-only, post from the \
+                      `workflow_run` workflow that `init --github --forks` writes";
+        post(comment, &api, &GitHub { api: &api, repository }, &thread, &format!("{repository}#"), advice)
+    }
+
+    fn on_gitlab(&self, comment: &Comment) -> Result<()> {
+        let Some((project, thread)) = variables::merge_request() else {
+            return skip("this pipeline has no merge request");
+        };
+        let url = variable("CI_API_V4_URL")
+            .ok_or_else(|| Error::input("GitLab's address is not known").next("set CI_API_V4_URL"))?;
+        let api = Api::new("GitLab", &url, &token(&["GITLAB_TOKEN"], "the scope `api`")?, self.timeout)?;
+        post(
+            comment,
+            &api,
+            &GitLab { api: &api, project },
+            &thread,
+            "!",
+            "give the token the scope `api`, and the role Reporter",
+        )
+    }
+}
+
+fn token(variables: &[&str], permission: &str) -> Result<String> {
+    let tokens = variables.iter().filter_map(|name| variable(name)).map(|token| token.trim().to_owned());
+    tokens.into_iter().find(|token| !token.is_empty()).ok_or_else(|| {
+        Error::input("there is no token to comment with").next(format!("set {} to one with {permission}", variables[0]))
+    })
+}
+
+fn skip(why: &str) -> Result<()> {
+    console::status("Skipping", format!("the comment: {why}"));
+    Ok(())
+}
+
+/// `place` stands before the pull request's number, and `advice` is for a token that may not post.
+fn post(comment: &Comment, api: &Api, forge: &dyn Forge, thread: &Thread, place: &str, advice: &str) -> Result<()> {
+    match api.with_retries(|| comment.post(forge, thread)) {
+        Ok(Outcome::Created(number)) => console::status("Commented", format!("on {place}{number}")),
+        Ok(Outcome::Updated(number)) => console::status("Updated", format!("the comment on {place}{number}")),
+        Ok(Outcome::NothingToSay) => return skip("nothing needs attention"),
+        Ok(Outcome::Outdated) => return skip("the pull request's head is no longer the commit that was measured"),
+        Err(fault) => {
+            let advice =
+                if fault.is_refusal() { advice } else { "the verdict stands; run this step again for the comment" };
+            console::warn(format!("no comment was posted: {}\nhelp: {advice}", fault.message));
+        }
+    }
+    Ok(())
 }

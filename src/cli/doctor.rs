@@ -1,8 +1,8 @@
 use super::Global;
+use crate::ci::Event;
 use crate::commands;
 use crate::config::{self, Purpose};
 use crate::error::Result;
-use crate::github::Event;
 use crate::machine::{Claim, Gpu, Host, Machine};
 use crate::report::model::Diagnosis;
 use crate::report::{figures, words};

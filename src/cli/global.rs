@@ -11,10 +11,10 @@ use latency_gate_core::record::Record;
 use serde::Serialize;
 
 use crate::baseline::{self, BaselineFile};
+use crate::ci::Event;
 use crate::commands::Gate;
 use crate::config::{self, Purpose};
 use crate::error::{Error, Exit, Result};
-use crate::github::Event;
 use crate::record::jsonl;
 use crate::report::model::Report;
 use crate::report::{self, Audience, Block, terminal};
@@ -136,7 +136,11 @@ impl Global {
 
     /// Prints a command's result, as JSON or for people.
     pub fn show(&self, result: &impl Serialize, blocks: &[Block]) -> Result<()> {
-        print(&if self.wants_json() { json(result)? } else { terminal::render(blocks, self.verbose) })
+        print(&if self.wants_json() {
+            json(result)?
+        } else {
+            console::as_invoked(&terminal::render(blocks, self.verbose))
+        })
     }
 
     pub fn fail(&self, error: &Error) -> Exit {

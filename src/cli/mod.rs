@@ -32,6 +32,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use global::Global;
 
 use crate::error::{Error, Exit, Result};
+use crate::inspect::cupti;
 use crate::process::watchdog::{self, Supervision};
 use crate::target::cargo::runner;
 
@@ -134,6 +135,11 @@ pub fn main() -> ExitCode {
         && command == watchdog::COMMAND
     {
         return watchdog::keep_watch(&first_mark.to_string_lossy());
+    }
+    if let [_, command, library] = &words[..]
+        && command == cupti::VERSION_COMMAND
+    {
+        return cupti::print_version(library.as_ref());
     }
     if words.get(1).is_some_and(|word| word == runner::COMMAND) {
         return runner::print_what_is_given();

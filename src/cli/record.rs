@@ -1,9 +1,9 @@
 use std::path::{Path, PathBuf};
 
 use crate::checkout::Repository;
+use crate::ci::{Event, variables};
 use crate::commands::record;
 use crate::error::{Error, Result};
-use crate::github::Event;
 use crate::report::saved;
 
 #[derive(clap::Args)]
@@ -17,7 +17,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        if Event::from_environment()?.is_some_and(|event| event.is_of_a_proposal()) {
+        if Event::from_environment()?.is_some_and(|event| event.is_of_a_proposal()) || variables::is_of_a_proposal() {
             return Err(Error::input("a pull request may not write to the history")
                 .next("record under the `push` event, once the change has been merged"));
         }

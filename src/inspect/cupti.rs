@@ -2,15 +2,17 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use glob::Pattern;
 
 use super::{Tracer, terms};
 use crate::machine::Gpu;
+use crate::process;
 use crate::target::Launch;
 
-pub(super) const NOT_FOUND: &str = "CUPTI was not found; install the CUDA toolkit's `cuda-cupti` or pip's \
-                                    `nvidia-cuda-cupti`, or name the library in `LATENCY_GATE_CUPTI`";
+/// The gate runs itself with this to load a library, since CUPTI ends its process where it finds no driver.
+pub const VERSION_COMMAND: &str = "__cupti-version";
 
 const PREFIX_VARIABLES: [&str; 5] = ["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"];
 const SYSTEM_PREFIXES: [&str; 4] = ["/usr/local/cuda*", "/opt/cuda", "/usr/local", "/usr"];
@@ -24,11 +26,22 @@ const UNDER_A_PREFIX: [&str; 7] = [
     "lib/*-linux-gnu",
 ];
 
-pub(super) fn unknown_version(version: &str) -> String {
-    format!(
-        "the gate does not know the records of CUPTI {version}; upgrade the gate, or name the CUPTI of CUDA 12.0 to \
-         13.2 in `LATENCY_GATE_CUPTI`"
-    )
+pub(super) fn not_found() -> String {
+    format!("CUPTI was not found; {}, or name the library in `LATENCY_GATE_CUPTI`", how_to_install(Gpu::cuda_major()))
+}
+
+/// The newest package would need the newest driver.
+fn how_to_install(driver: Option<i32>) -> String {
+    let package = match driver {
+        Some(major @ 13..) => format!("'nvidia-cuda-cupti=={major}.*'"),
+        Some(_) => "nvidia-cuda-cupti-cu12".into(),
+        None => return "install the CUDA toolkit's `cuda-cupti`".into(),
+    };
+    format!("run `pip install {package}`")
+}
+
+pub(super) fn unreadable(version: &str) -> String {
+    format!("the gate cannot read the records of CUPTI {version}; name one of CUDA 12 or 13 in `LATENCY_GATE_CUPTI`")
 }
 
 /// Those nearest to the target first.
@@ -72,15 +85,30 @@ fn is_newer_than_the_driver(library: &Path) -> bool {
 /// The library that a trace would use and its version, or why there can be none. It loads what it finds.
 pub fn diagnose(launch: &Launch) -> Result<(PathBuf, u32), String> {
     Tracer::new()?;
-    let mut lack = NOT_FOUND.to_owned();
+    let mut lack = not_found();
     for library in libraries(launch) {
-        match version_of(&library) {
-            Some(version) if terms::knows_layout(version) => return Ok((library, version)),
-            Some(version) => lack = unknown_version(&version.to_string()),
-            None => {}
+        let asked = env::current_exe()
+            .and_then(|gate| process::command(gate, Path::new("/")).arg(VERSION_COMMAND).arg(&library).output());
+        let asked = asked.map_err(|error| format!("the gate cannot start itself to try CUPTI: {error}"))?;
+        match String::from_utf8_lossy(&asked.stdout).trim().parse::<u32>() {
+            Ok(version) if version >= terms::OLDEST_VERSION => return Ok((library, version)),
+            Ok(version) => lack = unreadable(&version.to_string()),
+            Err(_) if asked.status.success() => {}
+            Err(_) => {
+                lack = format!(
+                    "{} ends as it starts; check that the driver's libcuda.so.1 can be loaded",
+                    library.display()
+                )
+            }
         }
     }
     Err(lack)
+}
+
+/// Prints nothing for a file that is no CUPTI.
+pub fn print_version(library: &Path) -> ExitCode {
+    version_of(library).into_iter().for_each(|version| println!("{version}"));
+    ExitCode::SUCCESS
 }
 
 fn version_of(path: &Path) -> Option<u32> {
@@ -91,4 +119,11 @@ fn version_of(path: &Path) -> Option<u32> {
         library.get::<unsafe extern "C" fn(*mut u32) -> u32>(c"cuptiGetVersion").ok()?(&mut version);
     }
     Some(version)
+}
+
+#[test]
+fn the_package_that_is_advised_fits_the_driver() {
+    assert!(
+        how_to_install(Some(12)).contains("nvidia-cuda-cupti-cu12") && how_to_install(Some(14)).contains("cupti==14.*")
+    );
 }

@@ -1,8 +1,9 @@
-//! Looking into a started target: its call stacks through the kernel, and its GPU's work through CUPTI.
+//! Looking into a started target: its call stacks through the kernel and py-spy, and its GPU's work through CUPTI.
 
 pub mod cupti;
 mod names;
 mod ownership;
+mod python;
 mod recording;
 mod sampler;
 #[path = "../../tracer/terms.rs"]

@@ -1,5 +1,6 @@
 //! Readable names for functions and kernels, which stay the same from build to build.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
 use cpp_demangle::{DemangleOptions, Symbol};
@@ -23,6 +24,13 @@ pub fn function(symbol: &str) -> Function {
         Ok(demangled) if is_rust => of_rust(&CLOSURE.replace_all(&format!("{demangled:#}"), "")),
         _ => Function { name: without_arguments(&of_cpp(symbol)), crates: Vec::new() },
     }
+}
+
+/// A lambda or a comprehension is one with the function that it stands in.
+pub fn python_function(module: &Path, name: &str) -> String {
+    let module = module.with_extension("").to_string_lossy().into_owned();
+    let parts = module.split('/').chain(name.split('.'));
+    Vec::from_iter(parts.filter(|part| !["", ".", "__init__"].contains(part) && !part.starts_with('<'))).join(".")
 }
 
 pub fn kernel(symbol: &str) -> String {

@@ -9,6 +9,7 @@ use latency_gate_core::explain::profile::Origin;
 use object::{Object, ObjectSymbol, SymbolKind};
 
 use super::names::{self, Function};
+use super::python;
 use super::unwind::Binary;
 use crate::target::Launch;
 
@@ -37,7 +38,8 @@ impl Ownership {
         }
         if let [baseline, candidate] = launches {
             let differences = baseline.inventory.differences(&candidate.inventory).into_iter();
-            let of_crates = differences.filter(|found| matches!(found.topic, Topic::Crate | Topic::Features));
+            let of_crates =
+                differences.filter(|found| matches!(found.topic, Topic::Crate | Topic::Features | Topic::Package));
             ownership.changed_crates.extend(of_crates.map(|found| found.name.replace('-', "_")));
         }
         ownership
@@ -46,6 +48,35 @@ impl Ownership {
     /// Whether it is what a target of the project starts.
     pub fn is_program(&self, path: &Path) -> bool {
         self.programs.iter().any(|program| program == path) && self.holds(path)
+    }
+
+    /// By its module's name, which is the same on every side.
+    pub(super) fn python_function(&self, python::Function { file, name }: &python::Function) -> (String, Origin) {
+        let path = Path::new(file);
+        let after = |is_a_root: fn(&str) -> bool| {
+            let root =
+                path.ancestors().find(|folder| is_a_root(&folder.file_name().unwrap_or_default().to_string_lossy()));
+            path.strip_prefix(root?).ok()
+        };
+        let own = self
+            .folders
+            .iter()
+            .filter_map(|folder| path.strip_prefix(folder).ok())
+            .min_by_key(|rest| rest.as_os_str().len());
+        let (module, origin) = if let Some(module) = after(|folder| folder.ends_with("-packages")) {
+            let package = module.iter().next().unwrap_or_default().to_string_lossy();
+            (module, if self.changed_crates.contains(&*package) { Origin::Changed } else { Origin::Library })
+        } else if let Some(module) =
+            after(|folder| folder.starts_with("python3.")).or(file.starts_with('<').then_some(path))
+        {
+            (module, Origin::Runtime)
+        } else if let Some(module) = own.or(path.is_relative().then_some(path)) {
+            (module.strip_prefix("src").unwrap_or(module), Origin::Own)
+        } else {
+            (Path::new(path.file_name().unwrap_or_default()), Origin::Library)
+        };
+        let is_the_harness = path.parent().is_some_and(|folder| folder.ends_with("latency_gate"));
+        (names::python_function(module, name), if is_the_harness { Origin::Runtime } else { origin })
     }
 
     /// An environment of Python's may lie within the repository, and a build outside it.
@@ -71,7 +102,8 @@ pub struct Symbols<'a> {
 impl<'a> Symbols<'a> {
     pub(super) fn of(binary: &'a Binary, ownership: &'a Ownership) -> Self {
         let mut functions = Vec::new();
-        if let Some(file) = binary.parsed() {
+        // The interpreter's own functions say nothing of the code that it runs.
+        if let Some(file) = binary.parsed().filter(|_| !binary.is_python) {
             for symbol in file.symbols().chain(file.dynamic_symbols()).filter(|found| found.kind() == SymbolKind::Text)
             {
                 let addresses = symbol.address()..symbol.address().saturating_add(symbol.size());
@@ -88,6 +120,7 @@ impl<'a> Symbols<'a> {
         let is_rust = functions.iter().any(|(_, symbol)| symbol.contains("rust_begin_unwind"));
         let origin = match file_name.split(['.', '-']).next() {
             Some(stem) if RUNTIME_LIBRARIES.split(' ').any(|known| known == stem) => Origin::Runtime,
+            _ if binary.is_python => Origin::Runtime,
             _ if is_held && !is_rust => Origin::Own,
             _ => Origin::Library,
         };
@@ -118,6 +151,29 @@ impl<'a> Symbols<'a> {
             Origin::Changed
         } else {
             Origin::Library
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_python_function_has_its_modules_name_and_owner() {
+        let folders = vec!["/cache/side".into(), "/repo".into()];
+        let ownership = Ownership { folders, changed_crates: ["regex".into()].into(), ..Ownership::default() };
+        for (file, name, expected, origin) in [
+            ("/cache/side/src/ferry/__init__.py", "Engine.step", "ferry.Engine.step", Origin::Own),
+            ("/repo/./ferry/ban.py", "ban.<locals>.<listcomp>", "ferry.ban.ban", Origin::Own),
+            ("worker.py", "<module>", "worker", Origin::Own),
+            ("/repo/.venv/lib/python3.12/site-packages/torch/nn.py", "f", "torch.nn.f", Origin::Library),
+            ("/usr/lib/python3/dist-packages/regex/core.py", "f", "regex.core.f", Origin::Changed),
+            ("/usr/lib/python3.12/json/encoder.py", "encode", "json.encoder.encode", Origin::Runtime),
+            ("/cache/python/1/latency_gate/_serve.py", "serve", "_serve.serve", Origin::Runtime),
+        ] {
+            let function = python::Function { file: file.into(), name: name.into() };
+            assert_eq!(ownership.python_function(&function), (expected.into(), origin));
         }
     }
 }

@@ -7,10 +7,10 @@ use latency_gate_core::explain::timeline::{Action, Event};
 use perf_event_open::sample::record::ctx::Switch;
 use perf_event_open::sample::record::{Record, RecordId, Task};
 
-use super::Ownership;
 use super::ownership::Symbols;
 use super::sampler::Source;
 use super::unwind::{Location, Unwinder};
+use super::{Ownership, python};
 
 #[derive(Default)]
 pub struct Recording {
@@ -19,6 +19,7 @@ pub struct Recording {
     /// Of processes, by id.
     parents: HashMap<u32, u32>,
     programs: HashMap<u32, String>,
+    pub(super) python: python::Stacks,
 }
 
 struct Sighting {
@@ -74,12 +75,19 @@ impl Recording {
     /// The file of a target's own program that names none of its functions.
     pub fn stripped_program(&self, ownership: &Ownership) -> Option<String> {
         let mut programs = self.unwinder.binaries().iter().filter(|binary| ownership.is_program(&binary.path));
-        programs.find(|binary| binary.is_stripped()).map(|binary| binary.name())
+        programs.find(|binary| binary.is_stripped() && !binary.is_python).map(|binary| binary.name())
     }
 
     /// Of the processes that descend from the `leaders`, in the order of their times.
     pub fn events(&self, leaders: &[u32], ownership: &Ownership, frames: &mut Frames) -> Vec<Event> {
-        let mut namer = Namer { recording: self, ownership, frames, symbols: BTreeMap::new(), known: HashMap::new() };
+        let mut namer = Namer {
+            recording: self,
+            ownership,
+            frames,
+            symbols: BTreeMap::new(),
+            known: HashMap::new(),
+            of_python: HashMap::new(),
+        };
         let mut events = Vec::new();
         for Sighting { time_ns, task, what } in &self.sightings {
             let ancestors = std::iter::successors(Some(&task.pid), |id| self.parents.get(id));
@@ -87,9 +95,10 @@ impl Recording {
             if !ancestors.take(self.parents.len() + 1).any(|id| leaders.contains(id)) {
                 continue;
             }
+            let in_python = |pauses| self.python.at(task.tid, *time_ns, pauses).unwrap_or_default();
             let action = match what {
-                Seen::Sampled(stack) => Action::Sampled(namer.stack(stack, task.pid)),
-                Seen::Pauses(stack) => Action::Pauses(namer.stack(stack, task.pid)),
+                Seen::Sampled(stack) => Action::Sampled(namer.stack(in_python(false), stack, task.pid)),
+                Seen::Pauses(stack) => Action::Pauses(namer.stack(in_python(true), stack, task.pid)),
                 Seen::Plain(action) => action.clone(),
             };
             events.push(Event { time_ns: *time_ns, thread: task.tid, action });
@@ -106,18 +115,31 @@ struct Namer<'a> {
     /// By binary.
     symbols: BTreeMap<usize, Symbols<'a>>,
     known: HashMap<Location, FrameId>,
+    of_python: HashMap<&'a python::Function, FrameId>,
 }
 
-impl Namer<'_> {
+impl<'a> Namer<'a> {
     /// Outermost first. A process that ended before its files could be read goes by its program's name.
-    fn stack(&mut self, locations: &[Location], process: u32) -> Vec<FrameId> {
-        let mut stack: Vec<FrameId> = locations.iter().rev().map(|&location| self.frame(location)).collect();
+    fn stack(&mut self, in_python: &'a [python::Function], locations: &[Location], process: u32) -> Vec<FrameId> {
+        let mut stack = Vec::from_iter(in_python.iter().map(|function| self.python_frame(function)));
+        // Python's functions stand for the interpreter's, and for all that lies between those.
+        let binaries = self.recording.unwinder.binaries();
+        let is_below = |location: &&Location| in_python.is_empty() || !binaries[location.binary].is_python;
+        let below = Vec::from_iter(locations.iter().take_while(is_below));
+        stack.extend(below.into_iter().rev().map(|&location| self.frame(location)));
         // A function and its closures are one.
         stack.dedup();
         if let (true, Some(program)) = (stack.is_empty(), self.recording.programs.get(&process)) {
             stack.push(self.frames.add(&format!("[{program}]"), Origin::Library));
         }
         stack
+    }
+
+    fn python_frame(&mut self, function: &'a python::Function) -> FrameId {
+        *self.of_python.entry(function).or_insert_with(|| {
+            let (name, origin) = self.ownership.python_function(function);
+            self.frames.add(&name, origin)
+        })
     }
 
     fn frame(&mut self, location: Location) -> FrameId {

@@ -1,8 +1,9 @@
 //! Sampling every program that this thread starts, with all that those start, by the kernel's software clock.
 
+use std::collections::BTreeSet;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -10,9 +11,10 @@ use perf_event_open::config::{Clock, Cpu, Inherit, OnExecve, Opts, Proc, RegsMas
 use perf_event_open::count::Counter;
 use perf_event_open::event::sw::Software;
 use perf_event_open::sample::Sampler as Ring;
+use perf_event_open::sample::record::Record;
 
 use super::recording::Recording;
-use super::unwind;
+use super::{python, unwind};
 use crate::machine::Cores;
 
 /// An ordinary build has no frame pointers, so each sample copies this much of the stack to be unwound.
@@ -23,10 +25,12 @@ const MOST_SAMPLES: [usize; 2] = [2_000, 16_000];
 const RING_SIZES: [u8; 4] = [9, 7, 6, 5];
 const MOST_PAGES: usize = 1 << 14;
 const DRAIN_EVERY: Duration = Duration::from_millis(2);
+const READ_PYTHON_EVERY: Duration = Duration::from_millis(1);
 
 pub struct Sampler {
     switches: Arc<Switches>,
     reader: Option<JoinHandle<Recording>>,
+    python_reader: Option<JoinHandle<python::Stacks>>,
     /// An event that children do not inherit. Without one the kernel may swap this thread's events for a child's
     /// copies, and once that child has run its program, no later one is sampled.
     _anchor: Counter,
@@ -36,6 +40,8 @@ pub struct Sampler {
 struct Switches {
     is_recording: AtomicBool,
     is_over: AtomicBool,
+    /// The processes that have run since Python's stacks were last read.
+    have_run: Mutex<BTreeSet<u32>>,
 }
 
 /// What a ring's records are of.
@@ -61,7 +67,9 @@ impl Sampler {
         let switches = Arc::new(Switches::default());
         let shared = Arc::clone(&switches);
         let reader = std::thread::spawn(move || read(&rings, &shared));
-        Ok(Self { switches, reader: Some(reader), _anchor: anchor })
+        let shared = Arc::clone(&switches);
+        let python_reader = std::thread::spawn(move || read_python(&shared));
+        Ok(Self { switches, reader: Some(reader), python_reader: Some(python_reader), _anchor: anchor })
     }
 
     /// What comes while it does not record is dropped unread.
@@ -71,7 +79,9 @@ impl Sampler {
 
     pub fn finish(mut self) -> Recording {
         self.switches.is_over.store(true, Relaxed);
-        self.reader.take().and_then(|reader| reader.join().ok()).unwrap_or_default()
+        let mut recording = self.reader.take().and_then(|reader| reader.join().ok()).unwrap_or_default();
+        recording.python = self.python_reader.take().and_then(|reader| reader.join().ok()).unwrap_or_default();
+        recording
     }
 }
 
@@ -87,6 +97,10 @@ fn read(rings: &[(Source, Ring)], switches: &Switches) -> Recording {
         let (is_over, is_recording) = (switches.is_over.load(Relaxed), switches.is_recording.load(Relaxed));
         for (source, ring) in rings {
             for (_, record) in ring.iter().into_iter().flatten() {
+                if let Record::Sample(sample) = &record {
+                    let mut have_run = switches.have_run.lock().unwrap_or_else(PoisonError::into_inner);
+                    have_run.extend(sample.record_id.task.as_ref().map(|task| task.pid));
+                }
                 recording.add(*source, record, is_recording || was_recording);
             }
         }
@@ -96,6 +110,20 @@ fn read(rings: &[(Source, Ring)], switches: &Switches) -> Recording {
         was_recording = is_recording;
         std::thread::sleep(DRAIN_EVERY);
     }
+}
+
+/// On a thread of its own, since it takes longer to attach to an interpreter than a ring takes to fill.
+fn read_python(switches: &Switches) -> python::Stacks {
+    let mut reader = python::Reader::default();
+    while !switches.is_over.load(Relaxed) {
+        let have_run = std::mem::take(&mut *switches.have_run.lock().unwrap_or_else(PoisonError::into_inner));
+        have_run.into_iter().for_each(|process| reader.attach(process));
+        if switches.is_recording.load(Relaxed) {
+            reader.read();
+        }
+        std::thread::sleep(READ_PYTHON_EVERY);
+    }
+    reader.stacks
 }
 
 /// With privilege it sees into the kernel, and so where a thread waits.

@@ -28,7 +28,7 @@ impl Trace {
                 ["C", _, _, _, kind, bytes] => Operation::Copy { direction: direction(kind), bytes: number(bytes)? },
                 ["S", _, _, _, _] => Operation::Memset,
                 ["F", time, dropped] => {
-                    trace.flushed_ns = number(time)?;
+                    trace.flushed_ns = trace.flushed_ns.max(number(time)?);
                     trace.dropped = trace.dropped.saturating_add(number(dropped)?);
                     continue;
                 }
@@ -36,8 +36,8 @@ impl Trace {
                     require_success(results)?;
                     continue;
                 }
-                ["U", version] => return Err(cupti::unknown_version(version)),
-                ["N"] => return Err(cupti::NOT_FOUND.into()),
+                ["U", version] => return Err(cupti::unreadable(version)),
+                ["N"] => return Err(cupti::not_found()),
                 _ => continue,
             };
             trace.activities.push(Activity { span_ns: number(fields[1])?..number(fields[2])?, operation });

@@ -55,6 +55,8 @@ impl Tracer {
                         container that it starts, and `TMPDIR` must allow programs"
                 .into());
         }
+        let mut awaited = tempfile::Builder::new();
+        let _awaited = awaited.prefix(LOG_NAME).suffix(terms::WAITING_ENDING).rand_bytes(0).tempfile_in(&self.folder);
         let (mut activities, asked) = (Vec::new(), Instant::now());
         for log in logs {
             let trace = read_flushed(&log, until_ns, asked)?;
@@ -64,7 +66,7 @@ impl Tracer {
             }
             if trace.dropped > 0 {
                 return Err(format!(
-                    "CUPTI dropped {} records; free some memory, or shorten the answers",
+                    "CUPTI dropped {} records, or their work never ended; free some memory, or shorten the answers",
                     trace.dropped
                 ));
             }

@@ -13,6 +13,8 @@ pub use processor::REGISTERS;
 use procfs_core::FromRead;
 use procfs_core::process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps};
 
+use super::python;
+
 pub const IS_SUPPORTED: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
 const DEEPEST: usize = 256;
 /// A process may load further files. One that runs code from no file must not have its maps read at every sample.
@@ -54,6 +56,8 @@ pub struct Location {
 /// A program or a library.
 pub struct Binary {
     pub path: PathBuf,
+    /// It is the interpreter.
+    pub is_python: bool,
     bytes: Arc<Mmap>,
 }
 
@@ -202,7 +206,8 @@ impl Unwinder {
             // SAFETY: a process is running this file, so nothing is writing it.
             let bytes = Arc::new(unsafe { Mmap::map(&file) }.ok()?);
             self.by_identity.insert(mapping.identity, self.binaries.len());
-            self.binaries.push(Binary { path: mapping.path.clone(), bytes });
+            let is_python = python::is_an_interpreter(&mapping.path.file_name().unwrap_or_default().to_string_lossy());
+            self.binaries.push(Binary { path: mapping.path.clone(), is_python, bytes });
         }
         self.by_identity.get(&mapping.identity).copied()
     }

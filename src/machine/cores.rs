@@ -1,20 +1,24 @@
 //! Holding all sides to the same cores, whose speeds can differ by more than any tolerance.
 
+use std::collections::BTreeMap;
 use std::process::Command;
 use std::sync::LazyLock;
 
 use super::tree::numbered_in;
 
 /// As it was before the gate moved itself.
-static ALLOWED: LazyLock<Vec<usize>> = LazyLock::new(|| {
-    let mut cores = affinity::get(0);
-    // Cores are taken from the end, and two halves of one core are much slower than two cores.
-    cores.sort_by_cached_key(|core| {
+static ALLOWED: LazyLock<Vec<usize>> = LazyLock::new(|| affinity::get(0));
+
+/// The allowed halves of each physical core. Two halves of one are much slower than two cores.
+static PHYSICAL: LazyLock<Vec<Vec<usize>>> = LazyLock::new(|| {
+    let mut by_first_half = BTreeMap::<usize, Vec<usize>>::new();
+    for &core in &*ALLOWED {
         let halves =
             std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"));
-        halves.unwrap_or_default().split(['-', ',', '\n']).next() == Some(&core.to_string())
-    });
-    cores
+        let first = halves.unwrap_or_default().split(['-', ',', '\n']).next().and_then(|first| first.parse().ok());
+        by_first_half.entry(first.unwrap_or(core)).or_default().push(core);
+    }
+    by_first_half.into_values().collect()
 });
 
 #[derive(Debug, Clone, PartialEq)]
@@ -24,11 +28,13 @@ pub struct Cores {
     gate: Vec<usize>,
 }
 
-/// One of the equal parts of a machine's cores, which go to its cards.
-#[derive(Clone, Copy)]
+/// One of the equal parts of the cores near some cards, which go to those cards.
+#[derive(Default)]
 pub struct Part {
     pub number: usize,
     pub of: usize,
+    /// Empty where all are as near.
+    pub near: Vec<usize>,
 }
 
 /// While it lives, the gate's threads stay off the workers' cores.
@@ -51,17 +57,28 @@ impl Cores {
     }
 
     pub fn choose(count: usize, part: Part) -> Self {
-        Self::among(&ALLOWED, count, part)
+        Self::among(&PHYSICAL, count, &part)
     }
 
-    /// From the end, since the first cores serve most interrupts. An engine that outgrows its part may use any.
-    fn among(allowed: &[usize], count: usize, part: Part) -> Self {
-        let size = (allowed.len() / part.of.max(1)).max(1);
-        let own = allowed.rchunks_exact(size).cycle().nth(part.number).filter(|own| own.len() >= count);
-        let own = own.unwrap_or(allowed);
-        let (beside, workers) = own.split_at(own.len().saturating_sub(count));
-        let elsewhere = || allowed.iter().copied().filter(|core| !workers.contains(core)).collect();
-        Self { workers: workers.to_vec(), gate: if beside.is_empty() { elsewhere() } else { beside.to_vec() } }
+    /// From the end, since the first cores serve most interrupts. An engine that outgrows its part may use the near ones, or any.
+    fn among(physical: &[Vec<usize>], count: usize, part: &Part) -> Self {
+        let all = Vec::from_iter(physical.iter().map(Vec::as_slice));
+        let near = Vec::from_iter(all.iter().copied().filter(|halves| part.near.contains(&halves[0])));
+        let near = if near.is_empty() { &all } else { &near };
+        let own = near.rchunks_exact((near.len() / part.of.max(1)).max(1)).cycle().nth(part.number).unwrap_or_default();
+        let pool = [own, near].into_iter().find(|cores| cores.len() >= count).unwrap_or(&all);
+        let second_halves = pool.iter().flat_map(|halves| &halves[1..]);
+        let in_order = Vec::from_iter(second_halves.chain(pool.iter().map(|halves| &halves[0])).copied());
+        let workers = in_order[in_order.len().saturating_sub(count)..].to_vec();
+
+        let is_free = |halves: &&&[usize]| !workers.contains(&halves[0]);
+        let whole_cores =
+            [pool, near, &all].map(|cores| cores.iter().filter(is_free).copied().flatten().copied().collect());
+        let halves = || all.concat().into_iter().filter(|core| !workers.contains(core)).collect();
+        Self {
+            gate: whole_cores.into_iter().find(|cores: &Vec<usize>| !cores.is_empty()).unwrap_or_else(halves),
+            workers,
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -172,7 +189,8 @@ mod tests {
     #[test]
     fn gates_on_different_cards_take_different_cores_and_none_is_starved() {
         let of = |cores: usize, count, number, cards| {
-            let Cores { workers, gate } = Cores::among(&Vec::from_iter(0..cores), count, Part { number, of: cards });
+            let physical = Vec::from_iter((0..cores).map(|core| vec![core]));
+            let Cores { workers, gate } = Cores::among(&physical, count, &Part { number, of: cards, near: Vec::new() });
             (workers, gate)
         };
         assert_eq!(of(4, 1, 0, 1), (vec![3], vec![0, 1, 2]));
@@ -180,6 +198,23 @@ mod tests {
         assert_eq!([0, 1, 2].map(|card| of(2, 1, card, 4).0), [[1], [0], [1]]);
         assert_eq!(of(4, 3, 1, 2), (vec![1, 2, 3], vec![0]));
         assert_eq!(of(2, 9, 0, 1), (vec![0, 1], vec![]));
+    }
+
+    #[test]
+    fn on_a_dgx_each_card_gets_whole_cores_of_its_own_socket() {
+        let physical = Vec::from_iter((0..112).map(|core| vec![core, core + 112]));
+        let mut taken = std::collections::BTreeSet::new();
+        for card in 0..8 {
+            let socket = card / 4 * 56..card / 4 * 56 + 56;
+            let near = socket.clone().flat_map(|core| [core, core + 112]).collect();
+            let Cores { workers, gate } = Cores::among(&physical, 4, &Part { number: card % 4, of: 4, near });
+            let [workers, gate] =
+                [workers, gate].map(|cores| std::collections::BTreeSet::from_iter(cores.iter().map(|core| core % 112)));
+            assert_eq!((workers.len(), gate.len()), (4, 10));
+            assert!(workers.into_iter().chain(gate).all(|core| socket.contains(&core) && taken.insert(core)), "{card}");
+        }
+        let Cores { workers, gate } = Cores::among(&[vec![0, 1]], 1, &Part::default());
+        assert_eq!((workers, gate), (vec![0], vec![1]));
     }
 
     #[cfg(target_os = "linux")]

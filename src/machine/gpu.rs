@@ -60,6 +60,8 @@ impl Inventory {
 /// A card, or one MIG instance of a card.
 pub struct Gpu {
     pub listing: Listing,
+    /// Those of its socket. Empty where NVML does not say.
+    pub near_cores: Vec<usize>,
     /// It has the memory and the processes.
     device: Device<'static>,
     /// It has the clocks and the temperature.
@@ -109,7 +111,7 @@ impl Gpu {
         }
         let gpu = |device: Device<'static>| {
             let listing = Listing { uuid: device.uuid()?, slot, card_uuid: card.uuid()?, capability };
-            Ok(Self { listing, device, card: nvml.device_by_index(slot)? })
+            Ok(Self { listing, near_cores: near_cores(&card), device, card: nvml.device_by_index(slot)? })
         };
         devices.into_iter().map(gpu).collect()
     }
@@ -157,6 +159,18 @@ impl Gpu {
             free_bytes: memory.map(|memory| memory.free),
         })
     }
+}
+
+#[cfg(target_os = "linux")]
+fn near_cores(card: &Device) -> Vec<usize> {
+    const BITS: usize = std::ffi::c_ulong::BITS as usize;
+    let masks = card.cpu_affinity(nix::sched::CpuSet::count() / BITS).unwrap_or_default();
+    (0..masks.len() * BITS).filter(|core| masks[core / BITS] >> (core % BITS) & 1 == 1).collect()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn near_cores(_: &Device) -> Vec<usize> {
+    Vec::new()
 }
 
 /// Of several cards as if they were one, but with the free memory of the fullest.

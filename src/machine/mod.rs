@@ -122,9 +122,10 @@ impl Machine {
 
     /// Each MIG instance can have a gate of its own, and so counts as a card.
     fn part_of_the_cores(&self) -> Part {
-        let Some(own) = self.gpus().first().copied() else { return Part { number: 0, of: 1 } };
-        let number = Gpu::all().iter().position(|gpu| gpu.listing.uuid == own.listing.uuid).unwrap_or(0);
-        Part { number, of: Gpu::all().len() }
+        let Some(own) = self.gpus().first().copied() else { return Part::default() };
+        let neighbours = Vec::from_iter(Gpu::all().iter().filter(|gpu| gpu.near_cores == own.near_cores));
+        let number = neighbours.iter().position(|gpu| gpu.listing.uuid == own.listing.uuid).unwrap_or(0);
+        Part { number, of: neighbours.len(), near: own.near_cores.clone() }
     }
 
     /// What stays the same from run to run, and explains drift when it does not.

@@ -18,7 +18,12 @@ pub use opened::{FileTrace, Opened};
 const GRACE: Duration = Duration::from_secs(5);
 
 /// The code that is built and run may be a stranger's.
-pub const SECRETS: [&str; 7] = [
+pub const SECRETS: [&str; 12] = [
+    "GITLAB_TOKEN",
+    "CI_JOB_TOKEN",
+    "CI_REPOSITORY_URL",
+    "CI_REGISTRY_PASSWORD",
+    "BUILDKITE_AGENT_ACCESS_TOKEN",
     "INPUT_TOKEN",
     "GITHUB_TOKEN",
     "GH_TOKEN",

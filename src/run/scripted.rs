@@ -135,7 +135,7 @@ impl Host for ScriptedHost {
     }
 
     fn cores(&self, count: usize) -> Cores {
-        Cores::choose(count, Part { number: 0, of: 1 })
+        Cores::choose(count, Part::default())
     }
 
     fn step_aside(&self, _: &Cores) -> Box<dyn Any> {

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use super::scenarios::{self, BUSY, CONVERSATION, Hardware, Scenario};
-use super::{Engine, NewFile, fill, scalar};
+use super::{Engine, NewFile, PythonProject, fill, scalar};
 use crate::machine::Claim;
 use crate::text::percent;
 use crate::units;
 
-/// Its name and text. It stands beside the config, so that editors have the one of the installed version.
+/// Its name and text. Beside the config, it gives editors the keys of the installed version.
 pub const SCHEMA: (&str, &str) = (crate::config::SCHEMA_FILE, include_str!("../../thresholds.schema.json"));
 pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
@@ -20,7 +20,7 @@ pub struct Draft {
     pub scenarios: Vec<Scenario>,
     /// What the user is told about it.
     pub remarks: Vec<String>,
-    /// Those that its scenarios read.
+    /// Those that it needs.
     pub files: Vec<NewFile>,
 }
 
@@ -51,6 +51,14 @@ impl Draft {
     pub fn of_engine(engine: &Engine, checks: &[String], folder: &Path) -> Self {
         let draft = Self::of_worker("engine", engine.target(folder, hardware() == Hardware::Gpu), checks);
         Self { remarks: Vec::from_iter(engine.offer_of_its_server()), ..draft }
+    }
+
+    pub fn of_python(project: &PythonProject, checks: &[String]) -> Self {
+        Self {
+            remarks: Vec::from_iter(project.remark()),
+            files: project.files(),
+            ..Self::of_worker("engine", project.target(), checks)
+        }
     }
 
     fn of_worker(name: &'static str, target: String, checks: &[String]) -> Self {

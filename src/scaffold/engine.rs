@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use cargo_metadata::{Metadata, Package};
 
-use super::{NewFile, fill, only_model_in, scalar};
+use super::{NewFile, fill, harness, scalar, weights_key};
 use crate::error::{Error, Result};
 use crate::target::cargo::{self, HARNESS};
 use crate::{files, process, text};
@@ -23,8 +23,13 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// The package that is `named`, or else the one that runs a model.
-    pub fn find(named: Option<&str>, manifest: Option<&Path>, config_folder: &Path) -> Result<Option<Self>> {
+    /// The package that is `named`, or else the one that runs a model. Where it `may_guess`, that needs no known framework.
+    pub fn find(
+        named: Option<&str>,
+        manifest: Option<&Path>,
+        config_folder: &Path,
+        may_guess: bool,
+    ) -> Result<Option<Self>> {
         let manifest = manifest.and_then(|manifest| manifest.canonicalize().ok());
         let existing = config_folder.ancestors().find(|folder| folder.exists()).unwrap_or(config_folder);
         let folder = manifest.as_deref().and_then(Path::parent).unwrap_or(existing);
@@ -38,7 +43,10 @@ impl Engine {
         })?;
         let package = match named {
             Some(name) => Some(package_named(&metadata, name)?),
-            None => package_with_a_model(&metadata, folder)?,
+            None => match package_with_a_model(&metadata, folder)? {
+                None if may_guess => Some(likeliest_package(&metadata, folder)?),
+                found => found,
+            },
         };
         Ok(package.map(|package| Self {
             package: package.clone(),
@@ -91,8 +99,7 @@ impl Engine {
         if !config_folder.starts_with(&self.workspace) {
             keys += &format!(", manifest_path: {}", shown(self.manifest()));
         }
-        let weights = only_model_in(config_folder);
-        let weights = weights.map_or("# weights: [model]".into(), |path| format!("weights: [{}]", shown(&path)));
+        let weights = weights_key(config_folder);
         let values = [("KEYS", &*keys), ("WEIGHTS", &weights), ("WORKER", &shown(&self.worker_file()))];
         fill(TARGET, &values)
     }
@@ -108,11 +115,8 @@ impl Engine {
             return Err(Error::input(format!("{} is another benchmark", files::shown(&worker)))
                 .next(format!("rename it, since the gate's worker is to be the bench `{BENCH}`")));
         }
-        if !self.has_the_harness() {
-            let own = [("Cargo.toml", HARNESS_MANIFEST), ("rustfmt.toml", "disable_all_formatting = true\n")];
-            let file =
-                |(path, text): &(&str, &str)| NewFile { path: self.harness_folder().join(path), text: (*text).into() };
-            new_files.extend(own.iter().chain(latency_gate_harness::SOURCES).map(file));
+        if !self.has_the_harness() && harness::dependency().is_none() {
+            new_files.extend(harness::copy(&self.harness_folder()));
         }
         Ok(new_files)
     }
@@ -135,7 +139,8 @@ impl Engine {
             entries += &format!("\n[[bench]]\nname = \"{BENCH}\"\nharness = false\n");
         }
         if !self.has_the_harness() {
-            entries += &format!("\n[dev-dependencies.{HARNESS}]\npath = \"benches/{HARNESS}\"\n");
+            let source = harness::dependency().unwrap_or_else(|| format!("path = \"benches/{HARNESS}\""));
+            entries += &format!("\n[dev-dependencies.{HARNESS}]\n{source}\n");
         }
         if entries.is_empty() {
             return Ok(None);
@@ -187,31 +192,30 @@ fn package_with_a_model<'a>(metadata: &'a Metadata, folder: &Path) -> Result<Opt
     Ok(engines.first().copied())
 }
 
+/// The only one whose sources have a decode loop's words, or else the one in that folder or the only one.
+fn likeliest_package<'a>(metadata: &'a Metadata, folder: &Path) -> Result<&'a Package> {
+    let decodes = |package: &&Package| {
+        let sources = walkdir::WalkDir::new(package.manifest_path.with_file_name("src")).into_iter().flatten();
+        let mut texts = sources.filter_map(|entry| files::read_text(entry.path()).ok());
+        texts.any(|text| ["logits", "kv_cache", "KvCache"].iter().any(|word| text.contains(word)))
+    };
+    match (
+        cargo::package_in(metadata, folder),
+        &metadata.packages[..],
+        &Vec::from_iter(metadata.packages.iter().filter(decodes))[..],
+    ) {
+        (_, _, &[package]) | (Some(package), ..) | (_, [package], _) => Ok(package),
+        _ => {
+            let names = text::quoted(metadata.packages.iter().map(|package| package.name.as_str()));
+            Err(Error::input("it is not clear which package here runs a model")
+                .next(format!("give `--package` one of {names}")))
+        }
+    }
+}
+
 const TARGET: &str = "\
 cargo: { __KEYS__ }
     # A model that git does not hold. Every commit that is measured gets it.
     __WEIGHTS__
     # Commits from before the worker existed get today's.
     lend: [__WORKER__]";
-
-const HARNESS_MANIFEST: &str = concat!(
-    "# Written by `cargo latency-gate init`. Every later gate can measure a worker that is built with it.
-[package]
-name = \"latency-gate-harness\"
-version = \"",
-    env!("CARGO_PKG_VERSION"),
-    "\"
-edition = \"2024\"
-license = \"MIT\"
-publish = false
-
-[lib]
-test = false
-doctest = false
-bench = false
-
-[dependencies]
-serde = { version = \"1\", features = [\"derive\"] }
-serde_json = \"1\"
-"
-);

@@ -2,6 +2,9 @@
 
 pub mod config;
 mod engine;
+mod harness;
+pub mod pipelines;
+mod python;
 mod scenarios;
 pub mod server;
 pub mod traces;
@@ -10,6 +13,7 @@ pub mod workflows;
 use std::path::{Path, PathBuf};
 
 pub use engine::Engine;
+pub use python::PythonProject;
 
 use crate::config::scalar;
 
@@ -20,6 +24,12 @@ pub struct NewFile {
 
 fn fill(template: &str, values: &[(&str, &str)]) -> String {
     values.iter().fold(template.to_owned(), |text, (name, value)| text.replace(&format!("__{name}__"), value))
+}
+
+/// A line of a target, which is a comment unless a model is found.
+fn weights_key(config_folder: &Path) -> String {
+    let shown = |path: PathBuf| scalar(&crate::files::relative(&path, config_folder).to_string_lossy());
+    only_model_in(config_folder).map_or("# weights: [model]".into(), |path| format!("weights: [{}]", shown(path)))
 }
 
 /// The one file or folder beside the config that looks like a model.

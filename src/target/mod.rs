@@ -17,6 +17,7 @@ mod link;
 mod localize;
 mod log;
 mod overlap;
+mod python;
 mod toolchain;
 mod worker;
 
@@ -192,6 +193,9 @@ pub fn prepare(pinned: &Pinned, site: Site) -> Result<Prepared> {
     if own_code.is_some() {
         toolchain::share_override(site, &cargo::folder_of(target, site), &mut launch.env);
     }
+    if matches!(target.kind, TargetKind::Command(_)) {
+        python::add_to(&mut launch.env);
+    }
     build::run_command(&target.build, site, &launch)?;
     let mut prepared = Prepared { pinned: pinned.clone(), launch, notes: Vec::new(), lent_entries: Vec::new() };
     match &target.kind {
@@ -221,5 +225,5 @@ use candle::prepare as prepare_candle;
 #[cfg(not(feature = "candle"))]
 fn prepare_candle(_: &CandleTarget, _: Site, _: &mut Prepared) -> Result<()> {
     Err(Error::measure("this binary was built without the built-in `candle` target")
-        .next("install it with its default features, or use a `cargo` or `command` target"))
+        .next("install the full gate with `cargo install`, or gate your own engine or server, as `init` does"))
 }

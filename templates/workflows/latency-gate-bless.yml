@@ -15,35 +15,32 @@ permissions:
 jobs:
   bless:
     runs-on: __RUNNER__
+    timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v6
-        with:
-          persist-credentials: false
+__SET_UP__
       - uses: __ACTION__
         with:
           command: bless
           config: __CONFIG__
           reason: ${{ inputs.reason }}
-      - uses: actions/upload-artifact@v7
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: baselines
           path: __BASELINES__
-      - name: Leave no unmerged baseline for the runner's next job to find
-        if: always()
-        env:
-          BASELINES: __BASELINES__
-        run: git clean --force -d -- "$BASELINES"
 
   # A job of its own, so that the token which can push never meets the code that is measured.
   propose:
     needs: bless
     runs-on: ubuntu-latest
+    timeout-minutes: 30
     permissions:
       contents: write
       pull-requests: write
     steps:
-      - uses: actions/checkout@v6
-      - uses: actions/download-artifact@v8
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: true
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: baselines
           path: __BASELINES__

@@ -2,15 +2,12 @@
 # This workflow can write: never check out or run the pull request's code in it.
 name: "Latency gate: comment"
 
-on:
+on: # zizmor: ignore[dangerous-triggers]
   workflow_run:
     workflows: [Latency gate]
     types: [completed]
 
-permissions:
-  actions: read
-  contents: read
-  pull-requests: write
+permissions: {}
 
 jobs:
   comment:
@@ -19,11 +16,15 @@ jobs:
       github.event.workflow_run.head_repository.full_name != github.repository &&
       contains(fromJSON('["success", "failure"]'), github.event.workflow_run.conclusion)
     runs-on: ubuntu-latest
+    timeout-minutes: 30
+    permissions:
+      actions: read # for the other run's report
+      pull-requests: write # for the comment
     steps:
       # A run that had nothing to measure has left no report.
       - id: report
         continue-on-error: true
-        uses: actions/download-artifact@v8
+        uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: latency-report
           path: ${{ runner.temp }}/untrusted

@@ -12,12 +12,9 @@ permissions:
 jobs:
   drift:
     runs-on: __RUNNER__
+    timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v6
-        with:
-          fetch-depth: 0
-          persist-credentials: false
-          clean: false
+__SET_UP__
       - uses: __ACTION__
         with:
           config: __CONFIG__

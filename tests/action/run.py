@@ -239,9 +239,10 @@ class Install(Scratch):
         super().setUp()
         self.version = run(GATE, "--version").split()[1]
 
-    def install(self, ref, **variables):
+    def install(self, target="candle: { model: a/b }", **variables):
         output = self.scratch / "output"
-        inputs = {"GATE_REF": ref, "GATE_REPOSITORY": "acme/gate", "GATE_CUDA": "false", "GATE_CACHE_DIR": "tools"}
+        (self.scratch / "thresholds.yaml").write_text(f"# candle: {{}}\ntargets:\n  one: {{ {target} }}\n")
+        inputs = {"GATE_REPOSITORY": "acme/gate", "GATE_CUDA": "false", "GATE_CACHE_DIR": "tools"}
         env = self.env | inputs | {"GITHUB_SERVER_URL": self.github.url, "GITHUB_OUTPUT": str(output)}
         env |= variables
         done = subprocess.run(
@@ -250,7 +251,7 @@ class Install(Scratch):
         self.log = done.stdout + done.stderr
         return Path(output.read_text().split("=")[-1].strip()) if done.returncode == 0 else None
 
-    def release(self, checksum=None, ending=""):
+    def release(self, checksum=None, ending="", sources=None):
         program, archive = f"#!/bin/sh\necho cargo-latency-gate {self.version}\n".encode(), io.BytesIO()
         with tarfile.open(fileobj=archive, mode="w:gz") as tar:
             entry = tarfile.TarInfo("cargo-latency-gate")
@@ -260,14 +261,15 @@ class Install(Scratch):
         sums = f"{checksum or hashlib.sha256(archive.getvalue()).hexdigest()}  {name}\n".encode()
         folder = f"/acme/gate/releases/download/v{self.version}"
         self.github.files = {f"{folder}/{name}": archive.getvalue(), f"{folder}/SHA256SUMS": sums}
+        self.github.files[f"{folder}/SOURCES"] = (sources or run(ROOT / "action/sources.sh")).encode()
         return program
 
     def test_a_release_binary_is_used_only_with_its_checksum(self):
         self.release(checksum="0" * 64)
-        self.assertIsNone(self.install(f"v{self.version}"))
+        self.assertIsNone(self.install())
         self.assertIn("does not match its checksum", self.log)
         program = self.release()
-        self.assertEqual(self.install(f"v{self.version}").read_bytes(), program)
+        self.assertEqual(self.install().read_bytes(), program)
 
     def test_a_login_page_in_place_of_a_file_leads_to_a_build(self):
         cargo = self.scratch / "bin/cargo"
@@ -279,7 +281,7 @@ class Install(Scratch):
             self.github.files |= {
                 path: b"<html>Sign in</html>" for path in self.github.files if path.endswith(replaced)
             }
-            self.install(f"v{self.version}", PATH=f"{cargo.parent}:{self.env['PATH']}")
+            self.install(PATH=f"{cargo.parent}:{self.env['PATH']}")
             self.assertIn("cargo build", self.log)
 
     def test_each_generation_of_cards_gets_its_own_archive(self):
@@ -290,9 +292,21 @@ class Install(Scratch):
         runner = {"GATE_CUDA": "auto", "PATH": f"{smi.parent}:{self.env['PATH']}"}
         for visible, ending in [("0", "-cuda"), ("1,0", "-cuda-sm90"), ("2", "-cuda-sm120")]:
             program = self.release(ending=ending)
-            binary = self.install(f"v{self.version}", CUDA_VISIBLE_DEVICES=visible, **runner)
+            binary = self.install(CUDA_VISIBLE_DEVICES=visible, **runner)
             self.assertEqual(binary.read_bytes(), program)
         self.assertEqual(len(list((self.scratch / "tools").glob("*-cuda-*/cargo-latency-gate"))), 3)
+        for target, ending in [("command: [x]", "-slim"), ("candle: { model: a/b, device: cpu }", "")]:
+            program = self.release(ending=ending)
+            self.assertEqual(self.install(target, **runner).read_bytes(), program)
+
+    def test_a_toolkit_that_cudarc_does_not_list_is_given_a_version_that_it_does(self):
+        programs = {"nvcc": "echo 'Cuda compilation tools, release 13.5, V13.5.1'", "nvidia-smi": "true"}
+        programs["cargo"] = 'echo "$1 for $CUDARC_CUDA_VERSION"; [ $1 = clean ]'
+        for name, script in programs.items():
+            (self.scratch / name).write_text(f"#!/bin/sh\n{script}\n")
+            (self.scratch / name).chmod(0o755)
+        self.install(GATE_CUDA="auto", PATH=f"{self.scratch}:{self.env['PATH']}")
+        self.assertIn("build for 13000", self.log)
 
     def reuse_the_debug_build(self):
         """Gives the release profile the settings and files of the debug one, so that only the gate is compiled."""
@@ -309,12 +323,12 @@ class Install(Scratch):
         (self.scratch / "tools/target-cpu").mkdir(parents=True)
         run("cp", "-a", GATE.parent, self.scratch / "tools/target-cpu/release")
 
-    def test_any_other_ref_is_built_from_the_actions_folder_once(self):
-        self.release()
+    def test_other_sources_than_the_releases_are_built_once(self):
+        self.release(sources="other")
         self.reuse_the_debug_build()
-        self.assertIn("Usage", run(self.install("main"), "--help"))
+        self.assertIn("Usage", run(self.install(), "--help"))
         self.assertIn("Compiling cargo-latency-gate", self.log)
-        self.assertIsNotNone(self.install("main"))
+        self.assertIsNotNone(self.install())
         self.assertEqual(self.log, "")
 
 
@@ -322,10 +336,26 @@ class Workflows(Scratch):
     def test_the_workflows_that_init_writes_are_clean_and_use_only_real_inputs(self):
         run("git", "init", cwd=self.scratch)
         shutil.copy(ROOT / "action.yml", self.scratch)
-        run(GATE, "init", "--github", "--action=./", cwd=self.scratch, env=self.env)
-        linted = subprocess.run(["actionlint", "-verbose"], cwd=self.scratch, capture_output=True, text=True)
-        self.assertEqual(linted.returncode, 0, linted.stdout)
-        self.assertIn("Found 0 errors in 4 files", linted.stderr)
+        for runner, options, count in [
+            ("ubuntu-latest", "", 2),
+            ("self-hosted,linux", "--forks --workflow bless --workflow drift", 4),
+            ("self-hosted", "", 1),
+        ]:
+            for action, lint in [("./", "actionlint"), (f"acme/gate@{'a' * 40}", "zizmor --offline .github/workflows")]:
+                shutil.rmtree(self.scratch / ".github", ignore_errors=True)
+                words = f"init --github --action={action} --runner={runner} {options}".split()
+                run(GATE, *words, cwd=self.scratch, env=self.env)
+                linted = subprocess.run(lint.split(), cwd=self.scratch, capture_output=True, text=True)
+                self.assertEqual(linted.returncode, 0, linted.stdout + linted.stderr)
+                self.assertEqual(len(list(self.scratch.glob(".github/workflows/*"))), count)
+
+    def test_the_pipelines_of_other_services_fit_their_published_schemas(self):
+        for service, schema, files in [
+            ("gitlab", "gitlab-ci", [".gitlab-ci.yml", ".gitlab/latency-gate.yml"]),
+            ("buildkite", "buildkite", [".buildkite/latency-gate.yml"]),
+        ]:
+            run(GATE, "init", f"--{service}", "--runner=gpu", cwd=self.scratch, env=self.env)
+            run("check-jsonschema", f"--builtin-schema=vendor.{schema}", *files, cwd=self.scratch)
 
 
 def bring_loopback_up():

@@ -97,7 +97,8 @@ fn an_engine_that_cannot_pace_has_its_tokens_told_apart_by_their_reads() {
 fn a_trace_that_fails_passes_no_gpu_check_and_leaves_the_timing_verdict() {
     for (fault, said) in [
         ("CUPTI_DROPS: 7", "CUPTI dropped"),
-        ("CUPTI_VERSION: 140000", "does not know the records of CUPTI 140000"),
+        ("CUPTI_VERSION: 140000, CUPTI_MOVES: 16", "cannot read the records of CUPTI 140000"),
+        ("CUPTI_MOVES: 104", "cannot read the records"),
         ("CUPTI_ERROR: 35", "lacks privileges"),
         ("CUPTI_CRASHES: 1", "under the tracer"),
         ("LATENCY_GATE_CUPTI: nowhere.so", "CUPTI was not found"),
@@ -111,6 +112,14 @@ fn a_trace_that_fails_passes_no_gpu_check_and_leaves_the_timing_verdict() {
     }
     let host = host("tpot.p50: { tolerance: 5% }", "candle-unchanged", "candle-again, CUPTI_CRASHES: 1, SLOWER: 2");
     host.json("check").verdict("regression").says("No kernel can be named");
+}
+
+#[test]
+fn a_later_cupti_and_one_that_holds_a_buffer_back_give_the_whole_trace() {
+    for setting in ["CUPTI_VERSION: 140000", "CUPTI_HOLDS: 1"] {
+        let run = host(ALL_CHECKS, "candle-unchanged", &format!("candle-again, {setting}")).json("check");
+        assert_eq!(run.verdict("pass").check("chat", "gpu_kernels")["rate"]["candidate"]["value"], 580.0);
+    }
 }
 
 #[test]
@@ -132,7 +141,8 @@ fn a_pull_request_is_not_failed_for_a_budget_that_its_base_has_broken() {
 fn doctor_says_beforehand_whether_the_gpu_can_be_traced() {
     let host = host(ALL_CHECKS, "graph", "graph");
     assert_eq!(host.json("doctor").says("libcupti.so.13").report()["gpu_tracing"]["works"], true);
-    Run::of(host.command("doctor").env("CUPTI_VERSION", "17")).says("cannot be used: the gate does not know");
+    Run::of(host.command("doctor").env("CUPTI_VERSION", "17")).says("cannot be used: the gate cannot read");
+    Run::of(host.command("doctor").env("CUPTI_ABORTS", "1")).exits(0).says("libcuda.so.1");
     host.project.gate("doctor").says("cannot be used: the targets see no GPU");
 }
 

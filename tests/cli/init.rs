@@ -1,3 +1,5 @@
+use serde_json::json;
+
 use crate::project::{Project, Run};
 
 const MANIFEST: &str = "[package]\nname = \"my-engine\"\nversion = \"0.0.0\"\nedition = \"2021\"\n";
@@ -30,7 +32,7 @@ fn offline(project: &Project, script: &str) -> Run {
 #[test]
 fn a_config_is_never_replaced_unasked() {
     let project = Project::empty();
-    assert!(!project.gate("init").exits(0).stderr.contains("warning"));
+    assert_eq!(project.gate("init").exits(0).says("none of your code").stderr.matches("warning").count(), 1);
     project.write("thresholds.yaml", "mine");
     project.gate("init").exits(2).says("--force");
     assert_eq!(project.read("thresholds.yaml"), "mine");
@@ -81,7 +83,10 @@ fn the_printed_steps_gate_an_engine_and_a_release_from_before_the_worker() {
     project.commit();
     project.git("tag v0.1.0");
 
-    let init = project.gate("init --package my-engine").exits(0);
+    let init = project.gate("init").exits(0);
+    assert!(
+        project.read("benches/latency-gate-harness/lib.rs").lines().count() < 800 && !init.stdout.contains("schema")
+    );
     let steps: Vec<&str> = init.stdout.lines().filter_map(|line| line.strip_prefix("    ")).collect();
     offline(&project, &steps.join("\n")).exits(3).says("the scaffold has no engine yet");
 
@@ -107,7 +112,7 @@ fn workflows_go_to_the_repositorys_root_and_keep_the_config() {
     project.git("init --quiet");
     project.write("bench/gate.yaml", "mine");
     project
-        .gate("init --github --config bench/gate.yaml --runner gpu --action acme/gate@v1")
+        .gate("init --github --config bench/gate.yaml --runner gpu --action acme/gate@v1 --workflow bless")
         .exits(0)
         .says("CODEOWNERS");
     assert_eq!(project.read("bench/gate.yaml"), "mine");
@@ -117,6 +122,8 @@ fn workflows_go_to_the_repositorys_root_and_keep_the_config() {
             .iter()
             .all(|line| bless.contains(line))
     );
+    project.gate("init --github --config bench/gate.yaml --workflow drift").exits(0);
+    assert!(project.read(".github/workflows/latency-gate.yml").contains("runs-on: gpu"));
     assert!(project.read(".github/workflows/latency-gate-drift.yml").contains("drift: fail"));
 }
 
@@ -140,11 +147,79 @@ fn the_workflow_skips_only_what_cannot_matter_or_lacks_the_label() {
         project.read("../output") == "skip=true\n"
     };
     project.write("docs/guide/picture.svg", "");
-    project.write("src/README.md", "");
+    project.write("README.md", "");
+    project.write("Cargo.toml", "readme = 'README.md'");
+    project.commit();
+    project.write("README.md", "more");
+    project.write("docs/guide/picture.svg", "more");
     project.commit();
     assert!(skips("HEAD^1", "false"));
     assert!(!skips(&"0".repeat(40), "") && !skips("", ""));
+    project.write("serve", "engine --system docs/guide/picture.svg");
+    project.commit();
+    for file in ["docs/guide/picture.svg", "prompts/system.md"] {
+        project.write(file, "longer");
+        project.commit();
+        assert!(!skips("HEAD^1", "false"), "{file}");
+    }
     project.git("mv src/kernel.rs docs/kernel.md");
     project.commit();
     assert!(!skips("HEAD^1", "false") && skips("HEAD^1", "true"));
+}
+
+#[test]
+fn the_workflow_fits_the_repository_and_gives_its_code_no_token_that_writes() {
+    let origin = Project::with(&crate::project::CONFIG.replace("worker.sh]", "worker.sh], weights: [model]"));
+    origin.write(".gitignore", "model");
+    origin.commit();
+    origin.git("branch --move develop");
+    let project = origin.clone("clone", "");
+    project.git("switch --quiet --create main");
+    let workflow = |options: &str| -> serde_json::Value {
+        project.gate(&format!("init --github --force {options}")).exits(0).says("Git does not hold `model`");
+        serde_saphyr::from_str(&project.read(".github/workflows/latency-gate.yml")).unwrap()
+    };
+    for (options, labels, has_forks, has_caches) in [
+        ("--runner [self-hosted,gpu]", json!(["self-hosted", "gpu"]), false, false),
+        ("--runner a --runner b --forks", json!(["a", "b"]), true, false),
+        ("--runner ubuntu-latest", json!("ubuntu-latest"), true, true),
+    ] {
+        let workflow = workflow(options);
+        let (jobs, job) = (workflow["jobs"].as_object().unwrap(), &workflow["jobs"]["measure"]);
+        assert_eq!((&workflow["on"]["push"]["branches"], &job["runs-on"]), (&json!(["develop"]), &labels));
+        assert_eq!((&workflow["permissions"], &job["permissions"]), (&json!({ "contents": "read" }), &json!(null)));
+        assert_eq!(!job["if"].to_string().contains("head.repo"), has_forks);
+        let saves = job["steps"].as_array().unwrap().iter().filter(|step| step.to_string().contains("cache/save"));
+        assert_eq!(
+            saves.filter(|step| step["if"].to_string().contains("== 'push'")).count(),
+            2 * usize::from(has_caches)
+        );
+        assert!(jobs.values().all(|job| job["timeout-minutes"].is_number()));
+    }
+    let verdict = workflow("")["jobs"]["latency"]["steps"][2]["run"].clone();
+    for (result, code) in [("success", 0), ("failure", 1), ("cancelled", 1), ("skipped", 1)] {
+        Run::of(project.command("bash", "-ec").arg(verdict.as_str().unwrap()).env("RESULT", result)).exits(code);
+    }
+}
+
+#[test]
+fn a_gate_from_git_names_that_for_the_harness() {
+    let project = crate_with_candle();
+    Run::of(project.command("install", "-D").arg(env!("CARGO_BIN_EXE_cargo-latency-gate")).arg("../bin/gate")).exits(0);
+    let entry = format!("cargo-latency-gate {} (git+https://example.com/gate?tag=v1#abc)", env!("CARGO_PKG_VERSION"));
+    project.write("../.crates.toml", &format!("[v1]\n\"{entry}\" = [\"cargo-latency-gate\"]"));
+    Run::of(&mut project.command(project.outside("bin/gate").to_str().unwrap(), "init")).exits(0);
+    assert!(project.read("Cargo.toml").ends_with("git = \"https://example.com/gate\"\nrev = \"abc\"\n"));
+    assert!(!project.root.join("benches/latency-gate-harness").exists());
+}
+
+#[test]
+fn a_python_project_gets_a_worker_and_commands_that_need_no_cargo() {
+    let project = Project::empty();
+    project.write("pyproject.toml", "");
+    Run::of(project.gate_command("init").env("PATH", "")).exits(0).says("    cargo-latency-gate profile");
+    assert!(
+        project.read("thresholds.yaml").contains("latency_gate.venv")
+            && project.read("benchmarks/latency.py").contains("serve(")
+    );
 }

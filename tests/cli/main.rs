@@ -32,6 +32,7 @@ mod layout;
 mod load;
 mod manual;
 mod migrate;
+mod other_ci;
 #[cfg(target_os = "linux")]
 mod own_files;
 mod project;

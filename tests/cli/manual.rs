@@ -94,8 +94,7 @@ fn objects<'a>(
 #[test]
 fn the_schema_has_exactly_the_keys_that_the_gate_reads() {
     let project = Project::empty();
-    project.gate("init").exits(0);
-    assert!(project.read("thresholds.yaml").starts_with("# yaml-language-server: $schema=thresholds.schema.json\n"));
+    project.gate("init --schema").exits(0).says("$schema=thresholds.schema.json");
     let schema: Value = serde_json::from_str(&project.read("thresholds.schema.json")).unwrap();
     let config: Value = serde_json::from_str(include_str!("../fixtures/every-key.json")).unwrap();
     project.write("thresholds.yaml", &config.to_string());

@@ -6,6 +6,9 @@
    CUPTI_VERSION  the version to claim, in place of the header's
    CUPTI_ERROR    what enabling a kind of record returns
    CUPTI_DROPS    how many records each flush has lost
+   CUPTI_HOLDS    only a forced flush hands a buffer over, as when one record in it is unfinished
+   CUPTI_MOVES    puts a number that is neither a time nor an address at this offset of each kernel
+   CUPTI_ABORTS   ends the process when it is asked for its version, as the real one does without a driver
    CUPTI_CRASHES  ends the process at its first token */
 #include <cupti.h>
 #include <inttypes.h>
@@ -133,6 +136,8 @@ double stand_in_play(unsigned position) {
     if (record.kernel.start < turn_starts[turn] || record.kernel.start >= turn_ends[turn]) continue;
     record.kernel.start += start - turn_starts[turn];
     record.kernel.end += start - turn_starts[turn];
+    if (getenv("CUPTI_MOVES") && record.any.kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)
+      memcpy(record.bytes + setting("CUPTI_MOVES", 0), &(uint64_t){128}, 8);
     if (is_enabled[record.any.kind]) add(record);
   }
   pthread_mutex_unlock(&lock);
@@ -140,6 +145,7 @@ double stand_in_play(unsigned position) {
 }
 
 CUptiResult cuptiGetVersion(uint32_t *version) {
+  if (getenv("CUPTI_ABORTS")) abort();
   *version = (uint32_t)setting("CUPTI_VERSION", CUPTI_API_VERSION);
   return CUPTI_SUCCESS;
 }
@@ -172,7 +178,7 @@ CUptiResult cuptiGetTimestamp(uint64_t *timestamp) {
 }
 
 CUptiResult cuptiActivityFlushAll(uint32_t flag) {
-  (void)flag;
+  if (getenv("CUPTI_HOLDS") && flag != CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) return CUPTI_SUCCESS;
   pthread_mutex_lock(&lock);
   hand_over();
   pthread_mutex_unlock(&lock);

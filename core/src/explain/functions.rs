@@ -89,11 +89,14 @@ impl ProfilePair<'_> {
             |balance: &Balance| before.contains(&balance.account.function) != after.contains(&balance.account.function);
         let one_sided: Vec<Balance> = balances.iter().copied().filter(is_on_one_side).collect();
         self.cancel_moves(&mut balances);
-        let has_mostly_moved = |before: &&Balance| {
-            let after = balances.iter().find(|after| after.account == before.account);
-            after.is_some_and(|after| after.growth_ms().abs() <= before.growth_ms().abs() / 2.0)
+        // With its waiting, which may be a small part of it.
+        let growth_ms = |balances: &[Balance], function| -> f64 {
+            let own = balances.iter().filter(|balance| balance.account.function == function);
+            own.map(|balance| balance.growth_ms().abs()).sum()
         };
-        let moved = one_sided.iter().filter(has_mostly_moved).map(|balance| balance.account.function).collect();
+        let has_mostly_moved =
+            |&function: &FrameId| growth_ms(&balances, function) <= growth_ms(&one_sided, function) / 2.0;
+        let moved = one_sided.iter().map(|balance| balance.account.function).filter(has_mostly_moved).collect();
         [self.baseline, self.candidate].map(|profile| profile.without(&moved))
     }
 
@@ -348,6 +351,12 @@ mod tests {
         let after = [("start step forward gemm", 25.0), ("start step forward contiguous", 3.0)];
         let found = causes(&[("start step gemm", 25.0)], &after);
         assert_eq!((found.len(), &*found[0].name, found[0].candidate_ms), (1, "contiguous", 3.0));
+    }
+
+    #[test]
+    fn a_new_function_keeps_its_name_where_a_little_waiting_has_moved_to_it() {
+        let after = [("start step sleep waits", 1.5), ("start step top_p waits", 0.5), ("start step top_p", 30.0)];
+        assert_eq!(causes(&[("start step sleep waits", 2.0)], &after)[0].name, "top_p");
     }
 
     #[test]

@@ -3,7 +3,8 @@
 use std::fmt::{self, Display};
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -69,7 +70,7 @@ impl Repository {
             }
             Some(start)
         };
-        self.runtime.block_on(unless_stalled(read, &bar))?
+        self.runtime.block_on(unless_stalled(read, || Some(bar.position())))?
     }
 
     /// From the hub, or while that fails from the cache.
@@ -99,7 +100,7 @@ impl Repository {
     fn fetch(&self, file: &str, whence: Whence) -> Result<Option<PathBuf>> {
         let (owner, name) = hf_hub::split_id(&self.name);
         let repository = self.client.model(owner, name);
-        let bar = ProgressBar::no_length();
+        let (bar, is_xet) = (ProgressBar::no_length(), Arc::<AtomicBool>::default());
         let download = repository
             .download_file()
             .filename(file)
@@ -109,9 +110,12 @@ impl Repository {
                 bar: bar.clone(),
                 title: format!("{}/{file}", self.name),
                 shown: Once::new(),
+                is_xet: Arc::clone(&is_xet),
             }))
             .send();
-        let outcome = self.runtime.block_on(unless_stalled(download, &bar));
+        // Xet's client counts only whole blocks of up to 64 MB, and has timeouts of its own.
+        let outcome =
+            self.runtime.block_on(unless_stalled(download, || (!is_xet.load(Relaxed)).then(|| bar.position())));
         bar.finish_and_clear();
         let has_the_announced_size = |path: &Path| path.metadata().is_ok_and(|found| Some(found.len()) == bar.length());
         match outcome {
@@ -166,15 +170,15 @@ fn commit_of(path: &Path) -> Option<String> {
 }
 
 /// The client has no timeouts, and a large model may rightly take hours, so only standing still is an error.
-async fn unless_stalled<T>(download: impl Future<Output = T>, bar: &ProgressBar) -> Option<T> {
+async fn unless_stalled<T>(download: impl Future<Output = T>, bytes: impl Fn() -> Option<u64>) -> Option<T> {
     let seconds = std::env::var("HF_HUB_DOWNLOAD_TIMEOUT").ok().and_then(|seconds| seconds.parse::<u32>().ok());
     let patience = Duration::from_secs(seconds.unwrap_or(60).into());
     let mut download = std::pin::pin!(download);
     loop {
-        let before = bar.position();
+        let before = bytes();
         match tokio::time::timeout(patience, &mut download).await {
             Ok(outcome) => return Some(outcome),
-            Err(_) if bar.position() == before => return None,
+            Err(_) if before.is_some() && bytes() == before => return None,
             Err(_) => {}
         }
     }
@@ -184,6 +188,7 @@ struct Bar {
     bar: ProgressBar,
     title: String,
     shown: Once,
+    is_xet: Arc<AtomicBool>,
 }
 
 impl Bar {
@@ -213,6 +218,7 @@ impl ProgressHandler for Bar {
                 files.iter().for_each(|file| self.advance(file.bytes_completed, file.total_bytes));
             }
             ProgressEvent::Download(DownloadEvent::AggregateProgress { bytes_completed, total_bytes, .. }) => {
+                self.is_xet.store(true, Relaxed);
                 self.advance(*bytes_completed, *total_bytes);
             }
             _ => {}

@@ -6,6 +6,7 @@
 #define CUPTI_API_VERSION 130001
 
 typedef void *CUcontext;
+enum { CUPTI_ACTIVITY_FLAG_FLUSH_FORCED = 1 };
 typedef enum { CUPTI_SUCCESS = 0, CUPTI_ERROR_MAX_LIMIT_REACHED = 12 } CUptiResult;
 typedef enum {
   CUPTI_ACTIVITY_KIND_MEMCPY = 1,

@@ -1,39 +1,12 @@
-//! What the gate asks of the service that hosts a pull request, and GitHub's answers.
+//! Comments on GitHub.
 
 use serde_json::{Value, json};
 
-use super::Thread;
 use super::api::{Answer, Api, Request};
+use super::forge::{Edit, Forge, Posted, Thread};
 
 /// Whose comments a workflow's own token writes. Such a token may not ask who it is.
 const WORKFLOW_AUTHOR: &str = "github-actions[bot]";
-
-pub trait Forge {
-    /// The login that the gate writes as.
-    fn author(&self) -> Answer<String>;
-
-    /// The number of the event's pull request, if its head is still the commit that was measured.
-    fn pull_request(&self, thread: &Thread) -> Answer<Option<u64>>;
-
-    fn comments(&self, pull_request: u64) -> Answer<Vec<Posted>>;
-
-    fn create(&self, pull_request: u64, body: &str) -> Answer<()>;
-
-    fn update(&self, comment: u64, body: &str) -> Answer<Edit>;
-}
-
-#[derive(Clone)]
-pub struct Posted {
-    pub id: u64,
-    pub author: String,
-    pub body: String,
-}
-
-#[derive(PartialEq)]
-pub enum Edit {
-    Made,
-    CommentIsGone,
-}
 
 pub struct GitHub<'a> {
     pub api: &'a Api,
@@ -89,12 +62,9 @@ impl Forge for GitHub<'_> {
         self.api.send(Request::Post(&json!({ "body": body })), &route).map(drop)
     }
 
-    fn update(&self, comment: u64, body: &str) -> Answer<Edit> {
+    fn update(&self, _: u64, comment: u64, body: &str) -> Answer<Edit> {
         let route = format!("/repos/{}/issues/comments/{comment}", self.repository);
-        match self.api.send(Request::Patch(&json!({ "body": body })), &route) {
-            Err(fault) if fault.status == Some(404) => Ok(Edit::CommentIsGone),
-            answer => answer.map(|_| Edit::Made),
-        }
+        Edit::of(self.api.send(Request::Patch(&json!({ "body": body })), &route))
     }
 }
 

@@ -1,3 +1,5 @@
+mod ci;
+
 use std::path::{Path, PathBuf};
 
 use latency_gate_core::judge::Verdict;
@@ -12,14 +14,13 @@ use crate::input::Source;
 use crate::record::traces;
 use crate::report::{Block, words};
 use crate::scaffold::config::{DEFAULT_MODEL, Draft, SCHEMA};
-use crate::scaffold::workflows::{ACTION_PLACEHOLDER, Workflows};
-use crate::scaffold::{self, Engine, NewFile};
+use crate::scaffold::{self, Engine, NewFile, PythonProject};
 use crate::text::for_a_shell;
 use crate::{console, files};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The package whose engine is to be gated [default: the one that depends on Candle or the like]
+    /// The package whose engine is to be gated [default: the one that runs a model]
     #[arg(long, short, value_name = "NAME", conflicts_with = "model")]
     package: Option<String>,
     /// Gate the server that this command starts, with no code to write. {port} in it is a free port [default: `--port {port}` is added]
@@ -34,18 +35,11 @@ pub struct Args {
     /// A check to write in place of the usual scenarios' checks, as `tpot.p50=5%`; may be repeated
     #[arg(long = "check", value_name = "NAME=TOLERANCE", value_parser = scaffold::config::check)]
     checks: Vec<String>,
-    /// Write GitHub workflows, and the config only if there is none
+    /// Also write the config's schema, which editors complete its keys from
     #[arg(long)]
-    github: bool,
-    /// The runner label that the workflows measure on
-    #[arg(long, value_name = "LABEL", default_value = "self-hosted", requires = "github")]
-    runner: String,
-    /// Measure only the pull requests that have this label
-    #[arg(long, value_name = "NAME", requires = "github")]
-    label: Option<String>,
-    /// What the workflows' `uses:` names
-    #[arg(long, value_name = "OWNER/NAME@REF", requires = "github")]
-    action: Option<String>,
+    schema: bool,
+    #[command(flatten)]
+    ci: ci::Args,
     /// Replace files that exist
     #[arg(long)]
     force: bool,
@@ -53,37 +47,38 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<()> {
-        let config = if self.github { global.config() } else { global.config_here() };
+        let adds_to_a_config = self.ci.is_asked() || self.schema;
+        let config = if adds_to_a_config { global.config() } else { global.config_here() };
         let absolute = files::resolved(&config).map_err(|error| Error::reading(&config, error))?;
         let folder = absolute.parent().unwrap_or(&absolute);
         let repository =
             folder.ancestors().find(|folder| folder.exists()).and_then(|folder| Repository::around(folder).ok());
 
-        let needs_config = !self.github || !config.exists();
-        let engine = match self.model {
-            None if needs_config && self.server.is_none() && self.traces.is_none() => {
-                Engine::find(self.package.as_deref(), global.manifest_path.as_deref(), folder)?
-            }
-            _ => None,
-        };
+        let needs_config = !adds_to_a_config || !config.exists();
+        let needs_a_worker = needs_config && self.model.is_none() && self.server.is_none() && self.traces.is_none();
+        let is_of_cargo = self.package.is_some() || global.manifest_path.is_some();
+        let python = PythonProject::find(folder).filter(|_| needs_a_worker && !is_of_cargo);
+        // A crate may have a script beside it, and a Python package an extension in Rust.
+        let may_guess = python.is_none() || !folder.join("pyproject.toml").exists();
+        let find = || Engine::find(self.package.as_deref(), global.manifest_path.as_deref(), folder, may_guess);
+        let engine = if needs_a_worker { find()? } else { None };
+        let python = python.filter(|_| engine.is_none());
         if needs_config {
             // Before a server is started for nothing.
             self.require_room(&[NewFile { path: absolute.clone(), text: String::new() }])?;
         }
-        let (mut new_files, mut advice) =
-            if needs_config { self.config_files(global, &absolute, engine.as_ref())? } else { Default::default() };
-        if self.github {
-            let root = repository.as_ref().map_or(folder, |repository| &repository.root);
-            let inside = files::relative(&absolute, root);
-            let workflows = Workflows {
-                action: self.action(),
-                runner: &self.runner,
-                label: self.label.as_deref(),
-                config: &inside,
-            };
-            new_files.extend(workflows.files(root));
-            advice.extend(workflows.advice());
+        let (mut new_files, mut advice) = match needs_config {
+            true => self.config_files(global, &absolute, engine.as_ref(), python.as_ref())?,
+            false => Default::default(),
+        };
+        if self.schema {
+            new_files.push(NewFile { path: folder.join(SCHEMA.0), text: SCHEMA.1.into() });
+            advice.push(format!("Begin the config with the line `# yaml-language-server: $schema={}`.", SCHEMA.0));
         }
+        let text = new_files.first().filter(|_| needs_config).map(|file| file.text.clone());
+        let (ci_files, ci_advice) = self.ci.files(&absolute, text, repository.as_ref())?;
+        new_files.extend(ci_files);
+        advice.extend(ci_advice);
         self.require_room(&new_files)?;
         new_files.extend(engine.as_ref().map(Engine::changed_manifest).transpose()?.flatten());
         new_files.iter().try_for_each(|file| files::write_atomically(&file.path, &file.text))?;
@@ -91,8 +86,18 @@ impl Args {
         let written: Vec<String> = new_files.iter().map(|file| files::shown(&file.path)).collect();
         let in_brief = in_brief(&new_files, engine.as_ref());
         let mut blocks = vec![Block::Headline { verdict: Verdict::Pass, word: "Wrote", text: in_brief.join(", ") }];
-        let steps = Steps { global, engine: engine.as_ref(), written: &in_brief, repository: repository.as_ref() };
-        blocks.extend(steps.blocks(self.github, self.server.is_some()));
+        let is_stock =
+            needs_config && self.server.is_none() && self.traces.is_none() && engine.is_none() && python.is_none();
+        if is_stock {
+            console::warn(
+                "this gates a stock model, and none of your code\nhelp: to gate your engine, run `init --force` in its crate or Python \
+                 project, or with `--server COMMAND`",
+            );
+        }
+        let worker = engine.as_ref().map(Engine::worker_file).or(python.as_ref().map(PythonProject::worker_file));
+        let steps =
+            Steps { global, engine: engine.as_ref(), worker, written: &in_brief, repository: repository.as_ref() };
+        blocks.extend(steps.blocks(self.ci.is_asked(), self.server.is_some()));
         blocks.extend(advice.into_iter().map(Block::Paragraph));
         global.show(&json!({ "written": written }), &blocks)
     }
@@ -103,19 +108,21 @@ impl Args {
         global: &Global,
         config: &Path,
         engine: Option<&Engine>,
+        python: Option<&PythonProject>,
     ) -> Result<(Vec<NewFile>, Vec<String>)> {
         let folder = config.parent().unwrap_or(config);
         let written = |draft: Draft| (draft.text(), draft.remarks, draft.files);
-        let (text, remarks, read_files) = match (&self.traces, &self.server, engine) {
+        let (text, remarks, read_files) = match (&self.traces, &self.server, engine, python) {
             (Some(file), ..) => {
                 let traces = traces::read(Source::open(file)?)?;
                 let (text, remarks) = scaffold::traces::config(&traces)?;
                 (text, traces.notes.iter().map(words::note).chain(remarks).collect(), Vec::new())
             }
-            (_, Some(command), _) => {
+            (_, Some(command), ..) => {
                 written(scaffold::server::draft(command, self.model.as_deref(), &self.checks, config)?)
             }
-            (.., Some(engine)) => written(Draft::of_engine(engine, &self.checks, folder)),
+            (.., Some(engine), _) => written(Draft::of_engine(engine, &self.checks, folder)),
+            (.., Some(project)) => written(Draft::of_python(project, &self.checks)),
             (.., None) => written(Draft::of_stock(self.model.as_deref().unwrap_or(DEFAULT_MODEL), &self.checks)),
         };
         let mut plan = config::parse(&text, config, Purpose::Measure)?;
@@ -129,22 +136,9 @@ impl Args {
         warn_of_untraceable_checks(&gate);
 
         let mut new_files = vec![NewFile { path: config.to_owned(), text }];
-        let schema = folder.join(SCHEMA.0);
-        if self.force || !schema.exists() {
-            new_files.push(NewFile { path: schema, text: SCHEMA.1.into() });
-        }
         new_files.extend(engine.map(Engine::files).transpose()?.unwrap_or_default());
         new_files.extend(read_files);
         Ok((new_files, remarks))
-    }
-
-    fn action(&self) -> &str {
-        self.action.as_deref().unwrap_or_else(|| {
-            console::warn(format!(
-                "replace {ACTION_PLACEHOLDER} in the workflows with where the action is hosted, or give `--action`"
-            ));
-            ACTION_PLACEHOLDER
-        })
     }
 
     /// Before anything is written, so that a file in the way leaves all as it was.
@@ -171,28 +165,31 @@ fn in_brief(new_files: &[NewFile], engine: Option<&Engine>) -> Vec<String> {
 struct Steps<'a> {
     global: &'a Global,
     engine: Option<&'a Engine>,
+    worker: Option<PathBuf>,
     written: &'a [String],
     repository: Option<&'a Repository>,
 }
 
 impl Steps<'_> {
-    fn blocks(&self, blesses_on_github: bool, has_a_server: bool) -> [Block; 2] {
+    fn blocks(&self, has_a_pipeline: bool, has_a_server: bool) -> [Block; 2] {
         let mut commands = Vec::new();
         let mut to_commit = self.written.to_vec();
         let mut opening = "Next:".to_owned();
         if let Some(engine) = self.engine {
-            opening = format!("Next, call your engine in {}. Then:", files::shown(&engine.worker_file()));
             commands.push(format!(
                 "cargo update --workspace{}",
                 option("manifest-path", self.global.manifest_path.as_deref())
             ));
-            commands.push(self.gate("profile --scenario chat"));
             to_commit.push(files::shown(&engine.lock_file()));
         }
-        if self.engine.is_some() || has_a_server || blesses_on_github {
+        if let Some(worker) = &self.worker {
+            opening = format!("Next, call your engine in {}. Then:", files::shown(worker));
+            commands.push(self.gate("profile --scenario chat"));
+        }
+        if self.worker.is_some() || has_a_server || has_a_pipeline {
             commands.extend(self.commit(&to_commit));
         }
-        if !blesses_on_github {
+        if !has_a_pipeline {
             commands.extend([self.gate("bless") + "   # then commit baselines/", self.gate("check")]);
         }
         [Block::Paragraph(opening), Block::Verbatim(commands.join("\n"))]

@@ -1,9 +1,11 @@
-//! The event that started a workflow.
+//! The event that started a GitHub workflow.
 
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::Thread;
+use super::variables::{is_in_workspace, variable};
 use crate::checkout::{Repository, is_commit_id};
 use crate::error::{Error, Result};
 use crate::files;
@@ -13,18 +15,9 @@ pub struct Event {
     payload: Value,
 }
 
-/// The pull request that a report belongs to.
-pub enum Thread {
-    /// `head` is the commit that was measured, if that is known.
-    Number { number: u64, head: Option<String> },
-    /// Under `workflow_run`, whose event names no pull request for a fork.
-    Branch { repository: String, branch: String, head: String },
-}
-
 impl Event {
     /// `None` outside a workflow.
     pub fn from_environment() -> Result<Option<Self>> {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let Some(path) = variable("GITHUB_EVENT_PATH").map(PathBuf::from) else { return Ok(None) };
         let payload: Value = serde_json::from_str(&files::read_text(&path)?)
             .map_err(|error| Error::reading(&path, error).next("GITHUB_EVENT_PATH must name the event's JSON"))?;
@@ -54,7 +47,7 @@ impl Event {
 
     /// The commit whose rules judge the config in `folder`, for the events that propose a change.
     pub fn base(&self, folder: &Path) -> Result<Option<String>> {
-        if !is_in_workspace(folder) {
+        if !is_in_workspace(folder, "GITHUB_WORKSPACE") {
             return Ok(None);
         }
         let named = match self.name.as_str() {
@@ -79,7 +72,7 @@ impl Event {
     pub fn before_push(&self, folder: &Path) -> Option<String> {
         let before =
             self.text("/before").filter(|commit| is_commit_id(commit) && commit.contains(|digit| digit != '0'))?;
-        (self.name == "push" && is_in_workspace(folder)).then(|| before.to_owned())
+        (self.name == "push" && is_in_workspace(folder, "GITHUB_WORKSPACE")).then(|| before.to_owned())
     }
 
     /// `None` for an event without a pull request.
@@ -97,10 +90,4 @@ impl Event {
         let number = pull_request.get("number").or(self.payload.get("number"))?.as_u64()?;
         Some(Thread::Number { number, head: self.text("/pull_request/head/sha").map(str::to_owned) })
     }
-}
-
-/// The event says nothing of a repository elsewhere on the runner.
-fn is_in_workspace(folder: &Path) -> bool {
-    let workspace = std::env::var_os("GITHUB_WORKSPACE").and_then(|path| PathBuf::from(path).canonicalize().ok());
-    workspace.is_none_or(|workspace| folder.starts_with(workspace))
 }

@@ -48,7 +48,7 @@ impl Comment<'_> {
         // Anyone can paste the marker.
         let is_ours = |posted: &Posted| posted.body.starts_with(&marker) && posted.author.eq_ignore_ascii_case(&author);
         if let Some(existing) = forge.comments(number)?.into_iter().find(is_ours)
-            && forge.update(existing.id, &body)? == Edit::Made
+            && forge.update(number, existing.id, &body)? == Edit::Made
         {
             return Ok(Outcome::Updated(number));
         }
@@ -69,11 +69,15 @@ impl Comment<'_> {
             Thread::Branch { head, .. } => Some(head.as_str()),
         };
         let commit = head.filter(|head| is_commit_id(head)).map(|head| format!(" at {head:.12}")).unwrap_or_default();
+        format!("{}{}\n<sub>latency gate <code>{}</code>{commit}</sub>\n", self.marker(), self.markdown(), self.key)
+    }
+
+    pub(super) fn markdown(&self) -> String {
         let report = markdown::render(&report::of_verdict(self.report, Audience::Reviewer));
         // As a parsed address it holds no space and no angle bracket.
         let page =
             self.page.map(|page| format!("\n[The whole report, with its pictures](<{page}>)\n")).unwrap_or_default();
-        format!("{}{report}{page}\n<sub>latency gate <code>{}</code>{commit}</sub>\n", self.marker(), self.key)
+        report + &page
     }
 }
 
@@ -109,7 +113,7 @@ mod tests {
             Ok(())
         }
 
-        fn update(&self, id: u64, body: &str) -> Answer<Edit> {
+        fn update(&self, _: u64, id: u64, body: &str) -> Answer<Edit> {
             self.comments.borrow_mut()[id as usize].body = body.into();
             Ok(Edit::Made)
         }

@@ -1,4 +1,4 @@
-//! GitHub's REST API through octocrab, with retries that cannot post twice or wait for long.
+//! GitHub's and GitLab's REST APIs through octocrab, with retries that cannot post twice or wait for long.
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -23,12 +23,15 @@ pub struct Api {
     client: Octocrab,
     runtime: Runtime,
     token: String,
+    /// For messages.
+    service: &'static str,
 }
 
 pub enum Request<'a> {
     Get,
     Post(&'a Value),
     Patch(&'a Value),
+    Put(&'a Value),
 }
 
 /// A request that did not succeed.
@@ -51,16 +54,15 @@ impl Fault {
 pub type Answer<T> = std::result::Result<T, Fault>;
 
 impl Api {
-    pub fn new(url: &str, token: &str, timeout: Duration) -> Result<Self> {
+    pub fn new(service: &'static str, url: &str, token: &str, timeout: Duration) -> Result<Self> {
         // octocrab panics on a token that cannot stand in a header.
         if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(
-                Error::input("the token has characters that no token has").next("set GITHUB_TOKEN to the token alone")
-            );
+            return Err(Error::input("the token has characters that no token has")
+                .next(format!("set {}_TOKEN to the token alone", service.to_uppercase())));
         }
         let failed = |error: &(dyn std::error::Error + 'static)| {
             Error::input(format!("cannot use the API at {url}: {}", root_cause(error)))
-                .next("check GITHUB_API_URL and HTTPS_PROXY")
+                .next("check that address, and HTTPS_PROXY")
         };
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| failed(&error))?;
@@ -74,7 +76,7 @@ impl Api {
                 .build_with_reqwest(http)
                 .map_err(|error| failed(&error))
         })?;
-        Ok(Self { client, runtime, token: token.to_owned() })
+        Ok(Self { client, runtime, token: token.to_owned(), service })
     }
 
     /// Runs `steps` again from their start after a fault that may pass.
@@ -107,7 +109,11 @@ impl Api {
             let Some(page) = next else { break };
             let (headers, body) = self.exchange(Request::Get, &page)?;
             let Value::Array(more) = body else {
-                return Err(self.fault(None, "GitHub sent something other than a list", Some(Duration::ZERO)));
+                return Err(self.fault(
+                    None,
+                    &format!("{} sent something other than a list", self.service),
+                    Some(Duration::ZERO),
+                ));
             };
             items.extend(more);
             // Only the query is followed, so that a link cannot lead away from the API.
@@ -123,12 +129,13 @@ impl Api {
                 Request::Get => self.client._get(route).await?,
                 Request::Post(body) => self.client._post(route, Some(body)).await?,
                 Request::Patch(body) => self.client._patch(route, Some(body)).await?,
+                Request::Put(body) => self.client._put(route, Some(body)).await?,
             };
             let (status, headers) = (response.status().as_u16(), response.headers().clone());
             Ok::<_, octocrab::Error>((status, headers, self.client.body_to_string(response).await?))
         });
         let (status, headers, text) = answer.map_err(|error| {
-            self.fault(None, &format!("GitHub did not answer: {}", root_cause(&error)), Some(Duration::ZERO))
+            self.fault(None, &format!("{} did not answer: {}", self.service, root_cause(&error)), Some(Duration::ZERO))
         })?;
         let body: Value = serde_json::from_str(&text).unwrap_or_default();
         if (200..300).contains(&status) {
@@ -137,7 +144,7 @@ impl Api {
         let message = body["message"].as_str().unwrap_or("no reason given");
         Err(self.fault(
             Some(status),
-            &format!("GitHub answered {status}: {message}"),
+            &format!("{} answered {status}: {message}", self.service),
             retry_after(status, &headers, message),
         ))
     }

@@ -1,0 +1,87 @@
+//! A Python project of the user's, and what makes it a target.
+
+use std::path::{Path, PathBuf};
+
+use super::{NewFile, fill, scalar, weights_key};
+use crate::files;
+
+/// setuptools takes no folder of that name for a package.
+const WORKER: &str = "benchmarks/latency.py";
+/// `latency_gate.venv` makes it under this name too.
+const ENVIRONMENT: &str = ".latency-venv";
+
+pub struct PythonProject {
+    /// The config's too.
+    folder: PathBuf,
+}
+
+impl PythonProject {
+    pub fn find(folder: &Path) -> Option<Self> {
+        let is_a_sign = |path: PathBuf| {
+            path.extension().is_some_and(|ending| ending == "py")
+                || path.ends_with("pyproject.toml")
+                || path.ends_with("requirements.txt")
+        };
+        folder
+            .read_dir()
+            .ok()?
+            .flatten()
+            .any(|entry| is_a_sign(entry.path()))
+            .then(|| Self { folder: folder.to_owned() })
+    }
+
+    pub fn worker_file(&self) -> PathBuf {
+        self.folder.join(WORKER)
+    }
+
+    /// Its keys in the config.
+    pub(super) fn target(&self) -> String {
+        let sources = if self.folder.join("src").is_dir() { "src:." } else { "." };
+        let (mut env, mut lent) = (format!("PYTHONPATH: {}", scalar(sources)), vec![WORKER]);
+        let build = if self.folder.join("uv.lock").exists() {
+            env += &format!(", UV_PROJECT_ENVIRONMENT: {ENVIRONMENT}");
+            "uv, sync, --frozen".into()
+        } else {
+            // A side has none of the project's ignored files, unless they are lent.
+            let own = [".venv", "venv"].into_iter().find(|name| self.folder.join(name).join("pyvenv.cfg").exists());
+            lent.extend(own);
+            format!("{}, -m, latency_gate.venv", own.map_or("python3".into(), |own| format!("{own}/bin/python")))
+        };
+        let (command, weights) = (format!("{ENVIRONMENT}/bin/python, {WORKER}"), weights_key(&self.folder));
+        fill(
+            TARGET,
+            &[
+                ("COMMAND", &command),
+                ("BUILD", &build),
+                ("ENV", &env),
+                ("WEIGHTS", &weights),
+                ("LENT", &lent.join(", ")),
+            ],
+        )
+    }
+
+    /// The scaffold of a worker. A file of that name that is none is in the way.
+    pub fn files(&self) -> Vec<NewFile> {
+        let is_there = files::read_text(&self.worker_file()).is_ok_and(|text| text.contains("latency_gate"));
+        let text = include_str!("../../templates/latency.py").into();
+        Vec::from_iter((!is_there).then(|| NewFile { path: self.worker_file(), text }))
+    }
+
+    pub(super) fn remark(&self) -> Option<String> {
+        let manifest = files::read_text(&self.folder.join("pyproject.toml")).ok()?;
+        let finds_packages = manifest.contains("setuptools.build_meta") && !manifest.contains("[tool.setuptools");
+        (finds_packages && !self.folder.join("src").is_dir()).then(|| {
+            "Before `bless`, name your packages under `[tool.setuptools]`, which would otherwise take `baselines/` for one.".into()
+        })
+    }
+}
+
+const TARGET: &str = "\
+command: [__COMMAND__]
+    # Each side installs its own code and dependencies.
+    build: [__BUILD__]
+    env: { __ENV__ }
+    # A model that git does not hold. Every commit that is measured gets it.
+    __WEIGHTS__
+    # A commit that lacks these gets today's.
+    lend: [__LENT__]";
