@@ -57,7 +57,9 @@ impl Cupti {
         let mut lack = Lack::NotFound;
         for (name, flags) in loaded.chain(others) {
             match Self::open(&name, flags) {
-                Some(cupti) if cupti.version >= terms::OLDEST_VERSION => return Ok(Self { started_ns: cupti.now_ns(), ..cupti }),
+                Some(cupti) if cupti.version >= terms::OLDEST_VERSION => {
+                    return Ok(Self { started_ns: cupti.now_ns(), ..cupti });
+                }
                 Some(cupti) if flags & RTLD_NOLOAD != 0 => return Err(Lack::TooOld(cupti.version)),
                 Some(cupti) => lack = Lack::TooOld(cupti.version),
                 None => {}
@@ -149,14 +151,17 @@ impl Cupti {
             if end == 0 {
                 return Some("F 0 1\n".into());
             }
-            (self.started_ns.saturating_sub(SLACK_NS) <= start && start <= end && end <= now_ns + SLACK_NS).then_some(())?;
+            (self.started_ns.saturating_sub(SLACK_NS) <= start && start <= end && end <= now_ns + SLACK_NS)
+                .then_some(())?;
             match word(0) {
                 CONCURRENT_KERNEL => {
                     let name = self.name_at(long(104))?;
                     Some(format!("K {start} {end} {} {} {} {name}\n", word(92), word(48), word(156)))
                 }
                 _ if bytes > MOST_BYTES => None,
-                MEMCPY => KINDS_OF_COPY.contains(&kind).then(|| format!("C {start} {end} {} {kind} {bytes}\n", word(44))),
+                MEMCPY => {
+                    KINDS_OF_COPY.contains(&kind).then(|| format!("C {start} {end} {} {kind} {bytes}\n", word(44)))
+                }
                 _ => Some(format!("S {start} {end} {} {bytes}\n", word(44))),
             }
         }
@@ -169,8 +174,14 @@ impl Cupti {
             return Some("?");
         }
         // SAFETY: the kernel reads the text in this call's place, and answers EFAULT where it cannot.
-        let can_be_read = || unsafe { access(text, 0) } == 0 || std::io::Error::last_os_error().raw_os_error() != Some(EFAULT);
-        self.names.lock().unwrap_or_else(PoisonError::into_inner).entry(address).or_insert_with(can_be_read).then_some(())?;
+        let can_be_read =
+            || unsafe { access(text, 0) } == 0 || std::io::Error::last_os_error().raw_os_error() != Some(EFAULT);
+        self.names
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(address)
+            .or_insert_with(can_be_read)
+            .then_some(())?;
         // SAFETY: it can be read, and CUPTI keeps its names.
         let name = unsafe { CStr::from_ptr(text) }.to_str().ok()?;
         (!name.is_empty() && !name.contains(char::is_control)).then_some(name)

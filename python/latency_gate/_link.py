@@ -22,13 +22,15 @@ class Link:
 
     def __init__(self) -> None:
         # Unbuffered, since Python cannot exit while a thread waits in a buffered read.
-        self._input = open(os.dup(0), "rb", buffering=0)  # noqa: SIM115
+        self._input = open(os.dup(0), "rb", buffering=0)
         self._unread = bytearray()
-        self._output = open(os.dup(1), "wb")  # noqa: SIM115
+        self._output = open(os.dup(1), "wb")
         self._writing = threading.Lock()
         # Prints go to the log from here on, so that none can land inside a long message.
         sys.stdout.flush()
         os.dup2(2, 1)
+        # Nor may the engine or its children read the gate's messages.
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def send(self, kind: str, **fields: object) -> None:
         line = f"{MARKER}{json.dumps({'type': kind, **fields}, ensure_ascii=False)}\n"

@@ -8,6 +8,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from time import perf_counter
 
 from ._link import VERSION, VERSION_VARIABLE, Link, Message, WorkerError
@@ -73,7 +74,8 @@ def _converse(
     keeps_cache: bool,
     concurrent: bool,
 ) -> None:
-    if VERSION_VARIABLE not in os.environ:
+    # A child process that imports the worker again must not answer too.
+    if os.environ.pop(VERSION_VARIABLE, None) is None:
         print("This is a latency-gate worker. Run it with `cargo-latency-gate profile`.", file=sys.stderr)
         return
     link, making_the_loop = Link(), threading.Lock()
@@ -82,7 +84,9 @@ def _converse(
         result = generate(request, on_token)
         if inspect.isgenerator(result) or inspect.isasyncgen(result):
             raise WorkerError("`generate` yields its tokens: pass each to `on_token`")
-        if inspect.isawaitable(result):
+        if isinstance(result, Future):
+            result.result()
+        elif inspect.isawaitable(result):
             with making_the_loop:
                 running = loop()
             asyncio.run_coroutine_threadsafe(_awaited(result), running).result()

@@ -1,6 +1,7 @@
 """Times tokens that another's loop produces, on whichever thread."""
 
 import gc
+import sys
 import threading
 import weakref
 import zlib
@@ -68,6 +69,8 @@ class Stopwatch:
         while not self._has_ended.wait(PATIENCE_S):
             if produced == len(self._tokens):
                 gc.collect()
+                # The gate shows the log's last lines when its timeout passes.
+                print(f"`generate` has given {produced} of {self._asked} tokens", file=sys.stderr, flush=True)
             produced = len(self._tokens)
         if len(self._tokens) != self._asked:
             raise WorkerError(

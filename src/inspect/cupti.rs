@@ -11,7 +11,7 @@ use crate::machine::Gpu;
 use crate::process;
 use crate::target::Launch;
 
-/// The gate runs itself with this to load a library, since CUPTI ends its process where it finds no driver.
+/// The gate runs itself with this to load a library, since CUPTI gives the version 0 or ends its process where it finds no driver.
 pub const VERSION_COMMAND: &str = "__cupti-version";
 
 const PREFIX_VARIABLES: [&str; 5] = ["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"];
@@ -92,13 +92,11 @@ pub fn diagnose(launch: &Launch) -> Result<(PathBuf, u32), String> {
         let asked = asked.map_err(|error| format!("the gate cannot start itself to try CUPTI: {error}"))?;
         match String::from_utf8_lossy(&asked.stdout).trim().parse::<u32>() {
             Ok(version) if version >= terms::OLDEST_VERSION => return Ok((library, version)),
-            Ok(version) => lack = unreadable(&version.to_string()),
+            Ok(version @ 1..) => lack = unreadable(&version.to_string()),
             Err(_) if asked.status.success() => {}
-            Err(_) => {
-                lack = format!(
-                    "{} ends as it starts; check that the driver's libcuda.so.1 can be loaded",
-                    library.display()
-                )
+            _ => {
+                lack =
+                    format!("{} does not start; check that the driver's libcuda.so.1 can be loaded", library.display())
             }
         }
     }

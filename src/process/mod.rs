@@ -18,11 +18,13 @@ pub use opened::{FileTrace, Opened};
 const GRACE: Duration = Duration::from_secs(5);
 
 /// The code that is built and run may be a stranger's.
-pub const SECRETS: [&str; 12] = [
+pub const SECRETS: [&str; 14] = [
     "GITLAB_TOKEN",
     "CI_JOB_TOKEN",
     "CI_REPOSITORY_URL",
     "CI_REGISTRY_PASSWORD",
+    "CI_DEPENDENCY_PROXY_PASSWORD",
+    "CI_DEPLOY_PASSWORD",
     "BUILDKITE_AGENT_ACCESS_TOKEN",
     "INPUT_TOKEN",
     "GITHUB_TOKEN",

@@ -55,7 +55,7 @@ impl Draft {
 
     pub fn of_python(project: &PythonProject, checks: &[String]) -> Self {
         Self {
-            remarks: Vec::from_iter(project.remark()),
+            remarks: project.remarks(),
             files: project.files(),
             ..Self::of_worker("engine", project.target(), checks)
         }

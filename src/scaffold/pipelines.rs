@@ -33,7 +33,8 @@ impl Pipeline<'_> {
         ];
         let main = self.root.join(".gitlab-ci.yml");
         if main.exists() {
-            advice.insert(0, format!("Add `- local: {OF_GITLAB}` under `include:` in .gitlab-ci.yml."));
+            advice.insert(0, format!("Add `- local: {OF_GITLAB}` under `include:` in .gitlab-ci.yml, whose `stages` must have `test`. Have your other jobs run in \
+                 merge request pipelines too, by `workflow: rules`, since those pipelines alone decide a merge."));
         } else {
             files.push(NewFile { path: main, text: format!("include:\n  - local: {OF_GITLAB}\n") });
         }
@@ -55,6 +56,14 @@ impl Pipeline<'_> {
         let in_groovy = |text: &str| format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"));
         let (path, template) = ("Jenkinsfile.latency-gate", include_str!("../../templates/pipelines/Jenkinsfile"));
         let file = self.file(path, template, &in_groovy(&self.labels.join(" && ")), in_groovy);
-        (vec![file], vec![format!("Add a multibranch pipeline whose script path is {path}."), INSTALL.into()])
+        (
+            vec![file],
+            vec![
+                format!(
+                    "Copy the stage in {path} into your Jenkinsfile, or use that file in its place if you have none."
+                ),
+                INSTALL.into(),
+            ],
+        )
     }
 }

@@ -34,18 +34,36 @@ impl PythonProject {
         self.folder.join(WORKER)
     }
 
+    /// In its folder, or above that within its repository.
+    fn nearest(&self, name: &str) -> Option<PathBuf> {
+        let within = self.folder.ancestors().position(|folder| folder.join(".git").exists()).unwrap_or(0);
+        self.folder.ancestors().take(within + 1).map(|folder| folder.join(name)).find(|path| path.exists())
+    }
+
+    pub(super) fn uses_uv(&self) -> bool {
+        self.nearest("uv.lock").is_some()
+    }
+
+    /// Of a folder of such files, the one that the others add to.
+    fn usual_requirements(&self) -> Option<String> {
+        let names = ["base", "common", "main", "runtime", "prod", "production", "requirements"];
+        names.map(|name| format!("requirements/{name}.txt")).into_iter().find(|file| self.folder.join(file).exists())
+    }
+
     /// Its keys in the config.
     pub(super) fn target(&self) -> String {
         let sources = if self.folder.join("src").is_dir() { "src:." } else { "." };
-        let (mut env, mut lent) = (format!("PYTHONPATH: {}", scalar(sources)), vec![WORKER]);
-        let build = if self.folder.join("uv.lock").exists() {
-            env += &format!(", UV_PROJECT_ENVIRONMENT: {ENVIRONMENT}");
-            "uv, sync, --frozen".into()
+        let (env, mut lent) = (format!("PYTHONPATH: {}", scalar(sources)), vec![WORKER.to_owned()]);
+        let build = if self.uses_uv() {
+            r#"uv, run, --no-project, --python, ">=3.11", -m, latency_gate.venv"#.into()
         } else {
-            // A side has none of the project's ignored files, unless they are lent.
-            let own = [".venv", "venv"].into_iter().find(|name| self.folder.join(name).join("pyvenv.cfg").exists());
+            // A side has none of the repository's ignored files, unless they are lent.
+            let own = [".venv", "venv"].into_iter().find_map(|name| self.nearest(&format!("{name}/pyvenv.cfg")));
+            let own = own.and_then(|file| Some(files::relative(file.parent()?, &self.folder).display().to_string()));
+            let python = own.as_ref().map_or("python3".into(), |own| format!("{own}/bin/python"));
             lent.extend(own);
-            format!("{}, -m, latency_gate.venv", own.map_or("python3".into(), |own| format!("{own}/bin/python")))
+            let listed = self.usual_requirements().map(|file| format!(", --requirement, {file}")).unwrap_or_default();
+            format!("{python}, -m, latency_gate.venv{listed}")
         };
         let (command, weights) = (format!("{ENVIRONMENT}/bin/python, {WORKER}"), weights_key(&self.folder));
         fill(
@@ -67,7 +85,16 @@ impl PythonProject {
         Vec::from_iter((!is_there).then(|| NewFile { path: self.worker_file(), text }))
     }
 
-    pub(super) fn remark(&self) -> Option<String> {
+    pub(super) fn remarks(&self) -> Vec<String> {
+        let others = ["requirements", "Pipfile.lock", "environment.yml", "environment.yaml", "pixi.lock"];
+        let others = others.into_iter().filter(|name| self.folder.join(name).exists() && !self.uses_uv());
+        let unread = others.map(|name| {
+            format!("The target's `build` may not install all of `{name}`. Have it do so, or a change there is not measured.")
+        });
+        unread.chain(self.of_setuptools()).collect()
+    }
+
+    fn of_setuptools(&self) -> Option<String> {
         let manifest = files::read_text(&self.folder.join("pyproject.toml")).ok()?;
         let finds_packages = manifest.contains("setuptools.build_meta") && !manifest.contains("[tool.setuptools");
         (finds_packages && !self.folder.join("src").is_dir()).then(|| {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{NewFile, fill, scalar};
+use super::{NewFile, PythonProject, fill, scalar};
 use crate::checkout::is_commit_id;
 use crate::files;
 
@@ -87,7 +87,13 @@ impl Workflows<'_> {
     fn set_up(&self) -> String {
         let caches =
             if self.is_hosted() { template!("steps/restore-caches.yml") } else { template!("steps/own-cache.yml") };
-        let needs_uv = self.is_hosted() && self.root.join(self.config).with_file_name("uv.lock").exists();
+        let needs_uv = self.is_hosted()
+            && self
+                .root
+                .join(self.config)
+                .parent()
+                .and_then(PythonProject::find)
+                .is_some_and(|project| project.uses_uv());
         let uv = if needs_uv { "      - run: pipx install uv\n" } else { "" };
         [template!("steps/checkout.yml").1, caches.1, uv].concat().trim_end().into()
     }

@@ -12,8 +12,12 @@ use super::{Launch, Pinned};
 use crate::{files, secrets};
 
 /// Python's have the same tables as cargo's.
-const LOCK_FILES: [(&str, Topic); 3] =
-    [("Cargo.lock", Topic::Crate), ("uv.lock", Topic::Package), ("poetry.lock", Topic::Package)];
+const LOCK_FILES: [(&str, Topic); 4] = [
+    ("Cargo.lock", Topic::Crate),
+    ("uv.lock", Topic::Package),
+    ("poetry.lock", Topic::Package),
+    ("pdm.lock", Topic::Package),
+];
 
 #[derive(Default, Deserialize)]
 struct LockFile {

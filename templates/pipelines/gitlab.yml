@@ -1,5 +1,6 @@
 # Both jobs need `cargo-latency-gate` on the runner's PATH.
 .latency:
+  stage: test
   tags: [__LABELS__]
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
@@ -26,12 +27,13 @@ latency:
 latency-note:
   extends: .latency
   needs: [latency]
+  inherit: { default: false }
   when: always
   timeout: 10 minutes
   allow_failure: true
   environment: { name: latency-note, action: access }
   variables:
-    GIT_STRATEGY: none
+    GIT_STRATEGY: empty
   script:
     - cargo-latency-gate comment latency-report.json --page "$CI_JOB_URL/artifacts/file/latency-report.html"
   artifacts:

@@ -43,8 +43,8 @@ jobs:
           changed() { git -c core.quotePath=false diff --name-only --no-renames "$BASE" HEAD -- "$@"; }
           # Such a file or its folder may be a prompt. A package's own `readme` and `license` are not read.
           is_named() {
-            git grep -h -w -F -f <(changed | cut -d/ -f1) -- "${others[@]}" ':!.github/' ':!*.lock' |
-              grep -vE '^(readme|license|include)[a-z-]* *=' >/dev/null
+            git grep -w -F -f <(changed | cut -d/ -f1) -- "${others[@]}" ':!.github/' ':!*.lock' |
+              grep -vE '^[^:]*\.toml:(readme|license|include)[a-z-]* *=' >/dev/null
           }
           if [[ $LACKS_LABEL == true ]]; then
             echo "Not measured: the pull request lacks the label $LABEL." >>"$GITHUB_STEP_SUMMARY"

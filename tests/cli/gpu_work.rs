@@ -142,7 +142,9 @@ fn doctor_says_beforehand_whether_the_gpu_can_be_traced() {
     let host = host(ALL_CHECKS, "graph", "graph");
     assert_eq!(host.json("doctor").says("libcupti.so.13").report()["gpu_tracing"]["works"], true);
     Run::of(host.command("doctor").env("CUPTI_VERSION", "17")).says("cannot be used: the gate cannot read");
-    Run::of(host.command("doctor").env("CUPTI_ABORTS", "1")).exits(0).says("libcuda.so.1");
+    for (name, value) in [("CUPTI_ABORTS", "1"), ("CUPTI_VERSION", "0")] {
+        Run::of(host.command("doctor").env(name, value)).exits(0).says("libcuda.so.1");
+    }
     host.project.gate("doctor").says("cannot be used: the targets see no GPU");
 }
 

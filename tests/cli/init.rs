@@ -155,9 +155,9 @@ fn the_workflow_skips_only_what_cannot_matter_or_lacks_the_label() {
     project.commit();
     assert!(skips("HEAD^1", "false"));
     assert!(!skips(&"0".repeat(40), "") && !skips("", ""));
-    project.write("serve", "engine --system docs/guide/picture.svg");
+    project.write("serve", "engine --system docs/guide/picture.svg\nreadme = open('README.md')");
     project.commit();
-    for file in ["docs/guide/picture.svg", "prompts/system.md"] {
+    for file in ["docs/guide/picture.svg", "README.md", "prompts/system.md"] {
         project.write(file, "longer");
         project.commit();
         assert!(!skips("HEAD^1", "false"), "{file}");

@@ -54,7 +54,8 @@ def main():
         calls = json.loads(records.splitlines()[-1])["calls"]
         seen = [[call["input_tokens"], call.get("output_tokens")] for call in calls]
         assert seen == json.loads((folder / "counts.json").read_text()), seen
-        assert [call["first_token_ms"] < call["end_ms"] for call in calls[:4]] == [False, True, False, True], calls
+        streamed = [call.get("first_token_ms", call["end_ms"]) < call["end_ms"] for call in calls[:4]]
+        assert streamed == [False, True, False, True], calls
         assert not any(text in records + done.stdout + done.stderr for text in ["Marmalade", KEY])
         print("the proxy counted what the clients did:", seen)
 

@@ -18,7 +18,7 @@ targets: { engine: { command: [python3, worker.py] } }
 scenarios:
   chat: { target: engine, prompts: { tokens: [8] }, output_tokens: 4, checks: { tpot.p50: { tolerance: 25% } }, KEYS }
 """
-HEAD = "import asyncio, threading, time\nfrom latency_gate import *\n"
+HEAD = "import asyncio, threading, time\nfrom concurrent.futures import *\nfrom latency_gate import *\n"
 SYNC = """
 def count_up(request, on_token):
     for token in range(request.tokens[0], request.tokens[0] + request.output_tokens):
@@ -94,6 +94,7 @@ class Serve(Project):
             ("serve(count_up)", "batch_size: 2", "has no batches"),
             ("serve(lambda request, on_token: (yield 1))", "", "pass each to `on_token`"),
             ("serve(lambda request, on_token: 1 / 0)", "", "ZeroDivisionError at worker.py"),
+            ("serve(lambda request, on_token: ThreadPoolExecutor().submit(input))", "", "EOFError"),
         ]:
             with self.subTest(code):
                 self.worker(code, keys)
@@ -178,6 +179,37 @@ class Init(Project):
 
     def test_in_the_active_environment(self):
         self.finds_both_slowdowns("true")
+
+    def seconds_after_a_build(self, folder=".", python="python3"):
+        build = f"PYTHONPATH={Path(__file__).resolve().parents[2]}/python {python} -B -m latency_gate.venv"
+        self.shell(
+            f"cd {folder} && {build} && .latency-venv/bin/python -c 'import pace; print(pace.SECONDS)' >../seconds"
+        )
+        return float((self.root / folder / "../seconds").read_text())
+
+    def test_poetrys_lock_file_chooses_the_version(self):
+        poetry = '[tool.poetry]\npackage-mode = false\ndependencies = { python = "*", pace = "*" }\n[build-system]\n'
+        self.write("pyproject.toml", poetry)
+        self.write("poetry.lock", '[[package]]\nname = "pace"\nversion = "1"\n')
+        self.assertEqual(self.seconds_after_a_build(), 0.002)
+
+    def test_a_url_is_installed_although_the_active_environment_has_that_version(self):
+        self.shell("python3 -m venv ../active && ../active/bin/pip install pace==1 && mkdir ../other")
+        self.shell("echo 'SECONDS = 9' >../active/lib/python$(ls ../active/lib | cut -c7-)/site-packages/pace.py")
+        self.write("requirements.txt", "-r more.txt  # nested")
+        self.write("more.txt", f"pace @ file://{self.root.parent}/pace-1-py3-none-any.whl")
+        self.assertEqual(self.seconds_after_a_build(python="../active/bin/python"), 0.002)
+
+    def test_uv_builds_a_local_package_again_for_a_member_of_a_workspace(self):
+        member = '[project]\nname = "app"\nversion = "1"\ndependencies = ["pace"]\n'
+        self.write("app/pyproject.toml", member + '[tool.uv.sources]\npace = { path = "../pace" }\n')
+        backend = '[build-system]\nrequires = ["uv_build"]\nbuild-backend = "uv_build"\n'
+        self.write("pace/pyproject.toml", '[project]\nname = "pace"\nversion = "1"\n' + backend)
+        self.write("pyproject.toml", '[tool.uv.workspace]\nmembers = ["app"]\n')
+        self.shell("uv lock --no-index")
+        for seconds in [1, 2]:
+            self.write("pace/src/pace/__init__.py", f"SECONDS = {seconds}")
+            self.assertEqual(self.seconds_after_a_build("app"), seconds)
 
     def test_in_a_virtualenv_of_the_projects_that_has_the_working_tree_installed(self):
         self.shell("python3 -m venv .venv && .venv/bin/pip install pace==1")

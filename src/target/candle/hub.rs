@@ -70,7 +70,7 @@ impl Repository {
             }
             Some(start)
         };
-        self.runtime.block_on(unless_stalled(read, || Some(bar.position())))?
+        self.runtime.block_on(unless_stalled(read, patience(), || Some(bar.position())))?
     }
 
     /// From the hub, or while that fails from the cache.
@@ -114,8 +114,9 @@ impl Repository {
             }))
             .send();
         // Xet's client counts only whole blocks of up to 64 MB, and has timeouts of its own.
-        let outcome =
-            self.runtime.block_on(unless_stalled(download, || (!is_xet.load(Relaxed)).then(|| bar.position())));
+        let outcome = self
+            .runtime
+            .block_on(unless_stalled(download, patience(), || (!is_xet.load(Relaxed)).then(|| bar.position())));
         bar.finish_and_clear();
         let has_the_announced_size = |path: &Path| path.metadata().is_ok_and(|found| Some(found.len()) == bar.length());
         match outcome {
@@ -169,10 +170,17 @@ fn commit_of(path: &Path) -> Option<String> {
     Some(snapshot.file_name()?.to_str()?.to_owned())
 }
 
-/// The client has no timeouts, and a large model may rightly take hours, so only standing still is an error.
-async fn unless_stalled<T>(download: impl Future<Output = T>, bytes: impl Fn() -> Option<u64>) -> Option<T> {
+fn patience() -> Duration {
     let seconds = std::env::var("HF_HUB_DOWNLOAD_TIMEOUT").ok().and_then(|seconds| seconds.parse::<u32>().ok());
-    let patience = Duration::from_secs(seconds.unwrap_or(60).into());
+    Duration::from_secs(seconds.unwrap_or(60).into())
+}
+
+/// The client has no timeouts, and a large model may rightly take hours, so only standing still is an error.
+async fn unless_stalled<T>(
+    download: impl Future<Output = T>,
+    patience: Duration,
+    bytes: impl Fn() -> Option<u64>,
+) -> Option<T> {
     let mut download = std::pin::pin!(download);
     loop {
         let before = bytes();
@@ -224,4 +232,12 @@ impl ProgressHandler for Bar {
             _ => {}
         }
     }
+}
+
+#[test]
+fn a_download_whose_bytes_cannot_be_counted_is_not_called_stalled() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (patience, slow) = (Duration::from_millis(1), async { tokio::time::sleep(Duration::from_millis(30)).await });
+    assert_eq!(runtime.block_on(unless_stalled(slow, patience, || None)), Some(()));
+    assert_eq!(runtime.block_on(unless_stalled(std::future::pending::<()>(), patience, || Some(7))), None);
 }
