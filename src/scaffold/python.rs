@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 use super::{NewFile, fill, scalar, weights_key};
 use crate::files;
 
+const MANIFESTS: [&str; 6] =
+    ["pyproject.toml", "setup.py", "requirements.txt", "requirements", "Pipfile", "environment.yml"];
+const FRAMEWORKS: [&str; 8] = ["torch", "transformers", "jax", "vllm", "sglang", "mlx", "llama_cpp", "onnxruntime"];
 /// setuptools takes no folder of that name for a package.
 const WORKER: &str = "benchmarks/latency.py";
 /// `latency_gate.venv` makes it under this name too.
@@ -16,18 +19,19 @@ pub struct PythonProject {
 }
 
 impl PythonProject {
+    /// It has a manifest, or a script that imports a model framework.
     pub fn find(folder: &Path) -> Option<Self> {
-        let is_a_sign = |path: PathBuf| {
-            path.extension().is_some_and(|ending| ending == "py")
-                || path.ends_with("pyproject.toml")
-                || path.ends_with("requirements.txt")
+        let imports_one = |line: &str| {
+            let module = line.strip_prefix("import ").or(line.strip_prefix("from ")).unwrap_or_default();
+            module.split([' ', '.', ',']).next().is_some_and(|package| FRAMEWORKS.contains(&package))
         };
-        folder
-            .read_dir()
-            .ok()?
-            .flatten()
-            .any(|entry| is_a_sign(entry.path()))
-            .then(|| Self { folder: folder.to_owned() })
+        let is_a_sign = |path: PathBuf| {
+            let is_a_script = path.extension().is_some_and(|ending| ending == "py");
+            MANIFESTS.iter().any(|name| path.ends_with(name))
+                || is_a_script && files::read_text(&path).is_ok_and(|text| text.lines().any(imports_one))
+        };
+        let mut paths = folder.read_dir().ok()?.flatten().map(|entry| entry.path());
+        paths.any(is_a_sign).then(|| Self { folder: folder.to_owned() })
     }
 
     pub fn worker_file(&self) -> PathBuf {

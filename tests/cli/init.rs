@@ -215,8 +215,14 @@ fn a_gate_from_git_names_that_for_the_harness() {
 
 #[test]
 fn a_python_project_gets_a_worker_and_commands_that_need_no_cargo() {
+    for (script, is_an_engine) in [("import json", false), ("from transformers import pipeline", true)] {
+        let project = Project::empty();
+        project.write("run.py", script);
+        assert_eq!(project.gate("init").exits(0).stderr.contains("stock model"), !is_an_engine);
+    }
     let project = Project::empty();
     project.write("pyproject.toml", "");
+    project.write("Cargo.toml", MANIFEST);
     Run::of(project.gate_command("init").env("PATH", "")).exits(0).says("    cargo-latency-gate profile");
     assert!(
         project.read("thresholds.yaml").contains("latency_gate.venv")

@@ -56,13 +56,7 @@ impl Args {
 
         let needs_config = !adds_to_a_config || !config.exists();
         let needs_a_worker = needs_config && self.model.is_none() && self.server.is_none() && self.traces.is_none();
-        let is_of_cargo = self.package.is_some() || global.manifest_path.is_some();
-        let python = PythonProject::find(folder).filter(|_| needs_a_worker && !is_of_cargo);
-        // A crate may have a script beside it, and a Python package an extension in Rust.
-        let may_guess = python.is_none() || !folder.join("pyproject.toml").exists();
-        let find = || Engine::find(self.package.as_deref(), global.manifest_path.as_deref(), folder, may_guess);
-        let engine = if needs_a_worker { find()? } else { None };
-        let python = python.filter(|_| engine.is_none());
+        let (engine, python) = if needs_a_worker { self.own_code(global, folder)? } else { (None, None) };
         if needs_config {
             // Before a server is started for nothing.
             self.require_room(&[NewFile { path: absolute.clone(), text: String::new() }])?;
@@ -86,20 +80,32 @@ impl Args {
         let written: Vec<String> = new_files.iter().map(|file| files::shown(&file.path)).collect();
         let in_brief = in_brief(&new_files, engine.as_ref());
         let mut blocks = vec![Block::Headline { verdict: Verdict::Pass, word: "Wrote", text: in_brief.join(", ") }];
-        let is_stock =
-            needs_config && self.server.is_none() && self.traces.is_none() && engine.is_none() && python.is_none();
-        if is_stock {
+        let worker = engine.as_ref().map(Engine::worker_file).or(python.as_ref().map(PythonProject::worker_file));
+        if needs_config && self.server.is_none() && self.traces.is_none() && worker.is_none() {
             console::warn(
-                "this gates a stock model, and none of your code\nhelp: to gate your engine, run `init --force` in its crate or Python \
-                 project, or with `--server COMMAND`",
+                "this gates a stock model, and none of your code\nhelp: to gate your engine, run `init --force` beside its Cargo.toml, \
+                 pyproject.toml or requirements.txt, or with `--server COMMAND`",
             );
         }
-        let worker = engine.as_ref().map(Engine::worker_file).or(python.as_ref().map(PythonProject::worker_file));
         let steps =
             Steps { global, engine: engine.as_ref(), worker, written: &in_brief, repository: repository.as_ref() };
         blocks.extend(steps.blocks(self.ci.is_asked(), self.server.is_some()));
         blocks.extend(advice.into_iter().map(Block::Paragraph));
         global.show(&json!({ "written": written }), &blocks)
+    }
+
+    /// At most one of them. A crate may have a script beside it, and a Python package an extension in Rust.
+    fn own_code(&self, global: &Global, folder: &Path) -> Result<(Option<Engine>, Option<PythonProject>)> {
+        let is_of_cargo = self.package.is_some() || global.manifest_path.is_some();
+        let python = PythonProject::find(folder).filter(|_| !is_of_cargo);
+        let find =
+            |may_guess| Engine::find(self.package.as_deref(), global.manifest_path.as_deref(), folder, may_guess);
+        let engine = match python.is_some() && folder.join("pyproject.toml").exists() {
+            // The machine may have no cargo to ask.
+            true => folder.join("Cargo.toml").exists().then(|| find(false).ok().flatten()).flatten(),
+            false => find(true)?,
+        };
+        Ok(if engine.is_some() { (engine, None) } else { (None, python) })
     }
 
     /// With what is to be said about them.
