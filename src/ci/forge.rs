@@ -1,5 +1,7 @@
 //! What the gate asks of the service that hosts a pull request.
 
+use serde_json::Value;
+
 use super::api::Answer;
 
 /// The pull request that a report belongs to.
@@ -35,6 +37,17 @@ pub struct Posted {
 pub enum Edit {
     Made,
     CommentIsGone,
+}
+
+impl Posted {
+    /// `author` is a JSON pointer. One that lacks a field is nobody's.
+    pub(super) fn all_of(comments: &[Value], author: &str) -> Vec<Self> {
+        let posted = |comment: &Value| {
+            let text = |pointer: &str| comment.pointer(pointer)?.as_str().map(str::to_owned);
+            Some(Self { id: comment["id"].as_u64()?, author: text(author)?, body: text("/body")? })
+        };
+        comments.iter().filter_map(posted).collect()
+    }
 }
 
 impl Edit {

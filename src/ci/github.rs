@@ -46,15 +46,8 @@ impl Forge for GitHub<'_> {
     }
 
     fn comments(&self, pull_request: u64) -> Answer<Vec<Posted>> {
-        let posted = |comment: &Value| {
-            Some(Posted {
-                id: comment["id"].as_u64()?,
-                author: comment["user"]["login"].as_str()?.into(),
-                body: comment["body"].as_str()?.into(),
-            })
-        };
         let route = format!("/repos/{}/issues/{pull_request}/comments?per_page=100", self.repository);
-        Ok(self.api.list(&route)?.iter().filter_map(posted).collect())
+        Ok(Posted::all_of(&self.api.list(&route)?, "/user/login"))
     }
 
     fn create(&self, pull_request: u64, body: &str) -> Answer<()> {

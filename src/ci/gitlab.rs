@@ -35,15 +35,8 @@ impl Forge for GitLab<'_> {
     }
 
     fn comments(&self, merge_request: u64) -> Answer<Vec<Posted>> {
-        let posted = |note: &Value| {
-            Some(Posted {
-                id: note["id"].as_u64()?,
-                author: note["author"]["username"].as_str()?.into(),
-                body: note["body"].as_str()?.into(),
-            })
-        };
         let notes = self.api.list(&format!("{}/notes?per_page=100&sort=asc", self.route(merge_request)))?;
-        Ok(notes.iter().filter_map(posted).collect())
+        Ok(Posted::all_of(&notes, "/author/username"))
     }
 
     fn create(&self, merge_request: u64, body: &str) -> Answer<()> {

@@ -1,9 +1,10 @@
 //! What GitLab, Buildkite and Jenkins say of a run in its variables.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::Thread;
 use crate::checkout::Repository;
+use crate::files;
 
 /// For each service, the variable that only a pull request's run has, the branch that it goes into, and the checkout.
 const SERVICES: [[&str; 3]; 3] = [
@@ -18,7 +19,7 @@ pub fn variable(name: &str) -> Option<String> {
 
 /// A run says nothing of a repository elsewhere on its machine.
 pub(super) fn is_in_workspace(folder: &Path, workspace: &str) -> bool {
-    let workspace = variable(workspace).and_then(|path| PathBuf::from(path).canonicalize().ok());
+    let workspace = files::path_in_variable(workspace).and_then(|path| path.canonicalize().ok());
     workspace.is_none_or(|workspace| folder.starts_with(workspace))
 }
 

@@ -131,8 +131,8 @@ impl Args {
 }
 
 fn token(variables: &[&str], permission: &str) -> Result<String> {
-    let tokens = variables.iter().filter_map(|name| variable(name)).map(|token| token.trim().to_owned());
-    tokens.into_iter().find(|token| !token.is_empty()).ok_or_else(|| {
+    let mut tokens = variables.iter().filter_map(|name| variable(name)).map(|token| token.trim().to_owned());
+    tokens.find(|token| !token.is_empty()).ok_or_else(|| {
         Error::input("there is no token to comment with").next(format!("set {} to one with {permission}", variables[0]))
     })
 }

@@ -26,6 +26,11 @@ fn fill(template: &str, values: &[(&str, &str)]) -> String {
     values.iter().fold(template.to_owned(), |text, (name, value)| text.replace(&format!("__{name}__"), value))
 }
 
+/// The items of a list in YAML, without its brackets.
+fn items(texts: &[String]) -> String {
+    Vec::from_iter(texts.iter().map(|text| scalar(text))).join(", ")
+}
+
 /// A line of a target, which is a comment unless a model is found.
 fn weights_key(config_folder: &Path) -> String {
     let shown = |path: PathBuf| scalar(&crate::files::relative(&path, config_folder).to_string_lossy());

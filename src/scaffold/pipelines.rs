@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{NewFile, fill, scalar};
+use super::{NewFile, fill, items, scalar};
 use crate::error::{Error, Result};
 
 const OF_GITLAB: &str = ".gitlab/latency-gate.yml";
@@ -25,7 +25,7 @@ impl Pipeline<'_> {
     }
 
     pub fn gitlab(&self) -> Written {
-        let tags = Vec::from_iter(self.labels.iter().map(|label| scalar(label))).join(", ");
+        let tags = items(self.labels);
         let mut files = vec![self.file(OF_GITLAB, include_str!("../../templates/pipelines/gitlab.yml"), &tags, scalar)];
         let mut advice = vec![
             INSTALL.into(),

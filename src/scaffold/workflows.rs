@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{NewFile, PythonProject, fill, scalar};
+use super::{NewFile, PythonProject, fill, items, scalar};
 use crate::checkout::is_commit_id;
 use crate::files;
 
@@ -56,7 +56,7 @@ impl Workflows<'_> {
         templates.extend(self.further.contains(&Further::Drift).then_some(template!("latency-gate-drift.yml")));
 
         let (baselines, config) = (self.config.with_file_name("baselines"), self.config.to_string_lossy());
-        let labels = Vec::from_iter(self.labels.iter().map(|label| scalar(label))).join(", ");
+        let labels = items(self.labels);
         let from_here =
             " && (!github.event.pull_request || github.event.pull_request.head.repo.full_name == github.repository)";
         let has_lfs = files::read_text(&self.root.join(".gitattributes")).is_ok_and(|text| text.contains("filter=lfs"));

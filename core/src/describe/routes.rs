@@ -169,8 +169,7 @@ pub(super) fn notes(comparison: &Comparison, details: &Details) -> Vec<Note> {
         notes.extend(widths.max().map(|width| Note::FanOutUnmeasured { route: route.clone(), width }));
         let passes = comparison.candidate.passes(route);
         if let Some(pair) = comparison.pair_with(comparison.subject(route)).filter(|_| !passes.is_empty()) {
-            let [before, now] = [pair.baseline, pair.candidate]
-                .map(|side| Vec::from_iter(side.passes(route).into_iter().map(|(_, calls)| calls)));
+            let [before, now] = [pair.baseline, pair.candidate].map(|side| side.calls_of_passes(route));
             let kinds = Kinds::of(&before, &now);
             // One that the baseline made now and then may be missing by chance.
             let is_in_all = |call: &String| before.iter().all(|pass| pass.iter().any(|own| kinds.label(own) == *call));

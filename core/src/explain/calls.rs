@@ -149,7 +149,7 @@ impl Tally {
 pub fn changes(pair: Pair, route: &str, metric: Metric) -> Vec<CallChange> {
     let [before, now] = [pair.baseline, pair.candidate].map(|side| match metric.is_time() {
         true => side.timed_passes(route),
-        false => side.passes(route).into_iter().map(|(_, calls)| calls).collect(),
+        false => side.calls_of_passes(route),
     });
     if before.is_empty() || now.is_empty() { Vec::new() } else { between(&before, &now, metric) }
 }

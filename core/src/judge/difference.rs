@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::Comparison;
 use crate::observations::{Observations, Subject};
 use crate::record::Record;
+use crate::stats::Risk;
 use crate::stats::describe::mean;
 use crate::stats::paired::Mean;
 
@@ -31,6 +32,11 @@ impl Difference {
 }
 
 impl Comparison<'_> {
+    /// Whether it is over zero beyond chance, on as many rounds as a failure takes.
+    pub(super) fn confirms(&self, difference: &Difference, risk: Risk) -> bool {
+        self.looks.confirms(difference.rounds) && difference.by_round.is_over(risk.false_failure)
+    }
+
     /// The candidate's `figure` less the baseline's. `None` where a side has no request with one.
     pub(super) fn difference(&self, part: Subject, figure: impl Fn(&Record) -> Option<f64>) -> Option<Difference> {
         self.difference_of(part, &figure, &figure)

@@ -172,7 +172,7 @@ fn shorter_output(comparison: &Comparison, pair: Pair, scenario: &str, metric: M
     }
     let lack = |share: f64| move |record: &Record| record.succeeded().then(|| -share * record.tokens() as f64);
     let lost = comparison.difference_of(Subject::scenario(scenario), &lack(least_share), &lack(1.0))?;
-    Some(finding.confirmed_if(comparison.looks.confirms(lost.rounds) && lost.by_round.is_over(risk.false_failure)))
+    Some(finding.confirmed_if(comparison.confirms(&lost, risk)))
 }
 
 /// A side whose own system prompt is shorter has less to read, and another model may have another tokenizer.
@@ -200,7 +200,7 @@ fn shorter_input(comparison: &Comparison, pair: Pair, scenario: &str, risk: Risk
             return None;
         }
         let lost = comparison.difference(part, |record| Some(-(record.input_tokens? as f64)))?;
-        let is_confirmed = comparison.looks.confirms(lost.rounds) && lost.by_round.is_over(risk.false_failure);
+        let is_confirmed = comparison.confirms(&lost, risk);
         Some(Finding::ShorterInput { baseline_tokens, candidate_tokens }.confirmed_if(is_confirmed))
     })
 }

@@ -101,44 +101,28 @@ fn other_graph(side: Observations, route: Subject) -> Option<Finding> {
 
 /// An application that goes on without an answer gets quicker. These are its calls that `failed`, or else those that it cancelled.
 fn unanswered(comparison: &Comparison, route: Subject, failed: bool, risk: Risk) -> Option<Finding> {
-    let in_a_pass = |side: Observations<'_>| {
-        let counts = side.passes(route.name).into_iter().map(|(_, calls)| count_unanswered(calls, failed));
-        mean(&Vec::from_iter(counts))
-    };
-    let passes = comparison.candidate.passes(route.name);
-    let first_fault = passes
-        .iter()
-        .flat_map(|(_, calls)| span::unanswered(calls))
-        .find(|call| call.failed() == failed)?
-        .fault
-        .clone();
-    let candidate = in_a_pass(comparison.candidate);
+    let is_meant = |call: &&Span| call.failed() == failed;
+    let count = |calls: &[Span]| span::unanswered(calls).filter(is_meant).count() as f64;
+    let in_a_pass = |side: Observations| mean(&Vec::from_iter(side.calls_of_passes(route.name).into_iter().map(count)));
+    let first =
+        comparison.candidate.calls_of_passes(route.name).into_iter().flat_map(span::unanswered).find(is_meant)?;
+    let (candidate, first_fault) = (in_a_pass(comparison.candidate), first.fault.clone());
     let baseline = comparison.pair_with(route).map(|pair| in_a_pass(pair.baseline)).filter(|count| count.is_finite());
     let finding = Finding::CallsUnanswered { baseline, candidate, first_fault };
     if baseline.is_some_and(|baseline| candidate > baseline + MORE_FALLBACKS) {
-        let (name, count) = (route::application_name(route.name), |record: &Record| {
-            Some(count_unanswered(record.calls.as_ref()?, failed))
-        });
-        let more = comparison.difference_of(Subject::scenario(&name), &count, &count);
-        let is_sure = more
-            .is_some_and(|more| comparison.looks.confirms(more.rounds) && more.by_round.is_over(risk.false_failure));
+        let (name, of_record) =
+            (route::application_name(route.name), |record: &Record| record.calls.as_deref().map(count));
+        let more = comparison.difference_of(Subject::scenario(&name), &of_record, &of_record);
+        let is_sure = more.is_some_and(|more| comparison.confirms(&more, risk));
         return Some(finding.confirmed_if(is_sure));
     }
     (failed && candidate > FALLS_BACK_OFTEN).then_some(finding)
 }
 
-fn count_unanswered(calls: &[Span], failed: bool) -> f64 {
-    span::unanswered(calls).filter(|call| call.failed() == failed).count() as f64
-}
-
 /// An application may do less on purpose. Its target may not, for the same request.
 fn cut_short(comparison: &Comparison, pair: Pair, route: Subject, risk: Risk) -> Option<Finding> {
     let asked = |side: Observations<'_>| -> BTreeSet<String> {
-        side.passes(route.name)
-            .into_iter()
-            .flat_map(|(_, calls)| calls)
-            .filter_map(|call| call.words_hash.clone())
-            .collect()
+        side.calls_of_passes(route.name).into_iter().flatten().filter_map(|call| call.words_hash.clone()).collect()
     };
     let (common, name) = (&asked(pair.baseline) & &asked(pair.candidate), route::application_name(route.name));
     let lost = |count: fn(&Span) -> Option<usize>, finding: fn(f64, f64) -> Finding| {
@@ -158,10 +142,7 @@ fn cut_short(comparison: &Comparison, pair: Pair, route: Subject, risk: Risk) ->
             .filter(|(before, now)| *now < COMPARABLE_OUTPUT * before)?;
         let least = |record: &Record| Some(-COMPARABLE_OUTPUT * tokens(record)?);
         let lost = comparison.difference_of(Subject::scenario(&name), &least, &|record| Some(-tokens(record)?))?;
-        Some(
-            finding(before, now)
-                .confirmed_if(comparison.looks.confirms(lost.rounds) && lost.by_round.is_over(risk.false_failure)),
-        )
+        Some(finding(before, now).confirmed_if(comparison.confirms(&lost, risk)))
     };
     let output = |baseline_tokens, candidate_tokens| Finding::ShorterOutput { baseline_tokens, candidate_tokens };
     let input = |baseline_tokens, candidate_tokens| Finding::ShorterInput { baseline_tokens, candidate_tokens };

@@ -66,8 +66,7 @@ pub fn growth(comparison: &Comparison, part: Subject, span: Span, test: Test) ->
         return None;
     }
     let difference = comparison.difference(part, time)?;
-    let is_confirmed =
-        comparison.looks.confirms(difference.rounds) && difference.by_round.is_over(test.risk.false_failure);
+    let is_confirmed = comparison.confirms(&difference, test.risk);
     let is_suspected =
         difference.by_request.degrees_of_freedom == 0 || difference.by_request.is_over(RISK_OF_SUSPECTING);
     (is_confirmed || is_suspected).then_some(Growth { baseline_ms, candidate_ms, is_confirmed })

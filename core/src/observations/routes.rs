@@ -78,6 +78,10 @@ impl<'a> Observations<'a> {
         records.filter_map(|record| Some((record, record.calls.as_deref()?))).collect()
     }
 
+    pub fn calls_of_passes(self, route: &str) -> Vec<&'a [Span]> {
+        self.passes(route).into_iter().map(|(_, calls)| calls).collect()
+    }
+
     /// The calls of those whose times count.
     pub fn timed_passes(self, route: &str) -> Vec<&'a [Span]> {
         self.passes(route).into_iter().filter(|(record, _)| !record.repeated).map(|(_, calls)| calls).collect()
