@@ -3,17 +3,22 @@
 Each plant that is a loop is repeated until it costs about twice its tolerance where a token takes 24 ms.
 """
 
-import argparse
 import re
 import shutil
-import statistics
 import subprocess
-import time
 from pathlib import Path
-from typing import Any
 
-from causes import ATTENTION, MLP, ROOT, SAMPLER, Plant, cargo, plant, prepare, read_report, report_beside
-from gpu import commit, git
+from common import (
+    PLANT_TITLES,
+    ROOT,
+    check_and_undo,
+    commit,
+    parser_for_plants,
+    print_median,
+    print_plant,
+    print_titles,
+)
+from common.engine import ATTENTION, MLP, MODEL, SAMPLER, Plant, cargo, change_nothing, plant, prepare
 
 STEP, LOAD = "            unread = vec![token];", "        let cache = Cache::new(USE_KV_CACHE"
 SORT = (
@@ -144,59 +149,25 @@ def initialise(gate: Path, work: Path, model: Path) -> Path:
     return engine
 
 
-def check(gate: Path, engine: Path, name: str, *options: str) -> tuple[dict[str, Any], float]:
-    """Also gives the seconds from the first round to the verdict, which leave out the builds."""
-    report = report_beside(engine, name)
-    command = [str(gate), "check", "--out", str(report), *options]
-    with subprocess.Popen(command, cwd=engine, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
-        starts = [time.monotonic() for line in run.stderr or [] if "Warming up" in line]
-    seconds = time.monotonic() - min(starts, default=0)
-    git(engine, "checkout .")
-    return read_report(report), seconds
-
-
-def row(name: str, sized_for: str, report: dict[str, Any], seconds: float) -> str:
-    checks = {f"{check['subject']} {check['check']}": check for check in report["checks"]}
-    failed = ", ".join(name for name, check in checks.items() if check["verdict"] == "regression")
-    check = checks[sized_for]
-    if check["reason"] and check.get("fails_outright") and "rate" not in check:
-        change = check["reason"]
-    elif check["tolerance"] is None:
-        change = f"{check['rate']['candidate']['value']:.0%} at {check['rate']['limit']:.0%}"
-    else:
-        change = f"{check['change']['value']:+.0%} at {check['tolerance']:.0%}"
-    return f"| {name} | {change} | {report['verdict']} | {failed} | {report['seconds']:.0f} s | {seconds:.0f} s |"
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("gate", type=Path, help="a release binary")
-    parser.add_argument("model", type=Path, help="the folder that examples/engine/fetch-model has filled")
-    parser.add_argument("work", type=Path, help="a folder for the engine and the reports, which later runs reuse")
-    parser.add_argument("--only", default="", help="a pattern for the names of the changes to plant")
-    parser.add_argument("--unchanged", type=int, default=5, help="how often to check unchanged code")
-    options = parser.parse_args()
-    gate = options.gate.resolve()
-    engine = initialise(gate, options.work.resolve(), options.model.resolve())
+    options = parser_for_plants(__doc__, MODEL, unchanged=5).parse_args()
+    engine = initialise(options.gate, options.work, options.model)
 
-    print("| Change | Size | Verdict | Failed | Decided in | With its cause |")
-    print("|---|--:|---|---|--:|--:|")
+    def run(name: str, sized_for: str) -> float:
+        checked = check_and_undo(options.gate, engine, name)
+        print_plant(name, sized_for, checked)
+        return checked.measuring_seconds
+
+    print_titles(*PLANT_TITLES)
     times, unchanged = [], []
     for change in (change for change in PLANTS if re.search(options.only, change.name)):
         plant(engine, change)
-        report, seconds = check(gate, engine, change.name)
-        times.append(seconds)
-        print(row(change.name, change.right, report, seconds), flush=True)
+        times.append(run(change.name, change.right))
     for number in range(options.unchanged):
-        # A new line gives it a build of its own.
-        library = engine / "src/lib.rs"
-        library.write_text(library.read_text().replace("pub type", "\n" * (number + 1) + "pub type"))
-        report, seconds = check(gate, engine, f"unchanged {number}")
-        unchanged.append(seconds)
-        print(row("none", "chat tpot.p50", report, seconds), flush=True)
-    for name, found in [("plant", times), ("unchanged run", unchanged)]:
-        if found:
-            print(f"\nThe median {name} took {statistics.median(found):.0f} s.")
+        change_nothing(engine, number)
+        unchanged.append(run(f"unchanged {number}", "chat tpot.p50"))
+    print_median("plant", times)
+    print_median("unchanged run", unchanged)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 docs/benchmarks.md has the method. Build nothing else while it runs.
 """
 
-import argparse
 import os
 import statistics
 import subprocess
@@ -11,7 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+from common import ROOT, absolute, commit, parser_for
+
 CRATES = 16
 FUNCTIONS = 400
 CONFIG = """version: 1
@@ -35,18 +35,12 @@ def run(folder: Path, *words: str) -> float:
     return time.monotonic() - start
 
 
-def commit(folder: Path) -> None:
-    run(folder, "git", "add", "--all")
-    run(folder, "git", "-c", "user.name=bench", "-c", "user.email=bench@invalid", "commit", "--message=change")
-
-
 def project(folder: Path, target: str) -> None:
     folder.mkdir()
     (folder / "worker.sh").write_text((ROOT / "tests/fixtures/worker.sh").read_text())
     (folder / "settings.sh").write_text("")
     (folder / "thresholds.yaml").write_text(CONFIG.replace("TARGET", target))
     (folder / ".gitignore").write_text("target\nlent\n")
-    run(folder, "git", "init")
 
 
 def library(crate: int, version: int) -> str:
@@ -109,17 +103,16 @@ def lending(gate: Path, folder: Path, lent: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("gate", type=Path, help="a release binary")
+    parser = parser_for(__doc__)
     parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--lend", type=Path, help="a large virtual environment, to time lending a copy of it")
+    parser.add_argument("--lend", type=absolute, help="a large virtual environment, to time lending a copy of it")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["LATENCY_GATE_CACHE"] = f"{scratch}/cache"
         if options.runs:
-            builds(options.gate.resolve(), Path(scratch) / "workspace", options.runs)
+            builds(options.gate, Path(scratch) / "workspace", options.runs)
         if options.lend:
-            lending(options.gate.resolve(), Path(scratch) / "lender", options.lend.resolve())
+            lending(options.gate, Path(scratch) / "lender", options.lend)
 
 
 if __name__ == "__main__":

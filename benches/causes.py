@@ -1,46 +1,11 @@
-"""Plants regressions in the example engine, one at a time, and shows the cause that the gate names for each.
+"""Plants regressions in the example engine, one at a time, and shows the cause that the gate names for each."""
 
-The engine gets its own copy of Candle's llama, as engines do that began from it, so that its layers can be changed.
-"""
-
-import argparse
-import json
 import re
-import shutil
-import subprocess
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-from gpu import commit, git
+from common import Json, check_and_undo, parser_for_plants, print_row, print_titles
+from common.engine import ATTENTION, CONFIG, ENGINE, MLP, MODEL, SAMPLER, Plant, change_nothing, plant, prepare
 
-ROOT = Path(__file__).resolve().parent.parent
-
-CONFIG = """version: 1
-targets: { engine: { cargo: {}, weights: [model] } }
-scenarios:
-  chat:
-    target: engine
-    prompts: { tokens: [16, 256] }
-    output_tokens: 24
-    checks: { ttft.p50: { tolerance: 5% }, tpot.p50: { tolerance: 2% } }
-measure: { cores: 1, time_limit: 3m }
-"""
-
-
-@dataclass(frozen=True)
-class Plant:
-    name: str
-    file: str
-    before: str
-    # It goes in front of `before`.
-    added: str
-    # What the report should name. Here that is the changed function, or one that the change calls directly.
-    right: str
-
-
-SAMPLER, ENGINE = "    let best =", "        self.sequence.extend(tokens);"
-ATTENTION, MLP = "        let k = self.k_proj.forward(x)?;", "        self.c_proj.forward(&x)\n"
+# The right cause is the changed function, or one that the change calls directly.
 PLANTS = [
     Plant(
         "a sort in the sampler",
@@ -119,119 +84,33 @@ PLANTS = [
 ]
 
 
-def cargo(folder: Path, words: str) -> str:
-    return subprocess.run(["cargo", *words.split()], cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def source_of(crate: str) -> Path:
-    packages = json.loads(cargo(ROOT, "metadata --format-version=1"))["packages"]
-    return Path(next(package["manifest_path"] for package in packages if package["name"] == crate)).parent
-
-
-def prepare(work: Path, model: Path) -> Path:
-    """The engine's repository, beside one that holds its dependency candle-nn."""
-    engine, dependency = work / "engine", work / "candle-nn"
-    if engine.exists():
-        return engine
-    shutil.copytree(source_of("candle-nn"), dependency)
-    git(dependency, "init")
-    commit(dependency)
-
-    shutil.copytree(ROOT / "examples/engine/src", engine / "src")
-    shutil.copy(ROOT / "examples/engine/examples/decoder.rs", engine / "src/main.rs")
-    transformers = source_of("candle-transformers") / "src"
-    llama = (transformers / "models/llama.rs").read_text()
-    llama = re.sub(r"use super::.*", "use candle_nn::{linear_no_bias as linear, rms_norm, Linear, RmsNorm};", llama)
-    llama = llama.replace("RmsNorm::new", "rms_norm").replace("Linear::from_weights", "Linear::new")
-    (engine / "src/llama.rs").write_text(llama.replace("candle::", "candle_core::"))
-    (engine / "src/utils.rs").write_text((transformers / "utils.rs").read_text().replace("candle::", "candle_core::"))
-    library = (engine / "src/lib.rs").read_text().replace("candle_transformers::models::llama", "llama")
-    (engine / "src/lib.rs").write_text(f"#![allow(warnings)]\n{library}mod llama;\nmod utils;\n")
-
-    manifest = (ROOT / "examples/engine/Cargo.toml").read_text().replace("../../harness", str(ROOT / "harness"))
-    manifest = manifest.replace("edition.workspace = true", 'edition = "2024"').replace("license.workspace = true", "")
-    manifest = re.sub("candle-nn = .*", f'candle-nn = {{ git = "file://{dependency}" }}', manifest)
-    manifest = re.sub(
-        "candle-transformers = .*", 'tracing = "0.1"\nserde = { version = "1", features = ["derive"] }', manifest
-    )
-    (engine / "Cargo.toml").write_text(manifest)
-    shutil.copy(ROOT / "Cargo.lock", engine)
-    cargo(engine, "update --workspace")
-    (engine / "thresholds.yaml").write_text(CONFIG)
-    (engine / ".gitignore").write_text("target\nmodel\n")
-    (engine / "model").symlink_to(model)
-    git(engine, "init")
-    commit(engine)
-    return engine
-
-
-def plant(engine: Path, change: Plant) -> None:
-    file = engine / change.file
-    text = file.read_text()
-    assert change.before in text, change.name
-    file.write_text(text.replace(change.before, f"{change.added}\n{change.before}"))
-    if change.file.startswith(".."):
-        commit(file.parent.parent)
-        cargo(engine, "update candle-nn")
-        git(file.parent.parent, "reset --hard HEAD~1")
-
-
-def report_beside(engine: Path, name: str) -> Path:
-    return engine.with_name(re.sub(r"\W+", "-", name).strip("-") + ".json")
-
-
-def read_report(report: Path) -> dict[str, Any]:
-    found: dict[str, Any] = json.loads(report.read_text())
-    if "error" in found:
-        raise RuntimeError(found["error"])
-    return found
-
-
-def check(gate: Path, engine: Path, name: str) -> dict[str, Any]:
-    """Leaves the report beside the engine, and the engine as it was committed."""
-    report = report_beside(engine, name)
-    subprocess.run([gate, "check", "--base=HEAD", "--out", report], cwd=engine, capture_output=True)
-    git(engine, "checkout .")
-    return read_report(report)
-
-
-def causes(report: dict[str, Any]) -> list[dict[str, Any]]:
+def causes(report: Json) -> list[Json]:
     checks = sorted(report["checks"], key=lambda check: check["verdict"] != "regression")
     return [cause for check in checks for cause in check["causes"]]
 
 
-def row(name: str, report: dict[str, Any], verdict: str) -> str:
-    first = next(iter(causes(report)), None)
-    named = f"`{first['name']}`" if first else "none"
-    change = max(check["change"]["value"] for check in report["checks"])
-    times = f"{report['seconds']:.0f} s | {report.get('explaining_seconds', 0):.1f} s"
-    return f"| {name} | {change:+.0%} | {report['verdict']} | {named} | {verdict} | {times} |"
+def print_cause(name: str, report: Json, is_right: bool) -> None:
+    named = next((f"`{cause['name']}`" for cause in causes(report)), "none")
+    change = max(check["change"]["value"] for check in report["checks"] if check["change"])
+    times = [f"{report['seconds']:.0f} s", f"{report.get('explaining_seconds', 0):.1f} s"]
+    print_row(name, f"{change:+.0%}", report["verdict"], named, "yes" if is_right else "no", *times)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("gate", type=Path, help="a release binary")
-    parser.add_argument("model", type=Path, help="the folder that examples/engine/fetch-model has filled")
-    parser.add_argument("work", type=Path, help="a folder for the engine and the reports, which later runs reuse")
-    parser.add_argument("--only", default="", help="a part of the names of the changes to plant")
-    parser.add_argument("--unchanged", type=int, default=10, help="how often to explain unchanged code")
-    options = parser.parse_args()
-    gate, engine = options.gate.resolve(), prepare(options.work.resolve(), options.model.resolve())
+    options = parser_for_plants(__doc__, MODEL, unchanged=10).parse_args()
+    engine = prepare(options.work, options.model)
 
-    print("| Change | Slower by | Verdict | First cause | Right | Run | Explaining |")
-    print("|---|--:|---|---|---|--:|--:|")
-    for change in (change for change in PLANTS if options.only in change.name):
+    print_titles("Change", "Slower by", "Verdict", "First cause", "Right", "Run", "Explaining")
+    for change in (change for change in PLANTS if re.search(options.only, change.name)):
         plant(engine, change)
-        report = check(gate, engine, change.name)
-        is_right = any(re.search(change.right, cause["name"]) for cause in causes(report)[:1])
-        print(row(change.name, report, "yes" if is_right else "no"), flush=True)
+        report = check_and_undo(options.gate, engine, change.name, "--base=HEAD").report
+        print_cause(change.name, report, any(re.search(change.right, cause["name"]) for cause in causes(report)[:1]))
     for number in range(options.unchanged):
-        # A budget that no code meets has unchanged code explained, and a new line gives it a build of its own.
+        # A budget that no code meets has unchanged code explained.
         (engine / "thresholds.yaml").write_text(re.sub(r"tolerance: \d+%", "budget: 1ms", CONFIG))
-        library = engine / "src/lib.rs"
-        library.write_text(library.read_text().replace("pub type", "\n" * (number + 1) + "pub type"))
-        report = check(gate, engine, f"unchanged {number}")
-        print(row("none", report, "no" if causes(report) else "yes"), flush=True)
+        change_nothing(engine, number)
+        report = check_and_undo(options.gate, engine, f"unchanged {number}", "--base=HEAD").report
+        print_cause("none", report, not causes(report))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,14 @@
 """Sets composed routes beside executed ones on llama-server, and times a call with and without the recording proxy."""
 
-import argparse
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any
+
+from common import Json, absolute, parser_for, print_row, print_titles, run_gate
 
 SHORT, LONG = {"call": "chat", "output_tokens": 4}, {"call": "chat"}
 GRAPHS = {
@@ -53,9 +52,9 @@ class Answers(BaseHTTPRequestHandler):
         pass
 
 
-def report(gate: Path, folder: Path, config: dict[str, Any], *words: str) -> Any:
+def report(gate: Path, folder: Path, config: Json, *words: str) -> Json:
     (folder / "thresholds.yaml").write_text(json.dumps({"version": 1, **config}))
-    return json.loads(subprocess.check_output([gate, *words, "--message-format=json"], cwd=folder))
+    return run_gate(gate, folder, *words)[0]
 
 
 def composition(gate: Path, folder: Path, model: Path, runs: int) -> None:
@@ -66,11 +65,11 @@ def composition(gate: Path, folder: Path, model: Path, runs: int) -> None:
         "scenarios": {"chat": {"target": "llama", "prompts": {"tokens": [32]}, "output_tokens": 16}},
         "routes": {name: {"graph": graph} for name, graph in GRAPHS.items()},
     }
-    print("| Route | Check | Composed | Executed | Off by |\n|---|---|--:|--:|--:|")
+    print_titles("Route", "Check", "Composed", "Executed", "Off by")
     for name, facts in report(gate, folder, config, "execute", "--runs", str(runs))["routes"].items():
         for row in facts["executed"]:
-            times = f"{row['composed_ms']:.0f} ms | {row['executed_ms']['value']:.0f} ms"
-            print(f"| {name} | `{row['check']}` | {times} | {row['error']:+.1%} |")
+            times = [f"{time:.0f} ms" for time in (row["composed_ms"], row["executed_ms"]["value"])]
+            print_row(name, f"`{row['check']}`", *times, f"{row['error']:+.1%}")
 
 
 def proxy(gate: Path, folder: Path) -> None:
@@ -89,14 +88,13 @@ def proxy(gate: Path, folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("gate", type=Path, help="a release binary")
-    parser.add_argument("model", type=Path, help="SmolLM2-135M-Instruct as a GGUF file")
+    parser = parser_for(__doc__)
+    parser.add_argument("model", type=absolute, help="SmolLM2-135M-Instruct as a GGUF file")
     parser.add_argument("--runs", type=int, default=100, help="how often to execute each route; a p95 needs 59")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        proxy(options.gate.resolve(), Path(scratch))
-        composition(options.gate.resolve(), Path(scratch), options.model.resolve(), options.runs)
+        proxy(options.gate, Path(scratch))
+        composition(options.gate, Path(scratch), options.model, options.runs)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-GATE = Path(__file__).resolve().parents[1] / "target/release/cargo-latency-gate"
+from common import parser_for, print_row, print_titles
+
 CHECKS = "checks: { tpot.p50: { tolerance: 5% }, ttft.p95: { budget: 1s } }"
 LIMITS = "sla: { ttft: 900ms, tpot: 50ms, violations: 1% }, " + CHECKS
 CONFIG = f"version: 1\nscenarios:\n  chat: {{ {LIMITS} }}\n"
@@ -102,11 +103,11 @@ CASES: list[tuple[str, int, Callable[[int], str]]] = [
 ]
 
 
-def measure(size: int, prepare: Callable[[int], str]) -> str:
+def measure(gate: Path, size: int, prepare: Callable[[int], str]) -> str:
     write("thresholds.yaml", [CONFIG])
     Path("out").unlink(missing_ok=True)
     # GNU time, because a child's peak would include this process's own.
-    command = ["time", "--format=%M", "--output=peak", str(GATE), *prepare(size).split()]
+    command = ["time", "--format=%M", "--output=peak", str(gate), *prepare(size).split()]
     os.sync()
     start = time.monotonic()
     subprocess.run(command, check=True, capture_output=True)
@@ -114,12 +115,13 @@ def measure(size: int, prepare: Callable[[int], str]) -> str:
 
 
 def main() -> None:
+    gate = parser_for(__doc__).parse_args().gate
     random.seed(1)
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        print("| Input | Size | At that size | At ten times |\n|---|--:|--:|--:|")
+        print_titles("Input", "Size", "At that size", "At ten times")
         for name, size, prepare in CASES:
-            print(f"| {name} | {size:,} | {measure(size, prepare)} | {measure(10 * size, prepare)} |", flush=True)
+            print_row(name, f"{size:,}", measure(gate, size, prepare), measure(gate, 10 * size, prepare))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,12 @@
 """Gates llama-server by the config that `init --server` writes, and plants eight changes in how it is started."""
 
-import argparse
 import re
 import shutil
-import statistics
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from as_it_is import check, row
-from gpu import commit, git
+from common import PLANT_TITLES, check_and_undo, commit, git, parser_for_plants, print_median, print_plant, print_titles
 
 SCRIPT = '#!/bin/sh\nexec llama-server --model model/q8.gguf --offline --no-ui --port "$1"\n'
 TEMPLATE = (
@@ -73,25 +70,17 @@ def initialise(gate: Path, work: Path, model: Path) -> Path:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("gate", type=Path, help="a release binary")
-    parser.add_argument("model", type=Path, help="a folder with the f32.gguf of tests/llama/to_gguf.py")
-    parser.add_argument("work", type=Path, help="a folder for the server and the reports, which later runs reuse")
-    parser.add_argument("--only", default="", help="a pattern for the names of the changes to plant")
-    parser.add_argument("--unchanged", type=int, default=10, help="how often to check a harmless change, or none")
-    options = parser.parse_args()
+    options = parser_for_plants(__doc__, "a folder with the f32.gguf of tests/llama/to_gguf.py", 10).parse_args()
     assert shutil.which("llama-server"), "llama-server must be on PATH"
-    gate = options.gate.resolve()
-    folder = initialise(gate, options.work.resolve(), options.model.resolve())
+    folder = initialise(options.gate, options.work, options.model)
 
     def run(name: str, change: Change, shown: str, file: str = "") -> float:
         change(folder)
-        report, seconds = check(gate, folder, file or name, "--base", "HEAD")
-        print(row(name, shown, report, seconds), flush=True)
-        return seconds
+        checked = check_and_undo(options.gate, folder, file or name, "--base", "HEAD")
+        print_plant(name, shown, checked)
+        return checked.measuring_seconds
 
-    print("| Change | Size | Verdict | Failed | Decided in | With its cause |")
-    print("|---|--:|---|---|--:|--:|")
+    print_titles(*PLANT_TITLES)
     times = [run(*plant) for plant in PLANTS if re.search(options.only, plant[0])]
     for number in range(options.unchanged):
         run(*HARMLESS[number % 2], "chat tpot.p50", f"unchanged {number}")
@@ -100,8 +89,7 @@ def main() -> None:
         commit(folder)
         run("from f16 to q8_0", edited("", ""), "chat output_mismatch")
         git(folder, "reset --hard HEAD~1")
-    if times:
-        print(f"\nThe median plant took {statistics.median(times):.0f} s.")
+    print_median("plant", times)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ docs/benchmarks.md has the method. Build nothing while it runs.
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import tempfile
@@ -14,19 +13,14 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-ROOT = Path(__file__).resolve().parents[2]
+from common import ROOT, Json, json_lines, run_gate
+
 GATE = ROOT / "target/release/cargo-latency-gate"
-Json = dict[str, Any]
 
 
 def gate(folder: Path, *words: object) -> Json:
-    done = subprocess.run([GATE, *map(str, words), "--message-format=json"], cwd=folder, capture_output=True, text=True)
-    if done.returncode > 1:
-        raise RuntimeError(done.stderr)
-    report: Json = json.loads(done.stdout)
-    return report
+    return run_gate(GATE, folder, *words)[0]
 
 
 def configure(folder: Path, endpoint: Json, scenario: Json, routes: Json | None = None, rounds: int = 2) -> None:
@@ -38,10 +32,6 @@ def configure(folder: Path, endpoint: Json, scenario: Json, routes: Json | None 
         "measure": {"rounds": rounds},
     }
     (folder / "thresholds.yaml").write_text(json.dumps(config))
-
-
-def lines(path: Path) -> list[Json]:
-    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
 @contextmanager
@@ -66,7 +56,7 @@ def accuracy(folder: Path, url: str, tokenizer: Path | None) -> None:
 
     configure(folder, {"url": url, "model": script}, {"output_tokens": 8, "requests": 50})
     gate(folder, "profile", "--out=records.jsonl")
-    say("latency-gate", [(record["ttft_ms"], record["gaps_ms"]) for record in lines(folder / "records.jsonl")])
+    say("latency-gate", [(record["ttft_ms"], record["gaps_ms"]) for record in json_lines(folder / "records.jsonl")])
     if tokenizer:
         options = "--endpoint-type chat --streaming --isl 32 --osl 8 --concurrency 1 --request-count 100 --ui none"
         options += " --no-gpu-telemetry --no-server-metrics --connection-reuse-strategy never --artifact-dir aiperf"
@@ -82,7 +72,7 @@ def accuracy(folder: Path, url: str, tokenizer: Path | None) -> None:
             *options.split(),
         ]
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
-        requests = [line["metrics"] for line in lines(folder / "aiperf/profile_export.jsonl")]
+        requests = [line["metrics"] for line in json_lines(folder / "aiperf/profile_export.jsonl")]
         say("AIPerf", [(one["time_to_first_token"]["value"], one["inter_chunk_latency"]["value"]) for one in requests])
 
 
@@ -128,7 +118,7 @@ def wait_for(url: str) -> None:
 
 def triton(folder: Path, environment: Path) -> None:
     """The model takes 40 ms and 5 ms an item; Triton adds about 4 ms to a batch."""
-    here, address = Path(__file__).parent / "triton", "http://127.0.0.1:18000"
+    here, address = ROOT / "benches/served/triton", "http://127.0.0.1:18000"
     (folder / "costs.csv").write_text(
         "batch_size,ms\n" + "".join(f"{size},{44 + 5 * size}\n" for size in (1, 2, 4, 8, 16))
     )
@@ -169,7 +159,6 @@ def main() -> None:
     parser.add_argument("--tokenizer", type=Path, help="a model's folder; with it, `aiperf` on PATH is measured too")
     parser.add_argument("--triton", type=Path, help="a Python environment with nvidia-pytriton")
     arguments = parser.parse_args()
-    os.environ.pop("GITHUB_EVENT_PATH", None)
     for part in arguments.parts:
         with tempfile.TemporaryDirectory() as scratch, scripted_server() as url:
             folder = Path(scratch)

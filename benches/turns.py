@@ -1,13 +1,11 @@
 """The change that turns by time and turns by request each find, for planted work, sleeps and queue delays."""
 
-import argparse
 import json
 import tempfile
 from pathlib import Path
 
-from defaults import commit, run
-
-from run import prepare
+from common import absolute, commit, parser_for, print_row, print_titles, run_gate
+from common.live import WORK, prepare, variables_for
 
 # Each adds 20% to its check.
 PLANTS = {"work": "tpot.p50", "sleep": "tpot.p50", "queue": "ttft.p50", "deadline": "tpot.p50"}
@@ -25,29 +23,26 @@ def config(work: Path, check: str, turns: str, slowdown: str) -> str:
 def change(gate: Path, work: Path, plant: str, turns: str) -> str:
     with tempfile.TemporaryDirectory(dir=work) as folder:
         project = Path(folder)
-        run(project, "git", "init").check_returncode()
         (project / "thresholds.yaml").write_text(config(work, PLANTS[plant], turns, "work:0"))
-        commit(project, "first")
+        commit(project)
         (project / "thresholds.yaml").write_text(config(work, PLANTS[plant], turns, f"{plant}:0.2"))
-        report = json.loads(run(project, gate, "check", "--base=HEAD", "--message-format=json").stdout)
+        report, _ = run_gate(gate, project, "check", "--base=HEAD", env=variables_for(project))
     found, used = report["checks"][0]["change"], report["targets"]["engine"]["turns"]
     value, low, high = ("?" if found[end] is None else f"{found[end]:+.1%}" for end in ("value", "low", "high"))
     return f"{value} ({low} to {high})" + ("" if used == turns else f", after moving to turns by {used}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("gate", type=Path, help="a release binary")
-    parser.add_argument("--work", type=Path, default=Path.home() / ".cache/latency-gate-live")
+    parser = parser_for(__doc__)
+    parser.add_argument("--work", type=absolute, default=WORK)
     options = parser.parse_args()
-    gate, work = options.gate.resolve(), options.work.resolve()
-    prepare(work)
+    prepare(options.work)
 
-    print("| Planted | Check | Turns by time | Turns by request |")
-    print("|---|---|---|---|")
+    print_titles("Planted", "Check", "Turns by time", "Turns by request")
     for plant, check in PLANTS.items():
-        changes = [change(gate, work, plant, turns) for turns in ("time", "request")]
-        print("|", " | ".join([plant, f"`{check}`", *changes]), "|", flush=True)
+        print_row(
+            plant, f"`{check}`", *(change(options.gate, options.work, plant, turns) for turns in ("time", "request"))
+        )
 
 
 if __name__ == "__main__":

@@ -3,30 +3,38 @@
 docs/benchmarks.md has the method. It goes on from its results file. Build nothing while it runs.
 """
 
-import argparse
 import json
 import os
 import re
 import signal
 import statistics
 import subprocess
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from run import prepare
-
-Json = dict[str, Any]
+from common import (
+    Json,
+    absolute,
+    commit,
+    git,
+    json_lines,
+    median_and_longest,
+    parser_for,
+    print_row,
+    print_titles,
+    run_gate,
+    verdict_counts,
+)
+from common.live import WORK, prepare, variables_for
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
     runs: int = 10
-    # The variables of src/lib.rs, for the candidate.
+    # The variables of live/src/lib.rs, for the candidate.
     slowdown: dict[str, str] = field(default_factory=dict)
     threads: int = 1
     has_neighbour: bool = False
@@ -51,15 +59,9 @@ CASES = [
 ]
 
 
-def run(project: Path, *words: object) -> subprocess.CompletedProcess[str]:
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GITHUB_")}
-    env |= {"MODEL": str(project.parent / "model"), "LATENCY_GATE_CACHE": f"{project}-cache"}
-    return subprocess.run(list(map(str, words)), cwd=project, env=env, capture_output=True, text=True)
-
-
-def commit(project: Path, tag: str) -> None:
-    for words in ["add .", "-c user.name=benchmark -c user.email=benchmark@example.com commit -m change", f"tag {tag}"]:
-        run(project, "git", *words.split()).check_returncode()
+def commit_as(project: Path, tag: str) -> None:
+    commit(project)
+    git(project, f"tag {tag}")
 
 
 def engine_config(written: str, work: Path, variables: dict[str, str]) -> str:
@@ -92,16 +94,16 @@ def project_for(case: Case, gate: Path, work: Path, gguf: Path) -> Path:
 
     if not project.exists():
         project.mkdir()
-        run(project, "git", "init").check_returncode()
-        run(project, gate, "init").check_returncode()
+        git(project, "init")
+        subprocess.run([gate, "init"], cwd=project, check=True, capture_output=True)
         config.rename(written)
         config.write_text(text({}))
-        commit(project, "first")
+        commit_as(project, "first")
         if case.base:
-            run(project, gate, "bless").check_returncode()
-            commit(project, "blessed")
+            run_gate(gate, project, "bless", env=variables_for(project))
+            commit_as(project, "blessed")
             (project / "notes").write_text("")
-            commit(project, "later")
+            commit_as(project, "later")
     # A side whose settings are the baseline's would not be run again.
     config.write_text(text({"SIDE": "candidate"} | case.slowdown))
     return project
@@ -122,52 +124,48 @@ def neighbour(work: Path) -> Iterator[None]:
 def check(case: Case, gate: Path, project: Path, records: Path) -> Json:
     base = f"--pull-request-base={case.base}" if case.base else "--base=HEAD"
     scenarios = [] if case.concurrency else [f"--scenario={name}" for name in ("chat", "long", "sampled")]
-    options = [base, *scenarios, "--message-format=json", "--records", records]
-    start = time.monotonic()
-    report = json.loads(run(project, gate, "check", *options).stdout)
-    if "error" in report:
-        raise RuntimeError(report["error"])
+    report, seconds = run_gate(
+        gate, project, "check", base, *scenarios, "--records", records, env=variables_for(project)
+    )
     (records / "report.json").write_text(json.dumps(report))
     rounds = max(check["rounds"] for check in report["checks"])
-    return {"verdict": report["verdict"], "seconds": time.monotonic() - start, "rounds": rounds}
+    return {"verdict": report["verdict"], "seconds": seconds, "rounds": rounds}
 
 
 def results(work: Path) -> list[Json]:
-    file = work / "defaults.jsonl"
-    return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+    return json_lines(work / "defaults.jsonl")
 
 
 def print_table(work: Path) -> None:
-    print("| Case | Gate | Runs | Failed | Passed | Inconclusive | Median rounds | Median time | Longest |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
+    print_titles("Case", "Gate", "Runs", "Failed", "Passed", "Inconclusive", "Median rounds", "Median time", "Longest")
     for case in CASES:
         own = [result for result in results(work) if result["case"] == case.name]
         for gate in dict.fromkeys(result["gate"] for result in own):
             runs = [result for result in own if result["gate"] == gate]
-            counts = [sum(one["verdict"] == word for one in runs) for word in ("regression", "pass", "inconclusive")]
-            rounds = f"{statistics.median(one['rounds'] for one in runs):g}"
-            times = [f"{pick([one['seconds'] for one in runs]):.0f} s" for pick in (statistics.median, max)]
-            print("|", " | ".join(map(str, [case.name, gate, len(runs), *counts, rounds, *times])), "|")
+            counts, rounds = (
+                verdict_counts(one["verdict"] for one in runs),
+                statistics.median(one["rounds"] for one in runs),
+            )
+            print_row(case.name, gate, *counts, f"{rounds:g}", *median_and_longest([one["seconds"] for one in runs]))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("gate", type=Path, help="a release binary")
-    parser.add_argument("gguf", type=Path, help="the model for llama-server, which must be on PATH")
-    parser.add_argument("--earlier", type=Path, help="a build with another file name, to alternate with")
-    parser.add_argument("--work", type=Path, default=Path.home() / ".cache/latency-gate-live")
+    parser = parser_for(__doc__)
+    parser.add_argument("gguf", type=absolute, help="the model for llama-server, which must be on PATH")
+    parser.add_argument("--earlier", type=absolute, help="a build with another file name, to alternate with")
+    parser.add_argument("--work", type=absolute, default=WORK)
     parser.add_argument("--only", default="", help="a regular expression for the names of the cases to run")
     parser.add_argument("--runs", type=int, default=10, help="at most so many of each")
     options = parser.parse_args()
-    work = options.work.resolve()
+    work = options.work
     prepare(work)
 
     done = {(result["case"], result["gate"], result["index"]) for result in results(work)}
     for index in range(options.runs):
         for case in (case for case in CASES if index < case.runs and re.search(options.only, case.name)):
             gates = [options.gate, options.earlier] if options.earlier and case.with_earlier else [options.gate]
-            for gate in (gate.resolve() for gate in gates if (case.name, gate.name, index) not in done):
-                project = project_for(case, gate, work, options.gguf.resolve())
+            for gate in (gate for gate in gates if (case.name, gate.name, index) not in done):
+                project = project_for(case, gate, work, options.gguf)
                 with neighbour(work) if case.has_neighbour else nullcontext():
                     outcome = check(case, gate, project, work / "records" / gate.name / f"{case.name}-{index}")
                 result = json.dumps({"case": case.name, "gate": gate.name, "index": index} | outcome)

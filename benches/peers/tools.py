@@ -1,7 +1,6 @@
 """One run of each tool on one case, held to one core."""
 
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -10,7 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cases import BARE_LOOP, BUILT_IN, RELINKED, SHARED_CORE, STALLS, Case
+from common import commit, environment, without_error
+
+from .cases import BARE_LOOP, BUILT_IN, RELINKED, SHARED_CORE, STALLS, Case
 
 EARLIER = "earlier-gate"
 # On the small slowdown, the peers also get this many times the gate's median time.
@@ -42,8 +43,7 @@ class Setup:
     decoding_share: float
 
     def run(self, *words: object, **variables: str) -> subprocess.CompletedProcess[str]:
-        env = {name: value for name, value in os.environ.items() if not name.startswith("GITHUB_")}
-        env |= {"MODEL": str(self.work / "model"), "RAYON_NUM_THREADS": "1", "CANDLE_NUM_THREADS": "1", **variables}
+        env = environment(MODEL=str(self.work / "model"), RAYON_NUM_THREADS="1", CANDLE_NUM_THREADS="1", **variables)
         pinned = ["taskset", "--cpu-list", str(self.core), *map(str, words)]
         return subprocess.run(pinned, cwd=self.scratch, env=env, capture_output=True, text=True)
 
@@ -88,8 +88,7 @@ def gate_config(setup: Setup, candidate: bool) -> str:
 def gate(setup: Setup, program: str = "cargo-latency-gate") -> Outcome:
     config = setup.scratch / "thresholds.yaml"
     config.write_text(gate_config(setup, candidate=False))
-    for words in ["init", "add .", "-c user.name=benchmark -c user.email=benchmark@example.com commit --message=base"]:
-        setup.run("git", *words.split()).check_returncode()
+    commit(setup.scratch)
     config.write_text(gate_config(setup, candidate=True))
 
     bursts = ["taskset", "--cpu-list", str(setup.core), sys.executable, "-c", BURSTS]
@@ -106,9 +105,7 @@ def gate(setup: Setup, program: str = "cargo-latency-gate") -> Outcome:
         if neighbour:
             neighbour.kill()
             neighbour.wait()
-    report = json.loads(done.stdout)
-    if report["verdict"] == "error":
-        raise RuntimeError(report["error"])
+    report = without_error(json.loads(done.stdout))
     tpot = next(check for check in report["checks"] if check["check"] == "tpot.p50")
     rounds = max(check["rounds"] for check in report["checks"])
     return {

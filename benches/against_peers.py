@@ -18,10 +18,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from cases import CASES, PEER_RUNS, RELINKED, SMALL_SLOWDOWN, UNCHANGED, Case
-from tools import EARLIER, PATIENCE, PATIENT_PEERS, PEERS, TOOLS, Outcome, Setup
-
-ROOT = Path(__file__).resolve().parents[2]
+from common import ROOT, json_lines, median_and_longest, print_row, print_titles, verdict_counts
+from common.live import WORK, prepare
+from peers.cases import CASES, PEER_RUNS, RELINKED, SMALL_SLOWDOWN, UNCHANGED, Case
+from peers.tools import EARLIER, PATIENCE, PATIENT_PEERS, PEERS, TOOLS, Outcome, Setup
 
 # Longer than the gate takes to pass or to fail.
 PEER_SECONDS = 45
@@ -29,18 +29,10 @@ PEER_SECONDS = 45
 Job = tuple[str, Case, int]
 
 
-def prepare(work: Path) -> None:
-    """Builds everything first, and keeps copies, so that a resumed run measures the same programs."""
-    programs, built = work / "bin", ROOT / "target/release"
-    programs.mkdir(parents=True, exist_ok=True)
+def time_the_command(work: Path) -> None:
+    """Once, since the peers' runs are sized by it."""
     if (work / "command.json").exists():
         return
-    subprocess.run([ROOT / "examples/engine/fetch-model", work / "model"], check=True)
-    build = "cargo build --release --locked --package cargo-latency-gate --package live-benchmark"
-    subprocess.run(build.split(), cwd=ROOT, check=True)
-    for name in ["cargo-latency-gate", "for-gate", "for-commands", "for-criterion"]:
-        shutil.copy(built / name, programs)
-
     setup = Setup(UNCHANGED, 0, min(os.sched_getaffinity(0)), work, work, 0, 0, 0)
     start = time.monotonic()
     shares = [float(setup.run(setup.program("for-commands")).stdout) for _ in range(3)]
@@ -56,8 +48,7 @@ def relink(work: Path, index: int) -> None:
 
 
 def results(work: Path) -> list[Outcome]:
-    file = work / "results.jsonl"
-    return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+    return json_lines(work / "results.jsonl")
 
 
 def jobs_left(work: Path, only: str) -> list[Job]:
@@ -101,24 +92,18 @@ def work_through(jobs: Iterator[Job], core: int, work: Path) -> None:
 
 
 def print_table(work: Path) -> None:
-    print("| Case | Tool | Runs | Failed | Passed | Inconclusive | Median time | Longest |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    print_titles("Case", "Tool", "Runs", "Failed", "Passed", "Inconclusive", "Median time", "Longest")
     for case in CASES:
         for tool in TOOLS:
             runs = [result for result in results(work) if (result["tool"], result["case"]) == (tool, case.name)]
             if runs:
-                counts = [
-                    sum(run["verdict"] == word for run in runs) for word in ("regression", "pass", "inconclusive")
-                ]
-                times = [f"{pick([run['seconds'] for run in runs]):.0f} s" for pick in (statistics.median, max)]
-                print("|", " | ".join(map(str, [case.name, tool, len(runs), *counts, *times])), "|")
+                counts = verdict_counts(run["verdict"] for run in runs)
+                print_row(case.name, tool, *counts, *median_and_longest([run["seconds"] for run in runs]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--work", type=Path, default=Path.home() / ".cache/latency-gate-live", help="for programs and results"
-    )
+    parser.add_argument("--work", type=Path, default=WORK, help="for programs and results")
     parser.add_argument("--only", default="", help="a regular expression for the 'TOOL CASE' of the runs to make")
     parser.add_argument("--earlier", type=Path, help="another build of the gate, to run in alternation with this one")
     parser.add_argument("--table", action="store_true", help="run nothing, and print the results so far")
@@ -135,6 +120,7 @@ def main() -> None:
         if len(cores) < 2 or not all(map(shutil.which, needed)):
             parser.error(f"this needs two cores, and on PATH: {', '.join(needed)}")
         prepare(work)
+        time_the_command(work)
         for _, case, index in jobs:
             if case == RELINKED and not (work / f"bin/for-gate-{index}").exists():
                 relink(work, index)

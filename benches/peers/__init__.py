@@ -1,0 +1,1 @@
+"""The cases and the tools of against_peers.py."""
