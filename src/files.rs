@@ -81,16 +81,20 @@ pub fn is_stream(path: &Path) -> bool {
     path.starts_with("/dev") && path.is_symlink() || path.metadata().is_ok_and(|found| !found.is_file())
 }
 
-/// Refuses to write over what is being read.
+/// Refuses to write over what is being read, or into a folder that is.
 pub fn require_apart(output: &Path, inputs: &[&Path]) -> Result<()> {
     let is_same = |input: &&Path| {
         !is_stream(output)
-            && output.canonicalize().is_ok_and(|output| input.canonicalize().is_ok_and(|input| input == output))
+            && resolved(output).is_ok_and(|output| input.canonicalize().is_ok_and(|input| output.starts_with(input)))
     };
-    match inputs.iter().any(is_same) {
-        true => Err(Error::input(format!("{} would be replaced by what is made from it", output.display()))
+    match inputs.iter().find(|input| is_same(input)) {
+        Some(folder) if folder.is_dir() => {
+            Err(Error::input(format!("{} is among the files that are read", output.display()))
+                .next("write to another folder"))
+        }
+        Some(_) => Err(Error::input(format!("{} would be replaced by what is made from it", output.display()))
             .next("write to another file")),
-        false => Ok(()),
+        None => Ok(()),
     }
 }
 

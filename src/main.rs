@@ -10,6 +10,7 @@ mod cli;
 mod commands;
 mod config;
 mod console;
+mod diff;
 mod error;
 mod files;
 mod input;

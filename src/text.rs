@@ -45,10 +45,24 @@ pub fn percent(fraction: f64) -> String {
     format!("{}%", (fraction * 1e6).round() / 1e4)
 }
 
-/// Such as `+12.1%`.
+/// The same for one that the gate may have raised by a measured share.
+pub fn share_limit(fraction: f64) -> String {
+    percent(if fraction < 0.1 { fraction } else { (fraction * 1e3).round() / 1e3 })
+}
+
+/// Such as `+12.1%`, or `34x` where a percentage would be hard to read.
 pub fn change(fraction: f64) -> String {
     // Adding zero turns a rounded -0 into 0.
-    format!("{:+.1}%", (fraction * 1e3).round() / 10.0 + 0.0)
+    factor(fraction).map_or_else(|| format!("{:+.1}%", (fraction * 1e3).round() / 10.0 + 0.0), |factor| factor + "x")
+}
+
+/// Of a change to ten times as much or more.
+pub fn factor(change: f64) -> Option<String> {
+    match 1.0 + change {
+        1000.0.. => Some("over 1000".into()),
+        factor @ 10.0.. => Some(format!("{factor:.0}")),
+        _ => None,
+    }
 }
 
 pub fn value(estimate: Option<Estimate>, show: fn(f64) -> String) -> String {
@@ -56,7 +70,10 @@ pub fn value(estimate: Option<Estimate>, show: fn(f64) -> String) -> String {
 }
 
 pub fn interval(estimate: Estimate, show: fn(f64) -> String) -> String {
+    let is_exact = estimate.low.zip(estimate.high).is_some_and(|(low, high)| high - low < 1e-9);
     match (estimate.low.map(show), estimate.high.map(show)) {
+        (Some(low), _) if low.starts_with("over") => low,
+        _ if is_exact => "exact".into(),
         (Some(low), Some(high)) => format!("{low} to {high}"),
         (Some(low), None) => format!("{low} or more"),
         (None, Some(high)) => format!("{high} or less"),
@@ -67,7 +84,11 @@ pub fn interval(estimate: Estimate, show: fn(f64) -> String) -> String {
 /// The value with its interval in brackets, or the interval alone.
 pub fn estimate(estimate: Estimate, show: fn(f64) -> String) -> String {
     let interval = interval(estimate, show);
-    estimate.value.map_or(interval.clone(), |value| format!("{} ({interval})", show(value)))
+    match estimate.value.map(show) {
+        Some(value) if estimate.low.or(estimate.high).is_none() || [&value, "exact"].contains(&&*interval) => value,
+        Some(value) => format!("{value} ({interval})"),
+        None => interval,
+    }
 }
 
 pub fn count(number: usize, noun: &str) -> String {
@@ -194,6 +215,29 @@ pub fn quoted<'a>(words: impl Iterator<Item = &'a str>) -> String {
     words.map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ")
 }
 
+/// The first few names, and how many more there are.
+pub fn some_of(names: &[String]) -> String {
+    listed(names.iter().map(|name| code(name)).collect())
+}
+
+/// Such as "a, b, c, d and 3 more".
+pub fn listed(mut items: Vec<String>) -> String {
+    const MOST: usize = 4;
+    if items.len() > MOST + 1 {
+        let more = items.split_off(MOST).len();
+        items.push(format!("{more} more"));
+    }
+    match items.pop() {
+        Some(last) if !items.is_empty() => format!("{} and {last}", items.join(", ")),
+        only => only.unwrap_or_default(),
+    }
+}
+
+/// A stranger's text may hold the mark that ends it.
+pub fn code(name: &str) -> String {
+    format!("`{}`", name.replace('`', "'"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -203,6 +247,7 @@ mod tests {
         let shown = [0.0123, 1.234, 9.999, 28.94, 99.99, 1234.5, 61_200.0].map(milliseconds);
         assert_eq!(shown, ["0.012 ms", "1.23 ms", "10.0 ms", "28.9 ms", "100 ms", "1234 ms", "61.2 s"]);
         assert_eq!([0.121, -0.0001, -0.03].map(change), ["+12.1%", "+0.0%", "-3.0%"]);
+        assert_eq!([8.0, 33.2, 3e6].map(change), ["+800.0%", "34x", "over 1000x"]);
         assert_eq!([0.07, 0.025].map(percent), ["7%", "2.5%"]);
         assert_eq!([0.0, 0.000_123, 0.0297, 1.0].map(share), ["0%", "0.012%", "3.0%", "100.0%"]);
     }

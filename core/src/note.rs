@@ -112,6 +112,14 @@ pub enum Note {
         found_ms: f64,
     },
     DifferentTools,
+    /// Runs in another tool's file that no scenario has the name of.
+    RunsNotChecked {
+        names: Vec<String>,
+    },
+    /// Files in a folder of results that hold no requests.
+    FilesNotRead {
+        files: Vec<String>,
+    },
 
     /// What a replayed commit took from the working tree.
     Lent {
@@ -199,6 +207,10 @@ pub enum Note {
     NoRepositoryCode,
     #[strum(serialize = "no_repository_code")]
     NoRepositoryFile,
+    /// All the source files that differ between the sides. The target neither opened them nor was built from them.
+    SourceNotRun {
+        files: Vec<String>,
+    },
 
     Machine(Concern),
     RoundRedone {

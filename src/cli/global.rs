@@ -41,7 +41,7 @@ pub struct Global {
     /// Sets the synthetic prompts, arrivals, samples and the draws that compose routes
     #[arg(long, global = true, default_value_t = 0)]
     pub seed: u64,
-    /// Also show each side's distributions and stalls, and what routes are made of
+    /// Also show every check's reason, drift, the machine, each side's distributions, and what routes are made of
     #[arg(long, short, global = true)]
     verbose: bool,
 }
@@ -143,6 +143,11 @@ impl Global {
         })
     }
 
+    pub fn show_verdict(&self, report: &Report) -> Result<()> {
+        let audience = if self.verbose { Audience::Analyst } else { Audience::Developer };
+        self.show(report, &report::of_verdict(report, audience))
+    }
+
     pub fn fail(&self, error: &Error) -> Exit {
         console::error(error);
         if self.wants_json() {
@@ -181,7 +186,7 @@ impl Judging {
         }
         let report = judge().inspect_err(|error| drop(save(&Report::of_error(error.to_string()))))?;
         save(&report)?;
-        global.show(&report, &report::of_verdict(&report, Audience::Developer))?;
+        global.show_verdict(&report)?;
         Ok(report)
     }
 

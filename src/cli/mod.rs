@@ -82,7 +82,7 @@ enum Command {
     /// Keep a check's result in git, for `history`
     #[command(after_help = example("record report.json --push"))]
     Record(record::Args),
-    /// Judge two files of records, or of another tool's results, by the config's checks
+    /// Judge two sides' records, or another tool's results, by the config's checks
     #[command(after_help = example("compare before.jsonl after.jsonl"))]
     Compare(compare::Args),
     /// Hold a production log to the config's SLAs and budgets

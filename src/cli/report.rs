@@ -46,7 +46,7 @@ impl Args {
                 .map(|()| console::status("Wrote", path.display()));
         }
         print(&match self.format {
-            Format::Terminal => return global.show(&report, &report::of_verdict(&report, Audience::Developer)),
+            Format::Terminal => return global.show_verdict(&report),
             Format::Json => json(&report)?,
             Format::Markdown => markdown::render(&report::of_verdict(&report, Audience::Reviewer)),
             Format::Junit => junit::render(&report)?,

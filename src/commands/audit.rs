@@ -14,7 +14,7 @@ use super::recorded::{imported, set_aside};
 use crate::config::Select;
 use crate::error::{Error, Result};
 use crate::input::Source;
-use crate::record::import::{self, Imported};
+use crate::record::import;
 use crate::record::jsonl;
 use crate::record::log;
 use crate::record::traces::{self, Call, Operation, Trace, Traces};
@@ -53,9 +53,15 @@ fn of_requests(mut plan: Plan, source: Source, is_a_table: bool, options: &Optio
     };
     let notes = match tool {
         Some(tool) => {
-            let Imported { records, notes } = imported(tool, source, &plan)?;
-            records.into_iter().try_for_each(|record| add(record.request + 1, record))?;
-            [vec![Note::Imported { tool, lines_are_places: true }], notes].concat()
+            let mut notes = vec![Note::Imported { tool, lines_are_places: true }];
+            for run in imported(tool, source, &plan)? {
+                let mut own = run.records.into_iter().filter(|record| !run.variants.contains_key(&record.scenario));
+                own.try_for_each(|record| add(record.request + 1, record))?;
+                notes.extend(run.notes);
+                let names = Vec::from_iter(run.variants.into_keys());
+                notes.extend((!names.is_empty()).then_some(Note::RunsNotChecked { names }));
+            }
+            notes
         }
         None if !is_a_table && holds_records(&source) => jsonl::stream(source, add).map(|()| Vec::new())?,
         None => log::stream(source, options.table, add)?,

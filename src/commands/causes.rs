@@ -6,6 +6,7 @@ use std::time::Instant;
 use latency_gate_core::describe::Details;
 use latency_gate_core::describe::inventory::{Difference, Inventory, Topic};
 use latency_gate_core::explain::focus::Focus;
+use latency_gate_core::explain::{Stage, work};
 use latency_gate_core::judge::{CheckResult, Verdict};
 use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Note;
@@ -14,7 +15,7 @@ use crate::baseline::Recipe;
 use crate::commands::decide::ComparisonPlan;
 use crate::commands::explain::{self, Task};
 use crate::run::{Run, Side};
-use crate::target::inventory;
+use crate::target::{Launch, inventory};
 
 /// Where an untimed pass finds none, a result keeps the phases that the judge gave it.
 pub fn explain<'q>(
@@ -26,6 +27,14 @@ pub fn explain<'q>(
     let mut slower: Vec<&mut CheckResult> =
         results.iter_mut().filter(|result| needs_a_cause(result) && !run.has_crashed(&result.subject)).collect();
     slower.sort_by_key(|result| Reverse(result.verdict()));
+    for result in slower.iter_mut().filter(|result| result.metric.is_some_and(|metric| !Stage::of(metric).is_empty())) {
+        let target = run.sides[plan_of(result).candidate].target_name(&result.subject);
+        let sides = target.and_then(|name| details.targets.get(name)).map(|target| &target.sides);
+        result
+            .evidence
+            .work
+            .extend(sides.and_then(|sides| work::of_threads(sides.baseline.as_ref()?, sides.candidate.as_ref()?)));
+    }
     let task = |result: &CheckResult| {
         let planned = plan_of(result);
         let focus = Focus::of(result, &planned.comparison(run), |scenario| run.shapes(scenario))?;
@@ -69,11 +78,15 @@ pub fn differences(planned: &ComparisonPlan, run: &Run, recipe: Option<&Recipe>,
 
     let mut differences = Vec::new();
     for scenario in candidate.recipe.scenarios.keys() {
-        let inventories = match baseline {
-            Some(baseline) => whole(baseline, scenario).zip(whole(candidate, scenario)),
-            None => recipe.and_then(|recipe| settings(recipe, scenario)).zip(settings(&candidate.recipe, scenario)),
-        };
-        differences.extend(inventories.into_iter().flat_map(|(before, after)| before.differences(&after)));
+        if let Some(baseline) = baseline {
+            let Some((before, after)) = launch(baseline, scenario).zip(launch(candidate, scenario)) else { continue };
+            differences.extend(before.inventory.differences(&after.inventory));
+            differences.extend(before.scripts.differences(&after.scripts));
+        } else {
+            let stored =
+                recipe.and_then(|recipe| settings(recipe, scenario)).zip(settings(&candidate.recipe, scenario));
+            differences.extend(stored.into_iter().flat_map(|(before, after)| before.differences(&after)));
+        }
     }
     // What the workers really chose says more than `auto`.
     for sides in details.targets.values().map(|target| &target.sides) {
@@ -88,8 +101,8 @@ pub fn differences(planned: &ComparisonPlan, run: &Run, recipe: Option<&Recipe>,
     differences
 }
 
-fn whole(side: &Side, scenario: &str) -> Option<Inventory> {
-    Some(side.targets.get(side.target_name(scenario)?)?.launch()?.inventory.clone())
+fn launch<'a>(side: &'a Side, scenario: &str) -> Option<&'a Launch> {
+    side.targets.get(side.target_name(scenario)?)?.launch()
 }
 
 fn settings(recipe: &Recipe, scenario: &str) -> Option<Inventory> {

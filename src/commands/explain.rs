@@ -9,6 +9,7 @@ use latency_gate_core::explain::{self, Cause, Explanation, Stage, flame, gpu};
 use latency_gate_core::note::{InspectionError, Note};
 use latency_gate_core::observations::Observations;
 
+use crate::inspect::Sources;
 use crate::run::inspection::{Ask, Inspection};
 use crate::run::{Progress, Run};
 
@@ -185,14 +186,19 @@ impl<'p> Pass<'p, '_> {
 
         for &place in group {
             let Some(ask) = shapes.iter().position(|&shape| shape == self.shape(place)) else { continue };
-            let (Focus { stage, slowdown, .. }, frames) = (&self.tasks[place].focus, &sampled.frames);
+            let (Focus { stage, slowdown, timed_ms, .. }, frames) = (&self.tasks[place].focus, &sampled.frames);
             let Answer { explanation, functions, .. } = &mut self.answers[place];
             match &sampled.profiles[ask][..] {
                 [baseline, candidate] => {
                     let profiles =
                         ProfilePair { baseline, candidate, frames, stage: *stage, likeness: inspection.likeness };
+                    *functions = profiles.causes(*slowdown, *timed_ms);
+                    if let [baseline, candidate] = &inspection.launches[..] {
+                        let sources =
+                            Sources { baseline, candidate, hints: &sampled.hints, ownership: &sampled.ownership };
+                        functions.iter_mut().for_each(|cause| sources.add_places(cause));
+                    }
                     let [baseline, candidate] = &profiles.aligned();
-                    *functions = ProfilePair { baseline, candidate, ..profiles }.causes(*slowdown);
                     explanation.flames = flame::flames(Some(baseline), candidate, *stage, frames);
                 }
                 [alone] => {

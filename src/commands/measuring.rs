@@ -8,12 +8,12 @@ use latency_gate_core::stats::looks::Looks;
 
 use super::Gate;
 use crate::error::Result;
-use crate::report::words;
+use crate::report::progress;
 use crate::run::{Conditions, Job, Run, Side, job};
 
 impl Gate {
     pub(super) fn conditions(&self) -> Conditions<'_> {
-        Conditions::new(&self.plan.measure, &self.machine, words::show_progress)
+        Conditions::new(&self.plan.measure, &self.machine, progress::show)
     }
 
     pub(super) fn jobs(&self, sides: &[&Side]) -> Result<Vec<Job>> {

@@ -1,14 +1,15 @@
-//! `compare`: a verdict on two files, whoever wrote them.
+//! `compare`: a verdict on two sides' result files, whoever wrote them.
 
-use std::collections::BTreeSet;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use latency_gate_core::describe;
-use latency_gate_core::judge::{Baseline, CheckResult, Comparison, Finding};
+use latency_gate_core::describe::inventory::{Difference, Topic};
+use latency_gate_core::judge::{Baseline, CheckResult, Comparison, Finding, Repeats};
 use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Note;
 use latency_gate_core::observations::Runs;
-use latency_gate_core::plan::Plan;
+use latency_gate_core::plan::{Plan, Scenario};
 use latency_gate_core::record::{Records, Tool};
 use latency_gate_core::route;
 use latency_gate_core::stats::looks::Looks;
@@ -17,57 +18,123 @@ use crate::config::Select;
 use crate::error::{Error, Result};
 use crate::input::Source;
 use crate::record::import::{self, Imported};
-use crate::record::jsonl;
+use crate::record::runs::{self, Run};
 use crate::report::model::{Outcome, ReferenceKind, Report};
 use crate::report::words;
+use crate::text;
 
-pub fn compare(mut plan: Plan, [baseline, candidate]: [&Path; 2], paired: bool, seed: u64) -> Result<Report> {
+pub struct Options<'a> {
+    /// Files and folders, of the baseline and of the candidate.
+    pub sides: [&'a [PathBuf]; 2],
+    pub paired: bool,
+    /// The settings in which the sides are meant to differ.
+    pub varied: &'a [String],
+    pub seed: u64,
+}
+
+pub fn compare(mut plan: Plan, options: &Options) -> Result<Report> {
     plan.require_checks()?;
-    let (baseline_tool, Imported { records: before, notes: of_baseline }) = read(baseline, &plan)?;
-    let (candidate_tool, Imported { records: after, notes: of_candidate }) = read(candidate, &plan)?;
-    let tools: Vec<Tool> = baseline_tool.into_iter().chain(candidate_tool).collect();
+    let read = |paths| runs::read(paths, |tool, source| imported(tool, source, &plan));
+    let ((before, of_baseline), (after, of_candidate)) = (read(options.sides[0])?, read(options.sides[1])?);
+    if options.paired && before.len().max(after.len()) > 1 {
+        return Err(Error::input(
+            "`--paired` matches the requests of one run with those of another, and a side has several",
+        )
+        .next("give each side one file, or leave `--paired` out"));
+    }
+    let differences = require_same_settings([&before, &after], options.varied)?;
+    add_variants(&mut plan, &before);
+
+    let all = || before.iter().chain(&after);
+    let records = || all().flat_map(|run| &run.imported.records);
+    let tools: Vec<Tool> = all().filter_map(|run| run.tool).collect();
     // llama-bench gives either time only where it was asked to.
-    let is_absent = |metric: Metric| metric.is_time() && before.iter().chain(&after).all(|record| record.lacks(metric));
+    let is_absent = |metric: Metric| metric.is_time() && records().all(|record| record.lacks(metric));
     let beyond = set_aside(&mut plan, &tools, |tool, metric| tool == Tool::LlamaBench && is_absent(metric))?;
-
-    let [before, after] = [before, after].map(Records::from);
-    let (graphs, looks) = (plan.graphs(), Looks::once());
-    let (baseline, kind) = if paired {
-        (Baseline::Paired(before.observe(&graphs)), ReferenceKind::Paired)
-    } else {
-        let runs = Runs { records: std::slice::from_ref(&before), graphs: &graphs };
-        (Baseline::Unpaired { runs, machine_change: 0.0 }, ReferenceKind::Unpaired)
-    };
-    let comparison = Comparison::new(&plan, baseline, after.observe(&graphs), looks, seed);
-    let mut results = comparison.judge_all()?;
-    results.extend(beyond);
-
-    let details = describe::details(&comparison);
-    let named: BTreeSet<&str> =
-        before.requests.iter().chain(&after.requests).map(|record| record.scenario.as_str()).collect();
     let is_of_a_route = |name: &str| plan.routes.iter().any(|own| route::is_part_of(&own.name, name));
+    let named = BTreeSet::from_iter(records().map(|record| record.scenario.as_str()));
     let unknown = named.into_iter().filter(|name| plan.scenario(name).is_none() && !is_of_a_route(name));
     let mut notes: Vec<Note> = unknown.map(|name| Note::ScenarioUnknown { scenario: name.into() }).collect();
+    notes.extend(tools.iter().map(|&tool| Note::Imported { tool, lines_are_places: false }));
+    notes.extend(of_baseline.into_iter().chain(of_candidate).chain(all().flat_map(|run| run.imported.notes.clone())));
+    notes.extend(all().any(|run| run.tool != before[0].tool).then_some(Note::DifferentTools));
+
+    let pooled = [&before, &after].map(|runs| (runs.len() > 1).then(|| Records::from(runs::pooled(runs))));
+    let [before, after] =
+        [before, after].map(|runs| Vec::from_iter(runs.into_iter().map(|run| Records::from(run.imported.records))));
+    let graphs = plan.graphs();
+    let [baseline, candidate] = [(&pooled[0], &before), (&pooled[1], &after)]
+        .map(|(pooled, runs)| pooled.as_ref().unwrap_or(&runs[0]).observe(&graphs));
+    let (reference, kind) = match options.paired {
+        true => (Baseline::Paired(baseline), ReferenceKind::Paired),
+        false => (
+            Baseline::Unpaired { runs: Runs { records: &before, graphs: &graphs }, machine_change: 0.0 },
+            ReferenceKind::Unpaired,
+        ),
+    };
+    let repeats = Some(Repeats { pooled_baseline: baseline, of_candidate: Runs { records: &after, graphs: &graphs } });
+    let comparison =
+        Comparison { repeats, ..Comparison::new(&plan, reference, candidate, Looks::once(), options.seed) };
+    let mut results = comparison.judge_all()?;
+    results.extend(beyond);
+    let details = describe::Details { differences, ..describe::details(&comparison) };
     notes.extend(describe::notes(&comparison, &details));
-    notes.extend(tools.into_iter().map(|tool| Note::Imported { tool, lines_are_places: false }));
-    notes.extend(of_baseline.into_iter().chain(of_candidate));
-    if baseline_tool != candidate_tool {
-        notes.push(Note::DifferentTools);
-    }
     Ok(Report::of_check(Outcome::new(&results, &notes, details).against(kind), None))
 }
 
-fn read(file: &Path, plan: &Plan) -> Result<(Option<Tool>, Imported)> {
-    let source = Source::open(file)?;
-    Ok(match import::tool_of(&source) {
-        Some(tool) => (Some(tool), imported(tool, source, plan)?),
-        None => (None, Imported { records: jsonl::read(source)?, notes: Vec::new() }),
-    })
-}
-
-pub(super) fn imported(tool: Tool, source: Source, plan: &Plan) -> Result<Imported> {
+pub(super) fn imported(tool: Tool, source: Source, plan: &Plan) -> Result<Vec<Imported>> {
     let names: Vec<&str> = plan.written_scenarios().map(|scenario| scenario.name.as_str()).collect();
     import::read(tool, source, &names, plan.scenario_meant(None).map(|scenario| scenario.name.as_str()))
+}
+
+/// A further test of a scenario's shape is held to that scenario's checks.
+fn add_variants(plan: &mut Plan, baseline: &[Run]) {
+    let variants = BTreeMap::from_iter(baseline.iter().flat_map(|run| &run.imported.variants));
+    for (name, like) in variants {
+        let scenario = plan.scenario(like).map(|like| Scenario { name: name.clone(), ..like.clone() });
+        plan.scenarios.extend(scenario);
+    }
+}
+
+/// Gives the differences that are `varied` on purpose. No setting may differ within a side.
+fn require_same_settings(sides: [&[Run]; 2], varied: &[String]) -> Result<Vec<Difference>> {
+    let runs = Vec::from_iter((0..2).flat_map(|side| sides[side].iter().map(move |run| (side, run))));
+    let mut intended = BTreeSet::new();
+    for (place, &(side, one)) in runs.iter().enumerate() {
+        for &(other_side, other) in &runs[place + 1..] {
+            let shared =
+                one.imported.settings.iter().filter_map(|(name, own)| Some((own, other.imported.settings.get(name)?)));
+            let found = BTreeSet::from_iter(shared.flat_map(|(own, others)| own.differences(others)));
+            let is_varied = |[name, ..]: &[&str; 3]| side != other_side && varied.iter().any(|varied| varied == name);
+            let (meant, unmeant): (Vec<_>, Vec<_>) = found.into_iter().partition(is_varied);
+            if !unmeant.is_empty() {
+                return Err(settings_differ([one, other], &unmeant, side == other_side));
+            }
+            intended.extend(meant);
+        }
+    }
+    let difference = |[name, before, after]: [&str; 3]| Difference {
+        topic: Topic::Setting,
+        name: name.into(),
+        baseline: Some(before.into()),
+        candidate: Some(after.into()),
+    };
+    Ok(intended.into_iter().map(difference).collect())
+}
+
+fn settings_differ(runs: [&Run; 2], differences: &[[&str; 3]], are_of_one_side: bool) -> Error {
+    let each = differences.iter().map(|[name, one, other]| format!("`{name}` is {one} against {other}"));
+    let [one, other] = runs.map(|run| run.file.display());
+    let error =
+        Error::measure(format!("{one} and {other} were run with other settings: {}", text::listed(each.collect())));
+    if are_of_one_side {
+        return error.next("give each side only the repeats of one command, and compare other settings apart");
+    }
+    let names = BTreeSet::from_iter(differences.iter().map(|[name, ..]| *name));
+    error.next(format!(
+        "run both alike, or add `--varied {}` if that is what you are comparing",
+        Vec::from_iter(names).join(",")
+    ))
 }
 
 /// Takes the checks that the tools' files cannot support out of the plan, and gives them as undecided results.

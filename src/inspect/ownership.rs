@@ -8,6 +8,7 @@ use latency_gate_core::describe::inventory::Topic;
 use latency_gate_core::explain::profile::Origin;
 use object::{Object, ObjectSymbol, SymbolKind};
 
+use super::lines::{Lines, SourceHint};
 use super::names::{self, Function};
 use super::python;
 use super::unwind::Binary;
@@ -58,11 +59,7 @@ impl Ownership {
                 path.ancestors().find(|folder| is_a_root(&folder.file_name().unwrap_or_default().to_string_lossy()));
             path.strip_prefix(root?).ok()
         };
-        let own = self
-            .folders
-            .iter()
-            .filter_map(|folder| path.strip_prefix(folder).ok())
-            .min_by_key(|rest| rest.as_os_str().len());
+        let own = self.in_the_project(path);
         let (module, origin) = if let Some(module) = after(|folder| folder.ends_with("-packages")) {
             let package = module.iter().next().unwrap_or_default().to_string_lossy();
             (module, if self.changed_crates.contains(&*package) { Origin::Changed } else { Origin::Library })
@@ -79,6 +76,14 @@ impl Ownership {
         (names::python_function(module, name), if is_the_harness { Origin::Runtime } else { origin })
     }
 
+    /// The rest of a path in one of the sides' trees.
+    pub(super) fn in_the_project<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        self.folders
+            .iter()
+            .filter_map(|folder| path.strip_prefix(folder).ok())
+            .min_by_key(|rest| rest.as_os_str().len())
+    }
+
     /// An environment of Python's may lie within the repository, and a build outside it.
     fn holds(&self, path: &Path) -> bool {
         let is_installed = path.iter().any(|part| part == "site-packages");
@@ -91,6 +96,7 @@ impl Ownership {
 pub struct Symbols<'a> {
     /// In the order of their addresses.
     functions: Vec<(Range<u64>, &'a str)>,
+    lines: Option<Lines<'a>>,
     file_name: String,
     /// Of what is not Rust.
     origin: Origin,
@@ -124,13 +130,21 @@ impl<'a> Symbols<'a> {
             _ if is_held && !is_rust => Origin::Own,
             _ => Origin::Library,
         };
-        Self { functions, file_name, origin, main_crate, ownership }
+        Self { functions, lines: Lines::of(binary), file_name, origin, main_crate, ownership }
+    }
+
+    fn symbol_at(&self, address: u64) -> Option<&(Range<u64>, &'a str)> {
+        let before = &self.functions[..self.functions.partition_point(|(addresses, _)| addresses.start <= address)];
+        before.last().filter(|(addresses, _)| addresses.contains(&address))
+    }
+
+    pub(super) fn source_at(&self, address: u64) -> Option<SourceHint> {
+        self.lines.as_ref()?.of_function(self.symbol_at(address)?.0.start)
     }
 
     /// What has no name goes by its file's.
     pub fn function_at(&self, address: u64) -> (String, Origin) {
-        let before = &self.functions[..self.functions.partition_point(|(addresses, _)| addresses.start <= address)];
-        let Some((_, symbol)) = before.last().filter(|(addresses, _)| addresses.contains(&address)) else {
+        let Some((_, symbol)) = self.symbol_at(address) else {
             // Where some functions have names, the one that led here says more.
             let origin = if self.functions.is_empty() { self.origin.min(Origin::Library) } else { Origin::Runtime };
             return (format!("[{}]", self.file_name), origin);

@@ -7,10 +7,11 @@ use latency_gate_core::explain::timeline::{Action, Event};
 use perf_event_open::sample::record::ctx::Switch;
 use perf_event_open::sample::record::{Record, RecordId, Task};
 
+use super::lines::SourceHint;
 use super::ownership::Symbols;
 use super::sampler::Source;
 use super::unwind::{Location, Unwinder};
-use super::{Ownership, python};
+use super::{Ownership, SourceHints, python};
 
 #[derive(Default)]
 pub struct Recording {
@@ -79,7 +80,7 @@ impl Recording {
     }
 
     /// Of the processes that descend from the `leaders`, in the order of their times.
-    pub fn events(&self, leaders: &[u32], ownership: &Ownership, frames: &mut Frames) -> Vec<Event> {
+    pub fn events(&self, leaders: &[u32], ownership: &Ownership, frames: &mut Frames) -> (Vec<Event>, SourceHints) {
         let mut namer = Namer {
             recording: self,
             ownership,
@@ -87,6 +88,7 @@ impl Recording {
             symbols: BTreeMap::new(),
             known: HashMap::new(),
             of_python: HashMap::new(),
+            hints: SourceHints::new(),
         };
         let mut events = Vec::new();
         for Sighting { time_ns, task, what } in &self.sightings {
@@ -104,7 +106,7 @@ impl Recording {
             events.push(Event { time_ns: *time_ns, thread: task.tid, action });
         }
         events.sort_by_key(|event| event.time_ns);
-        events
+        (events, namer.hints)
     }
 }
 
@@ -116,6 +118,7 @@ struct Namer<'a> {
     symbols: BTreeMap<usize, Symbols<'a>>,
     known: HashMap<Location, FrameId>,
     of_python: HashMap<&'a python::Function, FrameId>,
+    hints: SourceHints,
 }
 
 impl<'a> Namer<'a> {
@@ -138,6 +141,7 @@ impl<'a> Namer<'a> {
     fn python_frame(&mut self, function: &'a python::Function) -> FrameId {
         *self.of_python.entry(function).or_insert_with(|| {
             let (name, origin) = self.ownership.python_function(function);
+            self.hints.insert(name.clone(), SourceHint { file: function.file.clone().into(), line: None });
             self.frames.add(&name, origin)
         })
     }
@@ -147,6 +151,9 @@ impl<'a> Namer<'a> {
             let binary = &self.recording.unwinder.binaries()[location.binary];
             let symbols = self.symbols.entry(location.binary).or_insert_with(|| Symbols::of(binary, self.ownership));
             let (name, origin) = symbols.function_at(location.address);
+            if origin > Origin::Runtime && !self.hints.contains_key(&name) {
+                self.hints.extend(symbols.source_at(location.address).map(|hint| (name.clone(), hint)));
+            }
             self.frames.add(&name, origin)
         })
     }

@@ -34,6 +34,8 @@ pub struct Threads {
     pub busy: Vec<u32>,
     /// One for each, or one for all if they only hand their work to each other, as to a pool of one.
     pub cores: usize,
+    /// With the idle ones.
+    pub all: usize,
 }
 
 impl Tree {
@@ -199,7 +201,7 @@ impl Usage {
         // An idle pool's thread that yields to another process also counts as waiting.
         let waited: Duration = busy.iter().map(|thread| since(thread, 1).min(since(thread, 0))).sum();
         let fill_one_core = (0.85..1.02).contains(&ran.div_duration_f64(time)) && waited < time / 6;
-        Some(Threads { cores: if fill_one_core { 1 } else { busy.len() }, busy })
+        Some(Threads { cores: if fill_one_core { 1 } else { busy.len() }, busy, all: self.by_thread.len() })
     }
 }
 

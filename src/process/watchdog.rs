@@ -124,7 +124,7 @@ impl Supervision {
             let mut register = register();
             Family { groups: register.groups.clone(), marks: marks_from(*FIRST_MARK) }.end(GRACE);
             register.dismiss_watchdog();
-            console::error("interrupted before a verdict");
+            console::interrupted();
             std::process::exit(Exit::CouldNotMeasure as i32);
         });
         Ok(Self)

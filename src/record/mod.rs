@@ -3,6 +3,7 @@
 pub mod import;
 pub mod jsonl;
 pub mod log;
+pub mod runs;
 pub mod simulated;
 pub mod traces;
 

@@ -3,8 +3,10 @@
 use latency_gate_core::judge::Verdict;
 
 use super::document::{Block, Item, Row};
-use super::model::{BisectReport, BisectResult, Bisection, MeasuredStretch, ReportedCheck, Skipped, Slowdown};
-use super::{causes, checks, contrasts, findings, next_steps, verdict};
+use super::model::{
+    BisectReport, BisectResult, Bisection, MeasuredStretch, ReportedCheck, Skipped, Slowdown, balanced,
+};
+use super::{causes, checks, contrasts, findings, next_steps};
 use crate::checkout::Commit;
 use crate::text::{self, change, count, percent};
 
@@ -19,7 +21,8 @@ pub fn blocks(report: &BisectReport) -> Vec<Block> {
     }
     if let (false, Some(check)) = (report.culprits.is_empty(), outcome.checks.first()) {
         lines.extend(contrasts::of_lengths(check));
-        lines.extend(verdict::explanations(outcome, &[check]));
+        lines.extend(causes::ranked(outcome, check));
+        lines.extend(causes::of_positions(outcome, check));
     }
     if bisect.slowdown.is_none() {
         let undecided = outcome.checks.iter().filter(|check| check.verdict != Verdict::Pass);
@@ -29,7 +32,7 @@ pub fn blocks(report: &BisectReport) -> Vec<Block> {
     let mut blocks = vec![
         headline(report),
         Block::List(lines.into_iter().map(Item::plain).collect()),
-        if bisect.slowdown.is_some() { stretches(&bisect.stretches) } else { checks::table(&outcome.checks) },
+        if bisect.slowdown.is_some() { stretches(&bisect.stretches) } else { checks::table(&outcome.checks, false) },
         Block::List(bisect.skipped.iter().map(skipped).chain(warnings).collect()),
     ];
     blocks.extend(next_step(report));
@@ -42,15 +45,11 @@ pub fn titled(commit: &Commit) -> String {
 }
 
 pub fn title(commit: &Commit) -> String {
-    if commit.title.is_empty() {
-        "no title".into()
-    } else {
-        causes::code(&text::shortened(&commit.title, LONGEST_TITLE))
-    }
+    if commit.title.is_empty() { "no title".into() } else { text::code(&text::shortened(&commit.title, LONGEST_TITLE)) }
 }
 
 pub fn short(commit: &str) -> String {
-    causes::code(&format!("{commit:.12}"))
+    text::code(&format!("{commit:.12}"))
 }
 
 pub fn skipped(Skipped { commit, cause }: &Skipped) -> Item {
@@ -76,7 +75,7 @@ fn headline(BisectReport { outcome, bisect, .. }: &BisectReport) -> Block {
     let length = length.map(|length| format!(" on {}", text::length(length))).unwrap_or_default();
     let is_followed = |found: &&ReportedCheck| found.subject == *subject && found.check == *check;
     let worse = outcome.checks.iter().find(is_followed).map_or("slower", |found| contrasts::adjectives(found)[0]);
-    let whole = text::estimate(slowdown.change, change);
+    let whole = text::estimate(balanced(slowdown.change, 0.0), change);
     let culprit = match (result, &suspects[..]) {
         (BisectResult::Found, [commit]) => titled(commit),
         (BisectResult::Hidden, _) => format!("one of {}, which cannot be told apart,", count(suspects.len(), "commit")),
@@ -88,7 +87,7 @@ fn headline(BisectReport { outcome, bisect, .. }: &BisectReport) -> Block {
         }
         _ => return undecided(format!("{name} got {worse}{length} by {whole} over {range}, but noise hides where.")),
     };
-    let own = text::estimate(suspect.as_ref().map(|stretch| stretch.change).unwrap_or_default(), change);
+    let own = text::estimate(suspect.as_ref().map(|stretch| balanced(stretch.change, 0.0)).unwrap_or_default(), change);
     let text = format!("{culprit} made {name} {worse}{length} by {own}. Over {range} it is {whole}.");
     Block::Headline { verdict: Verdict::Regression, word: "Found", text }
 }
@@ -104,7 +103,8 @@ fn stretches(stretches: &[MeasuredStretch]) -> Block {
             Verdict::Regression => "worse",
             Verdict::Inconclusive | Verdict::Error => "open",
         };
-        let (value, interval) = (text::value(Some(stretch.change), change), text::interval(stretch.change, change));
+        let found = balanced(stretch.change, if stretch.verdict == Verdict::Pass { f64::INFINITY } else { 0.0 });
+        let (value, interval) = (text::value(Some(found), change), text::interval(found, change));
         let cells =
             vec![short(&stretch.from), short(&stretch.to), stretch.commits.to_string(), value, interval, word.into()];
         Row { cells, verdict: Some(stretch.verdict) }

@@ -1,19 +1,98 @@
-//! Why a check is slower, in words: its functions, the GPU's work, and what differs between the sides.
+//! Why a check is slower, in words and in the order in which the causes help.
 
-use latency_gate_core::describe::inventory::{Difference, Topic};
 use latency_gate_core::explain::gpu::{self, GpuWork};
-use latency_gate_core::explain::{Bottleneck, Cause, CauseKind, Explanation, Stage};
-use latency_gate_core::judge::PhaseGrowth;
+use latency_gate_core::explain::replacement::Replacement;
+use latency_gate_core::explain::work::{Work, WorkChange};
+use latency_gate_core::explain::{Bottleneck, Cause, CauseKind, Explanation, Place, Stage};
+use latency_gate_core::judge::{PhaseGrowth, Verdict};
+use latency_gate_core::metric::CheckName;
+use latency_gate_core::route;
 
-use super::model::ReportedCheck;
-use crate::text::{self, amount, milliseconds};
+use super::model::{Outcome, ReportedCheck};
+use super::{calls, contrasts, findings, settings};
+use crate::text::{self, amount, change, code, listed, milliseconds};
 
+/// With the headline and the next step, these make the five lines that get read.
+pub const MOST_LINES: usize = 3;
 const MOST_FUNCTIONS: usize = 2;
-const MOST_LISTED: usize = 4;
-const LONGEST_VALUE: usize = 60;
 
-/// A check's largest causes, a sentence or two each.
+/// What the change did to the work, then the settings that differ, then the code in which the time grew.
+pub fn ranked(outcome: &Outcome, check: &ReportedCheck) -> Vec<String> {
+    let mut traced = outcome.details.explanations.iter().filter(|found| found.gpu.candidate.is_some());
+    let on_the_gpu = traced.find(|found| found.scenario == check.subject).map(of_gpu).unwrap_or_default();
+    let work = [of_work(check), on_the_gpu].concat();
+    let kinds = [work, settings::sentences(&outcome.details.differences), in_code(check)];
+    if kinds.iter().map(Vec::len).sum::<usize>() <= MOST_LINES {
+        return kinds.concat();
+    }
+    kinds.iter().filter(|sentences| !sentences.is_empty()).map(|sentences| sentences.join(" ")).collect()
+}
+
+/// Those that are the check's own, and not the whole run's.
 pub fn of_check(check: &ReportedCheck) -> Vec<String> {
+    [of_work(check), in_code(check)].concat()
+}
+
+pub fn of_positions(outcome: &Outcome, check: &ReportedCheck) -> Option<String> {
+    let is_of_decoding =
+        check.check.parse().is_ok_and(|name: CheckName| Stage::of(name.metric).contains(&Stage::Decoding));
+    outcome
+        .details
+        .positions
+        .get(&check.subject)
+        .filter(|_| is_of_decoding)
+        .map(|split| contrasts::of_positions(&check.subject, split))
+}
+
+fn of_work(check: &ReportedCheck) -> Vec<String> {
+    let evidence = &check.evidence;
+    let driver = evidence.driver.as_ref().map(|driver| {
+        let time = milliseconds(driver.ms);
+        match &driver.scenario {
+            Some(name) if route::is_part_of(&check.subject, name) => {
+                format!("The calls that are made together in `{name}` drive this route, with {time}.")
+            }
+            Some(scenario) => format!("The scenario `{scenario}` drives this route, with {time}."),
+            None => format!("The change of its graph drives this route, with {time}."),
+        }
+    });
+    let blame = evidence.blame.filter(|_| check.verdict != Verdict::Pass).map(|blame| {
+        let [own, inherited] = [blame.own, blame.inherited].map(|part| text::value(Some(part), change));
+        format!("This change accounts for {own}, and the base branch already has {inherited}.")
+    });
+    let of_calls = calls::sentences(&check.subject, &evidence.call_changes);
+    let of_answers = findings::parting([check].into_iter());
+    driver.into_iter().chain(of_calls).chain(evidence.work.iter().map(work)).chain(of_answers).chain(blame).collect()
+}
+
+fn work(&WorkChange { what, baseline, candidate }: &WorkChange) -> String {
+    let counted = |noun| text::count(candidate.round() as usize, noun);
+    match what {
+        Work::InputTokens => format!("A request now sends {}, where it sent {baseline:.0}.", counted("token")),
+        Work::OutputTokens => format!("An answer now has {}, where it had {baseline:.0}.", counted("token")),
+        Work::CachedShare => format!(
+            "The prefix cache now serves {:.0}% of the prompt tokens, where it served {:.0}%.",
+            candidate * 100.0,
+            baseline * 100.0
+        ),
+        Work::BusyThreads => format!("The engine now keeps {} busy, where it kept {baseline:.0}.", counted("thread")),
+        Work::DecodedAtOnce => {
+            format!(
+                "The engine now answers {} at a time, where it answered {baseline:.0}, so others queue.",
+                counted("request")
+            )
+        }
+        Work::QueueMs => {
+            format!(
+                "A request now queues for {}, where it queued for {}.",
+                milliseconds(candidate),
+                milliseconds(baseline)
+            )
+        }
+    }
+}
+
+fn in_code(check: &ReportedCheck) -> Vec<String> {
     let of_kinds =
         |kinds: [CauseKind; 2]| check.evidence.causes.iter().filter(move |cause| kinds.contains(&cause.kind));
     let functions = of_kinds([CauseKind::Function, CauseKind::Waiting]).take(MOST_FUNCTIONS).map(function);
@@ -35,30 +114,32 @@ fn phase(check: &ReportedCheck) -> Option<String> {
 
 fn function(cause: &Cause) -> String {
     let (verb, more) = if cause.kind == CauseKind::Waiting { ("waits", "longer") } else { ("takes", "more") };
-    let mut text = format!("{} {verb} {}", code(&cause.name), growth(cause, more));
+    let mut text = placed(&cause.name, cause.place.as_ref());
+    text.extend(
+        cause.called_from.as_ref().map(|name| format!(", called by {},", placed(name, cause.caller_place.as_ref()))),
+    );
+    text += &format!(" {verb} {} {more} {}", milliseconds(cause.growth_ms()), one(cause.stage));
     text.extend(cause.share.map(|share| format!(", {:.0}% of the slowdown", share * 100.0)));
-    text += ".";
-    match &cause.callees[..] {
-        [] => {}
-        [only] => text += &format!(" Most of that is in {}.", code(only)),
-        [first, .., last] => text += &format!(" Most of that is in {}, down to {}.", code(first), code(last)),
+    text + &match (&cause.replacement, cause.callees.first()) {
+        (Some(Replacement { baseline, candidate }), _) if *candidate == cause.name => {
+            format!(". It runs in place of {}.", code(baseline))
+        }
+        (Some(Replacement { baseline, candidate }), _) => {
+            format!(". Under it, {} runs in place of {}.", code(candidate), code(baseline))
+        }
+        (None, Some(callee)) if cause.is_own => format!(". Most of that is in {}.", code(callee)),
+        (None, _) => ".".into(),
     }
-    match &cause.callers[..] {
-        _ if cause.is_own => {}
-        [] => {}
-        [only] => text += &format!(" It is called by {}.", code(only)),
-        [first, .., last] => text += &format!(" It is called by {}, under {}.", code(first), code(last)),
-    }
-    text
+}
+
+fn placed(name: &str, place: Option<&Place>) -> String {
+    let Some(Place { file, line, changed }) = place else { return code(name) };
+    format!("{} ({}{})", code(name), code(&format!("{file}:{line}")), if *changed { ", edited" } else { "" })
 }
 
 fn operation(cause: &Cause) -> String {
-    format!("On the GPU, {} takes {}.", code(&cause.name), growth(cause, "more"))
-}
-
-fn growth(cause: &Cause, more: &str) -> String {
-    let [growth, before, after] = [cause.growth_ms(), cause.baseline_ms, cause.candidate_ms].map(milliseconds);
-    format!("{growth} {more} {} (from {before} to {after})", one(cause.stage))
+    let (name, growth) = (code(&cause.name), milliseconds(cause.growth_ms()));
+    format!("On the GPU, {name} takes {growth} more {}.", one(cause.stage))
 }
 
 pub fn one(stage: Stage) -> &'static str {
@@ -122,50 +203,4 @@ fn more_copies(before: &GpuWork, after: &GpuWork) -> Vec<String> {
         }
     }
     predicates
-}
-
-/// One sentence for each topic. A warning tells of the toolchain.
-pub fn of_differences(differences: &[Difference]) -> Vec<String> {
-    let sentence = |of_topic: &[Difference]| {
-        let topic = match of_topic[0].topic {
-            Topic::Model => "The model",
-            Topic::Dtype => "The number format",
-            Topic::Setting => "The target's settings",
-            Topic::Crate => "Cargo.lock",
-            Topic::Package => "Python's lock file",
-            Topic::Features => "Features",
-            Topic::Profile => "The build's settings",
-            Topic::Toolchain => return None,
-        };
-        Some(format!("{topic} changed: {}.", listed(of_topic.iter().map(difference).collect())))
-    };
-    differences.chunk_by(|a, b| a.topic == b.topic).filter_map(sentence).collect()
-}
-
-fn difference(Difference { topic, name, baseline, candidate }: &Difference) -> String {
-    let [before, after] = [baseline, candidate].map(|value| Some(text::shortened(value.as_ref()?, LONGEST_VALUE)));
-    match (topic, before, after) {
-        (Topic::Features, Some(before), Some(after)) => format!("{name} has {after} in place of {before}"),
-        (Topic::Features, None, Some(after)) => format!("{name} has gained {after}"),
-        (Topic::Features, Some(before), None) => format!("{name} has lost {before}"),
-        (_, Some(before), Some(after)) => format!("{name} {before} to {after}"),
-        (_, None, after) => format!("{name} {} is new", after.unwrap_or_default()),
-        (_, Some(before), None) => format!("{name} {before} is gone"),
-    }
-}
-
-fn listed(mut items: Vec<String>) -> String {
-    if items.len() > MOST_LISTED + 1 {
-        let more = items.split_off(MOST_LISTED).len();
-        items.push(format!("{more} more"));
-    }
-    match items.pop() {
-        Some(last) if !items.is_empty() => format!("{} and {last}", items.join(", ")),
-        only => only.unwrap_or_default(),
-    }
-}
-
-/// A name from a stranger's binary may hold the mark that ends it.
-pub fn code(name: &str) -> String {
-    format!("`{}`", name.replace('`', "'"))
 }

@@ -12,7 +12,7 @@ use crate::text::{self, change};
 const LEAST_DIFFERENCE: f64 = 0.02;
 const MOST_LENGTHS: usize = 4;
 
-/// The length that changed most, then the others that surely changed less. Empty where none did.
+/// The length that changed most, then the others that surely changed half as much or less. Empty where none did.
 pub fn lengths(check: &ReportedCheck) -> Vec<(Length, Estimate)> {
     let mut parts: Vec<(Length, Estimate)> =
         check.evidence.lengths.iter().filter_map(|part| Some((part.length, part.figures.change?))).collect();
@@ -24,7 +24,7 @@ pub fn lengths(check: &ReportedCheck) -> Vec<(Length, Estimate)> {
     // Each lies outside the other's interval.
     let differs = |change: Estimate| {
         let is_apart = largest.is_over(value(change)) && change.is_under(value(largest));
-        is_apart && value(largest) - value(change) >= LEAST_DIFFERENCE
+        is_apart && value(largest) - value(change) >= LEAST_DIFFERENCE.max(value(largest).abs() / 2.0)
     };
     parts.retain(|&(length, change)| length == first || differs(change));
     parts.truncate(MOST_LENGTHS);
@@ -46,14 +46,18 @@ pub fn other_lengths(check: &ReportedCheck, others: &[(Length, Estimate)]) -> St
     others.iter().enumerate().map(of_length).collect()
 }
 
-/// Such as "6.9% slower".
+/// Such as "6.9% slower". `found` is a change as it is shown.
 pub fn degree(check: &ReportedCheck, found: Estimate) -> String {
     let value = found.value.unwrap_or_default();
     let may_be_none = !found.is_over(0.0) && !found.is_under(-f64::EPSILON.sqrt());
     let [worse, better] = adjectives(check);
     match value {
         _ if may_be_none && value.abs() < LEAST_DIFFERENCE => "unchanged".into(),
-        0.0.. => format!("{:.1}% {worse}", value * 100.0),
+        _ if let Some(factor) = text::factor(value) => {
+            format!("{factor} times as {}", worse.replace("larger", "large").trim_end_matches("er"))
+        }
+        0.0.. => format!("{:.1}% {}", value * 100.0, if check.evidence.is_of_a_loss() { better } else { worse }),
+        _ if check.evidence.is_of_a_loss() => format!("{:.1}% {worse}", -value * 100.0),
         _ => format!("{:.1}% {better}", -value * 100.0),
     }
 }
@@ -62,8 +66,9 @@ pub fn degree(check: &ReportedCheck, found: Estimate) -> String {
 pub fn adjectives(check: &ReportedCheck) -> [&'static str; 2] {
     match check.measured().unit {
         Unit::Bytes => ["larger", "smaller"],
-        Unit::Count => ["higher", "lower"],
-        Unit::Milliseconds | Unit::Share | Unit::PerSecond => ["slower", "faster"],
+        Unit::Count | Unit::Share => ["higher", "lower"],
+        Unit::PerSecond => ["lower", "higher"],
+        Unit::Milliseconds => ["slower", "faster"],
     }
 }
 

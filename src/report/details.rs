@@ -5,9 +5,48 @@ use std::collections::BTreeMap;
 use latency_gate_core::describe::summary::{Distribution, Percentile, Pools, STALL_FACTOR, Summary};
 use latency_gate_core::describe::{Details, WorkerFacts};
 use latency_gate_core::metric::Metric;
+use latency_gate_core::stats::Estimate;
 
 use super::document::{Block, Item};
+use super::model::{Outcome, ReferenceKind, Report, ReportedCheck};
 use crate::text::{self, ABSENT, count, milliseconds, or_absent};
+
+/// What the candidate was compared with, and how.
+pub fn method(report: &Report) -> String {
+    let Outcome { reference, checks, details, .. } = report.outcome();
+    let mut text = match reference {
+        _ if matches!(report, Report::Migration(_)) => "Compared the two targets request by request, in random order",
+        Some(ReferenceKind::Replay) => "Compared with the baseline replayed beside the candidate",
+        Some(ReferenceKind::Stored) => "Compared with the baseline's stored numbers",
+        Some(ReferenceKind::Paired) => "Compared the two files request by request",
+        Some(ReferenceKind::Unpaired) => "Compared runs from different times",
+        Some(ReferenceKind::None) => "Held against budgets alone",
+        None => "Checked",
+    }
+    .to_owned();
+    if let Some(rounds @ 1..) = checks.iter().map(|check| check.evidence.rounds).max() {
+        text += &format!(", in {}", count(rounds, "round"));
+    }
+    text.extend(details.seconds.map(|time| format!(" ({})", text::seconds(time))));
+    text.extend(details.testbed.as_ref().map(|testbed| format!(" on `{testbed}`")));
+    text += ".";
+    if checks.iter().any(shows_another_time) {
+        text += " A row's two times differ by its change; the JSON report has each side's own figure.";
+    }
+    if checks.iter().any(|check| check.evidence.drift.is_some()) {
+        text += " Drift is the replay against its stored numbers.";
+    }
+    text
+}
+
+fn shows_another_time(check: &ReportedCheck) -> bool {
+    let (shown, measured) = (check.shown(), check.measured());
+    let differ = |shown: Option<Estimate>, measured: Option<Estimate>| {
+        let ratio = || Some(shown?.value? / measured?.value?);
+        ratio().is_some_and(|ratio| (ratio - 1.0).abs() > 0.01)
+    };
+    differ(shown.baseline, measured.baseline) || differ(shown.candidate, measured.candidate)
+}
 
 /// What ran on each side, and the machine it ran on.
 pub fn targets(details: &Details) -> Vec<Item> {
@@ -46,7 +85,7 @@ pub fn usage(details: &Details) -> Block {
     for (name, sides) in &details.scenarios {
         for (side, summary) in sides.named().filter(|(_, summary)| summary.rounds > 0) {
             let usage = summary.usage;
-            let company = if usage.loaded_beside_others { ", together" } else { "" };
+            let company = if usage.loaded_beside_others { ", beside another side" } else { "" };
             let was_started = usage.load_time_ms.is_some();
             let size = |bytes: Option<f64>| if was_started { or_absent(bytes, text::bytes) } else { String::new() };
             rows.push(vec![

@@ -16,6 +16,8 @@ pub enum Block {
     Table(Table),
     /// Lines to be kept as they are.
     Verbatim(String),
+    /// A terminal leaves no empty lines between these.
+    Together(Vec<Block>),
     /// Shown only on request.
     Folded {
         title: String,
@@ -84,7 +86,7 @@ impl Block {
             Self::Paragraph(text) | Self::Verbatim(text) => text.is_empty(),
             Self::List(items) => items.is_empty(),
             Self::Table(table) => table.rows.is_empty(),
-            Self::Folded { blocks, .. } => blocks.iter().all(Self::is_empty),
+            Self::Together(blocks) | Self::Folded { blocks, .. } => blocks.iter().all(Self::is_empty),
         }
     }
 }

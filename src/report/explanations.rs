@@ -4,9 +4,9 @@ use latency_gate_core::explain::gpu::{self, GpuWork};
 use latency_gate_core::explain::profile::Hotspot;
 use latency_gate_core::explain::{Cause, Explanation, Stage};
 
-use super::causes::{self, code};
+use super::causes;
 use super::document::Block;
-use crate::text::{self, amount, milliseconds};
+use crate::text::{self, amount, code, milliseconds};
 
 /// A terminal shows only the largest.
 const MOST_OPERATIONS: usize = 12;

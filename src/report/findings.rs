@@ -1,12 +1,11 @@
 //! One check's result in words.
 
-use latency_gate_core::judge::{Against, Budget, Rate, Verdict, is_over_tolerance};
+use latency_gate_core::judge::{Against, Budget, Rate, Verdict};
 use latency_gate_core::metric::{Metric, Unit};
 use latency_gate_core::record::Parting;
-use latency_gate_core::route;
 
 use super::model::ReportedCheck;
-use super::{calls, causes, contrasts};
+use super::{causes, contrasts};
 use crate::text::{self, change, milliseconds, percent};
 
 /// Such as "`chat` tpot.p50 on 16-token prompts".
@@ -47,7 +46,9 @@ fn past_its_limit(check: &ReportedCheck, rate: Rate) -> Option<String> {
         _ => (value > limit, "over"),
     };
     let verb = if check.check == Metric::Sla.name() { "is broken by" } else { "is" };
-    is_past.then(|| format!("{verb} {}, {side} its budget of {}", text::estimate(rate.candidate, show), show(limit)))
+    let (found, limit) =
+        (check.shown().candidate?, if rate.unit == Unit::Share { text::share_limit(limit) } else { show(limit) });
+    is_past.then(|| format!("{verb} {}, {side} its budget of {limit}", text::estimate(found, show)))
 }
 
 /// What is wrong with a check that did not simply pass, as a sentence.
@@ -72,10 +73,11 @@ pub fn finding(check: &ReportedCheck) -> Option<String> {
             Some(reason) => format!("{name} {over}. Accepted: `{reason}`."),
             None => format!("{name} {over}, which only warns on a testbed without its own baseline."),
         },
+        (Verdict::Inconclusive, Some(over), Some(reason)) => format!("{name} {over}, but is undecided: {reason}."),
         (_, Some(over), Some(reason)) => format!("{name} {over}: {reason}."),
         (_, Some(over), None) => format!("{name} {over}."),
         (Verdict::Inconclusive, None, reason) => {
-            let slower = slowdown(check).map(|slower| format!(" {slower} and")).unwrap_or_default();
+            let slower = slowdown(check).map(|slower| format!(" {slower}, but")).unwrap_or_default();
             format!(
                 "{name}{slower} is undecided{}.",
                 reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
@@ -83,35 +85,39 @@ pub fn finding(check: &ReportedCheck) -> Option<String> {
         }
         (_, None, Some(reason)) => format!("{name} failed: {reason}."),
         (_, None, None) => {
-            format!("{name} changed by {}.", text::estimate(check.evidence.figures.change.unwrap_or_default(), change))
+            format!("{name} changed by {}.", text::estimate(check.shown_change().unwrap_or_default(), change))
         }
     })
 }
 
-/// The usual failure, with the prompt lengths where they differ.
+/// The usual failure, with the figures of its row, and with the prompt lengths where they differ.
 pub fn over_its_tolerance(check: &ReportedCheck) -> Option<String> {
     let evidence = &check.evidence;
-    let is_usual = evidence.is_over_tolerance() && !evidence.is_of_a_loss() && limits_passed(check).len() == 1;
-    if check.verdict != Verdict::Regression || !is_usual {
+    if [Verdict::Pass, Verdict::Error].contains(&check.verdict)
+        || !evidence.is_over_tolerance()
+        || limits_passed(check).len() != 1
+    {
         return None;
     }
-    let tolerance = evidence.tolerance?;
-    let parts = contrasts::lengths(check);
-    let (length, found, others) = match parts.split_first() {
-        Some((&(length, found), others)) if is_over_tolerance(found, tolerance) => (Some(length), found, others),
-        _ => (evidence.length, evidence.figures.change?, &[][..]),
+    let found = check.shown_change().filter(|found| found.value.is_some())?;
+    let by_length = match (evidence.length, &contrasts::lengths(check)[..]) {
+        (_, []) => String::new(),
+        (Some(_), [_, others @ ..]) => contrasts::other_lengths(check, others),
+        (None, [(length, worst), others @ ..]) => {
+            let others = contrasts::other_lengths(check, others);
+            format!(": {} on {}{others}", contrasts::degree(check, *worst), text::length(*length))
+        }
     };
-    found.value?;
     Some(format!(
-        "`{}` {} is {}{}{} ({}, over its tolerance of {}){}{}.",
+        "`{}` {} is {}{}{} ({}, over its tolerance of {}){by_length}{}{}.",
         check.subject,
         check.check,
         contrasts::degree(check, found),
-        length.map(|length| format!(" on {}", text::length(length))).unwrap_or_default(),
+        evidence.length.map(|length| format!(" on {}", text::length(length))).unwrap_or_default(),
         if evidence.against == Some(Against::Blessed) { " since the baseline" } else { "" },
         text::interval(found, change),
-        percent(tolerance),
-        contrasts::other_lengths(check, others),
+        percent(evidence.tolerance?),
+        if check.verdict == Verdict::Inconclusive { ", but is undecided" } else { "" },
         check.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default(),
     ))
 }
@@ -124,25 +130,12 @@ pub fn speed_up(check: &ReportedCheck) -> Option<String> {
 
 /// As a predicate, for an undecided check that is surely slower.
 pub fn slowdown(check: &ReportedCheck) -> Option<String> {
-    let [worse, _] = contrasts::adjectives(check);
-    Some(format!("is {worse} by {}", text::estimate(check.undecided_slowdown()?, change)))
-}
-
-/// Where the time went, and whose it is, as further sentences.
-pub fn causes(check: &ReportedCheck) -> Vec<String> {
-    let driver = check.evidence.driver.as_ref().map(|driver| match &driver.scenario {
-        Some(name) if route::is_part_of(&check.subject, name) => {
-            format!("The calls that are made together in `{name}` drive this route, with {}.", milliseconds(driver.ms))
-        }
-        Some(scenario) => format!("The scenario `{scenario}` drives this route, with {}.", milliseconds(driver.ms)),
-        None => format!("The change of its graph drives this route, with {}.", milliseconds(driver.ms)),
-    });
-    let blame = check.evidence.blame.filter(|_| check.verdict != Verdict::Pass).map(|blame| {
-        let [own, inherited] = [blame.own, blame.inherited].map(|part| text::value(Some(part), change));
-        format!("This change {own}, already on the base branch {inherited}.")
-    });
-    let of_calls = calls::sentences(&check.subject, &check.evidence.call_changes);
-    driver.into_iter().chain(of_calls).chain(causes::of_check(check)).chain(blame).collect()
+    let found = check.undecided_slowdown()?;
+    let interval = text::interval(found, change);
+    Some(match found.value {
+        Some(_) => format!("is {} ({interval})", contrasts::degree(check, found)),
+        None => format!("changed by {interval}"),
+    })
 }
 
 /// Of all answers that differ from the baseline's, the one that does so soonest in the check that does worst.
@@ -172,5 +165,5 @@ pub fn parting<'a>(checks: impl Iterator<Item = &'a ReportedCheck>) -> Option<St
 
 /// The finding and its causes together.
 pub fn explained(check: &ReportedCheck) -> Option<String> {
-    finding(check).map(|finding| [vec![finding], causes(check)].concat().join(" "))
+    finding(check).map(|finding| [vec![finding], causes::of_check(check)].concat().join(" "))
 }

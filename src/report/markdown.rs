@@ -11,7 +11,7 @@ pub const MOST_BYTES: usize = 64_000;
 const ZERO_WIDTH_SPACE: &str = "&#8203;";
 
 const LONGEST_CELL: usize = 120;
-const LONGEST_SENTENCE: usize = 600;
+const LONGEST_SENTENCE: usize = 900;
 const LONGEST_VERBATIM: usize = 4_000;
 
 /// Tables and lists lose their last rows until the whole fits.
@@ -38,6 +38,7 @@ fn render_rows(blocks: &[Block], most_rows: usize) -> String {
             let lines: String = shortened(text, LONGEST_VERBATIM).lines().map(|line| printable(line) + "\n").collect();
             format!("```text\n{}```\n", lines.replace("```", "'''"))
         }
+        Block::Together(blocks) => render_rows(blocks, most_rows),
         Block::Folded { title, blocks } => {
             format!(
                 "<details><summary>{}</summary>\n\n{}\n</details>\n",

@@ -8,31 +8,48 @@ use super::model::{Commits, Outcome, ReferenceKind, Report, ReportedCheck};
 use crate::checkout::is_commit_id;
 use crate::text::for_a_shell;
 
+/// What an error's next step opens with.
+pub const HELP: &str = "help: ";
+
 pub fn blocks(report: &Report) -> Vec<Block> {
-    let say = |text: &str| vec![Block::Paragraph(text.into())];
+    let say = |text: &str| vec![Block::Paragraph(format!("Next: {text}"))];
     let outcome = report.outcome();
     let is_of_files = matches!(outcome.reference, Some(ReferenceKind::Paired | ReferenceKind::Unpaired));
+    let can_be_accepted = outcome.checks.iter().any(|check| check.can_be_accepted);
     match (report, outcome.verdict) {
-        (Report::Sweep(_), _) => Vec::new(),
-        (Report::Audit(_), Verdict::Regression) => say("Next: look into the worst requests and windows above."),
-        (_, Verdict::Inconclusive) if !outcome.checks.is_empty() => {
-            say("Next: settle the checks named above. An inconclusive run fails only under `--strict`.")
+        (Report::Sweep(_), _) | (_, Verdict::Pass) => Vec::new(),
+        (Report::Error(_), _) => {
+            let steps = Vec::from_iter(
+                report.error().iter().flat_map(|text| text.lines()).filter_map(|line| line.strip_prefix(HELP)),
+            );
+            say(&if steps.is_empty() { "fix that, and run the gate again.".into() } else { steps.join("; ") + "." })
         }
-        (_, Verdict::Regression) if !outcome.checks.iter().any(has_failed_on_figures) => {
-            say("Next: fix what the candidate fails on.")
+        (_, Verdict::Inconclusive) if outcome.checks.is_empty() => Vec::new(),
+        (_, Verdict::Inconclusive) => say(&format!("{} It fails a build only under `--strict`.", to_settle(report))),
+        (Report::Audit(_), Verdict::Regression) => say("look into the worst requests and the trend below."),
+        (Report::Check(_), Verdict::Error) if can_be_accepted && !is_of_files => fix_or_accept(outcome),
+        (_, Verdict::Error) => say("fix that, and run the gate again."),
+        (Report::Check(_), Verdict::Regression) if !is_of_files => fix_or_accept(outcome),
+        (_, Verdict::Regression) if outcome.checks.iter().any(has_failed_on_figures) => {
+            say("make the candidate faster, or raise the limit in the config if the slowdown is intended.")
         }
-        (_, Verdict::Regression) if is_of_files => {
-            say("Next: make the candidate faster, or raise the limit in the config if the slowdown is intended.")
+        (_, Verdict::Regression) => say("fix what the candidate fails on."),
+    }
+}
+
+fn to_settle(report: &Report) -> &'static str {
+    let outcome = report.outcome();
+    match outcome.reference {
+        _ if outcome.checks.iter().all(|check| check.verdict == Verdict::Pass || check.has_finding("inherited")) => {
+            "fix it on the base branch, since this pull request is not to blame."
         }
-        (_, Verdict::Regression) => {
-            find_the_commit(outcome).into_iter().flatten().chain(fix_or_accept(outcome)).collect()
+        _ if outcome.checks.iter().any(|check| check.in_doubt) => "do what would settle it, and run the gate again.",
+        _ if matches!(report, Report::Audit(_)) => "audit a longer log.",
+        Some(ReferenceKind::Paired | ReferenceKind::Unpaired) => "measure for longer, or on a quieter machine.",
+        _ => {
+            "raise `time_limit` and `max_rounds` under `measure`, or use a quieter machine: \
+             `cargo latency-gate doctor` names what disturbs this one."
         }
-        (Report::Check(_), Verdict::Error)
-            if !is_of_files && outcome.checks.iter().any(|check| check.can_be_accepted) =>
-        {
-            fix_or_accept(outcome)
-        }
-        _ => Vec::new(),
     }
 }
 
@@ -68,50 +85,64 @@ pub fn over_a_range(outcome: &Outcome, command: &str, [oldest, newest]: [&str; 2
     (is_commit_id(oldest) && is_commit_id(newest)).then_some(line)
 }
 
-fn find_the_commit(outcome: &Outcome) -> Option<[Block; 2]> {
+fn bisect(outcome: &Outcome) -> Option<String> {
     let Commits { baseline, candidate, .. } =
         outcome.commits.as_ref().filter(|found| found.baseline != found.candidate)?;
     outcome.checks.iter().find(|check| check.verdict == Verdict::Regression && check.evidence.is_over_tolerance())?;
-    let command = over_a_range(outcome, "bisect", [baseline, candidate], "")?;
-    let sentence = format!("The slowdown came in within `{baseline:.12}..{candidate:.12}`. This finds the commit:");
-    Some([Block::Paragraph(sentence), Block::Verbatim(command)])
+    over_a_range(outcome, "bisect", [baseline, candidate], "")
 }
 
 fn fix_or_accept(outcome: &Outcome) -> Vec<Block> {
     let config = config_option(outcome);
     let stored = if outcome.reference == Some(ReferenceKind::Stored) { " --stored" } else { "" };
-    let breaks_budget = |check: &ReportedCheck| check.verdict == Verdict::Regression && check.evidence.breaks_budget();
-    let raise = if outcome.checks.iter().any(breaks_budget) { "raise the budget, " } else { "" };
-    let testbed = outcome.details.testbed.as_ref();
-    let testbed = testbed.map_or("the same testbed".into(), |name| format!("the testbed `{name}`"));
-    let acceptances = acceptances(&outcome.checks);
-    let accept = if acceptances.is_empty() { "" } else { "accept it from any machine or " };
     let base = revision_option("--base", outcome.base.as_deref());
     let pull_request = revision_option("--pull-request-base", outcome.pull_request_base.as_deref());
-
     let reason = "--reason \"why it is worth it\"";
-    let mut commands = vec![format!("cargo latency-gate check{config}{stored}{base}{pull_request}")];
-    commands.extend(acceptances.iter().map(|covers| format!("cargo latency-gate accept{config}{covers} {reason}")));
-    commands.push(format!("cargo latency-gate bless{config} {reason}"));
-    vec![
-        Block::Paragraph(format!(
-            "Next: reproduce it and fix it. If it is intended, {raise}{accept}bless it on {testbed}, and commit what that writes."
-        )),
-        Block::Verbatim(commands.join("\n")),
-    ]
+
+    let mut commands = Vec::from_iter(bisect(outcome));
+    let mut text =
+        String::from(if commands.is_empty() { "Next: fix it" } else { "Next: find the commit with `bisect`, fix it" });
+    text += " and run `check` again.";
+    commands.push(format!("cargo latency-gate check{config}{stored}{base}{pull_request}"));
+    let acceptances = acceptances(&outcome.checks);
+    let breaks_budget = |check: &ReportedCheck| {
+        check.verdict == Verdict::Regression && check.evidence.breaks_budget() && check.line.is_some()
+    };
+    let raise = if outcome.checks.iter().any(breaks_budget) { "raise the budget, " } else { "" };
+    if !acceptances.is_empty() {
+        text += &format!(" If it is intended, {raise}run `accept` and commit the file that it writes.");
+        commands.extend(acceptances.iter().map(|covers| format!("cargo latency-gate accept{config}{covers} {reason}")));
+    } else if outcome.checks.iter().any(|check| check.has_finding("drifted")) {
+        text += " If the machine is meant to be slower, run `bless` on it and commit the baseline.";
+        commands.push(format!("cargo latency-gate bless{config} {reason}"));
+    }
+    vec![Block::Paragraph(text), Block::Verbatim(commands.join("\n"))]
 }
 
 /// The options of each `accept` that it takes for these checks to pass.
 fn acceptances(checks: &[ReportedCheck]) -> Vec<String> {
+    /// Checks whose bounds are this close share a command.
+    const POINTS_SHARED: f64 = 2.0;
     let option = |check: &ReportedCheck| {
         format!(" --check {}", pasted(&format!("{}:{}", check.subject, check.check)).unwrap_or("SUBJECT:CHECK".into()))
     };
-    let bounded = |check| Some(format!("{} --up-to {:.0}%", option(check), (bound(check)? * 100.0).ceil()));
     let unbounded: String = checks.iter().filter(|check| check.can_be_accepted).map(option).collect();
     // A doubt, such as what the base carries, is nothing to accept.
-    let not_passed = checks.iter().filter(|check| check.verdict != Verdict::Pass && !check.in_doubt);
+    let not_passed = checks
+        .iter()
+        .filter(|check| check.verdict >= Verdict::Error || check.undecided_slowdown().is_some() && !check.in_doubt);
     let not_passed = not_passed.filter(|check| !check.fails_outright || check.can_be_accepted);
-    not_passed.filter_map(bounded).chain(Some(unbounded).filter(|options| !options.is_empty())).collect()
+    let mut bounded = Vec::from_iter(not_passed.filter_map(|check| Some(((bound(check)? * 100.0).ceil(), check))));
+    bounded.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let mut groups: Vec<(f64, String)> = Vec::new();
+    for (bound, check) in bounded {
+        match groups.last_mut().filter(|(shared, _)| *shared - bound <= POINTS_SHARED) {
+            Some((_, options)) => *options += &option(check),
+            None => groups.push((bound, option(check))),
+        }
+    }
+    let commands = groups.into_iter().map(|(bound, options)| format!("{options} --up-to {bound:.0}%"));
+    commands.chain(Some(unbounded).filter(|options| !options.is_empty())).collect()
 }
 
 /// What its figures would pass under, with room for noise. A run that fails one check may leave another undecided.

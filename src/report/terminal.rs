@@ -17,6 +17,7 @@ pub fn render(blocks: &[Block], unfold: bool) -> String {
         Block::List(items) => Some(items.iter().map(item).collect()),
         Block::Table(rows) => Some(table(rows)),
         Block::Verbatim(text) => Some(text.lines().map(|line| format!("    {}\n", printable(line))).collect()),
+        Block::Together(blocks) => Some(blocks.chunks(1).map(|block| render(block, unfold)).collect()),
         Block::Folded { title, blocks } => {
             unfold.then(|| format!("{}\n\n{}", styled(&printable(title), BOLD), render(blocks, true)))
         }

@@ -1,6 +1,6 @@
 use latency_gate_core::describe::Details;
-use latency_gate_core::judge::{Advice, Budget, CheckResult, Evidence, Figures, Finding, Limit, Verdict};
-use latency_gate_core::metric::Metric;
+use latency_gate_core::judge::{Advice, Budget, CheckResult, Evidence, Figures, Finding, Limit, Rate, Verdict};
+use latency_gate_core::metric::{Metric, Unit};
 use latency_gate_core::stats::Estimate;
 
 use super::model::{Outcome, Report, ReportedCheck, WordedNote};
@@ -58,7 +58,9 @@ fn five_hundred_checks_with_long_names_fit_in_a_comment() {
     let checks = (0..500).map(|index| failed(&format!("`{index}{}", "<@語".repeat(400)))).collect();
     let text = comment(&report(checks, vec![loosened(&"@".repeat(5000)); 500]));
     assert!(
-        text.len() <= markdown::MOST_BYTES && text.contains("more are in the JSON report") && text.contains("bless")
+        text.len() <= markdown::MOST_BYTES
+            && text.contains("more are in the JSON report")
+            && text.contains("latency-gate check")
     );
 }
 
@@ -71,7 +73,7 @@ fn names_stay_text_in_markdown() {
             !["@", "#12", "<", "[", "://", "**bold"].iter().any(|live| outside_code.replace("&#12", "").contains(live)),
             "{line}"
         );
-        assert!(!line.starts_with('|') || line.matches('|').count() == 10, "{line}");
+        assert!(!line.starts_with('|') || line.matches('|').count() == 7, "{line}");
     }
     assert_eq!(comment(&Report::of_error(HOSTILE.into())).matches("```").count(), 2);
 }
@@ -176,4 +178,46 @@ fn the_reason_is_the_finding_that_more_rounds_would_not_fix() {
     assert_eq!(reason(&[Finding::LooksBuffered, over.clone(), inherited.clone()]), Some(words::finding(&inherited)));
     assert_eq!(reason(&[over.clone(), inherited, Finding::Drifted]), Some(words::finding(&Finding::Drifted)));
     assert_eq!(reason(&[over, Finding::Drifted, Finding::LooksBuffered]), None);
+}
+
+#[test]
+fn an_interval_is_shown_as_wide_on_one_side_as_on_the_other_and_without_ends_that_say_nothing() {
+    let shown = |value, low, high| {
+        let found = Estimate { value: Some(value), low: Some(low), high: Some(high) };
+        crate::text::estimate(model::balanced(found, 0.05), crate::text::change)
+    };
+    assert_eq!(shown(0.0, -0.092, 0.02), "+0.0% (-2.0% to +2.0%)");
+    assert_eq!(shown(0.06, -0.2, 0.12), "+6.0% (+0.3% to +12.0%)");
+    assert_eq!(shown(0.2, 0.0, 0.25), "+20.0% (+0.0% to +44.0%)");
+    assert_eq!(shown(0.2, -0.999_999, 2298.0), "+20.0%");
+    assert_eq!(shown(19.0, 1.0, 99.0), "20x (+100.0% or more)");
+    assert_eq!(shown(3e6, 1e6, 4e6), "over 1000x");
+}
+
+#[test]
+fn a_rate_that_fell_is_lower_and_an_undecided_row_has_its_reason() {
+    let mut check = ReportedCheck { check: "goodput".into(), ..failed("chat") };
+    let found = Estimate::around(8.8, 0.1, 0.1);
+    check.evidence.rate =
+        Some(Rate { unit: Unit::PerSecond, baseline: None, candidate: found, limit: None, broken: false });
+    assert!(comment(&report(vec![check.clone()], Vec::new())).contains("goodput is 12.0% lower (-14.0% to -10.0%, "));
+    (check.verdict, check.evidence.rounds) = (Verdict::Inconclusive, 3);
+    check.reason = Some("it looks slower".into());
+    let text = comment(&report(vec![check], Vec::new()));
+    assert!(
+        text.contains("but is undecided: it looks slower.") && text.contains("inconclusive: too few rounds"),
+        "{text}"
+    );
+}
+
+#[test]
+fn what_a_failure_left_undecided_gets_one_line() {
+    let open = |subject, change| ReportedCheck {
+        verdict: Verdict::Inconclusive,
+        evidence: changed_by(change, 0.1),
+        ..failed(subject)
+    };
+    let text = comment(&report(vec![open("quiet", 0.0), failed("chat"), open("long", 0.5)], Vec::new()));
+    let line = "left 2 other checks undecided. Also likely to be worse: `long` tpot.p50 (+50.0%).";
+    assert!(text.contains(line) && !text.contains("quiet"), "{text}");
 }

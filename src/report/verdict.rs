@@ -1,212 +1,166 @@
-//! A verdict: the answer, the table, and what to do next.
+//! A verdict: the answer, its causes and the next step, and then the table.
+
+use std::cmp::Reverse;
 
 use latency_gate_core::judge::Verdict;
-use latency_gate_core::stats::Estimate;
 
-use super::checks::table;
 use super::document::{Block, Item};
-use super::model::{Outcome, ReferenceKind, Report, ReportedCheck, WordedNote};
-use super::{audit, bisect, causes, contrasts, details, findings, load, migration, next_steps, routes, sensitivity};
-use crate::text::{self, count};
+use super::model::{Outcome, ReferenceKind, Report, ReportedCheck};
+use super::{
+    audit, bisect, causes, checks, contrasts, details, findings, headline, load, migration, next_steps, notes, routes,
+    sensitivity, settings,
+};
+use crate::text::{self, change, count};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Audience {
-    /// Whoever ran the gate, and sees every check.
+    /// Whoever ran the gate.
     Developer,
-    /// Sees only the checks that matter, unless they ask.
+    /// Reads a pull request's comment, in which checks that passed beside a failure are folded away.
     Reviewer,
+    /// Has asked for everything.
+    Analyst,
 }
 
 pub fn of_verdict(report: &Report, audience: Audience) -> Vec<Block> {
     if let Report::Bisect(report) = report {
         return bisect::blocks(report);
     }
-    let outcome = report.outcome();
-    let (rule_changes, notes): (Vec<&WordedNote>, Vec<_>) = outcome.notes.iter().partition(|note| note.changes_rules());
-    let (warnings, remarks): (Vec<&WordedNote>, Vec<_>) = notes.into_iter().partition(|note| note.warning);
-    let (mut matter, passed): (Vec<&ReportedCheck>, Vec<_>) =
-        outcome.checks.iter().partition(|check| findings::finding(check).is_some());
-    matter.sort_by_key(|check| std::cmp::Reverse(check.verdict));
+    let (outcome, is_full) = (report.outcome(), audience == Audience::Analyst);
+    let is_left_undecided = |check: &&ReportedCheck| {
+        !is_full && outcome.verdict >= Verdict::Error && check.verdict == Verdict::Inconclusive
+    };
+    let (undecided, mut shown): (Vec<&ReportedCheck>, Vec<_>) = outcome.checks.iter().partition(is_left_undecided);
+    shown.sort_by_key(|check| Reverse(concern(check)));
+    let worst = shown.first().copied().filter(|check| check.verdict > Verdict::Pass);
 
-    let mut blocks = vec![headline(report, matter.first().copied(), !rule_changes.is_empty())];
-    blocks.push(Block::List(rule_changes.into_iter().map(Item::from).collect()));
+    // An undecided check that is not even slower has no cause.
+    let explained = worst.filter(|check| check.verdict >= Verdict::Error || check.undecided_slowdown().is_some());
+    let mut lines = explained.map(|check| causes::ranked(outcome, check)).unwrap_or_default();
+    lines.extend(other_checks(&shown[usize::from(worst.is_some())..], worst, &lines, is_full));
+    lines.extend(explained.and_then(|check| causes::of_positions(outcome, check)));
+    let further = lines.split_off(lines.len().min(causes::MOST_LINES));
+    let list = |lines: Vec<String>| Block::List(lines.into_iter().map(Item::plain).collect());
+    let answer = [headline::of(report, worst), Block::List(notes::on_rules(outcome)), list(lines)];
+    let mut blocks = vec![Block::Together(answer.into_iter().chain(next_steps::blocks(report)).collect())];
     if let Some(error) = report.error() {
-        blocks.push(Block::Verbatim(error.into()));
+        let quoted = error.lines().skip(1).filter(|line| !line.starts_with(next_steps::HELP));
+        blocks.push(Block::Verbatim(Vec::from_iter(quoted).join("\n")));
         return blocks;
     }
 
-    blocks.push(Block::List(explanations(outcome, &matter).into_iter().map(Item::plain).collect()));
-    let warnings = Block::List(warnings.into_iter().map(Item::from).collect());
-    let mut background = vec![Item::plain(method(report))];
-    // Answers that differ within their budget are nothing to act on.
-    let is_told = matter.iter().any(|check| check.evidence.parting.is_some());
-    background.extend(findings::parting(passed.iter().copied()).filter(|_| !is_told).map(Item::plain));
-    background.extend(details::targets(&outcome.details));
-    background.extend(remarks.into_iter().map(Item::from));
-    let background = vec![Block::Paragraph(sensitivity::sentences(&outcome.checks)), Block::List(background)];
-    let (usage, of_routes) = (details::usage(&outcome.details), routes::blocks(&outcome.details));
-    // A failed route needs explaining.
-    let shows_routes = matches!(report, Report::Migration(_))
-        || matter.iter().any(|check| outcome.details.routes.contains_key(&check.subject));
-    let folded = |title: &str, blocks| Block::Folded { title: title.into(), blocks };
-    match audience {
-        Audience::Developer => {
-            blocks.extend([table(&outcome.checks), warnings, usage]);
-            // A log's percentiles are what an audit is for.
-            let shows_measurements = matches!(report, Report::Audit(_));
-            let measurements = details::measurements(&outcome.details);
-            let mut folds = Vec::new();
-            for (title, part, is_open) in
-                [("Measurements", measurements, shows_measurements), ("Routes", of_routes, shows_routes)]
-            {
-                if is_open { blocks.extend(part) } else { folds.push(folded(title, part)) }
-            }
-            blocks.extend(own_sections(report).into_iter().chain(background).chain(folds));
-            blocks.extend(next_steps::blocks(report));
-        }
-        Audience::Reviewer => {
-            blocks.extend([table(matter), warnings]);
-            if !matches!(report, Report::Check(_)) {
-                blocks.extend(own_sections(report));
-            }
-            blocks.extend(next_steps::blocks(report));
-            blocks.extend([
-                folded(&format!("{} passed", count(passed.len(), "check")), vec![table(passed)]),
-                folded("Routes", if shows_routes { of_routes } else { Vec::new() }),
-                folded("How it was measured", background.into_iter().chain([usage]).collect()),
-            ]);
-        }
+    // A crash leaves no figures, and the headline has counted its checks.
+    shown.retain(|check| is_full || check.verdict != Verdict::Regression || !check.has_finding("crashed"));
+    let is_folded =
+        |check: &&ReportedCheck| audience == Audience::Reviewer && worst.is_some() && check.verdict == Verdict::Pass;
+    let (folded, open): (Vec<&ReportedCheck>, Vec<_>) = shown.iter().copied().partition(is_folded);
+    blocks.extend([checks::table(open, is_full), Block::Paragraph(left_undecided(report, &undecided)), list(further)]);
+    if is_full {
+        blocks.extend(everything_else(report, explained));
+    } else {
+        blocks.extend(own_sections(report).into_iter().chain([Block::List(notes::brief(outcome, explained))]));
+        let shows_routes =
+            matches!(report, Report::Migration(_)) || worst.is_some_and(|check| check.has_finding("other_graph"));
+        blocks.extend(if shows_routes { routes::blocks(&outcome.details) } else { Vec::new() });
+        let title = format!("{} passed", count(folded.len(), "check"));
+        blocks.push(Block::Folded { title, blocks: vec![checks::table(folded, false)] });
     }
     blocks
 }
 
-/// The headline's causes, what else the run shows about them, and then the other checks. Nothing is said twice.
-pub fn explanations(outcome: &Outcome, matter: &[&ReportedCheck]) -> Vec<String> {
-    let in_headline = matter.first().filter(|check| check.verdict >= Verdict::Error);
-    let mut lines = in_headline.map(|check| findings::causes(check)).unwrap_or_default();
-    lines.extend(findings::parting(matter.iter().copied()));
-    let mut traced = outcome.details.explanations.iter().filter(|found| found.gpu.candidate.is_some());
-    let of_headline = traced.clone().find(|found| in_headline.is_some_and(|check| check.subject == found.scenario));
-    match (of_headline, traced.next()) {
-        (Some(found), _) => lines.extend(causes::of_gpu(found)),
-        (None, Some(found)) => lines.push(format!("`{}`: {}", found.scenario, causes::of_gpu(found).join(" "))),
-        (None, None) => {}
+/// Among undecided checks, one that is surely slower or in doubt matters more than one that is only noisy.
+fn concern(check: &ReportedCheck) -> (Verdict, bool, bool) {
+    (check.verdict, check.undecided_slowdown().is_some(), check.in_doubt)
+}
+
+/// What their rows do not show, and the report has not `said`.
+fn other_checks(
+    checks: &[&ReportedCheck],
+    worst: Option<&ReportedCheck>,
+    said: &[String],
+    is_full: bool,
+) -> Vec<String> {
+    let mut reasons = Vec::from_iter(worst.and_then(|check| check.reason.as_ref()));
+    let mut causes = Vec::from_iter(worst.iter().flat_map(|check| &check.evidence.causes).map(|cause| &cause.name));
+    let mut lines: Vec<String> = Vec::new();
+    for check in checks.iter().filter(|check| !check.is_faster()) {
+        let Some(finding) = findings::finding(check) else { continue };
+        let has_other_code = check.evidence.causes.first().is_none_or(|cause| !causes.contains(&&cause.name));
+        let is_new =
+            |sentence: &String| has_other_code && !said.iter().chain(&lines).any(|line| line.contains(sentence));
+        let unsaid = Vec::from_iter(causes::of_check(check).into_iter().filter(is_new));
+        let is_only_noisy =
+            check.verdict == Verdict::Inconclusive && !check.in_doubt && check.undecided_slowdown().is_none();
+        let has_another_reason =
+            check.reason.as_ref().is_some_and(|reason| !reasons.contains(&reason) && !is_only_noisy);
+        if is_full || has_another_reason || !unsaid.is_empty() || check.verdict == Verdict::Pass {
+            lines.push([vec![finding], unsaid].concat().join(" "));
+            reasons.extend(&check.reason);
+            causes.extend(check.evidence.causes.iter().map(|cause| &cause.name));
+        }
     }
-    // Its row says as much of a faster one.
-    for check in matter.iter().skip(usize::from(in_headline.is_some())).filter(|check| !check.is_faster()) {
-        let unsaid = findings::causes(check).into_iter().filter(|cause| !lines.iter().any(|line| line.contains(cause)));
-        lines.push(findings::finding(check).into_iter().chain(unsaid).collect::<Vec<_>>().join(" "));
-    }
-    lines.extend(
-        outcome
-            .checks
-            .iter()
-            .filter(|check| findings::over_its_tolerance(check).is_none())
-            .filter_map(contrasts::of_lengths),
-    );
-    lines.extend(outcome.details.positions.iter().map(|(scenario, split)| contrasts::of_positions(scenario, split)));
-    lines.extend(causes::of_differences(&outcome.details.differences));
     lines
 }
 
-fn own_sections(report: &Report) -> Vec<Block> {
-    let mut blocks = match report {
-        Report::Audit(report) => audit::blocks(&report.audits),
-        Report::Sweep(report) => report.sweeps.values().map(load::steps).collect(),
-        Report::Migration(report) => migration::blocks(&report.migrations),
-        Report::Check(_) | Report::Bisect(_) | Report::Error(_) => Vec::new(),
+fn left_undecided(report: &Report, checks: &[&ReportedCheck]) -> String {
+    if checks.is_empty() {
+        return String::new();
+    }
+    let outcome = report.outcome();
+    let was_stopped = matches!(report, Report::Check(_))
+        && outcome.verdict == Verdict::Regression
+        && !matches!(outcome.reference, Some(ReferenceKind::Paired | ReferenceKind::Unpaired));
+    let number = count(checks.len(), "other check");
+    let mut text = match was_stopped {
+        true => format!("The run stopped at the failure, and left {number} undecided."),
+        false => format!("It leaves {number} undecided."),
     };
-    blocks.push(load::achieved(&report.outcome().details));
-    blocks
-}
-
-fn headline(report: &Report, worst: Option<&ReportedCheck>, changes_rules: bool) -> Block {
-    let Outcome { verdict, checks, .. } = report.outcome();
-    if let Report::Sweep(report) = report
-        && let Some((scenario, sweep)) = report.sweeps.first_key_value()
-    {
-        let verdict = if sweep.highest_rate.is_some() { Verdict::Pass } else { *verdict };
-        return Block::Headline { verdict, word: "Swept", text: load::answer(scenario, sweep) };
-    }
-
-    let with = |verdict| checks.iter().filter(|check| check.verdict == verdict).count();
-    let accepted = checks.iter().filter(|check| check.accepted.is_some()).count();
-    let all = count(checks.len(), "check");
-    let (word, mut text) = match verdict {
-        Verdict::Error => {
-            ("Error", worst.and_then(findings::finding).unwrap_or("latency could not be checked.".into()))
-        }
-        Verdict::Regression => {
-            let first = worst.and_then(findings::finding).unwrap_or("a check failed.".into());
-            let failed = with(Verdict::Regression);
-            ("Regression", if failed > 1 { format!("{first} {failed} of {all} failed.") } else { first })
-        }
-        Verdict::Inconclusive if checks.is_empty() => ("Inconclusive", "nothing was checked.".into()),
-        Verdict::Inconclusive => {
-            let slower = |check| Some(format!("{} {}, and", findings::name(check), findings::slowdown(check)?));
-            let opening = checks.iter().find_map(slower).unwrap_or("no regression is shown, but".into());
-            ("Inconclusive", format!("{opening} {} of {all} did not pass.", with(Verdict::Inconclusive)))
-        }
-        Verdict::Pass if accepted > 0 => {
-            ("Accepted", format!("{accepted} of {all} changed on purpose, and nothing is beyond its limits."))
-        }
-        Verdict::Pass if matches!(report, Report::Audit(_)) => {
-            ("Pass", format!("the log is within its limits in {all}."))
-        }
-        Verdict::Pass if checks.iter().all(|check| check.evidence.no_baseline) => {
-            ("Pass", format!("{all} within budget, with no baseline."))
-        }
-        Verdict::Pass => ("Pass", format!("no slowdown beyond the limits in {all}.")),
+    let slower = |check: &&ReportedCheck| {
+        let found = check.undecided_slowdown().filter(|found| found.value.map(f64::abs) > check.evidence.tolerance)?;
+        Some(format!("{} ({})", findings::name(check), change(found.value?)))
     };
-    if let (Some(gain), true) = (largest_gain(checks), *verdict <= Verdict::Inconclusive) {
-        text += &format!(" {gain}");
-    }
-    if report.outcome().partial {
-        text += " The run is partial.";
-    }
-    if changes_rules {
-        text += " This pull request also changes how it is judged:";
-    }
-    Block::Headline { verdict: *verdict, word, text }
-}
-
-fn largest_gain(checks: &[ReportedCheck]) -> Option<String> {
-    let size = |check: &ReportedCheck| check.evidence.figures.change.and_then(|change| change.value).unwrap_or(0.0);
-    findings::speed_up(checks.iter().filter(|check| check.is_faster()).min_by(|a, b| size(a).total_cmp(&size(b)))?)
-}
-
-fn method(report: &Report) -> String {
-    let Outcome { reference, checks, details, .. } = report.outcome();
-    let mut text = match reference {
-        _ if matches!(report, Report::Migration(_)) => "Compared the two targets request by request, in random order",
-        Some(ReferenceKind::Replay) => "Compared with the baseline replayed beside the candidate",
-        Some(ReferenceKind::Stored) => "Compared with the baseline's stored numbers",
-        Some(ReferenceKind::Paired) => "Compared the two files request by request",
-        Some(ReferenceKind::Unpaired) => "Compared the two files as runs from different times",
-        Some(ReferenceKind::None) => "Held against budgets alone",
-        None => "Checked",
-    }
-    .to_owned();
-    if let Some(rounds @ 1..) = checks.iter().map(|check| check.evidence.rounds).max() {
-        text += &format!(", in {}", count(rounds, "round"));
-    }
-    text.extend(details.seconds.map(|time| format!(" ({})", text::seconds(time))));
-    text.extend(details.testbed.as_ref().map(|testbed| format!(" on `{testbed}`")));
-    text += ".";
-    if checks.iter().any(shows_another_time) {
-        text += " A row's two times differ by its change; the JSON report has each side's own figure.";
-    }
-    if checks.iter().any(|check| check.evidence.drift.is_some()) {
-        text += " Drift is the replay against its stored numbers.";
-    }
+    let slower = text::listed(checks.iter().filter_map(slower).collect());
+    text.extend((!slower.is_empty()).then(|| format!(" Also likely to be worse: {slower}.")));
     text
 }
 
-fn shows_another_time(check: &ReportedCheck) -> bool {
-    let (shown, measured) = (check.shown(), check.measured());
-    let differ = |shown: Option<Estimate>, measured: Option<Estimate>| {
-        let ratio = || Some(shown?.value? / measured?.value?);
-        ratio().is_some_and(|ratio| (ratio - 1.0).abs() > 0.01)
-    };
-    differ(shown.baseline, measured.baseline) || differ(shown.candidate, measured.candidate)
+fn own_sections(report: &Report) -> Vec<Block> {
+    let details = &report.outcome().details;
+    match report {
+        // A log's percentiles are what an audit is for.
+        Report::Audit(report) => {
+            details::measurements(details).into_iter().chain(audit::blocks(&report.audits)).collect()
+        }
+        Report::Sweep(report) => report.sweeps.values().map(load::steps).collect(),
+        Report::Migration(report) => {
+            migration::blocks(&report.migrations).into_iter().chain([load::achieved(details)]).collect()
+        }
+        Report::Check(_) | Report::Bisect(_) | Report::Error(_) => Vec::new(),
+    }
+}
+
+fn everything_else(report: &Report, explained: Option<&ReportedCheck>) -> Vec<Block> {
+    let outcome @ Outcome { checks, details, .. } = report.outcome();
+    let is_untold = |subject: &String| explained.is_none_or(|check| check.subject != *subject);
+    let mut facts = if explained.is_some() { Vec::new() } else { settings::sentences(&details.differences) };
+    facts.extend(
+        checks.iter().filter(|check| findings::over_its_tolerance(check).is_none()).filter_map(contrasts::of_lengths),
+    );
+    let positions = details.positions.iter().filter(|(scenario, _)| is_untold(scenario));
+    facts.extend(positions.map(|(scenario, split)| contrasts::of_positions(scenario, split)));
+    facts.extend(findings::parting(checks.iter().filter(|check| check.verdict == Verdict::Pass)));
+    facts.push(details::method(report));
+
+    let facts = facts.into_iter().map(Item::plain).chain(details::targets(details));
+    let mut blocks = own_sections(report);
+    blocks.extend([Block::List(notes::all(outcome)), Block::Paragraph(sensitivity::sentences(checks))]);
+    blocks.extend([Block::List(facts.collect()), details::usage(details)]);
+    if let Report::Check(_) | Report::Sweep(_) = report {
+        blocks.push(load::achieved(details));
+    }
+    if !matches!(report, Report::Audit(_)) {
+        blocks.push(Block::Folded { title: "Measurements".into(), blocks: details::measurements(details) });
+    }
+    blocks.push(Block::Folded { title: "Routes".into(), blocks: routes::blocks(details) });
+    blocks
 }

@@ -28,6 +28,7 @@ use group::{RoundError, WorkerGroup};
 pub use job::Job;
 use latency_gate_core::batching;
 use latency_gate_core::describe::TargetFacts;
+use latency_gate_core::judge::CheckResult;
 use latency_gate_core::note::{Disturbance, Note, Switch};
 use latency_gate_core::observations::Observations;
 use latency_gate_core::plan::{Measure, Turns};
@@ -100,10 +101,25 @@ impl<'a> Conditions<'a> {
 /// For whoever waits.
 pub enum Progress<'a> {
     WarmingUp,
-    Redoing { round: usize, cause: Disturbance },
-    Switching { turns: Turns, why: &'a Switch },
-    Measured { round: usize, of: usize, left: Option<Duration> },
-    Undecided { round: usize, most: Option<Duration> },
+    Redoing {
+        round: usize,
+        cause: Disturbance,
+    },
+    Switching {
+        turns: Turns,
+        why: &'a Switch,
+    },
+    Measured {
+        round: usize,
+        of: usize,
+        left: Option<Duration>,
+    },
+    /// `most` is the longest that the run can still take.
+    Judged {
+        round: usize,
+        most: Option<Duration>,
+        results: &'a [CheckResult],
+    },
     TryingTheBaseline,
     Explaining,
     Ended,

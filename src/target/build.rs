@@ -25,7 +25,7 @@ pub fn run_command(words: &[String], site: Site, launch: &Launch) -> Result<()> 
     console::status("Building", format!("{shown} at {}", site.name()));
     let run_under = |trace: Option<FileTrace>| {
         let mut command = Launch { trace, ..launch.clone() }.command(program_path(program, site.folder));
-        run(command.args(args), &shown, "fix the errors above, or the target's `build`", site, |_| false).map(drop)
+        run(command.args(args), &shown, "fix the errors in the log, or the target's `build`", site, |_| false).map(drop)
     };
 
     let exposed = site.checkout.filter(|checkout| !checkout.isolation.is_in_force());

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::scripts::Scripts;
 use super::{Prepared, Site, inventory, localize};
 use crate::error::{Error, Result};
 use crate::files;
@@ -18,6 +19,7 @@ pub fn prepare(words: &[String], site: Site, prepared: &mut Prepared) -> Result<
     prepared.launch.program = program_path(program, site.folder);
     prepared.launch.args = args.to_vec();
     prepared.launch.description = words.join(" ");
+    prepared.launch.scripts = Scripts::named_by(&localized, site.folder, tree);
     inventory::add_lock_files(&mut prepared.launch, site.folder, None);
     Ok(())
 }

@@ -52,6 +52,10 @@ fn add_settings(inventory: &mut Inventory, key: &str, value: &Value) {
                 add_settings(inventory, format!("{key}.{name}").trim_start_matches('.'), field);
             }
         }
+        Value::Array(words) if words.iter().all(Value::is_string) => {
+            let words = Vec::from_iter(words.iter().filter_map(Value::as_str));
+            inventory.add(topic, key, (!words.is_empty()).then(|| secrets::hide(&words.join(" "))));
+        }
         Value::String(text) => inventory.add(topic, key, [secrets::hide(text)]),
         other => inventory.add(topic, key, [secrets::hide(&other.to_string())]),
     }

@@ -11,8 +11,10 @@ use latency_gate_core::describe::WorkerFacts;
 use latency_gate_core::describe::inventory::Inventory;
 use nix::sys::signal::Signal;
 
+use super::cargo::BuiltFrom;
 use super::endpoint::{Endpoint, Service};
 use super::instances::LoadingInstances;
+use super::scripts::Scripts;
 use super::{Form, Quota, Start, Starting, Target};
 use crate::checkout::Isolation;
 use crate::error::{Error, Result};
@@ -42,6 +44,9 @@ pub struct Launch {
     pub tree: PathBuf,
     pub own_crates: BTreeSet<String>,
     pub inventory: Inventory,
+    pub scripts: Scripts,
+    /// Of a `cargo` target.
+    pub built_from: Option<BuiltFrom>,
 }
 
 impl Target for Launch {

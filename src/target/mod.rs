@@ -18,6 +18,7 @@ mod localize;
 mod log;
 mod overlap;
 mod python;
+mod scripts;
 mod toolchain;
 mod worker;
 

@@ -41,7 +41,7 @@ fn the_bound_holds_on_any_testbed_and_more_still_fails() {
     project.json("check").verdict("regression");
     project.set("GAP=11");
     let shown = project.gate(CHECK).stdout;
-    assert!(shown.starts_with("Accepted") && shown.lines().nth(2).unwrap().contains("up to 14%"), "{shown}");
+    assert!(shown.starts_with("Accepted") && shown.lines().nth(1).unwrap().contains("up to 14%"), "{shown}");
 }
 
 #[test]

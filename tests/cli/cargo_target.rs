@@ -41,7 +41,7 @@ fn a_comment_passes_a_slowdown_fails_and_a_second_check_builds_nothing() {
     let sides = &project.json("check").verdict("regression").report()["targets"]["engine"];
     let hashes = ["baseline", "candidate"].map(|side| sides[side]["binary_hash"].as_str().unwrap().to_owned());
     assert_ne!(hashes[0], hashes[1]);
-    project.gate("check").says(&hashes[0]).says(&hashes[1]);
+    project.gate("check --verbose").says(&hashes[0]).says(&hashes[1]);
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn a_rustup_override_reaches_both_sides_unless_the_commits_ask_for_different_too
     project.write_program("../bin/rustc", &rustc);
     project.write_program("../bin/cargo", &format!("#!/bin/sh\nunset RUSTUP_TOOLCHAIN\nPATH={path} exec cargo \"$@\""));
     let check = || {
-        let mut command = project.gate_command("check --base HEAD");
+        let mut command = project.gate_command("check --base HEAD --verbose");
         Run::of(command.env("PATH", format!("{}:{path}", project.outside("bin").display()))).passes()
     };
     assert_eq!(check().stdout.matches("built by rustc other").count(), 2);

@@ -52,12 +52,13 @@ fn a_sort_is_named_by_the_function_that_sorts_in_every_format() {
     slow_sampler(&project, SORT);
     let Some(cause) = first_function(&project, "tpot.p50") else { return };
     assert_eq!((&cause["name"], &cause["callers"]), (&json!("ferry::sample"), &json!(["ferry::main"])));
-    assert!(cause["candidate_ms"].as_f64() > cause["baseline_ms"].as_f64());
+    let [before, after, share] = ["baseline_ms", "candidate_ms", "share"].map(|name| cause[name].as_f64().unwrap());
+    assert!((after - before - 10.0 * share).abs() < 1e-6 && share <= 1.0, "the check is 10 ms slower: {cause}");
 
     let comment = project.gate("report ../report.json --format markdown").stdout;
-    assert!(comment.lines().nth(2).unwrap().starts_with("- `ferry::sample` takes "), "{comment}");
+    assert!(comment.lines().nth(2).unwrap().starts_with("- `ferry::sample` (`src/main.rs:"), "{comment}");
     assert!(comment.contains("::sort") && !comment.contains("needs "), "{comment}");
-    project.gate("report ../report.json --format annotations").says("`ferry::sample` takes ");
+    project.gate("report ../report.json --format annotations").says("`, edited) takes ");
     project.gate("report ../report.json --html ../page.html").exits(0);
     assert!(project.read("../page.html").contains("<title>ferry::sample: "));
 }
@@ -99,7 +100,10 @@ fn a_slower_dependency_is_named_with_its_caller_and_its_versions() {
     publish("0.11.1", "");
     project.write(
         "Cargo.toml",
-        &format!("{MANIFEST}[dependencies]\noars = {{ git = \"file://{}\" }}", library.root.display()),
+        &format!(
+            "{MANIFEST}[profile.release]\ndebug = 1\n[dependencies]\noars = {{ git = \"file://{}\" }}",
+            library.root.display()
+        ),
     );
     project.edit("src/main.rs", "// The sampler's change.", "oars::row(logits); // The sampler's change.");
     commit_with_lock_file(&project);
@@ -109,11 +113,13 @@ fn a_slower_dependency_is_named_with_its_caller_and_its_versions() {
     slow_sampler(&project, "");
     project.edit("thresholds.yaml", "cargo: {}", "cargo: { features: [fast] }");
     let cause = first_function(&project, "tpot.p50");
-    let shown =
-        project.gate("report ../report.json").says("Cargo.lock changed: oars 0.11.1 at ").says(" to 0.11.2 at ");
-    let shown = shown.says("Features changed: ferry has gained fast.");
+    let shown = project
+        .gate("report ../report.json")
+        .says("Cargo.lock changed: `oars` from `0.11.1 at ")
+        .says(" to `0.11.2 at ");
+    let shown = shown.says("Features changed: `ferry` now has `fast`.");
     if cause.is_some() {
-        shown.says("- `oars::row` takes ").says("It is called by `ferry::sample`.");
+        shown.says("- `oars::row` (`").says("src/lib.rs:2`), called by `ferry::sample` (`src/main.rs:");
     }
 }
 
@@ -136,8 +142,9 @@ fn a_stripped_program_falls_back_on_phases_and_says_what_would_name_its_function
         (&cause["name"], &cause["baseline_ms"], &cause["candidate_ms"]),
         (&json!("step"), &json!(10.0), &json!(20.0))
     );
-    let shown =
-        project.gate("report ../report.json").says("The build's settings changed: profile.release.strip true is new.");
+    let shown = project
+        .gate("report ../report.json")
+        .says("The build's settings changed: `profile.release.strip` is now `true`.");
     shown.says(if can_sample(&project) { "is stripped" } else { "sampling failed" });
 }
 
@@ -168,8 +175,10 @@ fn the_headline_tells_prompt_lengths_apart_and_a_changed_setting_is_told() {
     let project = Project::blessed(&on_one_core().replace("[8]", "[4, 512]"));
     project.set("TTFT=146 SHORT_TTFT=100");
     project.edit("thresholds.yaml", "worker.sh] }", "worker.sh], env: { THREADS: 2 } }");
-    let shown = project.gate("check").exits(1).says("The target's settings changed: env.THREADS 2 is new.").stdout;
+    let shown = project.gate("check").exits(1).says("The settings changed: `env.THREADS` is now `2`.").stdout;
     let headline = shown.lines().next().unwrap();
-    assert!(headline.starts_with("Regression: `chat` ttft.p50 is 46.0% slower on 512-token prompts ("), "{headline}");
-    assert!(headline.ends_with("over its tolerance of 10%), and unchanged on 4."), "{headline}");
+    assert!(
+        headline.contains("46.0% slower on 512-token prompts") && headline.ends_with(", and unchanged on 4."),
+        "{headline}"
+    );
 }

@@ -172,7 +172,7 @@ fn a_green_build_gets_a_comment_and_an_annotation_where_it_may_hide_something() 
     let faster =
         json!({ "verdict": "pass", "change": { "value": -0.3, "low": -0.31, "high": -0.29 }, "findings": ["faster"] });
     for (mut check, note, told) in [
-        (undecided(0.017, Some(0.08), "undecided"), "machine", Some("% (+1.7% to +8.0%)")),
+        (undecided(0.017, Some(0.08), "undecided"), "machine", Some("3.7% slower (+1.7% to +8.0%)")),
         (undecided(-0.01, Some(0.11), "undecided"), "machine", Some("is undecided")),
         (undecided(-0.01, None, "undecided"), "machine", Some("is undecided")),
         (undecided(-0.01, Some(0.02), "clock_disagrees"), "machine", Some("is undecided")),

@@ -55,6 +55,20 @@ fn a_hang_is_ended_with_everything_that_it_started() {
 }
 
 #[test]
+fn ctrl_c_prints_what_the_rounds_so_far_have_shown() {
+    let project = Project::blessed(CONFIG);
+    project.take_log();
+    project.set(r#"GAP=20; [ "$(grep -c start "$LOG")" -gt 7 ] && FAULT=hang"#);
+    let gate = project.gate_command("check").stderr(Stdio::piped()).spawn().unwrap();
+    await_log(&project, "child");
+    send(&gate, Signal::SIGINT);
+    let output = gate.wait_with_output().unwrap();
+    let said = String::from_utf8(output.stderr).unwrap();
+    let (_, known) = said.split_once("interrupted before a verdict\nAfter ").expect(&said);
+    assert!(output.status.code() == Some(3) && known.contains("+100.0%") && known.contains("too few rounds"), "{said}");
+}
+
+#[test]
 fn ctrl_c_leaves_no_process_and_no_earlier_pass() {
     let project = Project::blessed(CONFIG);
     project.gate("check --out ../report.json").passes();

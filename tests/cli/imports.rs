@@ -62,7 +62,7 @@ fn what_a_file_cannot_support_is_said() {
     project.json("compare guidellm guidellm").verdict("inconclusive").says("does not record the gaps");
     project.write("summary", r#"{"num_prompts":60,"median_tpot_ms":1}"#);
     project.gate("audit summary").exits(2).says("--save-detailed");
-    project.write("sweep", &format!("{}\n{}", vllm(0.04), vllm(0.08)));
+    project.write("sweep", &format!("{}\n{}", vllm(0.04), vllm(0.08).to_string().replace("inf", "8")));
     project.gate("audit sweep").exits(2).says("cannot be pooled: `run-1`, `run-2`");
     project.edit("thresholds.yaml", ", tpot.p50: { budget: 60s }", "");
     project.gate("audit llama-bench").exits(3).says("whole repetitions");

@@ -10,7 +10,8 @@ fn unchanged_code_passes_in_two_rounds_and_leaves_the_baseline_alone() {
     let run = project.json("latency-gate check").verdict("pass");
     let check = run.check("chat", "tpot.p50");
     let change = ["low", "value", "high"].map(|end| (check["change"][end].as_f64().unwrap() * 1e3).round() / 10.0);
-    assert_eq!(change, [-4.7, 0.0, 3.0]);
+    // A round's number of requests follows from what they cost. One in each gives 3.8%, and any number over 2%.
+    assert!(change[1] == 0.0 && (2.0..=3.8).contains(&change[2]) && change[0] < -change[2], "{change:?}");
     assert_eq!((&check["baseline_ms"]["value"], &check["candidate_ms"]["value"]), (&json!(10.0), &json!(10.0)));
     assert_eq!(
         (&check["rounds"], &run.report()["version"], &run.report()["reference"]),
@@ -20,13 +21,13 @@ fn unchanged_code_passes_in_two_rounds_and_leaves_the_baseline_alone() {
 }
 
 #[test]
-fn a_slowdown_fails_and_the_first_line_says_which_and_the_last_what_to_do() {
+fn a_slowdown_fails_and_the_first_lines_say_which_and_what_to_do() {
     let project = Project::blessed(&on_one_core());
     project.set("GAP=11.2 SAMPLE=4.6");
     let run = project.gate("check --out ../report.json").exits(1).says("in the phase `sample`");
-    let first = "Regression: `chat` tpot.p50 is 12.0% slower (+12.0% to +12.0%, over its tolerance of 5%).";
+    let first = "Regression: `chat` tpot.p50 is 12.0% slower (exact, over its tolerance of 5%).";
     assert_eq!(run.stdout.lines().next(), Some(first));
-    assert!(run.stdout.lines().last().unwrap().contains("cargo latency-gate bless"));
+    assert!(run.stdout.lines().take(5).any(|line| line.starts_with("Next: ")));
     assert_eq!(project.gate("report ../report.json").exits(0).stdout, run.stdout);
     project.gate("report ../report.json --format markdown").says("| `chat` | tpot.p50 | 10.0 ms | 11.2 ms | +12.0% |");
     project

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 /// A module may use only those before it.
-const ORDER: &str = "secrets error text units console files process batching input record config workload \
+const ORDER: &str = "secrets error text diff units console files process batching input record config workload \
     machine checkout target inspect baseline run report ci commands scaffold cli";
 const PURE: [&str; 1] = ["batching"];
 

@@ -47,7 +47,7 @@ fn it_fails_for_its_own_share_or_for_crossing_and_not_for_what_main_carries() {
         assert_eq!((percent(&blame["own"]), percent(&blame["inherited"])), shares);
     }
     let project = branch(CONFIG, "GAP=12");
-    project.gate(CHECK).exits(0).says("Inconclusive: ").says("This change +0.0%, already on the base branch +20.0%");
+    project.gate(CHECK).exits(0).says("Inconclusive: ").says("for +0.0%, and the base branch already has +20.0%");
     project.gate("check").exits(1);
 }
 
@@ -64,7 +64,7 @@ fn loosening_its_own_rules_does_not_help_it_and_heads_the_report() {
         project.set("GAP=12");
         project.edit("thresholds.yaml", from, to);
         let shown = project.gate(CHECK).exits(1).stdout;
-        assert!(shown.lines().nth(2).unwrap().contains(told), "{shown}");
+        assert!(shown.lines().nth(1).unwrap().contains(told), "{shown}");
     }
 }
 

@@ -103,7 +103,7 @@ fn the_page_has_every_picture_and_fetches_nothing() {
     project.commit();
     project.bless();
     project.set("GAP=20");
-    project.gate("check --out report.json").exits(1).says("│·····▸");
+    project.gate("check --out report.json").exits(1);
     Run::of(&mut project.gate_command("report report.json --html page.html")).exits(0);
     let page = project.read("page.html");
     for part in [

@@ -182,7 +182,7 @@ fn in_turns_by_time_a_sleep_is_never_shorter_than_it_was() {
     project.write("worker.sh", include_str!("../fixtures/waiting_worker.sh"));
     project.write("settings.sh", "SLEEP=0.03");
     project.commit();
-    project.gate("check --base HEAD --records ..").says("took turns");
+    project.gate("check --base HEAD --records .. --verbose").says("took turns");
     let records = project.records("../candidate.jsonl");
     let in_turns = records.iter().filter(|record| record["paced"] == true);
     let mut gaps: Vec<f64> =

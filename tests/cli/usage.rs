@@ -79,8 +79,8 @@ fn a_load_in_turns_does_not_hide_a_wait_beside_its_work() {
 fn unchecked_memory_and_load_time_are_shown_and_their_growth_is_a_warning() {
     let project = Project::blessed(CONFIG);
     project.set(&format!("sleep 0.6; {}", holds(30)));
-    let run = project.gate("check").passes().says("load_time grew from").says("memory grew from");
-    run.says("tokens a second").says("GPU memory").says("soak");
+    project.gate("check --out ../report.json").passes().says("load_time grew from").says("memory grew from");
+    project.gate("report ../report.json --verbose").says("tokens a second").says("GPU memory").says("soak");
 }
 
 #[test]

@@ -9,15 +9,17 @@ use serde::{Deserialize, Serialize};
 pub enum Topic {
     Model,
     Dtype,
-    /// The target's keys in the config.
+    Profile,
+    /// By crate.
+    Features,
+    /// The target's keys in the config, or what another tool's file states.
     Setting,
+    /// Lines of a file that the target's command names. Its name is `FILE:LINE`.
+    Script,
     /// From Cargo.lock.
     Crate,
     /// From a Python project's lock file.
     Package,
-    /// By crate.
-    Features,
-    Profile,
     Toolchain,
 }
 
@@ -92,7 +94,7 @@ mod tests {
         let found: Vec<_> =
             found.iter().map(|one| (&*one.name, one.baseline.as_deref(), one.candidate.as_deref())).collect();
         let expected =
-            [("old", Some("1.0.0"), None), ("rand", Some("0.9.0"), Some("0.9.1")), ("gemm", None, Some("rayon"))];
+            [("gemm", None, Some("rayon")), ("old", Some("1.0.0"), None), ("rand", Some("0.9.0"), Some("0.9.1"))];
         assert_eq!(found, expected);
     }
 }

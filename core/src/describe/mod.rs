@@ -163,6 +163,15 @@ pub struct WorkerFacts {
     pub load_ms: f64,
     pub warm_up: WarmUp,
     pub peak_memory_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub threads: Option<ThreadCounts>,
+}
+
+/// In the first warm-up.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct ThreadCounts {
+    pub busy: usize,
+    pub all: usize,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

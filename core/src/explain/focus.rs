@@ -1,7 +1,7 @@
 //! Where to look for the cause of a slowdown: which scenario, prompt and stage.
 
 use super::Stage;
-use crate::judge::{CheckResult, Comparison, LengthResult};
+use crate::judge::{CheckResult, Comparison, Evidence, LengthResult};
 use crate::metric::{CheckName, Metric, Statistic};
 use crate::observations::pairs::Pair;
 use crate::observations::{Observations, Subject, Way, load};
@@ -17,6 +17,8 @@ pub struct Focus {
     pub stage: Stage,
     /// Of that stage in the timed run, as a fraction.
     pub slowdown: f64,
+    /// The baseline's and the candidate's time for it, which are the check's own where that is of this stage alone.
+    pub timed_ms: Option<[f64; 2]>,
     /// Set where that many requests were in the target at once. Their stages then overlap, and all count as one.
     pub concurrency: Option<usize>,
 }
@@ -30,6 +32,7 @@ impl Focus {
             None if subject.is_route => return None,
             None => subject.name,
         };
+        let is_route = subject.is_route;
         let record = longest_request(pair.candidate, scenario, slowest_length(result), shapes(scenario))?;
         let prompt_tokens = record.length().unwrap_or(0);
         let subject = Subject::scenario(scenario).at(Some(record.class()));
@@ -41,7 +44,15 @@ impl Focus {
         if let Some(count) = concurrency(pair.candidate, &scenario) {
             let stage = if record.tokens() > 1 { Stage::Decoding } else { Stage::Prefill };
             let slowdown = slowdown(pair, subject, Metric::Total, is_median).or(of_the_result)?;
-            return Some(Self { scenario, shape, prompt_tokens, stage, slowdown, concurrency: Some(count) });
+            return Some(Self {
+                scenario,
+                shape,
+                prompt_tokens,
+                stage,
+                slowdown,
+                timed_ms: None,
+                concurrency: Some(count),
+            });
         }
         let of_stage = |&stage: &Stage| {
             let slowdown = slowdown(pair, subject, stage.metric(), is_median).or(of_the_result)?;
@@ -50,7 +61,10 @@ impl Focus {
         };
         let stages = Stage::of(result.metric?).iter().filter_map(of_stage);
         let (stage, slowdown, _) = stages.max_by(|a, b| a.2.total_cmp(&b.2))?;
-        Some(Self { scenario, shape, prompt_tokens, stage, slowdown, concurrency: None })
+        let of_the_check = times_of(&result.evidence).filter(|_| !is_route && result.metric == Some(stage.metric()));
+        let of_requests = timed_ms(pair.baseline, &scenario, shape, stage).map(|time| [time, time * (1.0 + slowdown)]);
+        let timed_ms = of_the_check.or(of_requests);
+        Some(Self { scenario, shape, prompt_tokens, stage, slowdown, timed_ms, concurrency: None })
     }
 
     /// Each stage of a side alone, at its longest prompt.
@@ -65,6 +79,7 @@ impl Focus {
                 prompt_tokens,
                 stage,
                 slowdown: 0.0,
+                timed_ms: None,
                 concurrency: None,
             })
             .collect()
@@ -80,6 +95,16 @@ pub fn timed_ms(side: Observations, scenario: &str, shape: usize, stage: Stage) 
         Stage::Decoding => record::pool(alike, Metric::Tpot),
     };
     (!times.is_empty()).then(|| median(&times))
+}
+
+/// As a report's row has them, if the candidate is slower.
+fn times_of(evidence: &Evidence) -> Option<[f64; 2]> {
+    let factor = 1.0 + evidence.figures.change?.value.filter(|&change| change > 0.0)?;
+    let before_ms = match evidence.budget {
+        Some(_) => evidence.figures.candidate_ms?.value? / factor,
+        None => evidence.figures.baseline_ms?.value?,
+    };
+    Some([before_ms, before_ms * factor])
 }
 
 /// Those that wait in a queue of the gate's own do not slow each other.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::profile::{FrameId, Frames, Origin, Path, Profile, Slice};
-use super::{Cause, CauseKind, LEAST_OF_SLOWDOWN, Stage, largest_first};
+use super::{Cause, CauseKind, LEAST_OF_SLOWDOWN, Stage, largest_first, replacement};
 use crate::stats::describe::{deviation, mean, student};
 
 /// For each function, of which a profile has dozens.
@@ -100,11 +100,22 @@ impl ProfilePair<'_> {
         [self.baseline, self.candidate].map(|profile| profile.without(&moved))
     }
 
-    /// Largest growth first. `slowdown` is the fraction that the timed run found.
-    pub fn causes(&self, slowdown: f64) -> Vec<Cause> {
+    /// Largest growth first. `slowdown` is the fraction that the timed run found, and `timed_ms` are the two sides' times
+    /// there. Sampling changes a target's speed, so only its shares are used.
+    pub fn causes(&self, slowdown: f64, timed_ms: Option<[f64; 2]>) -> Vec<Cause> {
+        let [baseline, candidate] = &self.aligned();
+        let mut causes = ProfilePair { baseline, candidate, ..*self }.grown(slowdown, timed_ms);
+        causes.iter_mut().for_each(|cause| cause.replacement = replacement::find(self, cause));
+        causes
+    }
+
+    fn grown(&self, slowdown: f64, timed_ms: Option<[f64; 2]>) -> Vec<Cause> {
         let (mut functions, calls) = (self.balances(Grain::Function), self.balances(Grain::Call));
         let token_ms: f64 = functions.iter().map(|balance| balance.baseline_ms).sum();
         let slowdown_ms = slowdown * token_ms;
+        if slowdown_ms <= 0.0 {
+            return Vec::new();
+        }
         let least_ms = f64::max(LEAST_OF_SLOWDOWN * slowdown_ms, LEAST_OF_TOKEN * token_ms);
         let has_grown = |balance: &Balance| balance.growth_ms() > balance.margin_ms.max(least_ms);
         let new: BTreeSet<Account> =
@@ -125,8 +136,14 @@ impl ProfilePair<'_> {
         }
         // The shares must not add up to more than the whole.
         let named_ms: f64 = named.iter().map(|balance| balance.growth_ms()).sum();
-        let whole_ms = (slowdown_ms > 0.0).then_some(slowdown_ms.max(named_ms));
-        let mut causes: Vec<Cause> = named.into_iter().map(|balance| self.cause(balance, whole_ms)).collect();
+        let [before_ms, after_ms] = timed_ms.unwrap_or([token_ms, token_ms + slowdown_ms]);
+        let cause = |balance: Balance| {
+            let share = balance.growth_ms() / slowdown_ms.max(named_ms);
+            let baseline_ms = balance.baseline_ms / token_ms * before_ms;
+            let candidate_ms = baseline_ms + share * (after_ms - before_ms);
+            Cause { baseline_ms, candidate_ms, share: Some(share), ..self.cause(balance.account) }
+        };
+        let mut causes: Vec<Cause> = named.into_iter().map(cause).collect();
         largest_first(&mut causes);
         causes
     }
@@ -215,27 +232,28 @@ impl ProfilePair<'_> {
         growth
     }
 
-    fn cause(&self, balance: Balance, slowdown_ms: Option<f64>) -> Cause {
-        let Account { function, callee, is_waiting } = balance.account;
+    /// Without its times.
+    fn cause(&self, grown: Account) -> Cause {
+        let Account { function, callee, is_waiting } = grown;
         let (named, grain) = callee.map_or((function, Grain::Function), |callee| (callee, Grain::Call));
         let (mut downward, mut upward) = (Vec::new(), Vec::new());
         for (path, growth_ms) in self.growth_by_path() {
-            if let Some((_, place)) = self.account(path, grain).filter(|&(account, _)| account == balance.account) {
+            if let Some((_, place)) = self.account(path, grain).filter(|&(account, _)| account == grown) {
                 downward.push((path.stack[place + 1..].to_vec(), growth_ms));
                 upward.push((path.stack[..place].iter().rev().copied().collect(), growth_ms));
             }
         }
+        let (upward, is_own) = (main_line(upward), |frame| self.frames.origin(frame) == Origin::Own);
+        let called_from = upward.iter().copied().find(|&frame| is_own(frame) && !is_own(named));
         Cause {
             name: self.frames.name(named).into(),
-            baseline_ms: balance.baseline_ms,
-            candidate_ms: balance.candidate_ms,
             kind: if is_waiting { CauseKind::Waiting } else { CauseKind::Function },
             stage: self.stage,
-            share: slowdown_ms.map(|whole_ms| balance.growth_ms() / whole_ms),
-            is_own: self.frames.origin(named) == Origin::Own,
+            is_own: is_own(named),
             callees: self.callees(main_line(downward)),
-            callers: self.callers(main_line(upward)),
-            counts: None,
+            callers: self.callers(upward),
+            called_from: called_from.map(|frame| self.frames.name(frame).into()),
+            ..Cause::default()
         }
     }
 
@@ -284,8 +302,15 @@ mod tests {
 
     fn causes_between(baseline: &Profile, candidate: &Profile) -> Vec<Cause> {
         let (frames, stage, likeness) = (&frames(), Stage::Decoding, Likeness::SameCore);
-        let [baseline, candidate] = &ProfilePair { baseline, candidate, frames, stage, likeness }.aligned();
-        ProfilePair { baseline, candidate, frames, stage, likeness }.causes(0.08)
+        let rounded = |time: f64| (time * 1e6).round() / 1e6;
+        let causes = ProfilePair { baseline, candidate, frames, stage, likeness }.causes(0.08, None).into_iter();
+        causes
+            .map(|cause| Cause {
+                baseline_ms: rounded(cause.baseline_ms),
+                candidate_ms: rounded(cause.candidate_ms),
+                ..cause
+            })
+            .collect()
     }
 
     fn causes(before: &[(&str, f64)], after: &[(&str, f64)]) -> Vec<Cause> {
@@ -348,15 +373,40 @@ mod tests {
 
     #[test]
     fn an_added_call_is_found_although_it_kept_its_caller_from_being_inlined() {
-        let after = [("start step forward gemm", 25.0), ("start step forward contiguous", 3.0)];
+        let after = [("start step forward gemm", 25.0), ("start step forward contiguous", 2.0)];
         let found = causes(&[("start step gemm", 25.0)], &after);
-        assert_eq!((found.len(), &*found[0].name, found[0].candidate_ms), (1, "contiguous", 3.0));
+        assert_eq!((found.len(), &*found[0].name, found[0].candidate_ms), (1, "contiguous", 2.0));
     }
 
     #[test]
     fn a_new_function_keeps_its_name_where_a_little_waiting_has_moved_to_it() {
         let after = [("start step sleep waits", 1.5), ("start step top_p waits", 0.5), ("start step top_p", 30.0)];
         assert_eq!(causes(&[("start step sleep waits", 2.0)], &after)[0].name, "top_p");
+    }
+
+    #[test]
+    fn no_function_holds_more_than_the_timed_slowdown() {
+        let sides = [30.0, 120.0].map(|time| profile(20, &[("start pool gemm", time), ("start pool", 10.0)], |_| 1.0));
+        let ([baseline, candidate], frames) = (&sides, &frames());
+        let profiles =
+            ProfilePair { baseline, candidate, frames, stage: Stage::Decoding, likeness: Likeness::SameCore };
+        let cause = &profiles.causes(0.5, Some([80.0, 120.0]))[0];
+        assert_eq!((cause.share, cause.baseline_ms, cause.growth_ms()), (Some(1.0), 60.0, 40.0));
+        assert_eq!(profiles.causes(-0.1, None), []);
+    }
+
+    #[test]
+    fn a_function_that_took_anothers_place_is_named_with_that_one() {
+        let replaced = |before: &[(&str, f64)], after: &[(&str, f64)]| {
+            causes(before, after)[0].replacement.clone().map(|found| [found.baseline, found.candidate])
+        };
+        for callers in ["start pool", "start step forward", "start step forward pool"] {
+            let [before, after] = ["gemm", "contiguous"].map(|kernel| format!("{callers} {kernel}"));
+            let found = replaced(&[(&before, 25.0)], &[(&after, 130.0)]);
+            assert_eq!(found, Some(["gemm", "contiguous"].map(String::from)), "{callers}");
+        }
+        let inlined = [("start step gemm", 25.0), USUAL[1], ("start step top_p", 9.0)];
+        assert_eq!(replaced(&USUAL, &inlined), None);
     }
 
     #[test]

@@ -6,13 +6,16 @@ pub mod focus;
 pub mod functions;
 pub mod gpu;
 pub mod profile;
+pub mod replacement;
 pub mod timeline;
+pub mod work;
 
 use std::ops::Range;
 
 use flame::Flame;
 use gpu::GpuWork;
 use profile::Hotspot;
+use replacement::Replacement;
 use serde::{Deserialize, Serialize};
 
 use crate::describe::Sides;
@@ -90,6 +93,8 @@ impl Window {
 }
 
 /// Something that takes longer in the candidate. Times are of one token, or of one prefill.
+///
+/// Those of a function are its shares of the times of the timed run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Cause {
@@ -110,9 +115,29 @@ pub struct Cause {
     /// Of a function: innermost first, up to the project's own code.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub callers: Vec<String>,
+    /// Of a library's function: the last of its callers, if that is the project's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub called_from: Option<String>,
+    /// Where the function is defined, and where the one that it is called from is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub place: Option<Place>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller_place: Option<Place>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replacement: Option<Replacement>,
     /// Of a kernel or a copy: how often the baseline and the candidate run it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub counts: Option<[f64; 2]>,
+}
+
+/// A function's definition in the candidate's sources.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Place {
+    pub file: String,
+    pub line: usize,
+    /// Its text is not the baseline's.
+    pub changed: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

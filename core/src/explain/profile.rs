@@ -44,6 +44,10 @@ impl Frames {
         id
     }
 
+    pub fn id(&self, name: &str) -> Option<FrameId> {
+        self.by_name.get(name).copied()
+    }
+
     pub fn name(&self, frame: FrameId) -> &str {
         &self.known[frame.0].0
     }

@@ -67,7 +67,8 @@ impl Change {
     ) -> Option<Self> {
         let subject = comparable(subject, comparison.sides());
         if let Baseline::Unpaired { runs, machine_change } = comparison.baseline {
-            let change = Self::unpaired(runs, comparison.candidate, subject, check, samples, risk)?;
+            let repeats = comparison.repeats.map(|repeats| repeats.of_candidate);
+            let change = Self::unpaired(runs, (comparison.candidate, repeats), subject, check, samples, risk)?;
             let estimate = allow_for_machine(change.estimate, machine_change);
             return Some(Self { estimate, by_spread: estimate, ..change });
         }
@@ -151,10 +152,10 @@ impl Change {
         }
     }
 
-    /// `samples` are those of all prompt lengths, where `subject` is one of them.
+    /// `samples` are those of all prompt lengths, where `subject` is one of them. `now` may be pooled from `repeats`.
     pub fn unpaired(
         runs: Runs,
-        now: Observations,
+        (now, repeats): (Observations, Option<Runs>),
         subject: Subject,
         check: CheckName,
         samples: Option<usize>,
@@ -170,7 +171,10 @@ impl Change {
         let after = now.units(subject, check.metric, pair.failures(subject, check.metric));
         let count = |run: &unpaired::Run| run.iter().map(Vec::len).sum::<usize>();
         let samples = samples.unwrap_or_else(|| count(&after).min(before.iter().map(count).sum()));
-        let change_of = |statistic| unpaired::change(&before, &after, statistic, course(pair, subject), risk);
+        let repeats = repeats.into_iter().flat_map(Runs::each);
+        let repeats = Vec::from_iter(repeats.map(|side| side.units(subject, check.metric, Failures::LeftOut)));
+        let change_of =
+            |statistic| unpaired::change(&before, (&after, &repeats), statistic, course(pair, subject), risk);
 
         let mut estimate = change_of(check.statistic);
         let best_guess = estimate.value;

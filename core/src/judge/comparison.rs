@@ -26,6 +26,7 @@ pub struct Comparison<'a> {
     pub candidate: Observations<'a>,
     /// The stored numbers that a replayed baseline's drift is taken from.
     pub stored: Option<Runs<'a>>,
+    pub repeats: Option<Repeats<'a>>,
     pub allowance: Option<&'a Allowance>,
     pub looks: Looks,
     pub enforce_budgets: bool,
@@ -50,6 +51,13 @@ pub enum Baseline<'a> {
     },
 }
 
+/// Of sides that are each several runs from different times. The comparison's candidate then has all of its runs pooled.
+#[derive(Clone, Copy)]
+pub struct Repeats<'a> {
+    pub pooled_baseline: Observations<'a>,
+    pub of_candidate: Runs<'a>,
+}
+
 impl<'a> Comparison<'a> {
     pub fn new(plan: &'a Plan, baseline: Baseline<'a>, candidate: Observations<'a>, looks: Looks, seed: u64) -> Self {
         Self {
@@ -57,6 +65,7 @@ impl<'a> Comparison<'a> {
             baseline,
             candidate,
             stored: None,
+            repeats: None,
             allowance: None,
             looks,
             enforce_budgets: true,
@@ -117,6 +126,8 @@ impl<'a> Comparison<'a> {
         result.findings.extend(self.allowance.map(|allowance| allowance.findings(&result, check)).unwrap_or_default());
         result.findings.extend(speed_up::finding(&result));
         if let (Some(pair), true) = (self.pair_with(subject), result.looks_slower()) {
+            let driver = result.evidence.driver.as_ref().and_then(|driver| driver.scenario.as_deref());
+            result.evidence.work = explain::work::changes(pair, driver.unwrap_or(subject.name), check.name.metric);
             result.evidence.call_changes = explain::calls::changes(pair, subject.name, check.name.metric);
         }
         Ok(result)
@@ -230,12 +241,12 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// The replayed side, or the newest stored run.
+    /// The replayed side, all repeats, or the newest stored run.
     pub fn baseline_side(&self) -> Option<Observations<'a>> {
         match self.baseline {
             Baseline::None => None,
             Baseline::Paired(side) => Some(side),
-            Baseline::Unpaired { runs, .. } => runs.newest(),
+            Baseline::Unpaired { runs, .. } => self.repeats.map(|repeats| repeats.pooled_baseline).or(runs.newest()),
         }
     }
 

@@ -27,11 +27,11 @@ pub(super) fn hold(result: &mut CheckResult, comparison: &Comparison, subject: S
 fn measure(comparison: &Comparison, subject: Subject, check: &Check, risk: Risk) -> Option<Change> {
     let Baseline::Paired(replayed) = comparison.baseline else { return None };
     let stored = comparison.stored?;
-    let overall = Change::unpaired(stored, replayed, subject, check.name, None, risk)?;
+    let overall = Change::unpaired(stored, (replayed, None), subject, check.name, None, risk)?;
     // A median over several prompt lengths can lie between two of them, and jump from one to the other.
     let of_length = |length: Length| {
         let part = subject.at(Some(length));
-        Some((length, Change::unpaired(stored, replayed, part, check.name, Some(overall.samples), risk)?))
+        Some((length, Change::unpaired(stored, (replayed, None), part, check.name, Some(overall.samples), risk)?))
     };
     let lengths = Length::testable_classes(&replayed.requests(subject.name, Way::Matched));
     let drifts: Vec<(Length, Change)> = lengths.into_iter().filter_map(of_length).collect();

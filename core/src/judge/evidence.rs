@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Verdict;
 use crate::explain::Cause;
 use crate::explain::calls::CallChange;
+use crate::explain::work::WorkChange;
 use crate::metric::Unit;
 use crate::record::{Length, Parting};
 use crate::stats::Estimate;
@@ -48,6 +49,9 @@ pub struct Evidence {
     /// Of a check that is slower, largest growth first.
     pub causes: Vec<Cause>,
     pub driver: Option<Driver>,
+    /// Of a check that is slower: how the sides' work differs, in its scenario or in the one that drives its route.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub work: Vec<WorkChange>,
     /// What a route's application does otherwise than the baseline's, the largest change first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub call_changes: Vec<CallChange>,

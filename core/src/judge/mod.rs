@@ -32,7 +32,7 @@ mod usage;
 
 pub use allowance::{Acceptance, Allowance};
 pub use clock::Clocks;
-pub use comparison::{Baseline, Comparison, UNKNOWN_MACHINE_CHANGE};
+pub use comparison::{Baseline, Comparison, Repeats, UNKNOWN_MACHINE_CHANGE};
 pub use doubts::{Miscounts, doubt_tolerances};
 pub use evidence::*;
 pub use finding::*;

@@ -84,9 +84,13 @@ pub fn peak_concurrency(records: &[&Record]) -> usize {
         Some(_) => record.start_ms,
         None => Some(record.start_ms? + record.queue_ms.unwrap_or(0.0)),
     };
-    let changes = |record: &&Record| Some([(held_from(record)?, 1), (end_ms(record)?, -1)]);
-    let mut changes: Vec<(f64, isize)> =
-        records.iter().filter(|record| record.succeeded()).filter_map(changes).flatten().collect();
+    let span = |record: &&Record| Some([held_from(record)?, end_ms(record)?]);
+    most_at_once(records.iter().filter(|record| record.succeeded()).filter_map(span))
+}
+
+/// Of spans that each have a start and an end.
+pub fn most_at_once(spans: impl IntoIterator<Item = [f64; 2]>) -> usize {
+    let mut changes: Vec<(f64, isize)> = spans.into_iter().flat_map(|[start, end]| [(start, 1), (end, -1)]).collect();
     changes.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
     changes.iter().fold((0, 0), |(now, peak), (_, change)| (now + change, peak.max(now + change))).1.unsigned_abs()
 }

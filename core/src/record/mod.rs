@@ -28,7 +28,7 @@ use crate::stats::describe::mean;
 
 pub const OK: &str = "ok";
 
-/// `docs/formats.md` describes each field.
+/// One request. `docs/formats.md` describes its JSON form.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub scenario: String,

@@ -37,8 +37,14 @@ impl Noise {
     }
 }
 
-/// The relative change from one or more baseline runs to one candidate run.
-pub fn change(baseline: &[Run], candidate: &Run, statistic: Statistic, course: Course, risk: Risk) -> Estimate {
+/// The relative change from one or more baseline runs to the candidate's, which may be pooled from several `repeats`.
+pub fn change(
+    baseline: &[Run],
+    (candidate, repeats): (&Run, &[Run]),
+    statistic: Statistic,
+    course: Course,
+    risk: Risk,
+) -> Estimate {
     let runs: Vec<&Run> = baseline.iter().filter(|run| !run.is_empty()).collect();
     if runs.is_empty() || candidate.is_empty() {
         return Estimate::default();
@@ -58,10 +64,13 @@ pub fn change(baseline: &[Run], candidate: &Run, statistic: Statistic, course: C
         // What moves a round can move a whole run, so more rounds are not allowed to narrow this.
         Noise { error: spreads[0].hypot(spreads[1]), freedom: before.len().min(candidate.len()) - 1 }
     };
+    // Pooling has averaged out what the repeats differ by, and a whole side can be off by as much.
+    let repeats = Vec::from_iter(repeats.iter().filter(|run| !run.is_empty()).map(|run| pooled(run, statistic)));
+    let between_repeats = if repeats.len() > 1 { deviation(&repeats) } else { 0.0 };
     let mut lows = Vec::new();
     if before.len() < ENOUGH_UNITS {
         // With one or two degrees of freedom nothing could fail, so the longer side speaks for both.
-        let error = std::f64::consts::SQRT_2 * spreads[0].max(spreads[1]);
+        let error = (std::f64::consts::SQRT_2 * spreads[0].max(spreads[1])).hypot(between_repeats);
         let longer = Noise { error, freedom: before.len().max(candidate.len()) - 1 };
         lows.push(value - longer.reach(risk.false_failure));
     }
@@ -77,6 +86,7 @@ pub fn change(baseline: &[Run], candidate: &Run, statistic: Statistic, course: C
             lows.push(beyond_drift(&ratios, value, risk));
         }
     }
+    noise.error = noise.error.hypot(between_repeats);
     let low = lows.into_iter().fold(value - noise.reach(risk.false_failure), f64::max);
     Estimate { value: Some(value), low: Some(low), high: Some(value + noise.reach(risk.false_pass)) }.map(f64::exp_m1)
 }
@@ -130,6 +140,10 @@ mod tests {
     use super::*;
 
     const RISK: Risk = Risk { false_failure: 0.005, false_pass: 0.05 };
+
+    fn change(baseline: &[Run], candidate: &Run, statistic: Statistic, course: Course, risk: Risk) -> Estimate {
+        super::change(baseline, (candidate, &[]), statistic, course, risk)
+    }
 
     fn run(ms: f64, wobble: f64, gaps: usize) -> Run {
         (0..10).map(|round| vec![ms * (1.0 + wobble * f64::from(round % 3 - 1)); gaps]).collect()

@@ -1,6 +1,6 @@
 //! How often the search is right, with the real run loop and judge on seeded noise.
 //!
-//! `SIMULATED_SEARCHES=1000` gives the figures in `docs/looking-back.md`.
+//! `SIMULATED_SEARCHES=1000` gives the figures in `docs/benchmarks.md`.
 
 use std::cell::RefCell;
 

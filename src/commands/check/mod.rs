@@ -25,7 +25,7 @@ use reference::{Origin, Reference};
 use subjects::Subjects;
 
 use super::sides::sharing::{self, Sharing};
-use super::sides::vetting;
+use super::sides::{coverage, vetting};
 use super::snapshot::Snapshot;
 use super::{Gate, Measured, causes, gpus, measuring, sides};
 use crate::error::{Error, Exit, Result};
@@ -132,6 +132,12 @@ fn measure(
     notes.extend(baselines.all().filter_map(|baseline| remarks::on_machine(gate, &baseline.reference)));
     if let (Some(reference), false) = (reference, baselines.replay) {
         notes.extend(remarks::on_stored_numbers(gate, reference, &run)?);
+    }
+    if results.iter().all(|result| result.verdict() < Verdict::Error)
+        && sharing.notes.is_empty()
+        && gate.shard.is_none()
+    {
+        notes.extend(coverage::source_not_run(gate, &run, &sharing.used)?);
     }
     notes.extend(sharing.notes);
     notes.extend(remarks::on_code_in_use(reference, built.first(), built.candidate));

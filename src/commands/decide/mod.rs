@@ -128,15 +128,13 @@ pub fn decide(
             run.notes.extend(is_cut_short.then_some(Note::OutOfRequests));
             return Ok(results);
         }
-        if spent.rounds > 0 {
-            let most = run.time_for(plan.measure.max_rounds.saturating_sub(spent.rounds));
-            let most = most.map(|time| time.min(plan.measure.time_limit.saturating_sub(spent.time)));
-            (run.conditions.show)(Progress::Undecided { round: spent.rounds, most });
-        }
         run.add_round(&|costs| match next(costs) {
             Next::Round(round) => round,
             Next::Stop => RoundPlan::new(),
         })?;
         results = judge(run)?;
+        let (round, time_left) = (run.rounds, plan.measure.time_limit.saturating_sub(run.spent().time));
+        let most = run.time_for(plan.measure.max_rounds.saturating_sub(round)).map(|time| time.min(time_left));
+        (run.conditions.show)(Progress::Judged { round, most: most.filter(|time| !time.is_zero()), results: &results });
     }
 }

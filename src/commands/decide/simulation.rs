@@ -1,6 +1,6 @@
 //! Error rates of the real schedule, run loop and judge, counted on seeded noise.
 //!
-//! They give the figures in `docs/verdict.md`. `SIMULATED_REPORTS` sets the number of reports.
+//! They give the figures in `docs/benchmarks.md`. `SIMULATED_REPORTS` sets the number of reports.
 
 use std::time::Duration;
 

@@ -11,8 +11,9 @@ use crate::commands::Gate;
 use crate::commands::sides::{self, sharing, vetting};
 use crate::console;
 use crate::error::{Error, Exit, Result};
+use crate::report::progress;
 use crate::report::words;
-use crate::run::{Run, Side};
+use crate::run::{Conditions, Run, Side};
 
 /// The fewest that the judge looks at.
 const ROUNDS_ALONE: usize = 2;
@@ -135,7 +136,7 @@ impl<'a> CommitSides<'a> {
         for job in &mut jobs {
             job.checks = plan.scenario(&job.scenario).map(|scenario| scenario.checks.clone()).unwrap_or_default();
         }
-        Run::open(&sides, jobs, self.gate.conditions())
+        Run::open(&sides, jobs, Conditions { show: progress::show_rounds, ..self.gate.conditions() })
     }
 
     /// After a run has failed with `error`. It may be tried again if this succeeds.

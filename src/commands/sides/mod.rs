@@ -2,6 +2,7 @@
 
 mod checked_out;
 pub mod commits;
+pub mod coverage;
 mod replayed;
 pub mod sharing;
 pub mod vetting;

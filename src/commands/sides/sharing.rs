@@ -26,6 +26,8 @@ const WRITTEN: &str = "written.json";
 pub struct Sharing {
     pub finding: Option<Finding>,
     pub notes: Vec<Note>,
+    /// What the baselines opened, where they were traced.
+    pub used: BTreeSet<PathBuf>,
 }
 
 /// After a run, so that the extra start which this may take warms no side's caches before it.
@@ -70,6 +72,7 @@ pub fn find(gate: &Gate, run: &Run) -> Result<Sharing> {
                 source: gate.shown_from_config(source),
             })
         };
+        sharing.used.extend(used);
         if sharing.finding.is_some() {
             break;
         }
@@ -94,7 +97,7 @@ fn open_files(gate: &Gate, side: &Side, own: &Checkout) -> Result<(Opened, bool)
     run::files_opened_by(side, &gate.jobs(&[side])?, gate.conditions())
 }
 
-fn files_used(own: &Checkout, opened: &Opened) -> BTreeSet<PathBuf> {
+pub(super) fn files_used(own: &Checkout, opened: &Opened) -> BTreeSet<PathBuf> {
     opened.read.iter().map(|path| files::source_of(&own.resolve(path))).filter(|file| file.is_file()).collect()
 }
 
@@ -136,7 +139,7 @@ impl<'a> Written<'a> {
     }
 }
 
-fn is_code(file: &Path) -> bool {
+pub(super) fn is_code(file: &Path) -> bool {
     let mut start = [0; 4];
     let is_read = std::fs::File::open(file).and_then(|mut opened| opened.read_exact(&mut start)).is_ok();
     is_read

@@ -6,17 +6,22 @@ use latency_gate_core::record::answer::{Answer, Counts, Reasoning};
 use latency_gate_core::record::counts::as_count;
 use serde_json::Value;
 
-use super::{Part, count, mean};
+use super::{Part, Settings, Tool, count, is_a_summary, mean};
 use crate::error::{Error, Result};
 use crate::input::Source;
 use crate::input::json::Unique;
 use crate::units;
 
+const SETTINGS: [&str; 5] = ["concurrency", "request_rate", "rate", "model_names", "streaming"];
+
 pub fn read(source: Source) -> Result<Vec<Part>> {
-    if !source.has_key("metrics") || !source.has_key("metadata") {
+    if is_a_summary(Tool::Aiperf, &source) {
         return Err(Error::input(format!("{} holds only AIPerf's aggregates", source.path.display()))
             .next("use the profile_export.jsonl beside it, which has each request"));
     }
+    let stem = source.path.file_stem().unwrap_or_default().to_string_lossy();
+    let summary = source.path.with_file_name(format!("{stem}_aiperf.json"));
+    let settings = Settings::in_summary(&summary, "/input_config", &SETTINGS);
     let (mut records, mut stated_tpots_ms) = (Vec::new(), Vec::new());
     source.for_each_json("use the file as AIPerf wrote it", |_, Unique(request)| {
         if request["metadata"]["benchmark_phase"] == "warmup" {
@@ -29,7 +34,7 @@ pub fn read(source: Source) -> Result<Vec<Part>> {
         records.push(record);
         Ok(())
     })?;
-    Ok(vec![Part::numbered(0, records).stating(Metric::Tpot, mean(stated_tpots_ms))])
+    Ok(vec![Part { settings, ..Part::numbered(0, records) }.stating(Metric::Tpot, mean(stated_tpots_ms))])
 }
 
 fn record(request: &Value) -> Result<Record> {

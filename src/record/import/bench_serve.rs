@@ -7,9 +7,14 @@ use latency_gate_core::record::counts::as_count;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Part, Tool, documents};
+use super::{Part, Settings, Tool, documents};
 use crate::error::{Error, Result};
 use crate::input::Source;
+
+/// The others are results, or `--metadata` such as a version, which is meant to differ.
+const SETTINGS: &str = "backend endpoint_type model_id tokenizer_id num_prompts request_rate burstiness max_concurrency \
+    ramp_up_strategy ramp_up_start_rps ramp_up_end_rps dataset_name sharegpt_output_len random_input_len \
+    random_output_len random_range_ratio";
 
 /// Parallel arrays, in seconds.
 #[derive(Default, Deserialize)]
@@ -24,6 +29,8 @@ struct Run {
     start_times: Vec<f64>,
     mean_ttft_ms: Value,
     mean_tpot_ms: Value,
+    #[serde(flatten)]
+    others: Value,
 }
 
 pub fn read(tool: Tool, source: Source) -> Result<Vec<Part>> {
@@ -40,6 +47,8 @@ pub fn read(tool: Tool, source: Source) -> Result<Vec<Part>> {
         }
         let records = (0..count).map(|index| run.record(index)).collect::<Result<_>>();
         let part = Part::numbered(index, records.map_err(|error| error.during(&file))?);
+        let settings = Settings::of(&run.others, |name| SETTINGS.split_whitespace().any(|known| known == name));
+        let part = Part { settings, ..part };
         Ok(part.stating(Metric::Ttft, run.mean_ttft_ms.as_f64()).stating(Metric::Tpot, run.mean_tpot_ms.as_f64()))
     };
     documents(&source.path.clone(), &source.into_text()?, tool)?.into_iter().enumerate().map(part).collect()

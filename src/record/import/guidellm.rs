@@ -6,27 +6,39 @@ use latency_gate_core::record::answer::{Answer, Counts, TextSize};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Part, Tool, count, documents};
+use super::{Part, Settings, Tool, count, documents};
 use crate::error::{Error, Result};
 use crate::input::Source;
 
 #[derive(Deserialize)]
 struct Results {
     benchmarks: Vec<Value>,
+    #[serde(default)]
+    config: Value,
 }
+
+const OF_A_STRATEGY: [&str; 4] = ["type_", "rate", "streams", "max_concurrency"];
 
 pub fn read(source: Source) -> Result<Vec<Part>> {
     let path = source.path.clone();
     let results: Vec<Results> = documents(&path, &source.into_text()?, Tool::Guidellm)?;
-    let part = |(index, json): (usize, &Value)| {
+    let part = |(index, (json, config)): (usize, (&Value, &Value))| {
         let benchmark = Benchmark(json);
         benchmark.require_every_request(&path.display().to_string())?;
         let stated = |name: &str| json["metrics"][name]["successful"]["mean"].as_f64();
-        Ok(Part::numbered(index, benchmark.records())
+        // Before version 0.4 the strategy stood under `args`.
+        let settings = [&json["args"], &json["config"]].map(|own| Settings::within(&own["strategy"], &OF_A_STRATEGY));
+        let settings = settings
+            .into_iter()
+            .fold(Settings::within(&config["spec"]["data"], &["prompt_tokens", "output_tokens"]), Settings::and);
+        let settings =
+            settings.and(Settings::of(&json["config"]["backend"], |name| ["model", "request_format"].contains(&name)));
+        Ok(Part { settings, ..Part::numbered(index, benchmark.records()) }
             .stating(Metric::Ttft, stated("time_to_first_token_ms"))
             .stating(Metric::Tpot, stated("inter_token_latency_ms")))
     };
-    results.iter().flat_map(|results| &results.benchmarks).enumerate().map(part).collect()
+    let benchmarks = results.iter().flat_map(|file| file.benchmarks.iter().map(|json| (json, &file.config)));
+    benchmarks.enumerate().map(part).collect()
 }
 
 struct Benchmark<'a>(&'a Value);

@@ -8,7 +8,7 @@ use latency_gate_core::record::counts::whole;
 use regex::Regex;
 use serde::Deserialize;
 
-use super::{Part, Tool, documents, items};
+use super::{Part, Settings, Tool, documents, items};
 use crate::error::{Error, Result};
 use crate::input::Source;
 
@@ -29,16 +29,34 @@ pub fn read(source: Source) -> Result<Vec<Part>> {
     let (file, text) = (path.display(), without_log_lines(&source.into_text()?));
     let mut parts = Vec::<Part>::new();
     for test in documents(&path, &text, Tool::LlamaBench)?.into_iter().flat_map(items) {
+        let settings = Settings::of(&test, is_a_setting);
         let test = Test::deserialize(test).map_err(|error| {
             Error::input(format!("{file}: {error}")).next("use the file as `llama-bench -o json` wrote it")
         })?;
-        let name = test.name();
-        // Tests of one shape differ in some other setting.
-        let earlier = parts.iter().filter(|part| part.name.split('-').next() == Some(&name)).count();
-        let name = if earlier == 0 { name } else { format!("{name}-{}", earlier + 1) };
-        parts.push(Part::named(name, test.samples_ns.iter().map(|time| test.record(time / 1e6)).collect()));
+        let shape = test.name();
+        let part = Part {
+            settings,
+            ..Part::named(shape.clone(), test.samples_ns.iter().map(|time| test.record(time / 1e6)).collect())
+        };
+        let earlier = Vec::from_iter(parts.iter().filter(|part| part.name.split('-').next() == Some(&shape)));
+        let Some(first) = earlier.first() else {
+            parts.push(part);
+            continue;
+        };
+        let name = format!("{shape}-{}", earlier.len() + 1);
+        let own =
+            Vec::from_iter(part.settings.differences(&first.settings).map(|[name, own, _]| format!("{name}={own}")));
+        let is_told_apart = earlier.iter().all(|other| other.settings != part.settings);
+        let described = if is_told_apart { format!("{shape} {}", own.join(" ")) } else { name.clone() };
+        parts.push(Part { name, variant_of: Some((shape, described)), ..part });
     }
     Ok(parts)
+}
+
+/// Its keys come and go, so all count but the build and the results.
+fn is_a_setting(key: &str) -> bool {
+    let is_a_result = ["build_", "avg_", "stddev_", "samples_"].iter().any(|start| key.starts_with(start));
+    !is_a_result && key != "test_time"
 }
 
 /// Output that was saved with its stderr has the backend's log above and inside it. Lines keep their numbers.
@@ -82,5 +100,6 @@ pub fn join(parts: &mut Vec<Part>) -> bool {
         return false;
     }
     prompt.records.iter_mut().zip(&generation.records).for_each(|(first, rest)| first.tpot_ms = rest.tpot_ms);
+    prompt.settings = std::mem::take(&mut prompt.settings).and(generation.settings.named("n_gen"));
     parts.pop().is_some()
 }

@@ -3,17 +3,22 @@
 use latency_gate_core::record::Record;
 use serde_json::Value;
 
-use super::{Part, Tool, count, documents, items};
+use super::{Part, Settings, Tool, count, documents, is_a_summary, items};
 use crate::error::{Error, Result};
 use crate::input::Source;
 
+const SETTINGS: [&str; 4] = ["model", "num_concurrent_requests", "mean_input_tokens", "mean_output_tokens"];
+
 pub fn read(source: Source) -> Result<Vec<Part>> {
-    if !source.has_key("ttft_s") {
+    if is_a_summary(Tool::Llmperf, &source) {
         return Err(Error::input(format!("{} holds only LLMPerf's aggregates", source.path.display()))
             .next("use the file beside it that ends in `_individual_responses.json`"));
     }
+    let summary = source.path.to_str().and_then(|path| path.strip_suffix("individual_responses.json"));
+    let summary = summary.map(|start| format!("{start}summary.json"));
+    let settings = summary.map(|file| Settings::in_summary(file.as_ref(), "", &SETTINGS)).unwrap_or_default();
     let requests = documents(&source.path.clone(), &source.into_text()?, Tool::Llmperf)?.into_iter().flat_map(items);
-    Ok(vec![Part::numbered(0, requests.map(|request| record(&request)).collect())])
+    Ok(vec![Part { settings, ..Part::numbered(0, requests.map(|request| record(&request)).collect()) }])
 }
 
 fn record(request: &Value) -> Record {

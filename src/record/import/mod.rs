@@ -5,7 +5,9 @@ mod bench_serve;
 mod guidellm;
 mod llama_bench;
 mod llmperf;
+mod settings;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use latency_gate_core::metric::Metric;
@@ -14,6 +16,7 @@ use latency_gate_core::record::counts::as_count;
 use latency_gate_core::record::{self, Record, Tool};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+pub use settings::Settings;
 
 use crate::error::{Error, Result};
 use crate::input::{Source, json};
@@ -26,8 +29,14 @@ const LEAST_REQUESTS_A_BLOCK: usize = 5;
 /// A file's own mean and the gate's may differ by this share without a word.
 const ROUNDING: f64 = 0.01;
 
+/// One run of a tool.
+#[derive(Default)]
 pub struct Imported {
     pub records: Vec<Record>,
+    /// By scenario.
+    pub settings: BTreeMap<String, Settings>,
+    /// Tests that differ from a scenario's own in a setting, each with the scenario whose checks it should get.
+    pub variants: BTreeMap<String, String>,
     pub notes: Vec<Note>,
 }
 
@@ -37,11 +46,14 @@ struct Part {
     records: Vec<Record>,
     /// The means that the file gives for itself.
     stated_ms: Vec<(Metric, f64)>,
+    settings: Settings,
+    /// The name of the file's first test of the same shape, and one for this test that says how it differs.
+    variant_of: Option<(String, String)>,
 }
 
 impl Part {
     fn named(name: String, records: Vec<Record>) -> Self {
-        Self { name, records, stated_ms: Vec::new() }
+        Self { name, records, stated_ms: Vec::new(), settings: Settings::default(), variant_of: None }
     }
 
     fn numbered(index: usize, records: Vec<Record>) -> Self {
@@ -93,8 +105,19 @@ pub fn tool_of(source: &Source) -> Option<Tool> {
     (has_any(&["samples_ns", "avg_ns"]) && has_all(&["n_prompt", "n_gen"])).then_some(Tool::LlamaBench)
 }
 
+/// A file's totals, which have its settings and none of its requests.
+pub fn is_a_summary(tool: Tool, source: &Source) -> bool {
+    match tool {
+        Tool::Aiperf => !source.has_key("metrics") || !source.has_key("metadata"),
+        Tool::Llmperf => !source.has_key("ttft_s"),
+        Tool::Vllm | Tool::Sglang | Tool::Guidellm | Tool::LlamaBench => false,
+    }
+}
+
 /// `scenarios` are the config's. A part goes to the one with its name, and a file's only part to `usual`.
-pub fn read(tool: Tool, source: Source, scenarios: &[&str], usual: Result<&str>) -> Result<Imported> {
+///
+/// Parts with equal settings, as appended by repeating a command, are each a run of their own.
+pub fn read(tool: Tool, source: Source, scenarios: &[&str], usual: Result<&str>) -> Result<Vec<Imported>> {
     let file = source.path.display().to_string();
     let mut parts = match tool {
         Tool::Vllm | Tool::Sglang => bench_serve::read(tool, source),
@@ -106,25 +129,49 @@ pub fn read(tool: Tool, source: Source, scenarios: &[&str], usual: Result<&str>)
     parts.retain(|part| !part.records.is_empty());
     parts.iter_mut().for_each(|part| number(&mut part.records));
     let names: Vec<String> = parts.iter().map(|part| format!("`{}`", part.name)).collect();
+    let are_repeats = |parts: &[Part]| {
+        matches!(tool, Tool::Vllm | Tool::Sglang) && parts.iter().all(|part| part.settings == parts[0].settings)
+    };
     if parts.is_empty() {
-        return Err(Error::input(format!("{file} holds no requests")).next(format!("run {} again", text::tool(tool))));
+        Err(Error::input(format!("{file} holds no requests")).next(format!("run {} again", text::tool(tool))))
     } else if parts.iter().any(|part| scenarios.contains(&part.name.as_str())) {
-        parts.retain(|part| scenarios.contains(&part.name.as_str()));
-    } else if parts.len() == 1 || tool == Tool::LlamaBench && llama_bench::join(&mut parts) {
+        Ok(vec![by_name(parts, scenarios, tool, &file)?])
+    } else if parts.len() == 1 || are_repeats(&parts) || tool == Tool::LlamaBench && llama_bench::join(&mut parts) {
         let usual = usual.map_err(|error| error.during(&file))?;
-        parts.iter_mut().for_each(|part| usual.clone_into(&mut part.name));
+        parts.into_iter().map(|part| imported(vec![Part { name: usual.into(), ..part }], tool, &file)).collect()
     } else {
-        return Err(Error::input(format!("{file} holds several runs, which cannot be pooled: {}", names.join(", ")))
-            .next("give the config a scenario with the name of each run that is to be checked"));
+        Err(Error::input(format!("{file} holds several runs, which cannot be pooled: {}", names.join(", ")))
+            .next("give the config a scenario with the name of each run that is to be checked"))
     }
-    let notes = parts.iter().flat_map(|part| part.differences(tool, &file)).collect();
+}
+
+fn by_name(parts: Vec<Part>, scenarios: &[&str], tool: Tool, file: &str) -> Result<Imported> {
+    let (mut kept, mut variants, mut names) = (Vec::new(), BTreeMap::new(), Vec::new());
+    for part in parts {
+        match part.variant_of.clone() {
+            _ if scenarios.contains(&part.name.as_str()) => kept.push(part),
+            Some((scenario, name)) if scenarios.contains(&scenario.as_str()) => {
+                variants.insert(name.clone(), scenario);
+                kept.push(Part { name, ..part });
+            }
+            _ => names.push(part.name),
+        }
+    }
+    let mut run = Imported { variants, ..imported(kept, tool, file)? };
+    run.notes.extend((!names.is_empty()).then_some(Note::RunsNotChecked { names }));
+    Ok(run)
+}
+
+fn imported(parts: Vec<Part>, tool: Tool, file: &str) -> Result<Imported> {
+    let notes = parts.iter().flat_map(|part| part.differences(tool, file)).collect();
+    let settings = parts.iter().map(|part| (part.name.clone(), part.settings.clone())).collect();
     let named =
         |Part { name, records, .. }| records.into_iter().map(move |record| Record { scenario: name.clone(), ..record });
     let records: Vec<Record> = parts.into_iter().flat_map(named).collect();
     match records.iter().find_map(|record| Some((record.request, record.defect().map(text::defect)?))) {
         Some((request, defect)) => Err(Error::input(format!("{file}: request {request}: {defect}"))
             .next(format!("use the file as {} wrote it", text::tool(tool)))),
-        None => Ok(Imported { records, notes }),
+        None => Ok(Imported { records, settings, notes, variants: BTreeMap::new() }),
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod chart;
 mod flame;
+mod gauge;
 mod graph;
 mod pictures;
 mod timeline;
@@ -14,8 +15,8 @@ use super::{Audience, explanations, history, of_verdict};
 use crate::text::printable;
 
 pub fn render(report: &Report) -> String {
-    let words = of_verdict(report, Audience::Developer);
-    let (answer, rest) = words.split_at(words.len().min(3));
+    let words = of_verdict(report, Audience::Analyst);
+    let (answer, rest) = words.split_at(1);
     let explanations = report.outcome().details.explanations.iter().map(explanation).collect();
     let parts = [blocks(answer), pictures::checks(report), blocks(rest), explanations, pictures::all(report)];
     page(report.outcome().verdict.name(), &parts.concat())
@@ -70,6 +71,7 @@ fn blocks(all: &[Block]) -> String {
         Block::List(items) => format!("<ul>{}</ul>\n", items.iter().map(item).collect::<String>()),
         Block::Table(rows) => table(rows),
         Block::Verbatim(text) => format!("<pre>{}</pre>\n", text.lines().map(escaped).collect::<Vec<_>>().join("\n")),
+        Block::Together(inner) => blocks(inner),
         Block::Folded { title, blocks: inner } => {
             format!("<details><summary>{}</summary>\n{}</details>\n", escaped(title), blocks(inner))
         }
@@ -78,8 +80,7 @@ fn blocks(all: &[Block]) -> String {
 }
 
 fn table(Table { columns, rows }: &Table) -> String {
-    // The page draws the gauge itself.
-    let shown = || columns.iter().enumerate().filter(|(_, column)| column.title != super::checks::GAUGE_TITLE);
+    let shown = || columns.iter().enumerate();
     let class = |is_number| if is_number { "number" } else { "text" };
     let head: String = shown()
         .map(|(_, column)| format!("<th class=\"{}\">{}</th>", class(column.is_number), escaped(&column.title)))

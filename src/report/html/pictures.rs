@@ -9,9 +9,9 @@ use latency_gate_core::history::Point;
 use latency_gate_core::metric::Metric;
 
 use super::chart::{Chart, Scale, Series};
+use super::gauge::Gauge;
 use super::{graph, inline};
 use crate::report::findings;
-use crate::report::gauge::Gauge;
 use crate::report::model::{Curve, History, Report, ReportedCheck, Shown, Sweep};
 use crate::text::{self, change, in_unit, moment, percent};
 

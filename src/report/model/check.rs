@@ -81,7 +81,12 @@ pub struct Shown {
 impl ReportedCheck {
     /// The change of an undecided check that is surely slower, at its worst prompt length if need be.
     pub fn undecided_slowdown(&self) -> Option<Estimate> {
-        self.evidence.changes().find(|change| change.is_over(0.0)).filter(|_| self.verdict == Verdict::Inconclusive)
+        let slower = self.evidence.changes().find(|change| change.is_over(0.0));
+        slower.filter(|_| self.verdict == Verdict::Inconclusive).map(|change| self.shown_as(change))
+    }
+
+    pub fn has_finding(&self, kind: &str) -> bool {
+        self.findings.iter().any(|found| found == kind)
     }
 
     pub fn is_faster(&self) -> bool {
@@ -133,6 +138,7 @@ impl ReportedCheck {
     /// Such that the two figures agree with the change beside them.
     pub fn shown(&self) -> Shown {
         let measured = self.measured();
+        let measured = Shown { candidate: measured.candidate.map(|found| self.telling(found, measured)), ..measured };
         let Shown { baseline, candidate, .. } = measured;
         let change = self.shown_change();
         match measured.budget {
@@ -142,9 +148,31 @@ impl ReportedCheck {
         }
     }
 
+    /// The candidate's own figure, without the ends of its interval that say nothing.
+    fn telling(&self, found: Estimate, Shown { unit, budget, .. }: Shown) -> Estimate {
+        let Some(value) = found.value else { return found };
+        match unit {
+            // It passed on the share that was seen.
+            Unit::Share if self.verdict == Verdict::Pass && budget.is_some_and(|limit| !found.is_under(limit)) => {
+                Estimate::without_interval(value)
+            }
+            Unit::Share => Estimate { low: found.low.map(|low| if low < value / 100.0 { 0.0 } else { low }), ..found },
+            _ => Estimate {
+                low: found.low.filter(|&low| low >= value / TOO_FAR || self.evidence.breaks_budget()),
+                high: found.high.filter(|&high| high <= value * TOO_FAR || budget.is_some_and(|limit| high <= limit)),
+                ..found
+            },
+        }
+    }
+
     /// The change as a reader expects it: a rate that fell is negative.
     pub fn shown_change(&self) -> Option<Estimate> {
-        self.evidence.figures.change.map(|change| self.as_expected(change))
+        self.evidence.figures.change.map(|change| self.shown_as(change))
+    }
+
+    /// The same for one of its prompt lengths.
+    pub fn shown_as(&self, change: Estimate) -> Estimate {
+        self.as_expected(balanced(change, self.evidence.tolerance.unwrap_or(0.0)))
     }
 
     /// The same over all prompt lengths.
@@ -157,6 +185,29 @@ impl ReportedCheck {
             return change;
         }
         Estimate { value: change.value, low: change.high, high: change.low }.map(|loss| -loss)
+    }
+}
+
+/// An end of an interval that is this many times its value away tells a reader nothing.
+const TOO_FAR: f64 = 3.0;
+
+/// A change's interval as people read it.
+///
+/// A failure must be surer than a pass, so the judge's interval reaches much further down than up. The end that faces
+/// the limit decides the verdict and is kept, and the other is put as far from the value.
+pub fn balanced(change: Estimate, limit: f64) -> Estimate {
+    let Estimate { value: Some(value), low, high } = change.map(f64::ln_1p) else { return change };
+    let mirrored = |end: Option<f64>| Some(2.0 * value - end?);
+    // A check fails only where its whole interval is over half of the limit, which the upper end alone must not suggest.
+    let could_look_failed = mirrored(high).is_none_or(|low| low > (limit / 2.0).ln_1p());
+    let (low, high) = match value > limit.ln_1p() && could_look_failed {
+        true => (low, high.map(|high| mirrored(low).map_or(high, |other| other.max(high)))),
+        false => (low.map(|low| mirrored(high).map_or(low, |other| other.max(low))), high),
+    };
+    Estimate {
+        value: change.value,
+        low: low.filter(|&low| low > 0.0 || value - low < TOO_FAR.ln()).map(f64::exp_m1),
+        high: high.filter(|&high| high < limit.ln_1p() && high < 1.0 || high - value < TOO_FAR.ln()).map(f64::exp_m1),
     }
 }
 

@@ -6,7 +6,7 @@ mod figures;
 
 use std::collections::BTreeMap;
 
-pub use check::{ReportedCheck, Shown, baseline_in_a_row, times_in_a_row};
+pub use check::{ReportedCheck, Shown, balanced, baseline_in_a_row, times_in_a_row};
 pub use commits::{BisectReport, BisectResult, Bisection, Commits, Curve, History, MeasuredStretch, Skipped, Slowdown};
 pub use figures::{Ability, Calibrated, Diagnosis, Overview};
 use latency_gate_core::audit::Audit;
@@ -188,7 +188,7 @@ impl WordedNote {
     }
 
     pub fn needs_attention(&self) -> bool {
-        let kinds = ["outputs_differ", "no_repository_code", "drift_unprobed", "worth_blessing"];
+        let kinds = ["outputs_differ", "no_repository_code", "source_not_run", "drift_unprobed", "worth_blessing"];
         self.changes_rules() || kinds.contains(&self.kind.as_str())
     }
 

@@ -320,7 +320,11 @@ fn advice(advice: Advice) -> String {
         }
         Advice::LimitInsideRange => "the limit lies within the range that the traced starts allow".into(),
         Advice::MoreRounds { needed, found, would_pass } => {
-            format!("about {needed} rounds (there were {found}){} would settle it", or_wider(would_pass))
+            format!(
+                "its interval is too wide after {}; about {needed} rounds{} would settle it",
+                text::count(found, "round"),
+                or_wider(would_pass)
+            )
         }
         Advice::TooCloseToTolerance { would_pass } => format!(
             "the change is too close to the tolerance for more rounds to help; a faster candidate{} would settle it",

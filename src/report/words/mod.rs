@@ -3,9 +3,7 @@
 mod finding;
 mod loosening;
 mod note;
-mod progress;
 mod refusal;
 
 pub use finding::{finding, reason, shortfall};
-pub use note::{accepted, concern, is_warning, note};
-pub use progress::show_progress;
+pub use note::{accepted, concern, disturbance, is_warning, note, switch};

@@ -29,6 +29,7 @@ pub fn is_warning(note: &Note) -> bool {
             | NoCacheKept { .. }
             | NoOverlap { .. }
             | OfRecords { seen: Seen::AnswersNotCompared(Uncompared::NoAnswers | Uncompared::OtherRequests), .. }
+            | OfRecords { seen: Seen::Requests { oddity: Oddity::ConnectionClosed, .. }, .. }
             | TraceSampled { .. }
             | Batching { .. }
             | Lent { .. }
@@ -134,6 +135,11 @@ pub fn note(note: &Note) -> String {
             why_figures_differ(*tool, *metric)
         ),
         DifferentTools => "The two files are of different tools, whose clocks start and stop at other points.".into(),
+        RunsNotChecked { names } => format!(
+            "Not checked, since the config has no scenario of that name: {}.",
+            text::some_of(names)
+        ),
+        FilesNotRead { files } => format!("Not read, since they hold no requests' times: {}.", text::some_of(files)),
 
         PromptsSampled { scenario, used, offered } => {
             format!("`{scenario}` uses {used} of its {offered} prompts, spread by length; `requests` sets how many.")
@@ -180,7 +186,7 @@ pub fn note(note: &Note) -> String {
             format!("Lent to {commit:.12} from the working tree: {}{with}.", names(paths))
         }
         Partial { scenarios, of } => format!(
-            "This run is partial: it measured {} of {of} scenarios ({}), and says nothing of the others.",
+            "The run is partial: it measured {} of {of} scenarios ({}).",
             scenarios.len(),
             quoted(scenarios.iter().map(String::as_str))
         ),
@@ -203,6 +209,10 @@ pub fn note(note: &Note) -> String {
         NoRepositoryFile => "The target opened no file of this repository, so none of its code was exercised; \
                              have the target's `build` make what it runs."
             .into(),
+        SourceNotRun { files } => format!(
+            "No scenario ran the source that changed ({}), so its speed was not measured.",
+            text::some_of(files)
+        ),
 
         Machine(found) => concern(found),
         RoundRedone { round, cause } => format!("Round {round} was redone: {}.", disturbance(*cause)),
@@ -463,7 +473,7 @@ pub fn concern(concern: &Concern) -> String {
     }
 }
 
-pub(super) fn disturbance(cause: Disturbance) -> String {
+pub fn disturbance(cause: Disturbance) -> String {
     match cause {
         Disturbance::GpuThrottled(reason) => format!("the GPU began to throttle ({reason})"),
         Disturbance::GpuShared => "another process came to or left the GPU".into(),
@@ -473,7 +483,7 @@ pub(super) fn disturbance(cause: Disturbance) -> String {
     }
 }
 
-pub(super) fn switch(why: &Switch) -> String {
+pub fn switch(why: &Switch) -> String {
     match why {
         Switch::OutOfMemory => "a side ran out of memory, and was tried again alone".into(),
         Switch::DoNotFit => "the sides do not fit in memory together".into(),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use latency_gate_core::describe::{WarmUp, WorkerFacts};
+use latency_gate_core::describe::{ThreadCounts, WarmUp, WorkerFacts};
 use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Note;
 use latency_gate_core::plan::Turns;
@@ -92,7 +92,9 @@ impl WorkerGroup<'_> {
             }
             let (device, dtype) = (ready.device.clone(), ready.dtype.clone());
             let peak_memory_bytes = process.running.memory().peak;
-            side.facts = Some(WorkerFacts { device, dtype, warm_up, peak_memory_bytes, ..side.target.facts() });
+            let threads = process.threads.as_ref().map(|found| ThreadCounts { busy: found.busy.len(), all: found.all });
+            side.facts =
+                Some(WorkerFacts { device, dtype, warm_up, peak_memory_bytes, threads, ..side.target.facts() });
         }
         Ok(last)
     }

@@ -11,7 +11,7 @@ use latency_gate_core::note::InspectionError;
 
 use super::{InspectedSide, Inspection, lead_up, serve, serve_load};
 use crate::error::Result;
-use crate::inspect::{Ownership, Sampler};
+use crate::inspect::{Ownership, Sampler, SourceHints};
 use crate::workload::{Request, Workload};
 
 /// These show a growth of about 2% of a token in a large function, and far less in a small one.
@@ -36,6 +36,9 @@ pub struct Ask {
 
 pub struct Sampled {
     pub frames: Frames,
+    pub ownership: Ownership,
+    /// Of the last side.
+    pub hints: SourceHints,
     /// By ask and then by side. Empty for an ask that did not fit the time.
     pub profiles: Vec<Vec<Profile>>,
 }
@@ -117,8 +120,8 @@ impl Inspection<'_> {
             return Err(InspectionError::Stripped { file });
         }
         let mut frames = Frames::default();
-        let events: Vec<_> =
-            sides.iter().map(|(leaders, _)| recording.events(leaders, &ownership, &mut frames)).collect();
+        let (events, mut hints): (Vec<_>, Vec<_>) =
+            sides.iter().map(|(leaders, _)| recording.events(leaders, &ownership, &mut frames)).unzip();
         // Against nothing, every function would have grown.
         if events.iter().any(Vec::is_empty) {
             return Err(InspectionError::Sampling {
@@ -131,7 +134,7 @@ impl Inspection<'_> {
             served.map(|(events, windows)| timeline::profile(events, windows, &frames)).collect()
         };
         let profiles = (0..asks.len()).map(of_ask).collect();
-        Ok(Sampled { frames, profiles })
+        Ok(Sampled { frames, ownership, hints: hints.pop().unwrap_or_default(), profiles })
     }
 
     /// The length of its shortest useful answer.

@@ -50,7 +50,7 @@ impl Job<'_> {
         command.args((!self.target.default_features).then_some("--no-default-features"));
 
         let shown = format!("cargo's build of {}", self.package.name);
-        let next_step = "fix the errors above; Cargo.lock must be committed and up to date";
+        let next_step = "fix the compiler's errors in the log; Cargo.lock must be committed and up to date";
         let lines = build::run(&mut command, &shown, next_step, self.site, |line| line.starts_with('{'))?;
         let given = lines.iter().rev().find_map(|line| serde_json::from_str::<Given>(line).ok()).ok_or_else(|| {
             Error::input(format!("cargo did not let the gate start `{}`", self.name))

@@ -1,5 +1,6 @@
 //! The `cargo` target: a bin, bench or example of the user's crate, built on each side.
 
+mod built_from;
 mod choose;
 mod graft;
 mod job;
@@ -12,6 +13,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub use built_from::BuiltFrom;
 use cargo_metadata::{Metadata, MetadataCommand, Package};
 pub use choose::package_in;
 pub use graft::HARNESS;
@@ -98,7 +100,8 @@ pub fn prepare(target: &CargoTarget, site: Site, prepared: &mut Prepared) -> Res
         site.checkout.map_or_else(|| working_target_dir(&metadata, tree), |checkout| checkout.target_dir());
     let job = Job { target, cargo: &cargo, package, kind, name, target_dir: &target_dir, site };
     let output = job.build(&toolchain::ask_rustc("--print=host-tuple", folder, &launch.env).unwrap_or_default())?;
-    let executable = keep(job.executable(&output.artifacts)?, &prepared.pinned.target)?;
+    let program = job.executable(&output.artifacts)?;
+    let executable = keep(program, &prepared.pinned.target)?;
 
     let mut outside = BTreeSet::new();
     for artifact in output.local_artifacts() {
@@ -117,6 +120,7 @@ pub fn prepare(target: &CargoTarget, site: Site, prepared: &mut Prepared) -> Res
 
     let launch = &mut prepared.launch;
     launch.toolchain = toolchain::ask_rustc("--version", folder, &launch.env);
+    launch.built_from = BuiltFrom::of(output.local_artifacts(), program, metadata.workspace_root.as_ref());
     launch.env.extend(output.variables);
     tree.clone_into(&mut launch.tree);
     inventory::add_build(launch, metadata.workspace_root.as_ref(), &output.artifacts);

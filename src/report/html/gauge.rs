@@ -4,9 +4,7 @@ use latency_gate_core::judge::Verdict;
 use latency_gate_core::metric::Unit;
 use latency_gate_core::stats::Estimate;
 
-use super::model::ReportedCheck;
-
-const CELLS: usize = 13;
+use crate::report::model::ReportedCheck;
 
 /// Positions from 0 to 1, with the limit in the middle and worse to the right. They may lie outside.
 pub struct Gauge {
@@ -62,45 +60,5 @@ impl Gauge {
     /// The interval's two ends, of which an unknown one is off the scale.
     pub fn ends(&self) -> [f64; 2] {
         [self.interval.low.unwrap_or(-1.0), self.interval.high.unwrap_or(2.0)]
-    }
-
-    /// Such as `··━●━·│······`.
-    pub fn bar(&self) -> String {
-        let cell = |position: f64| (position * (CELLS - 1) as f64).round().clamp(0.0, (CELLS - 1) as f64) as usize;
-        let [low, high] = self.ends();
-        let sign = |index: usize| match index {
-            _ if index == CELLS / 2 => {
-                if low <= 0.5 && high > 0.5 {
-                    '┿'
-                } else {
-                    '│'
-                }
-            }
-            0 if low < 0.0 => '◂',
-            _ if index == CELLS - 1 && high > 1.0 => '▸',
-            _ if self.interval.value.map(cell) == Some(index) => '●',
-            _ if (cell(low)..=cell(high)).contains(&index) => '━',
-            _ => '·',
-        };
-        (0..CELLS).map(sign).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use latency_gate_core::judge::{Evidence, Figures};
-
-    #[test]
-    fn the_bar_shows_which_side_of_the_limit_the_interval_is_on() {
-        let bar = |change: f64, reach| {
-            let figures = Figures { change: Some(Estimate::around(change, reach, reach)), ..Figures::default() };
-            let evidence = Evidence { figures, tolerance: Some(0.06), ..Evidence::default() };
-            Gauge::of(&ReportedCheck { evidence, ..ReportedCheck::default() }).unwrap().bar()
-        };
-        assert_eq!(
-            [bar(0.0, 0.02), bar(0.04, 0.06), bar(0.12, 0.02), bar(2.0, 0.5)],
-            ["··━●━·│······", "··━━━●┿━━····", "······│·━●━··", "······│·····▸"]
-        );
     }
 }

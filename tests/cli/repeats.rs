@@ -1,0 +1,117 @@
+//! `compare` with several runs a side, and with runs that were set up otherwise.
+
+use serde_json::{Value, json};
+
+use crate::project::Project;
+
+fn project(scenario: &str) -> Project {
+    let project = Project::empty();
+    let checks = "checks: { ttft.p50: { tolerance: 5% } }";
+    project.write("thresholds.yaml", &format!("version: 1\nscenarios: {{ {scenario}: {{ {checks} }} }}"));
+    project
+}
+
+/// All requests come at once, so each waits longer than the last.
+fn vllm(factor: f64) -> Value {
+    let ttfts = Vec::from_iter((1..=80).map(|place| factor * 0.02 * f64::from(place)));
+    json!({ "num_prompts": 80, "request_rate": "inf", "max_concurrency": 80, "date": factor.to_string(),
+        "output_lens": vec![2; 80], "ttfts": ttfts, "itls": vec![[0.03]; 80] })
+}
+
+fn write_runs(project: &Project, folder: &str, factors: &[f64]) {
+    for (number, &factor) in factors.iter().enumerate() {
+        project.write(format!("{folder}/{number}.json"), &vllm(factor).to_string());
+    }
+}
+
+#[test]
+fn a_side_may_be_a_folder_a_list_of_files_or_appended_runs() {
+    let project = project("chat");
+    write_runs(&project, "old", &[1.0, 1.004, 0.996]);
+    write_runs(&project, "same", &[1.002, 0.998]);
+    write_runs(&project, "slow", &[1.3, 1.305, 1.295]);
+    project.write("appended", &format!("{}\n{}", vllm(1.3), vllm(1.3)));
+    project.gate("compare old same").passes();
+    for sides in ["old slow", "old appended", "--baseline old/0.json old/1.json old/2.json --candidate slow"] {
+        let run = project.json(&format!("compare {sides}")).verdict("regression");
+        assert_eq!(run.change("chat", "ttft.p50").round(), 30.0, "{sides}");
+        assert_eq!(run.report()["scenarios"]["chat"]["baseline"]["requests"], 240);
+    }
+    project.gate("compare --paired old slow").exits(2).says("a side has several");
+    project.gate("compare --baseline old old/0.json --candidate slow").exits(2).says("given twice");
+    project.gate("compare old slow --out slow/0.json").exits(2).says("among the files that are read");
+}
+
+#[test]
+fn what_repeats_differ_by_is_noise_on_either_side() {
+    let project = project("chat");
+    write_runs(&project, "steady", &[1.0]);
+    write_runs(&project, "scattered", &[0.9, 1.2, 1.35]);
+    for sides in ["steady scattered", "scattered steady"] {
+        project.json(&format!("compare {sides}")).verdict("inconclusive");
+    }
+}
+
+#[test]
+fn no_file_of_a_folder_is_passed_over_without_a_word() {
+    let project = project("chat");
+    write_runs(&project, "runs", &[1.0]);
+    project.write("runs/server.log", "listening");
+    project.gate("compare runs runs").passes().says("runs/server.log");
+    project.write("runs/crashed.json", "");
+    project.gate("compare runs runs").exits(2).says("crashed.json");
+    project.write("logs/server.log", "listening");
+    project.gate("compare logs logs").exits(2).says("holds no results");
+}
+
+#[test]
+fn runs_with_other_settings_are_compared_only_on_request() {
+    let (project, mut other) = (project("chat"), vllm(2.0));
+    write_runs(&project, "old", &[1.0]);
+    for (value, shown) in [(json!(4), "4"), (Value::Null, "none")] {
+        other["max_concurrency"] = value;
+        project.write("new/0.json", &other.to_string());
+        project.gate("compare old new").exits(3).says(&format!("`max_concurrency` is 80 against {shown}"));
+    }
+    project.gate("compare old new --varied max_concurrency").exits(1).says("`max_concurrency` from `80` to `none`");
+    project.write("new/1.json", &vllm(1.0).to_string());
+    project.gate("compare old new --varied max_concurrency").exits(3).says("only the repeats of one command");
+}
+
+#[test]
+fn each_tools_stated_load_is_held_against_the_other_sides() {
+    let project = project("chat");
+    let guidellm: Value = include_str!("../fixtures/imports/guidellm.json").parse().unwrap();
+    let response = json!({ "ttft_s": 0.3, "end_to_end_latency_s": 0.5, "number_output_tokens": 11 });
+    for load in [1, 8] {
+        let mut file = guidellm.clone();
+        file["benchmarks"][0]["config"]["strategy"]["streams"] = json!(load);
+        project.write(format!("guidellm-{load}"), &file.to_string());
+        project.write(format!("aiperf-{load}/run/export.jsonl"), include_str!("../fixtures/imports/aiperf.jsonl"));
+        let summary = json!({ "aiperf_version": "1", "input_config": { "loadgen": { "concurrency": load } } });
+        project.write(format!("aiperf-{load}/run/export_aiperf.json"), &summary.to_string());
+        project.write(format!("llmperf-{load}/m_individual_responses.json"), &json!([response]).to_string());
+        let summary = json!({ "num_concurrent_requests": load, "results_ttft_s_mean": 1, "results_end_to_end_latency_s_mean": 1 });
+        project.write(format!("llmperf-{load}/m_summary.json"), &summary.to_string());
+    }
+    for tool in ["guidellm", "aiperf", "llmperf"] {
+        project.gate(&format!("compare {tool}-1 {tool}-8")).exits(3).says("is 1 against 8");
+        assert!(!project.json(&format!("compare {tool}-1 {tool}-1")).has_a_verdict().has_note("files_not_read"));
+    }
+}
+
+#[test]
+fn every_test_of_llama_bench_is_judged_or_named() {
+    let project = project("pp512");
+    let test = |prompt: u32, flash_attn: Value, time: f64| json!({ "n_prompt": prompt, "n_gen": 0, "flash_attn": flash_attn, "samples_ns": vec![time; 5] });
+    let old = [test(512, json!(false), 1e9), test(512, json!(true), 1e9), test(64, json!(false), 1e8)];
+    let new = [test(512, json!(0), 1e9), test(512, json!(1), 2.3e9), test(64, json!(0), 1e8)];
+    for (name, tests) in [("old", &old[..]), ("new", &new), ("fewer", &new[..1])] {
+        project.write(name, &json!(tests).to_string());
+    }
+    let shown =
+        project.gate("compare old new").exits(1).says("Regression: `pp512 flash_attn=1` ttft.p50 is 130.0% slower");
+    shown.says("Not checked, since the config has no scenario of that name: `pp64`");
+    project.gate("compare old fewer").exits(3).says("no records of `pp512 flash_attn=1`");
+    project.gate("compare fewer new").passes().says("`pp512 flash_attn=1` are not checked");
+}
