@@ -11,6 +11,14 @@ fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
+/// What a page's `scenarios` and `routes` are added to.
+const SURROUNDINGS: &str = "version: 1
+targets: { llm: { endpoint: { start: [./serve, '{port}'], url: 'http://127.0.0.1:{port}', api: openai-chat, model: m } } }
+scenarios:
+  rank: { target: llm, prompts: { tokens: [64] }, output_tokens: 4 }
+  chat: { target: llm, prompts: { tokens: [64] }, output_tokens: 128 }
+";
+
 /// A block marked `file=NAME` is written to that file, and one marked `run` must succeed as a script.
 #[test]
 fn the_examples_of_each_page_run() {
@@ -22,8 +30,13 @@ fn the_examples_of_each_page_run() {
             if let Some((_, name)) = marks.split_once("file=") {
                 project.write(name, body);
             }
-            if marks.starts_with("yaml") && body.starts_with("version: 1") && body.contains("targets:") {
-                project.write("example.yaml", body);
+            let config = match marks {
+                "yaml scenarios" => format!("{SURROUNDINGS}  {}", body.replace('\n', "\n  ")),
+                "yaml routes" => format!("{SURROUNDINGS}{body}"),
+                _ => body.into(),
+            };
+            if config.starts_with("version: 1") && config.contains("targets:") {
+                project.write("example.yaml", &config);
                 project.gate("doctor --config example.yaml").exits(0);
             } else if marks.ends_with(" run") {
                 let script =
@@ -38,8 +51,12 @@ fn the_examples_of_each_page_run() {
 
 #[test]
 fn every_link_between_pages_leads_somewhere() {
-    for page in
-        root().join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([root().join("README.md")])
+    for page in root()
+        .join("docs")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .chain(["README.md", "CONTRIBUTING.md"].map(|name| root().join(name)))
     {
         let text = std::fs::read_to_string(&page).unwrap_or_default();
         for link in
