@@ -8,6 +8,9 @@ use latency_gate_core::stats::Estimate;
 
 /// Stands where the sample gives no figure.
 pub const ABSENT: &str = "-";
+/// Stand for an interval without a width, and for one without ends.
+pub const EXACT: &str = "exact";
+pub const UNBOUNDED: &str = "unbounded";
 
 /// Text that can neither steer a terminal nor be taken for a workflow command in a CI log.
 pub fn printable(text: &str) -> String {
@@ -73,11 +76,11 @@ pub fn interval(estimate: Estimate, show: fn(f64) -> String) -> String {
     let is_exact = estimate.low.zip(estimate.high).is_some_and(|(low, high)| high - low < 1e-9);
     match (estimate.low.map(show), estimate.high.map(show)) {
         (Some(low), _) if low.starts_with("over") => low,
-        _ if is_exact => "exact".into(),
+        _ if is_exact => EXACT.into(),
         (Some(low), Some(high)) => format!("{low} to {high}"),
         (Some(low), None) => format!("{low} or more"),
         (None, Some(high)) => format!("{high} or less"),
-        (None, None) => "unbounded".into(),
+        (None, None) => UNBOUNDED.into(),
     }
 }
 
@@ -85,7 +88,7 @@ pub fn interval(estimate: Estimate, show: fn(f64) -> String) -> String {
 pub fn estimate(estimate: Estimate, show: fn(f64) -> String) -> String {
     let interval = interval(estimate, show);
     match estimate.value.map(show) {
-        Some(value) if estimate.low.or(estimate.high).is_none() || [&value, "exact"].contains(&&*interval) => value,
+        Some(value) if estimate.low.or(estimate.high).is_none() || [&value, EXACT].contains(&&*interval) => value,
         Some(value) => format!("{value} ({interval})"),
         None => interval,
     }

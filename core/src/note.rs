@@ -116,6 +116,17 @@ pub enum Note {
     RunsNotChecked {
         names: Vec<String>,
     },
+    /// A scenario's requests in each run of the baseline and of the candidate.
+    RunsUneven {
+        scenario: String,
+        requests: [Vec<usize>; 2],
+    },
+    /// Of one side's runs, the first file's requests take `factor` times as long as the second's.
+    RunsScatter {
+        scenario: String,
+        files: [String; 2],
+        factor: f64,
+    },
     /// Files in a folder of results that hold no requests.
     FilesNotRead {
         files: Vec<String>,

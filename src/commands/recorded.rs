@@ -57,6 +57,7 @@ pub fn compare(mut plan: Plan, options: &Options) -> Result<Report> {
     let mut notes: Vec<Note> = unknown.map(|name| Note::ScenarioUnknown { scenario: name.into() }).collect();
     notes.extend(tools.iter().map(|&tool| Note::Imported { tool, lines_are_places: false }));
     notes.extend(of_baseline.into_iter().chain(of_candidate).chain(all().flat_map(|run| run.imported.notes.clone())));
+    notes.extend(runs::oddities([&before, &after]));
     notes.extend(all().any(|run| run.tool != before[0].tool).then_some(Note::DifferentTools));
 
     let pooled = [&before, &after].map(|runs| (runs.len() > 1).then(|| Records::from(runs::pooled(runs))));

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Note;
-use latency_gate_core::record::{Record, Tool};
+use latency_gate_core::record::{self, Record, Tool};
+use latency_gate_core::stats::describe::median;
 
 use super::import::{self, Imported};
 use super::jsonl;
@@ -14,11 +16,20 @@ use crate::input::Source;
 /// Past this, a folder is more likely a whole archive than the repeats of one command.
 const MOST_FILES: usize = 1_000;
 
+/// Repeats that differ by more than this factor are named.
+const SCATTERED: f64 = 1.25;
+
 pub struct Run {
     pub file: PathBuf,
     /// `None` for the gate's own records.
     pub tool: Option<Tool>,
     pub imported: Imported,
+}
+
+impl Run {
+    fn requests_of(&self, scenario: &str) -> impl Iterator<Item = &Record> {
+        self.imported.records.iter().filter(move |record| record.scenario == scenario)
+    }
 }
 
 /// `import` reads another tool's file. The notes are of the files in a folder that hold no run.
@@ -55,6 +66,15 @@ pub fn read(
             ))
             .next("docs/other-tools.md lists the files that are read"));
         }
+    }
+    let is_beside_its_baseline =
+        |file: &&PathBuf| file.ends_with("candidate.jsonl") && seen.contains(&file.with_file_name("baseline.jsonl"));
+    if let Some(file) = seen.iter().find(is_beside_its_baseline) {
+        return Err(Error::input(format!(
+            "{} and the baseline.jsonl beside it are of two versions, and cannot be one side",
+            file.display()
+        ))
+        .next("name one of the two files for each side"));
     }
     Ok((runs, Vec::from_iter((!unread.is_empty()).then_some(Note::FilesNotRead { files: unread }))))
 }
@@ -93,4 +113,39 @@ pub fn pooled(runs: &[Run]) -> Vec<Record> {
     }
     pooled.sort_by_key(|record| (record.round, record.request));
     pooled
+}
+
+/// What pooling would hide: a run that lacks requests, or that is far from the others of its side.
+pub fn oddities(sides: [&[Run]; 2]) -> Vec<Note> {
+    let scenarios = BTreeSet::from_iter(
+        sides.iter().copied().flatten().flat_map(|run| &run.imported.records).map(|record| &record.scenario),
+    );
+    let mut notes = Vec::new();
+    for scenario in scenarios.into_iter().filter(|_| sides.iter().any(|runs| runs.len() > 1)) {
+        let requests = sides.map(|runs| Vec::from_iter(runs.iter().map(|run| run.requests_of(scenario).count())));
+        let most = requests.iter().flatten().copied().max().unwrap_or(0);
+        if requests[0] != requests[1] && requests.iter().flatten().any(|&count| 2 * count < most) {
+            notes.push(Note::RunsUneven { scenario: scenario.clone(), requests });
+        }
+        notes.extend(sides.into_iter().filter_map(|runs| scatter(runs, scenario)));
+    }
+    notes
+}
+
+fn scatter(runs: &[Run], scenario: &str) -> Option<Note> {
+    let typical = |run: &Run| {
+        let pools = [Metric::Total, Metric::Ttft, Metric::Tpot]
+            .into_iter()
+            .map(|metric| record::pool(run.requests_of(scenario), metric));
+        Some((median(&pools.clone().find(|times| !times.is_empty())?), run.file.display().to_string()))
+    };
+    let mut times = Vec::from_iter(runs.iter().filter_map(typical));
+    times.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let ((fastest_ms, fastest), (slowest_ms, slowest)) = (times.first()?.clone(), times.pop()?);
+    let factor = slowest_ms / fastest_ms;
+    (factor.is_finite() && factor > SCATTERED).then(|| Note::RunsScatter {
+        scenario: scenario.into(),
+        files: [slowest, fastest],
+        factor,
+    })
 }

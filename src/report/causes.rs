@@ -68,26 +68,25 @@ fn of_work(check: &ReportedCheck) -> Vec<String> {
 fn work(&WorkChange { what, baseline, candidate }: &WorkChange) -> String {
     let counted = |noun| text::count(candidate.round() as usize, noun);
     match what {
-        Work::InputTokens => format!("A request now sends {}, where it sent {baseline:.0}.", counted("token")),
-        Work::OutputTokens => format!("An answer now has {}, where it had {baseline:.0}.", counted("token")),
+        Work::InputTokens => format!("A request now sends {}, up from {baseline:.0}.", counted("token")),
+        Work::OutputTokens => format!("An answer now has {}, up from {baseline:.0}.", counted("token")),
         Work::CachedShare => format!(
-            "The prefix cache now serves {:.0}% of the prompt tokens, where it served {:.0}%.",
+            "The prefix cache now serves {:.0}% of the prompt tokens, down from {:.0}%.",
             candidate * 100.0,
             baseline * 100.0
         ),
-        Work::BusyThreads => format!("The engine now keeps {} busy, where it kept {baseline:.0}.", counted("thread")),
+        Work::BusyThreads => format!(
+            "The engine now starts {} threads and keeps {candidate:.0} busy in place of {baseline:.0}, so look at the size of its thread pool.",
+            if candidate < baseline { "fewer" } else { "more" }
+        ),
         Work::DecodedAtOnce => {
             format!(
-                "The engine now answers {} at a time, where it answered {baseline:.0}, so others queue.",
+                "The engine now answers {} at a time, down from {baseline:.0}, so others queue.",
                 counted("request")
             )
         }
         Work::QueueMs => {
-            format!(
-                "A request now queues for {}, where it queued for {}.",
-                milliseconds(candidate),
-                milliseconds(baseline)
-            )
+            format!("A request now queues for {}, up from {}.", milliseconds(candidate), milliseconds(baseline))
         }
     }
 }
@@ -118,7 +117,7 @@ fn function(cause: &Cause) -> String {
     text.extend(
         cause.called_from.as_ref().map(|name| format!(", called by {},", placed(name, cause.caller_place.as_ref()))),
     );
-    text += &format!(" {verb} {} {more} {}", milliseconds(cause.growth_ms()), one(cause.stage));
+    text += &format!(" {verb} {} {more} per {}", milliseconds(cause.growth_ms()), unit(cause.stage));
     text.extend(cause.share.map(|share| format!(", {:.0}% of the slowdown", share * 100.0)));
     text + &match (&cause.replacement, cause.callees.first()) {
         (Some(Replacement { baseline, candidate }), _) if *candidate == cause.name => {
@@ -139,11 +138,11 @@ fn placed(name: &str, place: Option<&Place>) -> String {
 
 fn operation(cause: &Cause) -> String {
     let (name, growth) = (code(&cause.name), milliseconds(cause.growth_ms()));
-    format!("On the GPU, {name} takes {growth} more {}.", one(cause.stage))
+    format!("On the GPU, {name} takes {growth} more per {}.", unit(cause.stage))
 }
 
-pub fn one(stage: Stage) -> &'static str {
-    if stage == Stage::Prefill { "a prefill" } else { "a token" }
+pub fn unit(stage: Stage) -> &'static str {
+    if stage == Stage::Prefill { "prefill" } else { "token" }
 }
 
 /// What the GPU does more of, and what a token waits for.

@@ -14,7 +14,7 @@ const MOST_OPERATIONS: usize = 12;
 /// Such as "`chat`, a token on 16-token prompts".
 pub fn title(explanation: &Explanation) -> String {
     let Explanation { scenario, prompt_tokens, stage, .. } = explanation;
-    format!("`{scenario}`, {} on {prompt_tokens}-token prompts", causes::one(*stage))
+    format!("`{scenario}`, a {} on {prompt_tokens}-token prompts", causes::unit(*stage))
 }
 
 /// Of a side alone.

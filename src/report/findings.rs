@@ -53,7 +53,7 @@ fn past_its_limit(check: &ReportedCheck, rate: Rate) -> Option<String> {
 
 /// What is wrong with a check that did not simply pass, as a sentence.
 pub fn finding(check: &ReportedCheck) -> Option<String> {
-    if let Some(sentence) = over_its_tolerance(check) {
+    if let Some(sentence) = over_its_tolerance(check).or_else(|| other_answers(check)) {
         return Some(sentence);
     }
     let name = name(check);
@@ -77,11 +77,15 @@ pub fn finding(check: &ReportedCheck) -> Option<String> {
         (_, Some(over), Some(reason)) => format!("{name} {over}: {reason}."),
         (_, Some(over), None) => format!("{name} {over}."),
         (Verdict::Inconclusive, None, reason) => {
-            let slower = slowdown(check).map(|slower| format!(" {slower}, but")).unwrap_or_default();
-            format!(
-                "{name}{slower} is undecided{}.",
-                reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
-            )
+            let figure = || {
+                let found = text::estimate(check.shown_change().filter(|found| found.value.is_some())?, change);
+                Some(format!(" at {found} against a tolerance of {}", percent(check.evidence.tolerance?)))
+            };
+            let state = match slowdown(check) {
+                Some(slower) => format!("{slower}, but is undecided"),
+                None => format!("is undecided{}", figure().filter(|_| !check.in_doubt).unwrap_or_default()),
+            };
+            format!("{name} {state}{}.", reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default())
         }
         (_, None, Some(reason)) => format!("{name} failed: {reason}."),
         (_, None, None) => {
@@ -108,17 +112,34 @@ pub fn over_its_tolerance(check: &ReportedCheck) -> Option<String> {
             format!(": {} on {}{others}", contrasts::degree(check, *worst), text::length(*length))
         }
     };
+    let interval = text::interval(found, change);
     Some(format!(
-        "`{}` {} is {}{}{} ({}, over its tolerance of {}){by_length}{}{}.",
+        "`{}` {} is {}{}{}, over its tolerance of {}{}{by_length}{}{}.",
         check.subject,
         check.check,
         contrasts::degree(check, found),
         evidence.length.map(|length| format!(" on {}", text::length(length))).unwrap_or_default(),
         if evidence.against == Some(Against::Blessed) { " since the baseline" } else { "" },
-        text::interval(found, change),
         percent(evidence.tolerance?),
+        if [text::EXACT, text::UNBOUNDED].contains(&&*interval) {
+            String::new()
+        } else {
+            format!(" (interval {interval})")
+        },
         if check.verdict == Verdict::Inconclusive { ", but is undecided" } else { "" },
         check.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default(),
+    ))
+}
+
+fn other_answers(check: &ReportedCheck) -> Option<String> {
+    let rate =
+        check.evidence.rate.filter(|_| check.verdict == Verdict::Regression && check.has_finding("other_answers"))?;
+    Some(format!(
+        "`{}` gives other answers than the baseline: {} of the greedy tokens that were compared differ, and {} allows {}.",
+        check.subject,
+        text::share(rate.candidate.value?),
+        check.check,
+        text::share_limit(rate.limit?)
     ))
 }
 

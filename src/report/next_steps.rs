@@ -6,7 +6,7 @@ use latency_gate_core::metric::Unit;
 use super::document::Block;
 use super::model::{Commits, Outcome, ReferenceKind, Report, ReportedCheck};
 use crate::checkout::is_commit_id;
-use crate::text::for_a_shell;
+use crate::text::{code, for_a_shell};
 
 /// What an error's next step opens with.
 pub const HELP: &str = "help: ";
@@ -17,6 +17,9 @@ pub fn blocks(report: &Report) -> Vec<Block> {
     let is_of_files = matches!(outcome.reference, Some(ReferenceKind::Paired | ReferenceKind::Unpaired));
     let can_be_accepted = outcome.checks.iter().any(|check| check.can_be_accepted);
     match (report, outcome.verdict) {
+        (_, Verdict::Pass) if outcome.notes.iter().any(|note| note.kind == "source_not_run") => {
+            say("if that code affects latency, add a scenario that runs it. Otherwise there is nothing to do.")
+        }
         (Report::Sweep(_), _) | (_, Verdict::Pass) => Vec::new(),
         (Report::Error(_), _) => {
             let steps = Vec::from_iter(
@@ -25,7 +28,9 @@ pub fn blocks(report: &Report) -> Vec<Block> {
             say(&if steps.is_empty() { "fix that, and run the gate again.".into() } else { steps.join("; ") + "." })
         }
         (_, Verdict::Inconclusive) if outcome.checks.is_empty() => Vec::new(),
-        (_, Verdict::Inconclusive) => say(&format!("{} It fails a build only under `--strict`.", to_settle(report))),
+        (_, Verdict::Inconclusive) => {
+            say(&format!("{} An inconclusive run fails the build only under `--strict`.", to_settle(report)))
+        }
         (Report::Audit(_), Verdict::Regression) => say("look into the worst requests and the trend below."),
         (Report::Check(_), Verdict::Error) if can_be_accepted && !is_of_files => fix_or_accept(outcome),
         (_, Verdict::Error) => say("fix that, and run the gate again."),
@@ -37,20 +42,22 @@ pub fn blocks(report: &Report) -> Vec<Block> {
     }
 }
 
-fn to_settle(report: &Report) -> &'static str {
+fn to_settle(report: &Report) -> String {
     let outcome = report.outcome();
-    match outcome.reference {
+    let advice = match outcome.reference {
         _ if outcome.checks.iter().all(|check| check.verdict == Verdict::Pass || check.has_finding("inherited")) => {
             "fix it on the base branch, since this pull request is not to blame."
         }
         _ if outcome.checks.iter().any(|check| check.in_doubt) => "do what would settle it, and run the gate again.",
         _ if matches!(report, Report::Audit(_)) => "audit a longer log.",
         Some(ReferenceKind::Paired | ReferenceKind::Unpaired) => "measure for longer, or on a quieter machine.",
-        _ => {
-            "raise `time_limit` and `max_rounds` under `measure`, or use a quieter machine: \
-             `cargo latency-gate doctor` names what disturbs this one."
-        }
-    }
+        _ => &format!(
+            "measure for longer by raising `measure.time_limit` and `measure.max_rounds` in {}, \
+             or look for noise on this machine with `cargo latency-gate doctor`.",
+            code(outcome.config.as_deref().unwrap_or(crate::config::DEFAULT_FILE))
+        ),
+    };
+    advice.into()
 }
 
 /// And not by a crash or by failed requests, which leave none.
@@ -100,8 +107,11 @@ fn fix_or_accept(outcome: &Outcome) -> Vec<Block> {
     let reason = "--reason \"why it is worth it\"";
 
     let mut commands = Vec::from_iter(bisect(outcome));
-    let mut text =
-        String::from(if commands.is_empty() { "Next: fix it" } else { "Next: find the commit with `bisect`, fix it" });
+    let mut text = String::from(match outcome.verdict {
+        Verdict::Error => "Next: make both sides do the same work",
+        _ if commands.is_empty() => "Next: fix it",
+        _ => "Next: find the commit with `bisect`, fix it",
+    });
     text += " and run `check` again.";
     commands.push(format!("cargo latency-gate check{config}{stored}{base}{pull_request}"));
     let acceptances = acceptances(&outcome.checks);
@@ -110,7 +120,8 @@ fn fix_or_accept(outcome: &Outcome) -> Vec<Block> {
     };
     let raise = if outcome.checks.iter().any(breaks_budget) { "raise the budget, " } else { "" };
     if !acceptances.is_empty() {
-        text += &format!(" If it is intended, {raise}run `accept` and commit the file that it writes.");
+        text +=
+            &format!(" If it is intended, {raise}run `accept` and commit the file that it writes, which lets it pass.");
         commands.extend(acceptances.iter().map(|covers| format!("cargo latency-gate accept{config}{covers} {reason}")));
     } else if outcome.checks.iter().any(|check| check.has_finding("drifted")) {
         text += " If the machine is meant to be slower, run `bless` on it and commit the baseline.";

@@ -38,7 +38,8 @@ fn difference(Difference { topic, name, baseline, candidate }: &Difference) -> S
             format!("{name} {}", edit(&before, &after))
         }
         (_, Some(before), Some(after)) => format!("{name} from {} to {}", value(before), value(after)),
-        (_, None, after) => format!("{name} is now {}", value(after.unwrap_or_default())),
+        (Topic::Crate | Topic::Package, None, Some(after)) => format!("{name} {} is new", value(after)),
+        (_, None, after) => format!("{name} is now {} where it was not set", value(after.unwrap_or_default())),
         (_, Some(before), None) => format!("{name} was {} and is gone", value(before)),
     }
 }
@@ -49,7 +50,8 @@ fn lines(changed: &[Difference]) -> String {
         let [removed, added] = diff::words(before, after);
         let shows_the_line = changed.len() == 1 && added != after;
         let line = shows_the_line.then(|| format!(", in {}", code(&text::shortened(after, LONGEST_LINE))));
-        format!("{} {}{}.", code(name), edit(&removed, &added), line.unwrap_or_default())
+        let (file, number) = name.rsplit_once(':').unwrap_or((name, "1"));
+        format!("Line {number} of {} {}{}.", code(file), edit(&removed, &added), line.unwrap_or_default())
     };
     let more = changed.len().checked_sub(MOST_LINES).filter(|&more| more > 0);
     let more = more.map(|more| format!("The scripts differ in {} more.", text::count(more, "place")));

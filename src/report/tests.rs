@@ -48,7 +48,7 @@ fn the_comment_shows_what_failed_and_folds_what_passed() {
     let text = comment(&report(vec![passed, failed("chat")], Vec::new()));
     let (open, folded) = text.split_once("<details>").unwrap();
     assert!(text.starts_with(
-        "🔴 **Regression:** `chat` tpot.p50 is 12.0% slower (+10.0% to +14.0%, over its tolerance of 5%).\n"
+        "🔴 **Regression:** `chat` tpot.p50 is 12.0% slower, over its tolerance of 5% (interval +10.0% to +14.0%).\n"
     ));
     assert!(!open.contains("fine") && folded.contains("| `fine` |") && open.contains("cargo latency-gate check"));
 }
@@ -200,7 +200,10 @@ fn a_rate_that_fell_is_lower_and_an_undecided_row_has_its_reason() {
     let found = Estimate::around(8.8, 0.1, 0.1);
     check.evidence.rate =
         Some(Rate { unit: Unit::PerSecond, baseline: None, candidate: found, limit: None, broken: false });
-    assert!(comment(&report(vec![check.clone()], Vec::new())).contains("goodput is 12.0% lower (-14.0% to -10.0%, "));
+    assert!(
+        comment(&report(vec![check.clone()], Vec::new()))
+            .contains("goodput is 12.0% lower, over its tolerance of 5% (interval -14.0% to -10.0%)")
+    );
     (check.verdict, check.evidence.rounds) = (Verdict::Inconclusive, 3);
     check.reason = Some("it looks slower".into());
     let text = comment(&report(vec![check], Vec::new()));

@@ -37,16 +37,22 @@ impl Scripts {
     /// One for each group of changed lines. Comments do not count.
     pub fn differences(&self, candidate: &Self) -> Vec<Difference> {
         let joined = |lines: &[String]| {
-            let lines = lines.iter().map(|line| line.trim().trim_end_matches('\\').trim_end());
-            let code = Vec::from_iter(lines.filter(|line| !line.is_empty() && !line.starts_with('#')));
-            (!code.is_empty()).then(|| secrets::hide(&code.join(" ")))
+            let code = lines.iter().map(|line| line.trim()).filter(|line| !line.is_empty() && !line.starts_with('#'));
+            let text = Vec::from_iter(code).join("\n").replace(" \\\n", " ").replace('\n', "; ");
+            (!text.is_empty()).then(|| secrets::hide(text.trim_end_matches(['\\', ' '])))
         };
         let mut differences = Vec::new();
         for (name, after) in &candidate.0 {
             for hunk in self.0.get(name).into_iter().flat_map(|before| diff::hunks(before, after)) {
-                let name = format!("{}:{}", name.display(), hunk.lines.start.max(1));
-                let (baseline, candidate) = (joined(&hunk.removed), joined(&hunk.added));
-                differences.push(Difference { topic: Topic::Script, name, baseline, candidate });
+                // As many lines on both sides were most likely each edited in place.
+                let size =
+                    if hunk.removed.len() == hunk.added.len() { 1 } else { hunk.removed.len().max(hunk.added.len()) };
+                for first in (0..hunk.removed.len().max(hunk.added.len())).step_by(size) {
+                    let name = format!("{}:{}", name.display(), hunk.lines.start.max(1) + first);
+                    let [baseline, candidate] =
+                        [&hunk.removed, &hunk.added].map(|lines| joined(&lines[first..lines.len().min(first + size)]));
+                    differences.push(Difference { topic: Topic::Script, name, baseline, candidate });
+                }
             }
         }
         differences.retain(|found| found.baseline != found.candidate);

@@ -93,6 +93,6 @@ fn a_prompt_that_is_cut_is_an_error_and_a_shorter_system_prompt_is_none() {
     project.git("checkout -- thresholds.yaml");
     project.edit("worker.sh", "ttft=$TTFT", "ttft=$TTFT; [ $# -gt 48 ] && shift 48");
     for command in ["check", "check --stored"] {
-        project.json(command).verdict("error").says("read 48 tokens of a prompt of which the baseline read 96");
+        project.json(command).verdict("error").says("read 48 prompt tokens and the baseline 96");
     }
 }

@@ -144,7 +144,7 @@ fn a_stripped_program_falls_back_on_phases_and_says_what_would_name_its_function
     );
     let shown = project
         .gate("report ../report.json")
-        .says("The build's settings changed: `profile.release.strip` is now `true`.");
+        .says("The build's settings changed: `profile.release.strip` is now `true`");
     shown.says(if can_sample(&project) { "is stripped" } else { "sampling failed" });
 }
 
@@ -175,7 +175,7 @@ fn the_headline_tells_prompt_lengths_apart_and_a_changed_setting_is_told() {
     let project = Project::blessed(&on_one_core().replace("[8]", "[4, 512]"));
     project.set("TTFT=146 SHORT_TTFT=100");
     project.edit("thresholds.yaml", "worker.sh] }", "worker.sh], env: { THREADS: 2 } }");
-    let shown = project.gate("check").exits(1).says("The settings changed: `env.THREADS` is now `2`.").stdout;
+    let shown = project.gate("check").exits(1).says("The settings changed: `env.THREADS` is now `2`").stdout;
     let headline = shown.lines().next().unwrap();
     assert!(
         headline.contains("46.0% slower on 512-token prompts") && headline.ends_with(", and unchanged on 4."),

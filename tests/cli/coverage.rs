@@ -20,6 +20,11 @@ fn a_command_has_run_what_it_opened_and_what_its_build_made() {
     assert!(!is_told(&project, "settings.sh", "# It is read."));
     assert!(!is_told(&project, "README.md", "No source.") && !is_told(&project, "tests/test_server.py", "pass"));
 
+    project.write("late.sh", "");
+    project.set("ON_REQUEST='[ $((served += 1)) -le 2 ] || . ./late.sh'");
+    project.commit();
+    assert!(!is_told(&project, "late.sh", "GAP=5"));
+
     project.write(".gitignore", "built.sh");
     project.write("kernel.c", "# 1");
     project.set(". ./built.sh");

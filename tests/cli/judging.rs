@@ -25,7 +25,7 @@ fn a_slowdown_fails_and_the_first_lines_say_which_and_what_to_do() {
     let project = Project::blessed(&on_one_core());
     project.set("GAP=11.2 SAMPLE=4.6");
     let run = project.gate("check --out ../report.json").exits(1).says("in the phase `sample`");
-    let first = "Regression: `chat` tpot.p50 is 12.0% slower (exact, over its tolerance of 5%).";
+    let first = "Regression: `chat` tpot.p50 is 12.0% slower, over its tolerance of 5%.";
     assert_eq!(run.stdout.lines().next(), Some(first));
     assert!(run.stdout.lines().take(5).any(|line| line.starts_with("Next: ")));
     assert_eq!(project.gate("report ../report.json").exits(0).stdout, run.stdout);

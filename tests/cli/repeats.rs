@@ -53,6 +53,28 @@ fn what_repeats_differ_by_is_noise_on_either_side() {
 }
 
 #[test]
+fn one_run_that_is_slower_still_hides_nothing_and_is_named() {
+    let project = project("chat");
+    write_runs(&project, "old", &[1.0, 1.004, 0.996]);
+    write_runs(&project, "new", &[1.3, 1.3, 4.0]);
+    project.gate("compare old new").exits(1).says("times as long in `new/2.json`");
+
+    let record = |request| format!("{}\n", json!({ "scenario": "chat", "request": request, "ttft_ms": 10 }));
+    for (file, requests) in [
+        ("whole/a", 40),
+        ("whole/b", 40),
+        ("cut/a", 40),
+        ("cut/b", 5),
+        ("both/baseline.jsonl", 9),
+        ("both/candidate.jsonl", 9),
+    ] {
+        project.write(file, &(0..requests).map(record).collect::<String>());
+    }
+    project.gate("compare whole cut").says("40 and 5 in the candidate's");
+    project.gate("compare whole both").exits(2).says("cannot be one side");
+}
+
+#[test]
 fn no_file_of_a_folder_is_passed_over_without_a_word() {
     let project = project("chat");
     write_runs(&project, "runs", &[1.0]);
@@ -112,6 +134,8 @@ fn every_test_of_llama_bench_is_judged_or_named() {
     let shown =
         project.gate("compare old new").exits(1).says("Regression: `pp512 flash_attn=1` ttft.p50 is 130.0% slower");
     shown.says("Not checked, since the config has no scenario of that name: `pp64`");
+    project.write("repeated", &json!([new[0], test(512, json!(0), 2e9), test(512, json!(0), 2e9)]).to_string());
+    assert_ne!(project.json("compare fewer repeated").report()["verdict"], "pass");
     project.gate("compare old fewer").exits(3).says("no records of `pp512 flash_attn=1`");
     project.gate("compare fewer new").passes().says("`pp512 flash_attn=1` are not checked");
 }

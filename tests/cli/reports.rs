@@ -39,7 +39,7 @@ fn a_start_scripts_changed_line_comes_before_the_code_and_the_next_step_within_f
     let shown = project.gate("check --base HEAD").exits(1).stdout;
     let lines = Vec::from_iter(shown.lines());
     assert!(
-        lines[1].starts_with("- `serve:2` now has `GAP=20 SAMPLE=31` in place of `GAP=10 SAMPLE=1`, in `exec"),
+        lines[1].starts_with("- Line 3 of `serve` now has `GAP=20 SAMPLE=31` in place of `GAP=10 SAMPLE=1`, in `exec"),
         "{shown}"
     );
     assert!(lines[2..5].iter().any(|line| line.starts_with("Next: fix it")), "{shown}");

@@ -15,7 +15,7 @@ fn a_part_measures_only_its_scenarios_and_says_that_it_is_one() {
     let part = project.json("check --scenario chat").verdict("pass");
     assert!(part.report()["partial"] == true && part.report()["scenarios"].get("other").is_none());
     assert_eq!(part.change("answer", "total.p95"), 0.0);
-    project.gate("check --scenario other").exits(1).says("The run is partial: it measured 1 of 2");
+    project.gate("check --scenario other").exits(1).says("The run is partial: `--scenario` chose 1 of 2");
     assert!(project.json("check --scenario chat --scenario other").verdict("regression").report()["partial"].is_null());
     project.gate("check --scenario chta").exits(2).says("`chat`");
 }

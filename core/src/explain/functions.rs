@@ -401,7 +401,7 @@ mod tests {
             causes(before, after)[0].replacement.clone().map(|found| [found.baseline, found.candidate])
         };
         for callers in ["start pool", "start step forward", "start step forward pool"] {
-            let [before, after] = ["gemm", "contiguous"].map(|kernel| format!("{callers} {kernel}"));
+            let [before, after] = ["gemm", "contiguous"].map(|kernel| [callers, kernel].join(" "));
             let found = replaced(&[(&before, 25.0)], &[(&after, 130.0)]);
             assert_eq!(found, Some(["gemm", "contiguous"].map(String::from)), "{callers}");
         }

@@ -4,7 +4,7 @@ use super::{CheckResult, Evidence, Finding, Verdict};
 use crate::note::Note;
 
 /// Two builds of the same source differ by this much.
-pub(crate) const LEAST: f64 = 0.02;
+pub const LEAST: f64 = 0.02;
 
 pub fn is_sure(evidence: &Evidence) -> bool {
     evidence.change_at(None).is_some_and(|change| change.is_under(-LEAST))

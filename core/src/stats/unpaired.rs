@@ -64,10 +64,14 @@ pub fn change(
         // What moves a round can move a whole run, so more rounds are not allowed to narrow this.
         Noise { error: spreads[0].hypot(spreads[1]), freedom: before.len().min(candidate.len()) - 1 }
     };
+    // However far the repeats lie apart, the candidate is as much slower as each of them is alone.
+    let alone = repeats.iter().filter(|run| repeats.len() > 1 && !run.is_empty());
+    let alone = alone
+        .map(|run| change(baseline, (run, &[]), statistic, course, risk).low.map_or(f64::NEG_INFINITY, f64::ln_1p));
+    let mut lows = Vec::from_iter(alone.reduce(f64::min).map(|low| low.min(value)));
     // Pooling has averaged out what the repeats differ by, and a whole side can be off by as much.
     let repeats = Vec::from_iter(repeats.iter().filter(|run| !run.is_empty()).map(|run| pooled(run, statistic)));
     let between_repeats = if repeats.len() > 1 { deviation(&repeats) } else { 0.0 };
-    let mut lows = Vec::new();
     if before.len() < ENOUGH_UNITS {
         // With one or two degrees of freedom nothing could fail, so the longer side speaks for both.
         let error = (std::f64::consts::SQRT_2 * spreads[0].max(spreads[1])).hypot(between_repeats);

@@ -133,10 +133,7 @@ fn measure(
     if let (Some(reference), false) = (reference, baselines.replay) {
         notes.extend(remarks::on_stored_numbers(gate, reference, &run)?);
     }
-    if results.iter().all(|result| result.verdict() < Verdict::Error)
-        && sharing.notes.is_empty()
-        && gate.shard.is_none()
-    {
+    if !results.iter().any(coverage::has_moved) && sharing.notes.is_empty() && gate.shard.is_none() {
         notes.extend(coverage::source_not_run(gate, &run, &sharing.used)?);
     }
     notes.extend(sharing.notes);

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use latency_gate_core::judge::{CheckResult, Verdict, speed_up};
 use latency_gate_core::note::Note;
 
 use super::sharing::{files_used, is_code};
@@ -22,11 +23,14 @@ const CONTAINER_TOOLS: [&str; 3] = ["docker", "podman", "nerdctl"];
 pub fn source_not_run(gate: &Gate, run: &Run, by_baseline: &BTreeSet<PathBuf>) -> Result<Option<Note>> {
     let [baseline, .., candidate] = run.sides[..] else { return Ok(None) };
     let (Some(old), Some(new)) = (&baseline.checkout, &candidate.checkout) else { return Ok(None) };
-    let mut changed = old.differences(new);
+    let all_changed = old.differences(new);
+    let mut changed = all_changed.clone();
     changed.retain(|file| new.has_own(file) && is_a_source(&files::relative(file, &new.working_tree)));
     let is_among =
-        |used: &BTreeSet<PathBuf>, side: &Checkout| changed.iter().any(|file| used.contains(&side.mirrored(file)));
-    if changed.is_empty() || is_among(by_baseline, old) {
+        |used: &BTreeSet<PathBuf>, side: &Checkout| all_changed.iter().any(|file| used.contains(&side.mirrored(file)));
+    let builds = candidate.recipe.targets.values().flat_map(|pinned| &pinned.target.build);
+    let named_by_builds = builds.map(|word| files::normalize(&new.mirrored(gate.plan.folder()).join(word))).collect();
+    if changed.is_empty() || is_among(by_baseline, old) || is_among(&named_by_builds, new) {
         return Ok(None);
     }
 
@@ -52,6 +56,12 @@ pub fn source_not_run(gate: &Gate, run: &Run, by_baseline: &BTreeSet<PathBuf>) -
         }
     }
     Ok(Some(Note::SourceNotRun { files: changed.iter().map(|file| gate.shown_from_config(file)).collect() }))
+}
+
+/// A trace sees only the first requests, so a time that has moved outweighs it.
+pub fn has_moved(result: &CheckResult) -> bool {
+    result.verdict() >= Verdict::Error
+        || result.evidence.changes().any(|change| change.is_over(speed_up::LEAST) || change.is_under(-speed_up::LEAST))
 }
 
 /// No scenario is expected to run a test.

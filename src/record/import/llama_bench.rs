@@ -34,11 +34,11 @@ pub fn read(source: Source) -> Result<Vec<Part>> {
             Error::input(format!("{file}: {error}")).next("use the file as `llama-bench -o json` wrote it")
         })?;
         let shape = test.name();
-        let part = Part {
-            settings,
-            ..Part::named(shape.clone(), test.samples_ns.iter().map(|time| test.record(time / 1e6)).collect())
-        };
-        let earlier = Vec::from_iter(parts.iter().filter(|part| part.name.split('-').next() == Some(&shape)));
+        let repeat = parts.iter().filter(|other| other.settings == settings).count();
+        let records = test.samples_ns.iter().map(|time| test.record(time / 1e6)).collect();
+        let part = Part { settings, repeat, ..Part::named(shape.clone(), records) };
+        let is_alike = |other: &&Part| other.repeat == repeat && other.name.split('-').next() == Some(&shape);
+        let earlier = Vec::from_iter(parts.iter().filter(is_alike));
         let Some(first) = earlier.first() else {
             parts.push(part);
             continue;
@@ -46,8 +46,7 @@ pub fn read(source: Source) -> Result<Vec<Part>> {
         let name = format!("{shape}-{}", earlier.len() + 1);
         let own =
             Vec::from_iter(part.settings.differences(&first.settings).map(|[name, own, _]| format!("{name}={own}")));
-        let is_told_apart = earlier.iter().all(|other| other.settings != part.settings);
-        let described = if is_told_apart { format!("{shape} {}", own.join(" ")) } else { name.clone() };
+        let described = format!("{shape} {}", own.join(" "));
         parts.push(Part { name, variant_of: Some((shape, described)), ..part });
     }
     Ok(parts)

@@ -49,11 +49,13 @@ struct Part {
     settings: Settings,
     /// The name of the file's first test of the same shape, and one for this test that says how it differs.
     variant_of: Option<(String, String)>,
+    /// How many earlier parts of the file are of the very same test.
+    repeat: usize,
 }
 
 impl Part {
     fn named(name: String, records: Vec<Record>) -> Self {
-        Self { name, records, stated_ms: Vec::new(), settings: Settings::default(), variant_of: None }
+        Self { name, records, stated_ms: Vec::new(), settings: Settings::default(), variant_of: None, repeat: 0 }
     }
 
     fn numbered(index: usize, records: Vec<Record>) -> Self {
@@ -126,19 +128,36 @@ pub fn read(tool: Tool, source: Source, scenarios: &[&str], usual: Result<&str>)
         Tool::LlamaBench => llama_bench::read(source),
         Tool::Llmperf => llmperf::read(source),
     }?;
-    parts.retain(|part| !part.records.is_empty());
-    parts.iter_mut().for_each(|part| number(&mut part.records));
-    let names: Vec<String> = parts.iter().map(|part| format!("`{}`", part.name)).collect();
-    let are_repeats = |parts: &[Part]| {
-        matches!(tool, Tool::Vllm | Tool::Sglang) && parts.iter().all(|part| part.settings == parts[0].settings)
-    };
+    let empty = parts.extract_if(.., |part| part.records.is_empty());
+    let empty = Vec::from_iter(empty.map(|part| format!("{} of {file}", part.name)));
     if parts.is_empty() {
-        Err(Error::input(format!("{file} holds no requests")).next(format!("run {} again", text::tool(tool))))
-    } else if parts.iter().any(|part| scenarios.contains(&part.name.as_str())) {
-        Ok(vec![by_name(parts, scenarios, tool, &file)?])
-    } else if parts.len() == 1 || are_repeats(&parts) || tool == Tool::LlamaBench && llama_bench::join(&mut parts) {
-        let usual = usual.map_err(|error| error.during(&file))?;
-        parts.into_iter().map(|part| imported(vec![Part { name: usual.into(), ..part }], tool, &file)).collect()
+        return Err(Error::input(format!("{file} holds no requests")).next(format!("run {} again", text::tool(tool))));
+    }
+    parts.iter_mut().for_each(|part| number(&mut part.records));
+    let mut runs = Vec::new();
+    while let Some(repeat) = parts.first().map(|part| part.repeat) {
+        let own = parts.extract_if(.., |part| part.repeat == repeat).collect();
+        runs.extend(by_scenario(own, scenarios, &usual, tool, &file)?);
+    }
+    runs[0].notes.extend((!empty.is_empty()).then_some(Note::FilesNotRead { files: empty }));
+    Ok(runs)
+}
+
+fn by_scenario(
+    mut parts: Vec<Part>,
+    scenarios: &[&str],
+    usual: &Result<&str>,
+    tool: Tool,
+    file: &str,
+) -> Result<Vec<Imported>> {
+    let names: Vec<String> = parts.iter().map(|part| format!("`{}`", part.name)).collect();
+    let are_repeats =
+        matches!(tool, Tool::Vllm | Tool::Sglang) && parts.iter().all(|part| part.settings == parts[0].settings);
+    if parts.iter().any(|part| scenarios.contains(&part.name.as_str())) {
+        Ok(vec![by_name(parts, scenarios, tool, file)?])
+    } else if parts.len() == 1 || are_repeats || tool == Tool::LlamaBench && llama_bench::join(&mut parts) {
+        let usual = usual.clone().map_err(|error| error.during(file))?;
+        parts.into_iter().map(|part| imported(vec![Part { name: usual.into(), ..part }], tool, file)).collect()
     } else {
         Err(Error::input(format!("{file} holds several runs, which cannot be pooled: {}", names.join(", ")))
             .next("give the config a scenario with the name of each run that is to be checked"))

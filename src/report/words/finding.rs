@@ -168,8 +168,8 @@ pub fn finding(finding: &Finding) -> String {
              which is less work; equal lengths would settle it"
         ),
         ShorterInput { baseline_tokens, candidate_tokens } => format!(
-            "the candidate read {candidate_tokens:.0} tokens of a prompt of which the baseline read {baseline_tokens:.0}, \
-             as when its input is truncated, which is less work; the whole prompt would settle it"
+            "the candidate read {candidate_tokens:.0} prompt tokens and the baseline {baseline_tokens:.0}, \
+             so its input seems to be truncated and the times are not comparable"
         ),
         LongerPrefix { baseline_tokens, candidate_tokens } => format!(
             "its system prompt and tools bring a request from about {baseline_tokens:.0} tokens to {candidate_tokens:.0}, \

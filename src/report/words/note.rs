@@ -139,6 +139,13 @@ pub fn note(note: &Note) -> String {
             "Not checked, since the config has no scenario of that name: {}.",
             text::some_of(names)
         ),
+        RunsUneven { scenario, requests } => {
+            let [before, after] = requests.each_ref().map(|counts| text::listed(counts.iter().map(usize::to_string).collect()));
+            format!("`{scenario}` has {before} requests in the baseline's runs, and {after} in the candidate's; a run may have been cut short.")
+        }
+        RunsScatter { scenario, files: [slowest, fastest], factor } => {
+            format!("`{scenario}` takes {factor:.1} times as long in `{slowest}` as in `{fastest}`, although they are of one side.")
+        }
         FilesNotRead { files } => format!("Not read, since they hold no requests' times: {}.", text::some_of(files)),
 
         PromptsSampled { scenario, used, offered } => {
@@ -186,7 +193,7 @@ pub fn note(note: &Note) -> String {
             format!("Lent to {commit:.12} from the working tree: {}{with}.", names(paths))
         }
         Partial { scenarios, of } => format!(
-            "The run is partial: it measured {} of {of} scenarios ({}).",
+            "The run is partial: `--scenario` chose {} of {of} scenarios ({}).",
             scenarios.len(),
             quoted(scenarios.iter().map(String::as_str))
         ),
