@@ -4,6 +4,8 @@ use latency_gate_core::explain::calls::{CallChange, CallName, What};
 
 use crate::text::{amount, milliseconds};
 
+const WAITS: &str = "since the application now waits for one before it sends the next";
+
 /// More calls are one sentence with their reasons, and each other change has its own.
 pub fn sentences(route: &str, changes: &[CallChange]) -> Vec<String> {
     let is_a_count = |change: &&CallChange| matches!(change.what, What::Calls | What::Retries | What::Duplicates);
@@ -42,8 +44,8 @@ fn clause(route: &str, change: &CallChange) -> String {
         }
         What::Overlapping if before == "1" => format!("{call} no longer overlaps another"),
         What::Overlapping => match &name.name {
-            Some(name) => format!("the {before} `{name}` calls no longer overlap"),
-            None => format!("the {before} requests of {call} no longer overlap"),
+            Some(name) => format!("the {before} `{name}` calls no longer overlap, {WAITS}"),
+            None => format!("the {before} requests of {call} no longer overlap, {WAITS}"),
         },
         What::InputTokens => format!("{call} sends {tokens} tokens, where it sent {before_tokens}"),
         What::OutputTokens => format!("{call} is answered with {tokens} tokens, where it got {before_tokens}"),

@@ -4,7 +4,7 @@ use latency_gate_core::judge::{Against, Budget, Rate, Verdict};
 use latency_gate_core::metric::{Metric, Unit};
 use latency_gate_core::record::Parting;
 
-use super::model::ReportedCheck;
+use super::model::{ReportedCheck, Shown};
 use super::{causes, contrasts};
 use crate::text::{self, change, milliseconds, percent};
 
@@ -112,9 +112,11 @@ pub fn over_its_tolerance(check: &ReportedCheck) -> Option<String> {
             format!(": {} on {}{others}", contrasts::degree(check, *worst), text::length(*length))
         }
     };
-    let interval = text::interval(found, change);
+    let (interval, Shown { unit, baseline, candidate, .. }) = (text::interval(found, change), check.shown());
+    let [before, after] = [baseline, candidate].map(|count| text::value(count, text::amount));
+    let counts = if unit == Unit::Count { format!(", at {after} against {before}") } else { String::new() };
     Some(format!(
-        "`{}` {} is {}{}{}, over its tolerance of {}{}{by_length}{}{}.",
+        "`{}` {} is {}{counts}{}{}, over its tolerance of {}{}{by_length}{}{}.",
         check.subject,
         check.check,
         contrasts::degree(check, found),

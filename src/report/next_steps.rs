@@ -6,7 +6,7 @@ use latency_gate_core::metric::Unit;
 use super::document::Block;
 use super::model::{Commits, Outcome, ReferenceKind, Report, ReportedCheck};
 use crate::checkout::is_commit_id;
-use crate::text::{code, for_a_shell};
+use crate::text::{code, for_a_shell, seconds};
 
 /// What an error's next step opens with.
 pub const HELP: &str = "help: ";
@@ -52,8 +52,9 @@ fn to_settle(report: &Report) -> String {
         _ if matches!(report, Report::Audit(_)) => "audit a longer log.",
         Some(ReferenceKind::Paired | ReferenceKind::Unpaired) => "measure for longer, or on a quieter machine.",
         _ => &format!(
-            "measure for longer by raising `measure.time_limit` and `measure.max_rounds` in {}, \
+            "measure for longer{} by raising `measure.time_limit` and `measure.max_rounds` in {}, \
              or look for noise on this machine with `cargo latency-gate doctor`.",
+            outcome.details.seconds.map(|time| format!(" than this run's {}", seconds(time))).unwrap_or_default(),
             code(outcome.config.as_deref().unwrap_or(crate::config::DEFAULT_FILE))
         ),
     };

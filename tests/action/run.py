@@ -174,8 +174,8 @@ class Action(Scratch):
         self.push(f"echo >>{starts}; [ $(($(wc -l <{starts}) / 2 % 2)) = 0 ] && GAP=9.9 || GAP=11.25")
         self.assertTrue(self.act(), self.log)
         self.assertIn("verdict is inconclusive", self.log)
-        self.assertIn("**Inconclusive:** `chat` tpot.p50 is slower by +5.", self.github.comments[0]["body"])
-        self.assertIn("is slower by", self.commands("warning")[0]["arg"])
+        self.assertIn("**Inconclusive:** `chat` tpot.p50 is 5.", self.github.comments[0]["body"])
+        self.assertIn("% slower", self.commands("warning")[0]["arg"])
 
     def test_a_cancelled_step_passes_the_signal_on(self):
         started, cleaned = self.scratch / "started", self.scratch / "cleaned"

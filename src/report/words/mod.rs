@@ -2,8 +2,11 @@
 
 mod finding;
 mod loosening;
+mod machine;
 mod note;
 mod refusal;
+mod seen;
 
 pub use finding::{finding, reason, shortfall};
-pub use note::{accepted, concern, disturbance, is_warning, note, switch};
+pub use machine::{concern, disturbance, switch};
+pub use note::{accepted, is_warning, note};

@@ -3,10 +3,12 @@
 use latency_gate_core::judge::Acceptance;
 use latency_gate_core::judge::answers::Uncompared;
 use latency_gate_core::metric::Metric;
-use latency_gate_core::note::{Concern, Difference, Disturbance, InspectionError, LeftOut, Note, Oddity, Seen, Switch};
+use latency_gate_core::note::{Difference, InspectionError, LeftOut, Note, Oddity, Seen, Switch};
 use latency_gate_core::record::Tool;
 
-use super::{finding, loosening};
+use super::loosening;
+use super::machine::{concern, disturbance, switch};
+use super::seen::seen;
 use crate::text::{self, change, milliseconds, quoted, share};
 
 /// The others are background.
@@ -142,6 +144,9 @@ pub fn note(note: &Note) -> String {
         RunsUneven { scenario, requests } => {
             let [before, after] = requests.each_ref().map(|counts| text::listed(counts.iter().map(usize::to_string).collect()));
             format!("`{scenario}` has {before} requests in the baseline's runs, and {after} in the candidate's; a run may have been cut short.")
+        }
+        RunsScatter { scenario, files: [slowest, fastest], factor } if slowest == fastest => {
+            format!("The repeats of `{scenario}` in `{slowest}` differ by a factor of {factor:.1}.")
         }
         RunsScatter { scenario, files: [slowest, fastest], factor } => {
             format!("`{scenario}` takes {factor:.1} times as long in `{slowest}` as in `{fastest}`, although they are of one side.")
@@ -344,93 +349,6 @@ fn inspection_error(inspection_error: &InspectionError) -> String {
     }
 }
 
-fn seen(seen: &Seen) -> String {
-    match seen {
-        Seen::InputsDiffer { tokens: [before, after] } => {
-            format!("{before:.1} input tokens a request in the baseline, {after:.1} in the candidate")
-        }
-        Seen::OutputLengthsDiffer { tokens: [before, after] } => {
-            format!("{before:.1} output tokens a request in the baseline, {after:.1} in the candidate")
-        }
-        Seen::AnswersLonger { tokens: [before, after], total, ttft, tpot } => {
-            let [total, ttft, tpot] = [*total, *ttft, *tpot].map(change);
-            format!(
-                "the answers got longer, not slower: the total is {total} with {after:.0} tokens in place of \
-                 {before:.0}, while TTFT is {ttft} and TPOT {tpot}"
-            )
-        }
-        Seen::FailedRequests { baseline, candidate } => {
-            let baselines = baseline.map(|count| format!(" and {count} of the baseline's")).unwrap_or_default();
-            format!("{candidate} of the candidate's requests{baselines} failed")
-        }
-        Seen::OutputsDiffer { count, of } => {
-            format!("the two sides' outputs differ in {count} of {of} requests")
-        }
-        Seen::AnswersNotCompared(why) => {
-            let why = match why {
-                Uncompared::OtherModel => "the model has changed",
-                Uncompared::OtherRequests => "the sides sent other requests",
-                Uncompared::NoAnswers => "the baseline has none on record",
-            };
-            format!("the answers were not compared, since {why}")
-        }
-        Seen::ChunksDiffer { tokens: [before, after] } => format!(
-            "a chunk holds {before:.1} tokens in the baseline and {after:.1} in the candidate, \
-             which moves TBT, and TPOT on short answers"
-        ),
-        Seen::CacheUseDiffers { shares: [before, after] } => format!(
-            "a prefix cache served {:.0}% of the baseline's prompt tokens and {:.0}% of the candidate's, which moves TTFT",
-            before * 100.0,
-            after * 100.0
-        ),
-        Seen::ModelChanged { models } => {
-            let [before, after] = models.each_ref().map(|names| quoted(names.iter().take(3).map(String::as_str)));
-            format!("the baseline was served by {before} and the candidate by {after}")
-        }
-        Seen::Requests { role, oddity: which, count, of } => {
-            let (what, consequence) = oddity(*which);
-            format!("the {role} {what} in {count} of {of} requests, {consequence}")
-        }
-        Seen::ClientBottleneck { role, p99_ms } => format!(
-            "the {role}'s requests left up to {} late (p99), so the gate itself was a bottleneck; \
-             lower the load, or free a core for it",
-            milliseconds(*p99_ms)
-        ),
-        Seen::Soak(symptom) => finding::symptom(*symptom),
-        Seen::UsageGrew { metric, figures } => {
-            let ([before, after], name) = (figures.map(text::in_unit(metric.unit())), metric.name());
-            format!(
-                "{name} grew from {before} to {after}; `{name}: {{ tolerance: 10% }}` among its checks would gate that"
-            )
-        }
-        Seen::TimesOverstated { reported_ms, seen_ms } => format!(
-            "the worker reports {} for a request that takes {} by the gate's clock; its times must be in ms",
-            milliseconds(*reported_ms),
-            milliseconds(*seen_ms)
-        ),
-    }
-}
-
-/// What was done, and what follows from it.
-fn oddity(oddity: Oddity) -> (&'static str, &'static str) {
-    match oddity {
-        Oddity::UsageMissing => ("gave no usage", "so chunks were counted as tokens"),
-        Oddity::HiddenReasoning => ("reasoned without streaming it", "which counts in TTFT and not as tokens"),
-        Oddity::TokensMiscounted(miscount) => (finding::miscount(miscount), "so their TPOT may be wrong"),
-        Oddity::ConnectionClosed => (
-            "closed a kept connection without an answer",
-            "which were sent again; `connections: new` suits a server that keeps none",
-        ),
-        Oddity::EndedEarly => (
-            "stopped short of `output_tokens`",
-            "so lengths vary; `body: { ignore_eos: true }` fixes them on most self-hosted servers",
-        ),
-        Oddity::CapIgnored => {
-            ("went past `output_tokens`", "so it seems to ignore the cap; set the endpoint's `max_tokens_field`")
-        }
-    }
-}
-
 /// How a tool's timings differ from the gate's own.
 fn caveat(tool: Tool) -> &'static str {
     match tool {
@@ -462,48 +380,6 @@ fn why_figures_differ(tool: Tool, metric: Metric) -> &'static str {
             "The gate stops at the last chunk that the file lists, and the tool at the end of the stream"
         }
         _ => "The summary seems to be of other requests than those that the file lists",
-    }
-}
-
-pub fn concern(concern: &Concern) -> String {
-    match concern {
-        Concern::Busy { load, cores } => {
-            format!("The load is {load:.1} on {cores} cores; stop other work for a quicker verdict.")
-        }
-        Concern::Governor(governor) => {
-            format!("The CPU governor is `{governor}`; `cpupower frequency-set -g performance` steadies the clock.")
-        }
-        Concern::GpuThrottled(reason) => format!("The GPU is throttled ({reason}); check its cooling and power."),
-        Concern::GpuShared { processes } => {
-            format!("The GPU runs {processes} other process(es); give the gate the GPU to itself.")
-        }
-    }
-}
-
-pub fn disturbance(cause: Disturbance) -> String {
-    match cause {
-        Disturbance::GpuThrottled(reason) => format!("the GPU began to throttle ({reason})"),
-        Disturbance::GpuShared => "another process came to or left the GPU".into(),
-        Disturbance::CpuThrottled => "the CPU was throttled for heat".into(),
-        Disturbance::Swapped => "memory was swapped".into(),
-        Disturbance::Stolen { share } => format!("the hypervisor took {:.0}% of the CPU", share * 100.0),
-    }
-}
-
-pub fn switch(why: &Switch) -> String {
-    match why {
-        Switch::OutOfMemory => "a side ran out of memory, and was tried again alone".into(),
-        Switch::DoNotFit => "the sides do not fit in memory together".into(),
-        Switch::FailedBesideAnother { cause } => {
-            format!("a side failed beside another, and was tried again alone ({cause})")
-        }
-        Switch::SteadyWithoutTurns => "its tokens come steadily, so token turns would only make the GPU wait".into(),
-        Switch::TurnsChangeItsSpeed { factor } => {
-            format!("in turns, a request took {factor:.1} times as long as straight through")
-        }
-        Switch::GpuMemoryNotByProcess => "NVML does not say here which side holds which GPU memory".into(),
-        Switch::CannotPace => "a target cannot take the turns that `measure.turns` names".into(),
-        Switch::TurnsDisagree { scenario, found } => format!("for `{scenario}`, {}", finding::disagreement(*found)),
     }
 }
 
