@@ -204,9 +204,18 @@ pub fn remove(path: &Path) -> Result<()> {
     removed.map_err(|error| Error::writing(path, error))
 }
 
+/// The folder at which a walk starts may have any name.
+pub fn is_visible(entry: &walkdir::DirEntry) -> bool {
+    entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+}
+
+/// Neither hidden nor a build's folder.
+pub fn may_be_source(entry: &walkdir::DirEntry) -> bool {
+    entry.depth() == 0 || is_visible(entry) && !entry.path().join("CACHEDIR.TAG").exists()
+}
+
 pub fn is_hashed(entry: &walkdir::DirEntry) -> bool {
-    let name = entry.file_name();
-    entry.depth() == 0 || !name.as_encoded_bytes().starts_with(b".") && !is_pythons_cache(name.as_ref())
+    entry.depth() == 0 || is_visible(entry) && !is_pythons_cache(entry.file_name().as_ref())
 }
 
 /// The hash of a file's contents, or of the names and contents of a folder's visible files.

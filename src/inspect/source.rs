@@ -68,12 +68,8 @@ fn only<T>(mut found: Vec<T>) -> Option<T> {
 
 /// Among the Rust files of a tree. Of namesakes, the one in a folder with its crate's name counts.
 fn search(name: &str, tree: &Path) -> Option<SourceHint> {
-    let is_a_source = |entry: &walkdir::DirEntry| {
-        let is_hidden = entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".");
-        !is_hidden && !entry.path().join("CACHEDIR.TAG").exists()
-    };
     let mut found = Vec::new();
-    for entry in walkdir::WalkDir::new(tree).into_iter().filter_entry(is_a_source).flatten() {
+    for entry in walkdir::WalkDir::new(tree).into_iter().filter_entry(files::may_be_source).flatten() {
         let Some(file) = Some(entry.path()).filter(|file| file.extension() == Some("rs".as_ref())) else { continue };
         let text = files::read_text(file).unwrap_or_default();
         let lines = definitions(&Vec::from_iter(text.lines()), name, file.strip_prefix(tree).ok()?);

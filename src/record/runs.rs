@@ -11,6 +11,7 @@ use latency_gate_core::stats::describe::median;
 use super::import::{self, Imported};
 use super::jsonl;
 use crate::error::{Error, Result};
+use crate::files::is_visible;
 use crate::input::Source;
 
 /// Past this, a folder is more likely a whole archive than the repeats of one command.
@@ -86,10 +87,9 @@ fn may_be_cut_short(source: &Source) -> bool {
 
 /// In the order of their names, without hidden ones.
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let is_shown =
-        |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
     let mut files = Vec::new();
-    for entry in walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_shown)
+    for entry in
+        walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_visible)
     {
         let entry = entry.map_err(|error| Error::reading(folder, error))?;
         files.extend(entry.file_type().is_file().then(|| entry.into_path()));

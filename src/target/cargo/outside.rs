@@ -33,14 +33,10 @@ pub fn pin(folders: &BTreeSet<PathBuf>, site: Site, prepared: &mut Prepared) -> 
 }
 
 fn sources(folder: &Path) -> Vec<PathBuf> {
-    let is_a_source = |entry: &walkdir::DirEntry| {
-        entry.depth() == 0
-            || !entry.file_name().as_encoded_bytes().starts_with(b".") && !entry.path().join("CACHEDIR.TAG").exists()
-    };
     let all = walkdir::WalkDir::new(folder)
         .sort_by_file_name()
         .into_iter()
-        .filter_entry(is_a_source)
+        .filter_entry(files::may_be_source)
         .flatten()
         .filter(|entry| entry.file_type().is_file());
     all.map(walkdir::DirEntry::into_path).filter(|file| !file.ends_with("Cargo.lock")).collect()
