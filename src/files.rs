@@ -83,11 +83,11 @@ pub fn is_stream(path: &Path) -> bool {
 
 /// Refuses to write over what is being read, or into a folder that is.
 pub fn require_apart(output: &Path, inputs: &[&Path]) -> Result<()> {
-    let is_same = |input: &&Path| {
+    let holds_it = |input: &&Path| {
         !is_stream(output)
             && resolved(output).is_ok_and(|output| input.canonicalize().is_ok_and(|input| output.starts_with(input)))
     };
-    match inputs.iter().find(|input| is_same(input)) {
+    match inputs.iter().find(|input| holds_it(input)) {
         Some(folder) if folder.is_dir() => {
             Err(Error::input(format!("{} is among the files that are read", output.display()))
                 .next("write to another folder"))

@@ -40,15 +40,16 @@ impl Sources<'_> {
         };
         let file = files::normalize(&self.candidate.folder.join(file));
         let own = self.ownership.in_the_project(&file).filter(|_| is_own);
-        let read = |side: &Launch| files::read_text(&side.tree.join(own.unwrap_or(&file))).unwrap_or_default();
-        let (before, after) = (read(self.baseline), read(self.candidate));
+        let read = |file: PathBuf| files::read_text(&file).unwrap_or_default();
+        let after = read(own.map_or(file.clone(), |own| self.candidate.tree.join(own)));
         let lines = Vec::from_iter(after.lines());
         let line = match line {
             Some(line) => head_above(&lines, name, line),
             None => only(definitions(&lines, name, &file))?,
         };
         let (first, last) = (line, end_of(&lines, line));
-        let changed = diff::hunks(&before, &after).iter().any(|hunk| {
+        let hunks = own.map(|own| diff::hunks(&read(self.baseline.tree.join(own)), &after)).unwrap_or_default();
+        let changed = hunks.iter().any(|hunk| {
             // Lines that were removed after the last one are another function's.
             let last = if hunk.added.is_empty() && lines.get(last - 1).is_some_and(|end| end.trim() == "}") {
                 last - 1
