@@ -25,7 +25,10 @@ const BUILT_IN: [(&str, &str); 10] = [
         "IP",
         r"\b([0-9]{1,3}\.){3}[0-9]{1,3}\b|\b([0-9a-fA-F]{1,4}:){7}[0-9a-fA-F]{1,4}\b|\b[0-9a-fA-F]{4}(:[0-9a-fA-F]{1,4})*::[0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*\b",
     ),
-    ("PHONE", r"\+[0-9]([ ().-]{0,2}[0-9]){7,14}|(\([0-9]{3}\)|\b[0-9]{3})[ .-]?[0-9]{3}[ .-][0-9]{4}\b"),
+    (
+        "PHONE",
+        r"\+[0-9]([ ().-]{0,2}[0-9]){7,14}|(\([0-9]{3}\)|\b[0-9]{3})[ .-]?[0-9]{3}[ .-][0-9]{4}\b|\b[0-9]{10,12}\b|\b0[0-9]( ?[0-9]){7,10}\b",
+    ),
 ];
 
 /// By Unicode's rules, a key in the middle of Chinese text has no word border.
@@ -203,6 +206,8 @@ mod tests {
             ("ana.b+1@mail.sample.org", "EMAIL"),
             ("+44 20 7946 0958", "PHONE"),
             ("(415) 555-0132", "PHONE"),
+            ("4155550132", "PHONE"),
+            ("020 7946 0958", "PHONE"),
             ("4111 1111 1111 1111", "CARD"),
             ("078-05-1120", "SSN"),
             ("192.0.2.7", "IP"),
@@ -220,7 +225,7 @@ mod tests {
             redactor.clean("是sk-proj-abcdefghijklmnop号 SECRET_KEY=abc HF_TOKEN=abc"),
             "是[KEY]号 [KEY] HF[KEY]"
         );
-        let plain = "On 2026-01-31 version 1.2.3 cost $1,200 for 15 seats.";
-        assert_eq!((redactor.clean(plain).as_str(), redactor.found["PHONE"]), (plain, 2));
+        let plain = "On 2026-01-31 at 09:30, version 1.2.3 of order 1048576 cost $1,200 for 15 seats.";
+        assert_eq!((redactor.clean(plain).as_str(), redactor.found["PHONE"]), (plain, 4));
     }
 }
