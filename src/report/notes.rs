@@ -43,8 +43,10 @@ pub fn brief(outcome: &Outcome, explained: Option<&ReportedCheck>) -> Vec<Item> 
         Work::CachedShare => Some("cache_use_differs"),
         Work::BusyThreads | Work::DecodedAtOnce | Work::QueueMs => None,
     };
-    let told =
+    let mut told =
         Vec::from_iter(explained.iter().flat_map(|check| &check.evidence.work).filter_map(|work| kind_of(work.what)));
+    let did_less = |check: &ReportedCheck| check.has_finding("shorter_input") || check.has_finding("shorter_output");
+    told.extend(explained.is_some_and(did_less).then_some("token_counts_differ"));
     let is_shown = |note: &&WordedNote| {
         (note.warning || OF_INPUT.contains(&note.kind.as_str())) && !told.contains(&note.kind.as_str())
     };
