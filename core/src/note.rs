@@ -116,10 +116,14 @@ pub enum Note {
     RunsNotChecked {
         names: Vec<String>,
     },
-    /// A scenario's requests in each run of the baseline and of the candidate.
-    RunsUneven {
-        scenario: String,
-        requests: [Vec<usize>; 2],
+    /// Result files that lack settings which others state. Without `names`, none states any.
+    SettingsUnstated {
+        files: Vec<String>,
+        names: Vec<String>,
+    },
+    /// Settings that were meant to differ between the sides.
+    NotVaried {
+        names: Vec<String>,
     },
     /// Of one side's runs, the first file's requests take `factor` times as long as the second's.
     RunsScatter {

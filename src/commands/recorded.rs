@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use latency_gate_core::describe;
-use latency_gate_core::describe::inventory::{Difference, Topic};
 use latency_gate_core::judge::{Baseline, CheckResult, Comparison, Finding, Repeats};
 use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Note;
@@ -19,9 +18,9 @@ use crate::error::{Error, Result};
 use crate::input::Source;
 use crate::record::import::{self, Imported};
 use crate::record::runs::{self, Run};
+use crate::record::setup;
 use crate::report::model::{Outcome, ReferenceKind, Report};
 use crate::report::words;
-use crate::text;
 
 pub struct Options<'a> {
     /// Files and folders, of the baseline and of the candidate.
@@ -42,7 +41,7 @@ pub fn compare(mut plan: Plan, options: &Options) -> Result<Report> {
         )
         .next("give each side one file, or leave `--paired` out"));
     }
-    let differences = require_same_settings([&before, &after], options.varied)?;
+    let differences = setup::require_same([&before, &after], options.varied)?;
     add_variants(&mut plan, &before);
 
     let all = || before.iter().chain(&after);
@@ -57,9 +56,11 @@ pub fn compare(mut plan: Plan, options: &Options) -> Result<Report> {
     let mut notes: Vec<Note> = unknown.map(|name| Note::ScenarioUnknown { scenario: name.into() }).collect();
     notes.extend(tools.iter().map(|&tool| Note::Imported { tool, lines_are_places: false }));
     notes.extend(of_baseline.into_iter().chain(of_candidate).chain(all().flat_map(|run| run.imported.notes.clone())));
-    notes.extend(runs::oddities([&before, &after]));
+    notes.extend([&before, &after].into_iter().flat_map(|runs| runs::scattered(runs)));
+    notes.extend(setup::unstated([&before, &after]).into_iter().chain(setup::not_varied(options.varied, &differences)));
     notes.extend(all().any(|run| run.tool != before[0].tool).then_some(Note::DifferentTools));
 
+    let cut_short = runs::cut_short([&before, &after]);
     let pooled = [&before, &after].map(|runs| (runs.len() > 1).then(|| Records::from(runs::pooled(runs))));
     let [before, after] =
         [before, after].map(|runs| Vec::from_iter(runs.into_iter().map(|run| Records::from(run.imported.records))));
@@ -77,6 +78,11 @@ pub fn compare(mut plan: Plan, options: &Options) -> Result<Report> {
     let comparison =
         Comparison { repeats, ..Comparison::new(&plan, reference, candidate, Looks::once(), options.seed) };
     let mut results = comparison.judge_all()?;
+    for result in &mut results {
+        let scenarios = candidate.scenarios_in(comparison.subject(&result.subject));
+        let findings = Vec::from_iter(scenarios.into_iter().filter_map(|name| cut_short.get(name).cloned()));
+        result.findings.extend(findings);
+    }
     results.extend(beyond);
     let details = describe::Details { differences, ..describe::details(&comparison) };
     notes.extend(describe::notes(&comparison, &details));
@@ -95,47 +101,6 @@ fn add_variants(plan: &mut Plan, baseline: &[Run]) {
         let scenario = plan.scenario(like).map(|like| Scenario { name: name.clone(), ..like.clone() });
         plan.scenarios.extend(scenario);
     }
-}
-
-/// Gives the differences that are `varied` on purpose. No setting may differ within a side.
-fn require_same_settings(sides: [&[Run]; 2], varied: &[String]) -> Result<Vec<Difference>> {
-    let runs = Vec::from_iter((0..2).flat_map(|side| sides[side].iter().map(move |run| (side, run))));
-    let mut intended = BTreeSet::new();
-    for (place, &(side, one)) in runs.iter().enumerate() {
-        for &(other_side, other) in &runs[place + 1..] {
-            let shared =
-                one.imported.settings.iter().filter_map(|(name, own)| Some((own, other.imported.settings.get(name)?)));
-            let found = BTreeSet::from_iter(shared.flat_map(|(own, others)| own.differences(others)));
-            let is_varied = |[name, ..]: &[&str; 3]| side != other_side && varied.iter().any(|varied| varied == name);
-            let (meant, unmeant): (Vec<_>, Vec<_>) = found.into_iter().partition(is_varied);
-            if !unmeant.is_empty() {
-                return Err(settings_differ([one, other], &unmeant, side == other_side));
-            }
-            intended.extend(meant);
-        }
-    }
-    let difference = |[name, before, after]: [&str; 3]| Difference {
-        topic: Topic::Setting,
-        name: name.into(),
-        baseline: Some(before.into()),
-        candidate: Some(after.into()),
-    };
-    Ok(intended.into_iter().map(difference).collect())
-}
-
-fn settings_differ(runs: [&Run; 2], differences: &[[&str; 3]], are_of_one_side: bool) -> Error {
-    let each = differences.iter().map(|[name, one, other]| format!("`{name}` is {one} against {other}"));
-    let [one, other] = runs.map(|run| run.file.display());
-    let error =
-        Error::measure(format!("{one} and {other} were run with other settings: {}", text::listed(each.collect())));
-    if are_of_one_side {
-        return error.next("give each side only the repeats of one command, and compare other settings apart");
-    }
-    let names = BTreeSet::from_iter(differences.iter().map(|[name, ..]| *name));
-    error.next(format!(
-        "run both alike, or add `--varied {}` if that is what you are comparing",
-        Vec::from_iter(names).join(",")
-    ))
 }
 
 /// Takes the checks that the tools' files cannot support out of the plan, and gives them as undecided results.

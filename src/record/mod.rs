@@ -4,6 +4,7 @@ pub mod import;
 pub mod jsonl;
 pub mod log;
 pub mod runs;
+pub mod setup;
 pub mod simulated;
 pub mod traces;
 

@@ -1,8 +1,9 @@
 //! One side of `compare`: files and folders of results, each a run of its own.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use latency_gate_core::judge::Finding;
 use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Note;
 use latency_gate_core::record::{self, Record, Tool};
@@ -30,6 +31,13 @@ pub struct Run {
 impl Run {
     fn requests_of(&self, scenario: &str) -> impl Iterator<Item = &Record> {
         self.imported.records.iter().filter(move |record| record.scenario == scenario)
+    }
+
+    /// Of requests, by scenario.
+    fn counts(&self) -> BTreeMap<&str, usize> {
+        let mut counts = BTreeMap::new();
+        self.imported.records.iter().for_each(|record| *counts.entry(record.scenario.as_str()).or_default() += 1);
+        counts
     }
 }
 
@@ -115,21 +123,39 @@ pub fn pooled(runs: &[Run]) -> Vec<Record> {
     pooled
 }
 
-/// What pooling would hide: a run that lacks requests, or that is far from the others of its side.
-pub fn oddities(sides: [&[Run]; 2]) -> Vec<Note> {
-    let scenarios = BTreeSet::from_iter(
-        sides.iter().copied().flatten().flat_map(|run| &run.imported.records).map(|record| &record.scenario),
-    );
-    let mut notes = Vec::new();
-    for scenario in scenarios.into_iter().filter(|_| sides.iter().any(|runs| runs.len() > 1)) {
-        let requests = sides.map(|runs| Vec::from_iter(runs.iter().map(|run| run.requests_of(scenario).count())));
-        let most = requests.iter().flatten().copied().max().unwrap_or(0);
-        if requests[0] != requests[1] && requests.iter().flatten().any(|&count| 2 * count < most) {
-            notes.push(Note::RunsUneven { scenario: scenario.clone(), requests });
+/// By scenario, a run with under half the requests of a repeat. What it lacks may be what crashed it.
+///
+/// Where both sides are uneven alike, that is how they were run.
+pub fn cut_short(sides: [&[Run]; 2]) -> BTreeMap<String, Finding> {
+    let [before, after] = sides.map(shortfalls);
+    let of_one_side =
+        before.iter().chain(&after).filter(|(key, _)| before.contains_key(key) != after.contains_key(key));
+    let finding = |(&(scenario, requests, of), run): (&(&str, usize, usize), &&Run)| {
+        let found = Finding::RunCutShort { file: run.file.display().to_string(), requests, of };
+        // The gate's own runs stop when they are decided, so their lengths differ.
+        (scenario.to_owned(), if run.tool.is_some() { found.confirmed_if(true) } else { found })
+    };
+    of_one_side.map(finding).collect()
+}
+
+/// By the scenario, the run's requests and its repeat's. Runs that share no scenario are no repeats.
+fn shortfalls(runs: &[Run]) -> BTreeMap<(&str, usize, usize), &Run> {
+    let counts = Vec::from_iter(runs.iter().map(Run::counts));
+    let mut found = BTreeMap::new();
+    for (run, own) in runs.iter().zip(&counts) {
+        let repeats = counts.iter().filter(|other| own.keys().any(|scenario| other.contains_key(scenario)));
+        for (&scenario, &of) in repeats.flatten() {
+            let requests = own.get(scenario).copied().unwrap_or(0);
+            found.extend((2 * requests < of).then_some(((scenario, requests, of), run)));
         }
-        notes.extend(sides.into_iter().filter_map(|runs| scatter(runs, scenario)));
     }
-    notes
+    found
+}
+
+/// Pooling would hide a run that is far from the others of its side.
+pub fn scattered(runs: &[Run]) -> Vec<Note> {
+    let scenarios = BTreeSet::from_iter(runs.iter().flat_map(|run| run.counts().into_keys()));
+    scenarios.into_iter().filter_map(|scenario| scatter(runs, scenario)).collect()
 }
 
 fn scatter(runs: &[Run], scenario: &str) -> Option<Note> {

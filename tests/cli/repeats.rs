@@ -70,8 +70,49 @@ fn one_run_that_is_slower_still_hides_nothing_and_is_named() {
     ] {
         project.write(file, &(0..requests).map(record).collect::<String>());
     }
-    project.gate("compare whole cut").says("40 and 5 in the candidate's");
+    project.json("compare whole cut").verdict("inconclusive").says("`cut/b` has 5 of its requests and another has 40");
     project.gate("compare whole both").exits(2).says("cannot be one side");
+}
+
+#[test]
+fn a_repeat_that_lacks_a_test_is_an_error_and_hides_no_failure() {
+    let project = Project::empty();
+    let checks =
+        "{ pp512: { checks: { ttft.p50: { tolerance: 5% } } }, tg128: { checks: { tpot.p50: { tolerance: 5% } } } }";
+    project.write("thresholds.yaml", &format!("version: 1\nscenarios: {checks}"));
+    let prompt = |time: f64| json!({ "n_prompt": 512, "n_gen": 0, "samples_ns": vec![time; 30] });
+    let generation = json!({ "n_prompt": 0, "n_gen": 128, "samples_ns": vec![1e9; 30] });
+    for (side, time) in [("whole", 1e9), ("crashed", 1e9), ("slower", 2e9)] {
+        for run in 0..3 {
+            let has_crashed = run == 2 && side != "whole";
+            let tests = if has_crashed { json!([prompt(time)]) } else { json!([prompt(time), generation]) };
+            project.write(format!("{side}/{run}.json"), &tests.to_string());
+        }
+    }
+    for run in 0..2 {
+        project.write(format!("apart/pp-{run}.json"), &json!([prompt(1e9)]).to_string());
+        project.write(format!("apart/tg-{run}.json"), &json!([generation]).to_string());
+    }
+    for sides in ["whole crashed", "crashed whole"] {
+        project.gate(&format!("compare {sides}")).exits(3).says("`crashed/2.json` has 0 of its requests");
+    }
+    project.gate("compare whole slower").exits(1).says("`pp512` ttft.p50 is 100.0% slower");
+    for sides in ["whole apart", "crashed crashed"] {
+        project.gate(&format!("compare {sides}")).passes();
+    }
+}
+
+#[test]
+fn a_setting_that_could_not_be_compared_is_named() {
+    let (project, mut older) = (project("chat"), vllm(1.0));
+    older.as_object_mut().unwrap().remove("max_concurrency");
+    project.write("older.json", &older.to_string());
+    project.write("newer.json", &vllm(1.0).to_string());
+    project.write("alone.jsonl", include_str!("../fixtures/imports/aiperf.jsonl"));
+    project.gate("compare older.json newer.json").passes().says("agree in `max_concurrency`").says("see `older.json`");
+    project.gate("compare alone.jsonl alone.jsonl").says("no setting is stated for `alone.jsonl`");
+    project.gate("compare newer.json newer.json --varied model_id").passes().says("`--varied` names `model_id`");
+    assert!(!project.json("compare newer.json newer.json").has_note("settings_unstated"));
 }
 
 #[test]

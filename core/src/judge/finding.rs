@@ -184,6 +184,12 @@ pub enum Finding {
         tool: Tool,
         metric: Metric,
     },
+    /// The run in `file` has `requests` of a scenario, and a repeat of it has `of`.
+    RunCutShort {
+        file: String,
+        requests: usize,
+        of: usize,
+    },
     /// Even a sweep's lowest rate was too high.
     NoRateHolds(Shortfall),
 
@@ -480,6 +486,7 @@ impl Finding {
             | Self::Removed
             | Self::NotInLog
             | Self::BeyondTool { .. }
+            | Self::RunCutShort { .. }
             | Self::NoRateHolds(_) => Withholds(DOUBT),
 
             Self::SendLag { limit, up_to } => Excuses(Excuse::Explains { limit, up_to, more_rounds_help: true }),

@@ -49,6 +49,10 @@ impl Settings {
         self
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.0.keys()
+    }
+
     /// Of those that both state: the name, and each one's value.
     pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = [&'a str; 3]> {
         let both = self.0.iter().filter_map(|(name, own)| Some([name, own, other.0.get(name)?].map(String::as_str)));

@@ -247,6 +247,11 @@ pub fn finding(finding: &Finding) -> String {
         }
         NotInLog => "the log has no request of it; `--scenario` audits one alone".into(),
         BeyondTool { tool, metric } => beyond_tool(*tool, *metric).into(),
+        RunCutShort { file, requests, of } => format!(
+            "the run in {} has {requests} of its requests and another has {of}, so it seems to be cut short; \
+             repeat that run, or leave it out",
+            text::code(file)
+        ),
         NoRateHolds(why) => shortfall(why),
 
         Inherited { limit: Limit::Fault | Limit::SameWork, .. } => {

@@ -141,10 +141,17 @@ pub fn note(note: &Note) -> String {
             "Not checked, since the config has no scenario of that name: {}.",
             text::some_of(names)
         ),
-        RunsUneven { scenario, requests } => {
-            let [before, after] = requests.each_ref().map(|counts| text::listed(counts.iter().map(usize::to_string).collect()));
-            format!("`{scenario}` has {before} requests in the baseline's runs, and {after} in the candidate's; a run may have been cut short.")
-        }
+        SettingsUnstated { files, names } if names.is_empty() => format!(
+            "Nothing shows that the runs had the same load, since no setting is stated for {}; \
+             keep the tool's summary beside its requests.",
+            text::some_of(files)
+        ),
+        SettingsUnstated { files, names } => format!(
+            "Nothing shows that the runs agree in {}, which only some of them state; see {}.",
+            text::some_of(names),
+            text::some_of(files)
+        ),
+        NotVaried { names } => format!("`--varied` names {}, in which the sides' files do not differ.", text::some_of(names)),
         RunsScatter { scenario, files: [slowest, fastest], factor } if slowest == fastest => {
             format!("The repeats of `{scenario}` in `{slowest}` differ by a factor of {factor:.1}.")
         }
