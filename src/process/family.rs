@@ -8,7 +8,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpgrp};
 use procfs_core::FromRead;
-use procfs_core::process::{LimitValue, Limits, Stat};
+use procfs_core::process::{LimitValue, Limits, Stat, StatFlags};
 
 /// For what is killed to be gone, and for what it started meanwhile to be found.
 const TIME_TO_DIE: Duration = Duration::from_secs(1);
@@ -124,10 +124,10 @@ impl Family {
     }
 }
 
-/// `None` for a process that has ended, whether or not it was waited for.
+/// `None` for a process that has ended, whether or not it was waited for, and for the kernel's many threads.
 fn group_of_living(process: Pid) -> Option<Pid> {
     let stat = Stat::from_file(format!("/proc/{process}/stat")).ok()?;
     // The first thread is a zombie while the others still free the memory and the GPU.
     let has_ended = stat.state == 'Z' && stat.num_threads == 1;
-    (!has_ended).then(|| Pid::from_raw(stat.pgrp))
+    (!has_ended && stat.flags & StatFlags::PF_KTHREAD.bits() == 0).then(|| Pid::from_raw(stat.pgrp))
 }
