@@ -68,6 +68,9 @@ fn of_work(check: &ReportedCheck) -> Vec<String> {
 fn work(&WorkChange { what, baseline, candidate }: &WorkChange) -> String {
     let counted = |noun| text::count(candidate.round() as usize, noun);
     match what {
+        Work::InputTokens if candidate < baseline => {
+            format!("The engine now reads {} of a prompt, down from {baseline:.0}.", counted("token"))
+        }
         Work::InputTokens => format!("A request now sends {}, up from {baseline:.0}.", counted("token")),
         Work::OutputTokens => format!("An answer now has {}, up from {baseline:.0}.", counted("token")),
         Work::CachedShare => format!(

@@ -50,7 +50,9 @@ fn to_settle(report: &Report) -> String {
         }
         _ if outcome.checks.iter().any(|check| check.in_doubt) => "do what would settle it, and run the gate again.",
         _ if matches!(report, Report::Audit(_)) => "audit a longer log.",
-        Some(ReferenceKind::Paired | ReferenceKind::Unpaired) => "measure for longer, or on a quieter machine.",
+        Some(ReferenceKind::Paired | ReferenceKind::Unpaired) => {
+            "measure both sides again, in turns and for longer, or on a quieter machine."
+        }
         _ => &format!(
             "measure for longer{} by raising `measure.time_limit` and `measure.max_rounds` in {}, \
              or look for noise on this machine with `cargo latency-gate doctor`.",

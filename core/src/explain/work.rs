@@ -45,15 +45,14 @@ pub fn changes(pair: Pair, scenario: &str, metric: Metric) -> Vec<WorkChange> {
         Some(WorkChange { what, baseline: figure(pair.baseline)?, candidate: figure(pair.candidate)? })
     };
     let means = |what, figure: fn(&Record) -> Option<f64>| of_sides(what, &|side| mean_of(side, scenario, figure));
-    let has_grown = |found: &WorkChange| found.candidate > MORE_TOKENS * found.baseline + 1.0;
+    let has_grown = |found: &WorkChange| is_more(found.candidate, found.baseline);
     let is_most_of_it = |found: &WorkChange| {
         let ttft = means(found.what, |record| record.value(Metric::Ttft).or(record.value(Metric::Total)));
         let growth_ms = ttft.map_or(0.0, |ttft| ttft.candidate - ttft.baseline);
         has_grown(found) && growth_ms > 0.0 && found.candidate - found.baseline > growth_ms / 2.0
     };
     let changes = [
-        means(Work::InputTokens, |record| Some(record.input_tokens? as f64))
-            .filter(|found| !stages.is_empty() && has_grown(found)),
+        means(Work::InputTokens, input_tokens).filter(|found| !stages.is_empty() && has_grown(found)),
         means(Work::CachedShare, cached_share)
             .filter(|found| has_a_prefill && found.baseline - found.candidate > LESS_CACHED),
         means(Work::OutputTokens, |record| Some(record.tokens() as f64))
@@ -65,6 +64,14 @@ pub fn changes(pair: Pair, scenario: &str, metric: Metric) -> Vec<WorkChange> {
     changes.into_iter().flatten().collect()
 }
 
+/// A prompt that was cut or added to gets another answer.
+pub fn of_answers(pair: Pair, scenario: &str) -> Option<WorkChange> {
+    let tokens = |side| mean_of(side, scenario, input_tokens);
+    let (baseline, candidate) = (tokens(pair.baseline)?, tokens(pair.candidate)?);
+    let differs = is_more(candidate, baseline) || is_more(baseline, candidate);
+    differs.then_some(WorkChange { what: Work::InputTokens, baseline, candidate })
+}
+
 /// Which threads count as busy varies by chance, so the number of all threads must have moved the same way.
 pub fn of_threads(baseline: &WorkerFacts, candidate: &WorkerFacts) -> Option<WorkChange> {
     let (before, after) = (baseline.threads?, candidate.threads?);
@@ -72,6 +79,14 @@ pub fn of_threads(baseline: &WorkerFacts, candidate: &WorkerFacts) -> Option<Wor
     let are_far_more = after.busy > 2 * before.busy && after.all > before.all;
     let [baseline, candidate] = [before, after].map(|threads| threads.busy as f64);
     (are_fewer || are_far_more).then_some(WorkChange { what: Work::BusyThreads, baseline, candidate })
+}
+
+fn is_more(one: f64, other: f64) -> bool {
+    one > MORE_TOKENS * other + 1.0
+}
+
+fn input_tokens(record: &Record) -> Option<f64> {
+    Some(record.input_tokens? as f64)
 }
 
 fn cached_share(record: &Record) -> Option<f64> {
@@ -130,6 +145,18 @@ mod tests {
         };
         assert_eq!(found(Metric::Ttft, with(300)), [(Work::InputTokens, 100.0, 300.0)]);
         assert_eq!([50, 103].map(|tokens| found(Metric::Ttft, with(tokens))), [[], []]);
+    }
+
+    #[test]
+    fn fewer_tokens_explain_other_answers_as_more_do() {
+        let side = |tokens| Records::from(vec![Record { input_tokens: Some(tokens), ..sample_record(50.0, &[]) }]);
+        let (before, graphs) = (side(100), BTreeMap::new());
+        let told = |tokens| {
+            let after = side(tokens);
+            let pair = Pair { baseline: before.observe(&graphs), candidate: after.observe(&graphs) };
+            of_answers(pair, &before.requests[0].scenario).map(|found| found.candidate)
+        };
+        assert_eq!([40, 97, 103, 300].map(told), [Some(40.0), None, None, Some(300.0)]);
     }
 
     #[test]

@@ -97,6 +97,8 @@ impl<'a> Comparison<'a> {
         let widened = self.allowance.map_or(*check, |allowance| allowance.widen(scenario, check));
         let mut result = answers::examine(self, scenario, &widened, risk)?;
         result.findings.extend(self.allowance.map(|allowance| allowance.findings(&result, check)).unwrap_or_default());
+        let pair = self.pair_with(self.subject(scenario)).filter(|_| result.looks_slower());
+        result.evidence.work.extend(pair.and_then(|pair| explain::work::of_answers(pair, scenario)));
         Some(result)
     }
 

@@ -248,7 +248,7 @@ pub fn finding(finding: &Finding) -> String {
         NotInLog => "the log has no request of it; `--scenario` audits one alone".into(),
         BeyondTool { tool, metric } => beyond_tool(*tool, *metric).into(),
         RunCutShort { file, requests, of } => format!(
-            "the run in {} has {requests} of its requests and another has {of}, so it seems to be cut short; \
+            "the run in {} has {requests} of this scenario's requests where another has {of}, so it seems to be cut short; \
              repeat that run, or leave it out",
             text::code(file)
         ),
