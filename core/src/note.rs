@@ -252,6 +252,11 @@ pub enum Note {
     },
     /// Another round would have passed an endpoint's `max_requests`.
     OutOfRequests,
+    /// Checks were open when the run had to stop. `needed` are higher limits under which they should be decided.
+    LimitReached {
+        limit: RunLimit,
+        needed: Vec<RunLimit>,
+    },
     OnlyWholeRequests {
         target: String,
         cause: String,
@@ -350,6 +355,13 @@ impl Note {
             _ => self.into(),
         }
     }
+}
+
+/// One of `measure`'s limits on a run, with its value.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum RunLimit {
+    Time { seconds: f64 },
+    Rounds(usize),
 }
 
 /// Why rows of a log are not taken for model calls.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use latency_gate_core::judge::Finding;
+use latency_gate_core::judge::{Finding, Role};
 use latency_gate_core::metric::Metric;
 use latency_gate_core::note::Note;
 use latency_gate_core::record::{self, Record, Tool};
@@ -128,14 +128,15 @@ pub fn pooled(runs: &[Run]) -> Vec<Record> {
 /// Where both sides are uneven alike, that is how they were run.
 pub fn cut_short(sides: [&[Run]; 2]) -> BTreeMap<String, Finding> {
     let [before, after] = sides.map(shortfalls);
-    let of_one_side =
-        before.iter().chain(&after).filter(|(key, _)| before.contains_key(key) != after.contains_key(key));
-    let finding = |(&(scenario, requests, of), run): (&(&str, usize, usize), &&Run)| {
-        let found = Finding::RunCutShort { file: run.file.display().to_string(), requests, of };
-        // The gate's own runs stop when they are decided, so their lengths differ.
-        (scenario.to_owned(), if run.tool.is_some() { found.confirmed_if(true) } else { found })
-    };
-    of_one_side.map(finding).collect()
+    let mut findings = BTreeMap::new();
+    for (role, own, others) in [(Role::Baseline, &before, &after), (Role::Candidate, &after, &before)] {
+        for (&(scenario, requests, of), run) in own.iter().filter(|(key, _)| !others.contains_key(key)) {
+            let found = Finding::RunCutShort { role, file: run.file.display().to_string(), requests, of };
+            // The gate's own runs stop when they are decided, so their lengths differ.
+            findings.insert(scenario.to_owned(), if run.tool.is_some() { found.confirmed_if(true) } else { found });
+        }
+    }
+    findings
 }
 
 /// By the scenario, the run's requests and its repeat's. Runs that share no scenario are no repeats.

@@ -6,7 +6,7 @@ use latency_gate_core::metric::Unit;
 use super::document::Block;
 use super::model::{Commits, Outcome, ReferenceKind, Report, ReportedCheck};
 use crate::checkout::is_commit_id;
-use crate::text::{code, for_a_shell, seconds};
+use crate::text::{code, for_a_shell};
 
 /// What an error's next step opens with.
 pub const HELP: &str = "help: ";
@@ -33,6 +33,7 @@ pub fn blocks(report: &Report) -> Vec<Block> {
         }
         (Report::Audit(_), Verdict::Regression) => say("look into the worst requests and the trend below."),
         (Report::Check(_), Verdict::Error) if can_be_accepted && !is_of_files => fix_or_accept(outcome),
+        (_, Verdict::Error) if is_of_files => say("fix that, run your benchmark again, and `compare` its new files."),
         (_, Verdict::Error) => say("fix that, and run the gate again."),
         (Report::Check(_), Verdict::Regression) if !is_of_files => fix_or_accept(outcome),
         (_, Verdict::Regression) if outcome.checks.iter().any(has_failed_on_figures) => {
@@ -54,10 +55,11 @@ fn to_settle(report: &Report) -> String {
             "measure both sides again, in turns and for longer, or on a quieter machine."
         }
         _ => &format!(
-            "measure for longer{} by raising `measure.time_limit` and `measure.max_rounds` in {}, \
-             or look for noise on this machine with `cargo latency-gate doctor`.",
-            outcome.details.seconds.map(|time| format!(" than this run's {}", seconds(time))).unwrap_or_default(),
-            code(outcome.config.as_deref().unwrap_or(crate::config::DEFAULT_FILE))
+            "allow a longer run under `measure` in {}. {} If that does not help, \
+             `cargo latency-gate doctor` looks for noise.",
+            code(outcome.config.as_deref().unwrap_or(crate::config::DEFAULT_FILE)),
+            (outcome.notes.iter().rfind(|note| note.kind == "limit_reached"))
+                .map_or("Its limits are `time_limit` and `max_rounds`.", |note| &note.message)
         ),
     };
     advice.into()

@@ -70,10 +70,7 @@ fn one_run_that_is_slower_still_hides_nothing_and_is_named() {
     ] {
         project.write(file, &(0..requests).map(record).collect::<String>());
     }
-    project
-        .json("compare whole cut")
-        .verdict("inconclusive")
-        .says("`cut/b` has 5 of this scenario's requests where another has 40");
+    project.json("compare whole cut").verdict("inconclusive").says("`cut/b` has 5 requests where another run has 40");
     project.gate("compare whole both").exits(2).says("cannot be one side");
 }
 
@@ -97,7 +94,7 @@ fn a_repeat_that_lacks_a_test_is_an_error_and_hides_no_failure() {
         project.write(format!("apart/tg-{run}.json"), &json!([generation]).to_string());
     }
     for sides in ["whole crashed", "crashed whole"] {
-        project.gate(&format!("compare {sides}")).exits(3).says("`crashed/2.json` has 0 of this scenario's requests");
+        project.gate(&format!("compare {sides}")).exits(3).says("`crashed/2.json` has 0 requests");
     }
     project.gate("compare whole slower").exits(1).says("`pp512` ttft.p50 is 100.0% slower");
     for sides in ["whole apart", "crashed crashed"] {

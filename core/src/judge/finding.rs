@@ -186,6 +186,7 @@ pub enum Finding {
     },
     /// The run in `file` has `requests` of a scenario, and a repeat of it has `of`.
     RunCutShort {
+        role: Role,
         file: String,
         requests: usize,
         of: usize,

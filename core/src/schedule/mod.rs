@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use crate::judge::answers::STARTS_FOR_A_FLOOR;
 use crate::judge::cross_check::Disagreement;
-use crate::judge::{CheckResult, Finding, Outlook, REQUESTS_FOR_A_RARE_ONE, ROUNDS_FOR_A_TAIL, Verdict, gpu};
+use crate::judge::{Advice, CheckResult, Finding, Outlook, REQUESTS_FOR_A_RARE_ONE, ROUNDS_FOR_A_TAIL, Verdict, gpu};
 use crate::metric::{Check, Metric, Statistic};
+use crate::note::{Note, RunLimit};
 use crate::plan::Plan;
 use crate::stats::looks::{Looks, STARTS_TO_FAIL, STARTS_TO_PASS};
 use crate::stats::variance::{OF_A_REQUEST, ON_THE_SAME_CORES, Variance};
@@ -18,6 +19,8 @@ const MOST_PASSES: usize = 64;
 const FEWEST_REAL_RUNS: usize = 2;
 /// Of the distance to a verdict, what an interval should take. The rest is for where its value happens to fall.
 const SHARE_FOR_THE_INTERVAL: f64 = 0.7;
+/// Of the rounds that a check seems to need. That is a rough guess, and a limit that is not reached costs nothing.
+const ROOM_IN_A_LIMIT: f64 = 2.0;
 
 /// By scenario.
 pub type Costs = BTreeMap<String, Cost>;
@@ -50,6 +53,12 @@ pub struct Spent {
     pub time: Duration,
     /// Another round would pass an endpoint's `max_requests`.
     pub all_requests: bool,
+}
+
+impl Spent {
+    fn has_no_time_for_a_round(self, plan: &Plan) -> bool {
+        self.time + self.time / self.rounds.max(1) as u32 > plan.measure.time_limit
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -95,7 +104,7 @@ pub fn next(plan: &Plan, costs: &Costs, results: &[CheckResult], spent: Spent, o
         return Next::Stop;
     }
     let is_too_early = spent.whole_rounds < STARTS_TO_PASS;
-    if spent.time + spent.time / spent.rounds as u32 > plan.measure.time_limit {
+    if spent.has_no_time_for_a_round(plan) {
         open.retain(|result| gets_overtime(result));
     }
 
@@ -114,6 +123,32 @@ pub fn next(plan: &Plan, costs: &Costs, results: &[CheckResult], spent: Spent, o
         return Next::Stop;
     }
     Next::Round(planner.round(|_, cost| groups.contains(&cost.group), false))
+}
+
+/// Of a run that has stopped: the limit that left checks open, where no failure did.
+pub fn limit_reached(plan: &Plan, results: &[CheckResult], spent: Spent) -> Option<Note> {
+    let open = || results.iter().filter(|result| result.is_open());
+    open().next().filter(|_| results.iter().all(|result| result.verdict() != Verdict::Regression))?;
+    let (most_rounds, most_seconds) = (plan.measure.max_rounds, plan.measure.time_limit.as_secs_f64());
+    let limit = match spent {
+        Spent { all_requests: true, .. } => return Some(Note::OutOfRequests),
+        _ if spent.rounds >= most_rounds => RunLimit::Rounds(most_rounds),
+        _ if spent.has_no_time_for_a_round(plan) => RunLimit::Time { seconds: most_seconds },
+        _ => return None,
+    };
+    let factors = open().flat_map(|result| &result.findings).filter_map(|finding| match *finding {
+        Finding::Undecided { advice: Advice::MoreRounds { needed, found, .. }, .. } => {
+            Some(needed as f64 / found.max(1) as f64)
+        }
+        _ => None,
+    });
+    let factor = ROOM_IN_A_LIMIT * factors.fold(0.0, f64::max);
+    let (seconds, rounds) = (factor * spent.time.as_secs_f64(), (factor * spent.rounds as f64).round() as usize);
+    let needed = [
+        (seconds > most_seconds).then_some(RunLimit::Time { seconds }),
+        (rounds > most_rounds).then_some(RunLimit::Rounds(rounds)),
+    ];
+    Some(Note::LimitReached { limit, needed: needed.into_iter().flatten().collect() })
 }
 
 /// A round of `bless` or `profile`, which nothing is judged by yet.

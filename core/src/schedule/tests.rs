@@ -1,5 +1,5 @@
 use super::*;
-use crate::judge::samples::{plan, result, tolerance, undecided};
+use crate::judge::samples::{over_tolerance, plan, result, tolerance, undecided};
 use crate::plan::Scenario;
 
 /// `chat` and `long` share their processes, and `other` has its own.
@@ -82,4 +82,25 @@ fn the_requests_of_a_round_follow_the_root_of_its_fixed_cost() {
     // One pass of warm-up is part of the fixed cost.
     assert_eq!([0, 3, 99].map(|start_s| passes(start_s, false)), [2, 4, 20]);
     assert_eq!(passes(99, true), 3);
+}
+
+#[test]
+fn a_stopped_run_names_its_limit_and_what_the_widest_check_needs() {
+    let (mut plan, _) = setting();
+    (plan.measure.time_limit, plan.measure.max_rounds) = (Duration::from_secs(12), 40);
+    let needing = |needed| {
+        result([Finding::Undecided {
+            advice: Advice::MoreRounds { needed, found: 2, would_pass: None },
+            looks_slower: false,
+        }])
+    };
+    let time = |seconds| RunLimit::Time { seconds };
+    let reached = |limit, needed: &[RunLimit]| Some(Note::LimitReached { limit, needed: needed.into() });
+    assert_eq!(limit_reached(&plan, &[needing(12)], after(2)), reached(time(12.0), &[time(120.0)]));
+    let both = [time(240.0), RunLimit::Rounds(48)];
+    assert_eq!(limit_reached(&plan, &[needing(12), needing(24)], after(2)), reached(time(12.0), &both));
+    assert_eq!(limit_reached(&plan, &[result([undecided(false)])], after(40)), reached(RunLimit::Rounds(40), &[]));
+    for results in [[result([]), result([])], [needing(24), result([over_tolerance(2.0)])]] {
+        assert_eq!(limit_reached(&plan, &results, after(40)), None);
+    }
 }

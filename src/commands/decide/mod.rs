@@ -12,7 +12,7 @@ mod tests;
 use std::collections::BTreeSet;
 
 use latency_gate_core::judge::{Allowance, Baseline, CheckResult, Comparison, UNKNOWN_MACHINE_CHANGE};
-use latency_gate_core::note::{Difference, Note};
+use latency_gate_core::note::Difference;
 use latency_gate_core::observations::Runs;
 use latency_gate_core::plan::Plan;
 use latency_gate_core::record::Length;
@@ -124,8 +124,7 @@ pub fn decide(
         let spent = run.spent();
         let next = |costs: &Costs| schedule::next(plan, costs, &results, spent, owed_rounds);
         if next(&run.costs()) == Next::Stop {
-            let is_cut_short = spent.all_requests && results.iter().any(CheckResult::is_open);
-            run.notes.extend(is_cut_short.then_some(Note::OutOfRequests));
+            run.notes.extend(schedule::limit_reached(plan, &results, spent));
             return Ok(results);
         }
         run.add_round(&|costs| match next(costs) {

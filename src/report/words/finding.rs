@@ -247,9 +247,9 @@ pub fn finding(finding: &Finding) -> String {
         }
         NotInLog => "the log has no request of it; `--scenario` audits one alone".into(),
         BeyondTool { tool, metric } => beyond_tool(*tool, *metric).into(),
-        RunCutShort { file, requests, of } => format!(
-            "the run in {} has {requests} of this scenario's requests where another has {of}, so it seems to be cut short; \
-             repeat that run, or leave it out",
+        RunCutShort { role, file, requests, of } => format!(
+            "the {role}'s result file {} has {requests} requests where another run has {of}, \
+             so that run seems to have crashed or been stopped; find out why, and repeat it",
             text::code(file)
         ),
         NoRateHolds(why) => shortfall(why),

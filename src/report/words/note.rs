@@ -3,7 +3,7 @@
 use latency_gate_core::judge::Acceptance;
 use latency_gate_core::judge::answers::Uncompared;
 use latency_gate_core::metric::Metric;
-use latency_gate_core::note::{Difference, InspectionError, LeftOut, Note, Oddity, Seen, Switch};
+use latency_gate_core::note::{Difference, InspectionError, LeftOut, Note, Oddity, RunLimit, Seen, Switch};
 use latency_gate_core::record::Tool;
 
 use super::loosening;
@@ -38,6 +38,7 @@ pub fn is_warning(note: &Note) -> bool {
             | FilesUnverified
             | Machine(_)
             | RoundRedone { .. }
+            | LimitReached { .. }
             | TurnsChanged { .. }
             | EnvironmentChanged(_)
             | OtherTestbed { .. }
@@ -248,6 +249,11 @@ pub fn note(note: &Note) -> String {
              its use of threads; remove that setting."
         ),
         OutOfRequests => "Another round would have passed an endpoint's `max_requests`.".into(),
+        LimitReached { limit, needed } => {
+            let needed = Vec::from_iter(needed.iter().map(|&limit| setting(limit)));
+            let needed = (!needed.is_empty()).then(|| format!("; try {}, which leaves room to spare", text::listed(needed)));
+            format!("The run stopped at {}{}.", setting(*limit), needed.unwrap_or_default())
+        }
         OnlyWholeRequests { target, cause } => {
             format!("`{target}` failed a short request, so its soak got whole ones, which take longer: {cause}.")
         }
@@ -324,6 +330,15 @@ pub fn note(note: &Note) -> String {
         BaseNotMeasured { cause } => {
             format!("The pull request's base could not be measured: {cause}.")
         }
+    }
+}
+
+/// As the config's `measure` would have it.
+fn setting(limit: RunLimit) -> String {
+    match limit {
+        RunLimit::Time { seconds } if seconds < 120.0 => format!("`time_limit: {}s`", seconds.ceil()),
+        RunLimit::Time { seconds } => format!("`time_limit: {}m`", (seconds / 60.0).ceil()),
+        RunLimit::Rounds(rounds) => format!("`max_rounds: {rounds}`"),
     }
 }
 
