@@ -297,6 +297,24 @@ fn advice_names_no_tolerance_over_the_whole_and_no_sensitivity_from_two_rounds()
 }
 
 #[test]
+fn no_wider_tolerance_is_offered_for_a_change_that_looks_over_it() {
+    let is_offered = |typical_ms: f64| {
+        let candidate =
+            rounds(10, |round, _| sample_record(typical_ms + [-15.0, -15.0, 0.0, 15.0, 15.0][round % 5], &[1.0]));
+        match paired(tolerance("ttft.p50", 0.05), &steady(sample_record(100.0, &[1.0])), &candidate).findings[..] {
+            [
+                Finding::Undecided {
+                    advice: Advice::MoreRounds { would_pass, .. } | Advice::TooCloseToTolerance { would_pass },
+                    ..
+                },
+            ] => would_pass.is_some(),
+            ref other => panic!("{other:?}"),
+        }
+    };
+    assert_eq!([102.0, 109.0].map(is_offered), [true, false]);
+}
+
+#[test]
 fn a_median_of_one_round_is_told_to_get_a_second_and_not_more_samples() {
     let side = |ms| rounds(1, |_, _| Record { cores: Some(SharedCores::Same), ..sample_record(ms, &[1.0]) });
     let findings = |ms| paired(tolerance("ttft.p50", 0.05), &side(100.0), &side(ms)).findings;

@@ -95,7 +95,8 @@ pub(super) fn advice(change: Change, tolerance: f64) -> Advice {
         return Advice::MoreSamples { needed, found: change.samples };
     }
     let would_pass = change.estimate.high.map(|high| (high * 100.0).ceil() / 100.0);
-    let would_pass = would_pass.filter(|&wider| wider <= WIDEST_SUGGESTED);
+    // A wider tolerance would only hide a change that looks over this one.
+    let would_pass = would_pass.filter(|&wider| wider <= WIDEST_SUGGESTED && !change.looks_over(tolerance));
     if !change.paired {
         return Advice::MeasureInTurns { would_pass, is_short: found < STARTS_TO_FAIL };
     }
