@@ -155,6 +155,9 @@ fn shortfalls(runs: &[Run]) -> BTreeMap<(&str, usize, usize), &Run> {
 
 /// Pooling would hide a run that is far from the others of its side.
 pub fn scattered(runs: &[Run]) -> Vec<Note> {
+    if runs.len() < 2 {
+        return Vec::new();
+    }
     let scenarios = BTreeSet::from_iter(runs.iter().flat_map(|run| run.counts().into_keys()));
     scenarios.into_iter().filter_map(|scenario| scatter(runs, scenario)).collect()
 }
