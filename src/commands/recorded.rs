@@ -60,7 +60,10 @@ pub fn compare(mut plan: Plan, options: &Options) -> Result<Report> {
     notes.extend(setup::unstated([&before, &after]).into_iter().chain(setup::not_varied(options.varied, &differences)));
     notes.extend(all().any(|run| run.tool != before[0].tool).then_some(Note::DifferentTools));
 
-    let cut_short = runs::cut_short([&before, &after]);
+    // A setting that is varied on purpose may change the number of requests.
+    let mut cut_short =
+        if differences.is_empty() { runs::shorter_than_baseline([&before, &after]) } else { BTreeMap::new() };
+    cut_short.extend(runs::cut_short([&before, &after]));
     let pooled = [&before, &after].map(|runs| (runs.len() > 1).then(|| Records::from(runs::pooled(runs))));
     let [before, after] =
         [before, after].map(|runs| Vec::from_iter(runs.into_iter().map(|run| Records::from(run.imported.records))));

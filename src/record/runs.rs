@@ -153,6 +153,26 @@ fn shortfalls(runs: &[Run]) -> BTreeMap<(&str, usize, usize), &Run> {
     found
 }
 
+/// By scenario, a tool's run with under half the requests of the baseline's shortest.
+///
+/// It only withholds a pass, since a run of a fixed time also ends with fewer when it is slower.
+pub fn shorter_than_baseline([baseline, candidate]: [&[Run]; 2]) -> BTreeMap<String, Finding> {
+    let before = Vec::from_iter(baseline.iter().map(Run::counts));
+    let mut findings = BTreeMap::new();
+    // llama-bench writes a test whole or not at all.
+    for run in candidate.iter().filter(|run| run.tool.is_some_and(|tool| tool != Tool::LlamaBench)) {
+        for (scenario, requests) in run.counts() {
+            let shortest = before.iter().filter_map(|counts| counts.get(scenario).copied()).min();
+            if let Some(of) = shortest.filter(|&of| 2 * requests < of) {
+                let file = run.file.display().to_string();
+                findings
+                    .insert(scenario.to_owned(), Finding::RunCutShort { role: Role::Candidate, file, requests, of });
+            }
+        }
+    }
+    findings
+}
+
 /// Pooling would hide a run that is far from the others of its side.
 pub fn scattered(runs: &[Run]) -> Vec<Note> {
     if runs.len() < 2 {

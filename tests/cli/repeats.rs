@@ -103,6 +103,26 @@ fn a_repeat_that_lacks_a_test_is_an_error_and_hides_no_failure() {
 }
 
 #[test]
+fn a_candidate_far_shorter_than_its_baseline_can_fail_but_cannot_pass() {
+    let project = project("chat");
+    for (name, requests, ttft) in [("whole", 200, 0.3), ("cut", 60, 0.3), ("slow", 60, 0.9)] {
+        let run = json!({ "max_concurrency": 1, "output_lens": vec![2; requests], "ttfts": vec![ttft; requests],
+            "itls": vec![[0.03]; requests] });
+        project.write(format!("{name}.json"), &run.to_string());
+        let mut stated = run;
+        stated["num_prompts"] = json!(requests);
+        project.write(format!("{name}-stated.json"), &stated.to_string());
+    }
+    project
+        .json("compare whole.json cut.json")
+        .verdict("inconclusive")
+        .says("has 60 requests where another run has 200");
+    project.json("compare whole.json slow.json").verdict("regression");
+    project.json("compare slow.json whole.json").verdict("pass");
+    project.json("compare whole-stated.json cut-stated.json --varied num_prompts").verdict("pass");
+}
+
+#[test]
 fn a_setting_that_could_not_be_compared_is_named() {
     let (project, mut older) = (project("chat"), vllm(1.0));
     older.as_object_mut().unwrap().remove("max_concurrency");

@@ -184,7 +184,7 @@ pub enum Finding {
         tool: Tool,
         metric: Metric,
     },
-    /// The run in `file` has `requests` of a scenario, and a repeat of it has `of`.
+    /// The run in `file` has `requests` of a scenario, and another run has `of`.
     RunCutShort {
         role: Role,
         file: String,
