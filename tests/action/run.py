@@ -309,25 +309,24 @@ class Install(Scratch):
         self.assertIn("build for 13000", self.log)
 
     def reuse_the_debug_build(self):
-        """Gives the release profile the settings and files of the debug one, so that only the gate is compiled."""
-        manifest = (ROOT / "Cargo.toml").read_text()
-        overrides = manifest[manifest.index("[profile.dev.package]") :].replace("profile.dev", "profile.release")
-        settings = self.scratch / "profile.toml"
-        settings.write_text(f"[profile.release]\nopt-level=0\ndebug-assertions=true\noverflow-checks=true\n{overrides}")
-        options = f"--config={settings} --config=profile.release.package.latency-gate-core.opt-level=0"
+        """Makes a release build a debug one, so that only the gate is compiled. Cargo reuses no renamed folder."""
+        quick = "--config=profile.dev.package.latency-gate-core.opt-level=0"
         cargo = self.scratch / "bin/cargo"
         cargo.parent.mkdir()
-        cargo.write_text(f'#!/bin/sh\nexec {shutil.which("cargo")} {options} "$@"\n')
+        cargo.write_text(f'#!/bin/bash\nexec {shutil.which("cargo")} "${{@/#--release/{quick}}}"\n')
         cargo.chmod(0o755)
         self.env["PATH"] = f"{cargo.parent}:{self.env['PATH']}"
-        (self.scratch / "tools/target-cpu").mkdir(parents=True)
-        run("cp", "-a", GATE.parent, self.scratch / "tools/target-cpu/release")
+        target = self.scratch / "tools/target-cpu"
+        target.mkdir(parents=True)
+        run("cp", "-a", ROOT / "target/debug", target)
+        (target / "release").symlink_to("debug")
 
     def test_other_sources_than_the_releases_are_built_once(self):
         self.release(sources="other")
         self.reuse_the_debug_build()
         self.assertIn("Usage", run(self.install(), "--help"))
         self.assertIn("Compiling cargo-latency-gate", self.log)
+        self.assertNotIn("Compiling proc-macro2", self.log)
         self.assertIsNotNone(self.install())
         self.assertEqual(self.log, "")
 
