@@ -202,6 +202,7 @@ impl Chronicle<'_> {
                 let pair = Commits {
                     baseline: commits[0].into(),
                     candidate: commit.into(),
+                    parent: None,
                     workloads: self.workloads.clone(),
                 };
                 let config = gate.config_in_repository();

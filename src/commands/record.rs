@@ -38,7 +38,7 @@ pub struct Change {
 impl Entry {
     /// `None` where it compares no two commits.
     pub fn of(outcome: &Outcome) -> Option<Self> {
-        let Commits { baseline, candidate, workloads } = outcome.commits.clone()?;
+        let Commits { baseline, candidate, workloads, .. } = outcome.commits.clone()?;
         let change = |check: &ReportedCheck| {
             Some(Change {
                 subject: check.subject.clone(),

@@ -97,9 +97,11 @@ pub fn over_a_range(outcome: &Outcome, command: &str, [oldest, newest]: [&str; 2
     (is_commit_id(oldest) && is_commit_id(newest)).then_some(line)
 }
 
+/// Only where there is more than one commit to choose from. A merge, such as a pull request's, counts as one.
 fn bisect(outcome: &Outcome) -> Option<String> {
-    let Commits { baseline, candidate, .. } =
-        outcome.commits.as_ref().filter(|found| found.baseline != found.candidate)?;
+    let is_a_range =
+        |found: &&Commits| found.baseline != found.candidate && found.parent.as_ref() != Some(&found.baseline);
+    let Commits { baseline, candidate, .. } = outcome.commits.as_ref().filter(is_a_range)?;
     outcome.checks.iter().find(|check| check.verdict == Verdict::Regression && check.evidence.is_over_tolerance())?;
     over_a_range(outcome, "bisect", [baseline, candidate], "")
 }
@@ -125,8 +127,11 @@ fn fix_or_accept(outcome: &Outcome) -> Vec<Block> {
     };
     let raise = if outcome.checks.iter().any(breaks_budget) { "raise the budget, " } else { "" };
     if !acceptances.is_empty() {
-        text +=
-            &format!(" If it is intended, {raise}run `accept` and commit the file that it writes, which lets it pass.");
+        let is_open = outcome.checks.iter().any(|check| check.verdict == Verdict::Inconclusive);
+        let unless = if is_open { " unless an undecided check fails too" } else { "" };
+        text += &format!(
+            " If it is intended, {raise}run `accept` and commit the file that it writes, which lets it pass{unless}."
+        );
         commands.extend(acceptances.iter().map(|covers| format!("cargo latency-gate accept{config}{covers} {reason}")));
     } else if outcome.checks.iter().any(|check| check.has_finding("drifted")) {
         text += " If the machine is meant to be slower, run `bless` on it and commit the baseline.";

@@ -224,3 +224,11 @@ fn what_a_failure_left_undecided_gets_one_line() {
     let line = "left 2 other checks undecided. Also likely to be worse: `long` tpot.p50 (+50.0%).";
     assert!(text.contains(line) && !text.contains("quiet"), "{text}");
 }
+
+#[test]
+fn accept_promises_a_pass_only_where_every_check_is_decided() {
+    let open = ReportedCheck { verdict: Verdict::Inconclusive, evidence: changed_by(0.0, 0.1), ..failed("quiet") };
+    let text = comment(&report(vec![failed("chat"), open], Vec::new()));
+    assert!(text.contains("which lets it pass unless an undecided check fails too."), "{text}");
+    assert!(comment(&report(vec![failed("chat")], Vec::new())).contains("which lets it pass."));
+}

@@ -137,6 +137,17 @@ fn a_red_check_of_a_commit_prints_a_bisect_that_works_and_one_of_a_dirty_tree_do
 }
 
 #[test]
+fn a_red_check_of_one_commit_or_one_merge_prints_no_bisect() {
+    let project = Project::with(&on_one_core());
+    project.git("switch --quiet --create feature");
+    line_of(&project, &[SLOW]);
+    assert!(!project.gate("check --base HEAD~").exits(1).stdout.contains("bisect"));
+    project.git("switch --quiet main");
+    project.git("merge --quiet --no-ff --no-edit feature");
+    assert!(!project.gate("check --base HEAD~").exits(1).stdout.contains("bisect"));
+}
+
+#[test]
 fn git_bisect_skips_a_commit_that_cannot_be_measured() {
     let project = Project::with(&on_one_core());
     let commits = line_of(&project, &["", "FAULT=crash", "", SLOW, SLOW]);

@@ -177,11 +177,13 @@ fn measure(
 
 /// `None` unless the candidate is a commit, and not merely a working tree.
 fn commits(gate: &Gate, baseline: &Side, candidate: &Side) -> Option<Commits> {
-    let uncommitted = gate.repository.as_ref()?.uncommitted(&[baseline::folder(&gate.plan)], &candidate.weights());
+    let (repository, head) = (gate.repository.as_ref()?, gate.head()?);
+    let uncommitted = repository.uncommitted(&[baseline::folder(&gate.plan)], &candidate.weights());
     let replayed =
         baseline.checkout.as_ref().and_then(|checkout| checkout.commit.as_ref()).or(baseline.recipe.commit.as_ref())?;
+    let parent = repository.parents(&head).into_iter().next();
     let commits =
-        Commits { baseline: replayed.clone(), candidate: gate.head()?, workloads: gate.workloads_by_subject() };
+        Commits { baseline: replayed.clone(), candidate: head, parent, workloads: gate.workloads_by_subject() };
     uncommitted.ok()?.is_empty().then_some(commits)
 }
 

@@ -16,6 +16,9 @@ use crate::checkout::Commit;
 pub struct Commits {
     pub baseline: String,
     pub candidate: String,
+    /// The candidate's first parent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
     /// The fingerprint of each subject's requests.
     pub workloads: BTreeMap<String, String>,
 }
