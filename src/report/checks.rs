@@ -69,7 +69,7 @@ pub fn outcome(check: &ReportedCheck) -> String {
     let why = match check.verdict {
         _ if check.accepted.is_some() => return "accepted".into(),
         Verdict::Inconclusive if check.has_finding("inherited") => "the base has it too",
-        Verdict::Inconclusive if check.in_doubt && !check.has_finding("far_slower_on_few_samples") => "in doubt",
+        Verdict::Inconclusive if check.in_doubt => "in doubt",
         Verdict::Inconclusive if (1..STARTS_TO_FAIL).contains(&check.evidence.rounds) => "too few rounds",
         Verdict::Inconclusive => "too imprecise",
         other => return other.name().into(),

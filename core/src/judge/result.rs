@@ -59,7 +59,22 @@ impl CheckResult {
     }
 
     pub fn verdict(&self) -> Verdict {
-        let of_finding = |finding: &Finding| match finding.effect() {
+        let has_grounds = self.excuses().any(Excuse::is_intended) || self.evidence.is_held_to_a_limit();
+        let least = if has_grounds { Verdict::Pass } else { Verdict::Inconclusive };
+        self.findings.iter().map(|finding| self.verdict_of(finding)).fold(least, Verdict::max)
+    }
+
+    /// Whether it is inconclusive for something other than a wide interval.
+    pub fn is_in_doubt(&self) -> bool {
+        let is_a_doubt = |finding: &Finding| {
+            !matches!(finding, Finding::Undecided { .. } | Finding::FarSlowerOnFewSamples)
+                && self.verdict_of(finding) == Verdict::Inconclusive
+        };
+        self.verdict() == Verdict::Inconclusive && self.findings.iter().any(is_a_doubt)
+    }
+
+    fn verdict_of(&self, finding: &Finding) -> Verdict {
+        match finding.effect() {
             Effect::Fails(breach) => match self.excuse_for(breach) {
                 None if breach.limit == Limit::SameWork => Verdict::Error,
                 None => Verdict::Regression,
@@ -69,10 +84,7 @@ impl CheckResult {
             Effect::Withholds(_) if self.excuses().any(|excuse| excuse.lifts(finding)) => Verdict::Pass,
             Effect::Withholds(_) | Effect::Excuses(Excuse::Void) => Verdict::Inconclusive,
             Effect::Excuses(_) | Effect::Informs => Verdict::Pass,
-        };
-        let has_grounds = self.excuses().any(Excuse::is_intended) || self.evidence.is_held_to_a_limit();
-        let least = if has_grounds { Verdict::Pass } else { Verdict::Inconclusive };
-        self.findings.iter().map(of_finding).fold(least, Verdict::max)
+        }
     }
 
     fn excuses(&self) -> impl Iterator<Item = Excuse> {
@@ -169,6 +181,17 @@ mod tests {
         assert_eq!(CheckResult::default().verdict(), Verdict::Inconclusive);
         assert_eq!(Verdict::worst([]), Verdict::Inconclusive);
         assert_eq!(Verdict::worst([Verdict::Pass, Verdict::Regression, Verdict::Inconclusive]), Verdict::Regression);
+    }
+
+    #[test]
+    fn only_what_withholds_a_pass_is_a_doubt() {
+        let bounded = Finding::HeldToAcceptedBound { reason: "exact top-p".into() };
+        for harmless in [bounded, Finding::SendLagTakenOut, Finding::FarSlowerOnFewSamples, lag(2.0)] {
+            assert!(!result([undecided(true), harmless.clone()]).is_in_doubt(), "{harmless:?}");
+        }
+        assert!(result([undecided(true), doubt()]).is_in_doubt());
+        assert!(result([over_tolerance(1.1), lag(2.0)]).is_in_doubt());
+        assert!(!result([over_tolerance(1.1), doubt()]).is_in_doubt());
     }
 
     #[test]

@@ -54,8 +54,7 @@ impl From<&CheckResult> for ReportedCheck {
             verdict,
             evidence: result.evidence.clone(),
             findings,
-            in_doubt: verdict == Verdict::Inconclusive
-                && result.findings.iter().any(|finding| !matches!(finding, Finding::Undecided { .. })),
+            in_doubt: result.is_in_doubt(),
             fails_outright: result.breaches().any(|breach| {
                 !matches!(breach.limit, Limit::Tolerance(_) | Limit::Budget) && result.excuse_for(breach).is_none()
             }),
